@@ -1,0 +1,23 @@
+"""What a benchmark module reports. Each has `measure(quick) -> Iterator[Figure]`."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Figure:
+    what: str
+    value: float
+    unit: str
+    beside: str = ""
+    """The peer or floor that was measured in the same run."""
+    beside_value: float | None = None
+    goal: str = ""
+    met: bool | None = None
+
+
+def timed(work: Callable[[], object]) -> float:
+    start_s = time.perf_counter()
+    work()
+    return time.perf_counter() - start_s

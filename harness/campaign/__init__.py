@@ -1,0 +1,1 @@
+"""Plans, and the runner and recorder that turn them into a recording."""

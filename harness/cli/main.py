@@ -1,0 +1,73 @@
+"""The `harness` command. Each subcommand is imported only when it runs."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from harness import __version__
+
+# Name: the module under harness.cli that defines `<name>_command`, and its line in --help.
+COMMANDS = {
+    "init": ("init", "Write lab.toml from the hosts given, or from this machine."),
+    "check": ("check", "Test the lab's nodes and meters."),
+    "list": ("catalogue", "List workloads, meter drivers, models and examples."),
+    "campaign": ("campaign", "Run workloads; build a dataset, a model and a report."),
+    "resume": ("campaign", "Finish an interrupted campaign or recording."),
+    "record": ("record", "Record meters and BMCs only, with no login."),
+    "tune": ("tune", "Search a kernel's variants for the least energy or time."),
+    "import": ("imports", "Turn other tools' logs into a dataset."),
+    "dataset": ("dataset", "Rebuild a dataset from its raw streams."),
+    "train": ("train", "Fit a model and print its held-out error."),
+    "evaluate": ("train", "Score a model on other data."),
+    "compare": ("compare", "Score many models on the same folds."),
+    "ablate": ("ablate", "Score each combination of the cleaning steps."),
+    "predict": ("predict", "Add a model's estimates to a table."),
+    "estimate": ("estimate", "Print a node's live watts, with no meter."),
+    "report": ("report", "Write report.html."),
+    "publish": ("publish", "Prepare datasets for deposit."),
+    "verify": ("publish", "Check a deposit."),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = import_module(f"harness.cli.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from harness.cli.output import fail, interrupt_on_termination
+        from harness.core.errors import HarnessError, LabError
+
+        interrupt_on_termination()
+        try:
+            return super().invoke(ctx)
+        except HarnessError as error:
+            fail(ctx, str(error), 1 if isinstance(error, LabError) else 2)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            if error.errno is None:
+                raise
+            fail(ctx, ": ".join(map(str, filter(None, [error.filename, error.strerror]))), 2)
+        except KeyboardInterrupt as interruption:
+            fail(ctx, str(interruption) or "interrupted", 130)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="harness")
+def main() -> None:
+    """Measure the power of computers, and model it.
+
+    Try `harness campaign npb`: with no lab.toml it runs on a demo lab with simulated watts.
+    """

@@ -1,0 +1,114 @@
+"""What every command shares: results on stdout, progress on stderr, and `--json`."""
+
+import math
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import PurePath
+from typing import Any, NoReturn
+
+import click
+
+_JSON = "harness.json"
+
+json_option = click.option(
+    "--json",
+    is_flag=True,
+    expose_value=False,
+    is_eager=True,
+    callback=lambda ctx, _, value: ctx.meta.__setitem__(_JSON, value),
+    help="Print one JSON document on stdout.",
+)
+
+
+def wants_json() -> bool:
+    context = click.get_current_context(silent=True)
+    return bool(context and context.meta.get(_JSON))
+
+
+def say(text: str = "") -> None:
+    """Print a line of the result. Under --json, stdout is kept for the document."""
+    click.echo(printable(text), err=wants_json())
+
+
+def tell(text: str) -> None:
+    """Print progress or a warning."""
+    click.echo(printable(text), err=True)
+
+
+def printable(text: str) -> str:
+    """Keep control characters in users' text from reaching the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else "?" for c in text)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+    """Print a table. Nothing is cut to fit, since a shortened number is a wrong one."""
+    rows = list(rows)
+    lines = [list(headers), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    numeric = [any(isinstance(row[i], int | float) for row in rows) for i in range(len(headers))]
+    lines.insert(1, ["-" * width for width in widths])
+    say(f"\n{title}" if title else "")
+    for line in lines:
+        cells = zip(line, widths, numeric, strict=True)
+        say("  ".join(c.rjust(w) if right else c.ljust(w) for c, w, right in cells).rstrip())
+
+
+def _cell(value: object) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return str(value)
+
+
+def emit(document: object) -> None:
+    """Print the command's JSON document, if one was asked for. NaN becomes null."""
+    if wants_json():
+        import msgspec
+
+        click.echo(msgspec.json.encode(document, enc_hook=_plain))
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, PurePath):
+        return str(value)
+    if hasattr(value, "tolist"):  # NumPy
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield `update(done, total)`: a bar on a terminal, and a line for each tenth elsewhere."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(escape(title), total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+    shown = 0
+
+    def update(done: int, total: int) -> None:
+        nonlocal shown
+        if shown != (shown := 10 * done // max(total, 1)):
+            tell(f"{title}: {done} of {total}")
+
+    yield update
+
+
+def fail(context: click.Context, message: str, status: int) -> NoReturn:
+    tell(f"harness: {message}")
+    emit({"error": message})
+    context.exit(status)
+
+
+def interrupt_on_termination() -> None:
+    """Clean up after SIGTERM and a closed terminal as after Ctrl-C; but honour `nohup`."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)

@@ -1,0 +1,1 @@
+"""What acquisition and analysis share: errors, the inventory, workloads and the recording format."""

@@ -1,0 +1,80 @@
+"""Reading TOML into typed records, with messages that a person can act on."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from harness.core.errors import ConfigError, suggest
+
+MAX_TOML_BYTES = 4 * 2**20
+MAX_TOML_DEPTH = 32
+
+T = TypeVar("T")
+Scalar = bool | int | float | str
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Base of everything that a user writes: a misspelt key is an error."""
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TOML_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_TOML_BYTES:
+        raise ConfigError(f"{path} is larger than the limit of {MAX_TOML_BYTES >> 20} MiB")
+    too_deep = ConfigError(f"{path} is nested deeper than the limit of {MAX_TOML_DEPTH} levels")
+    # tomllib needs quadratic time and memory for a long dotted key.
+    if re.search(rb"(?m)^[ \t\[]*+(?:[\w\"' -]++\.){%d}" % MAX_TOML_DEPTH, data):
+        raise too_deep
+    try:
+        document = tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    level: list[Any] = [document]
+    for _ in range(MAX_TOML_DEPTH):
+        tables = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [child for items in tables for child in items if isinstance(child, dict | list)]
+    if level:
+        raise too_deep
+    return document
+
+
+def convert(document: Any, kind: type[T], where: str) -> T:
+    """Check `document` against `kind`. `where` names the file or table in a message."""
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        message = str(error).replace("`$.", "`").replace(" - at ", " at ")
+    if unknown := re.match(r"Object contains unknown field `(.*?)`(.*)", message):
+        remedy = suggest(unknown[1], set(_keys(msgspec.inspect.type_info(kind))) - {unknown[1]})
+        message = f"unknown key {unknown[1]!r}{unknown[2]}; {remedy}"
+    message = message.replace("Object missing required field", "add the missing key")
+    raise ConfigError(f"{where}: {message}")
+
+
+def _keys(info: Any) -> Iterator[str]:
+    for field in getattr(info, "fields", ()):
+        yield field.encode_name
+        yield from _keys(field.type)
+    nested = [getattr(info, name, None) for name in ("item_type", "value_type")]
+    for child in (*filter(None, nested), *getattr(info, "types", ())):
+        yield from _keys(child)
+
+
+def seconds(text: str | float) -> float:
+    """Parse a duration such as `90`, `45s`, `10m`, `1.5h` or `5d`."""
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(s|m|min|h|d|)", str(text).strip().lower())
+    if not match:
+        raise ConfigError(f"{text!r} is not a duration; write it like 45s, 10m, 1.5h or 5d")
+    return float(match[1]) * {"m": 60, "min": 60, "h": 3600, "d": 86400}.get(match[2], 1)

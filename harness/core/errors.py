@@ -1,0 +1,33 @@
+"""Faults that are not bugs. Each message names the thing, the value and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class HarnessError(Exception):
+    """Shown to the user as one message, without a traceback."""
+
+
+class ConfigError(HarnessError):
+    """An option, inventory or workload file is wrong."""
+
+
+class LabError(HarnessError):
+    """A node, a meter or the disk did not do what was asked."""
+
+
+class TransientError(LabError):
+    """A lab fault that may pass, so the caller can retry."""
+
+
+class DataError(HarnessError):
+    """A recording, table or model cannot be used as it is."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return the remedy for a misspelt name: the nearest known one, or else all of them."""
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(word, names, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    more = ", ..." if len(names) > 40 else ""
+    return f"choose from: {', '.join(names[:40])}{more}" if names else "there are none"

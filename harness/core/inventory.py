@@ -1,0 +1,105 @@
+"""The lab: its nodes, its meters, and which feeds which."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from harness.core.config import Record, Scalar, convert, read_toml
+from harness.core.errors import ConfigError, suggest
+
+# Names become file names and column names.
+Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,79}\Z")]
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+
+
+class Node(Record, frozen=True, kw_only=True):
+    name: Name
+    host: str | None = None
+    """An SSH host or alias, or `local`. A node without one is only watched by its meters."""
+    user: str | None = None
+    port: int | None = None
+    main: bool = False
+    """Runs single-node jobs, servers and `mpirun`. The default is the first node with a host."""
+    reference: bool = False
+    """Stays idle, so that its temperature stands for the coolant's."""
+    target: str | list[str] = []
+    """The channel that is `power_w`, or several to add up."""
+    address: str | None = None
+    """How the other nodes reach this one. The default is the SSH host name."""
+    cores: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    python: str = "python3"
+    workdir: str | None = None
+    env: dict[str, str] = {}
+
+    @property
+    def target_names(self) -> list[str]:
+        return [self.target] if isinstance(self.target, str) else self.target
+
+
+class Ssh(Record, frozen=True, kw_only=True):
+    config: str | None = None
+    """An OpenSSH client configuration to read in place of `~/.ssh/config`."""
+    timeout_s: Positive = 10
+
+
+class Mpi(Record, frozen=True, kw_only=True):
+    launcher: list[str] = msgspec.field(default_factory=lambda: ["mpirun"])
+    ranks_per_node: Annotated[int, msgspec.Meta(gt=0)] | None = None
+
+
+class Settings(Record, frozen=True, kw_only=True):
+    """How campaigns run in this lab."""
+
+    repeat: Annotated[int, msgspec.Meta(gt=0)] = 3
+    sample_hz: Annotated[float, msgspec.Meta(ge=0.1, le=100)] = 10
+    min_run_s: Positive | None = None
+    """How long a short kernel repeats. The default is 20 readings of the slowest target meter."""
+    min_coverage: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.9
+    sync: Literal["auto", "short", "full"] = "auto"
+    warmup: bool = True
+
+
+class Lab(Record, frozen=True, kw_only=True):
+    name: str = "lab"
+    nodes: list[Node] = msgspec.field(name="node", default_factory=list)
+    meters: list[dict[str, Any]] = msgspec.field(name="meter", default_factory=list)
+    """Each table is checked by its driver; see `harness.meters.driver.configure`."""
+    ssh: Ssh = Ssh()
+    mpi: Mpi = msgspec.field(default_factory=Mpi)
+    campaign: Settings = Settings()
+    workloads: dict[str, dict[str, Scalar | list[Scalar]]] = {}
+    """This lab's defaults for each workload's parameters."""
+    emulate: bool = False
+    """Start an emulator behind every meter. All its readings are then marked as simulated."""
+
+    @property
+    def workers(self) -> list[Node]:
+        """The nodes that run workloads, the main one first."""
+        reachable = [node for node in self.nodes if node.host and not node.reference]
+        return sorted(reachable, key=lambda node: not node.main)
+
+    @property
+    def simulated(self) -> bool:
+        return self.emulate or any(meter.get("origin") == "simulated" for meter in self.meters)
+
+    def require_node(self, name: str, where: str) -> None:
+        known = [node.name for node in self.nodes]
+        if name not in known:
+            raise ConfigError(f"{where}: unknown node {name!r}; {suggest(name, known)}")
+
+
+def load_lab(path: Path) -> Lab:
+    lab = convert(read_toml(path), Lab, str(path))
+    if not lab.nodes:
+        raise ConfigError(f"{path} has no [[node]] table; `harness init` writes an example")
+    for name, count in Counter(node.name for node in lab.nodes).items():
+        if count > 1:
+            raise ConfigError(f"{path}: {count} nodes are named {name!r}; give each its own name")
+    if len(mains := [node.name for node in lab.nodes if node.main]) > 1:
+        raise ConfigError(f"{path}: {' and '.join(mains)} all say main = true; keep one")
+    if lab.ssh.config:
+        config = path.resolve().parent / Path(lab.ssh.config).expanduser()
+        lab = msgspec.structs.replace(lab, ssh=msgspec.structs.replace(lab.ssh, config=str(config)))
+    return lab

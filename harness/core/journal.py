@@ -1,0 +1,160 @@
+"""The entries of `journal.jsonl`.
+
+Every `*_ns` stamp is on the recording's timeline: Unix nanoseconds, set from UTC once when a
+session starts and carried on by the monotonic clock, so a clock step cannot bend it. Nodes' stamps
+are moved onto it by the offsets in `ClockOffset`. Imported streams keep their own clocks, which
+alignment settles.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+from harness.core.channel import Channel
+from harness.core.config import Scalar
+
+FORMAT = 1
+
+SYNC_PHASES = ("sync_high", "sync_low")
+IDLE_PHASE = "idle"
+
+Status = Literal["ok", "failed", "timeout", "node_lost", "low_coverage", "interrupted"]
+
+
+class Base(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
+    pass
+
+
+class Header(Base, frozen=True, kw_only=True, tag="header"):
+    """The first line."""
+
+    format: int
+    version: str
+    kind: Literal["campaign", "record", "import", "tune"]
+    title: str
+    targets: dict[str, list[str]] = {}
+    """For each node, the channels named as its `power_w`; see `channel.targets`."""
+    main: str | None = None
+    reference: str | None = None
+    lab: dict[str, Any] = {}
+    plan: dict[str, Any] = {}
+
+
+class SessionStart(Base, frozen=True, kw_only=True, tag="session"):
+    """A start or a resumption, and how the timeline stood to the controller's clocks."""
+
+    t_ns: int
+    monotonic_ns: int
+    utc_ns: int
+
+
+class SessionEnd(Base, frozen=True, kw_only=True, tag="end"):
+    t_ns: int
+    status: Literal["done", "interrupted", "failed"]
+
+
+class Stream(Base, frozen=True, kw_only=True, tag="stream"):
+    """A CSV file: a header, then `t_ns` and one value a channel. An empty value is missing.
+
+    A source that is declared again, as after a resumption, continues in a new file.
+    """
+
+    name: str
+    file: str
+    source: str
+    """The driver, `probe`, or the imported format."""
+    channels: list[Channel]
+    info: dict[str, Any] = {}
+    """Device facts and constants that the values depend on. Never addresses or secrets."""
+
+
+class NodeFacts(Base, frozen=True, kw_only=True, tag="node"):
+    """Facts such as cpu, cores, memory_bytes, kernel, governor, compiler and probe_cpu_pct."""
+
+    node: str
+    facts: dict[str, Any]
+
+
+class ClockOffset(Base, frozen=True, kw_only=True, tag="clock"):
+    """The node's monotonic clock minus the controller's."""
+
+    node: str
+    t_ns: int
+    offset_ns: int
+    uncertainty_ns: int
+
+
+class RunStart(Base, frozen=True, kw_only=True, tag="run_start"):
+    """One attempt at a run. Of the attempts at one `index`, the dataset keeps the last."""
+
+    attempt: int
+    index: int
+    t_ns: int
+    workload: str
+    run: int
+    nodes: list[str]
+    warmup: bool = False
+    parameters: dict[str, Scalar] = {}
+
+
+class Phase(Base, frozen=True, kw_only=True, tag="phase"):
+    """What a node did from `start_ns` to `end_ns`. Both ends are transients.
+
+    A run's own time leaves out its sync phases and a closing `idle` phase.
+    """
+
+    node: str
+    phase: str
+    start_ns: int
+    end_ns: int
+    attempt: int | None = None
+    """None for a pattern that belongs to the campaign or to a batch of runs."""
+
+
+class RunEnd(Base, frozen=True, kw_only=True, tag="run_end"):
+    """An attempt without this entry was interrupted."""
+
+    attempt: int
+    t_ns: int
+    status: Status
+    message: str = ""
+    metrics: dict[str, dict[str, Scalar]] = {}
+    """For each node: numbers such as `mops`, and facts such as `implementation`."""
+    units: dict[str, str] = {}
+    outputs: list[str] = []
+    """The workload's output files, relative to the result directory."""
+
+
+class Gap(Base, frozen=True, kw_only=True, tag="gap"):
+    """A stream gave no readings. It is logged when the gap opens, and again when it closes."""
+
+    stream: str
+    start_ns: int
+    end_ns: int | None = None
+    reason: str
+
+
+class Note(Base, frozen=True, kw_only=True, tag="note"):
+    """Something that a reader of the data should know."""
+
+    text: str
+    level: Literal["info", "warning", "suspect"] = "warning"
+    """`suspect` doubts the node's readings at `t_ns`, and so the run that holds that moment."""
+    t_ns: int | None = None
+    node: str | None = None
+    figures: dict[str, Any] = {}
+
+
+Entry = (
+    Header
+    | SessionStart
+    | SessionEnd
+    | Stream
+    | NodeFacts
+    | ClockOffset
+    | RunStart
+    | Phase
+    | RunEnd
+    | Gap
+    | Note
+)

@@ -1,0 +1,83 @@
+"""Reading a result directory's journal, also while it is being written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from harness.core.channel import Channel, Origin, targets, weakest
+from harness.core.errors import DataError
+from harness.core.journal import FORMAT, Entry, Header, RunEnd, RunStart, Stream
+
+JOURNAL = "journal.jsonl"
+MAX_JOURNAL_LINE_BYTES = 64 * 2**20
+
+E = TypeVar("E", bound=Entry)
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path
+    header: Header
+    entries: list[Entry]
+
+    def of(self, kind: type[E]) -> list[E]:
+        return [entry for entry in self.entries if isinstance(entry, kind)]
+
+    def channels(self) -> list[Channel]:
+        return list({c.key: c for stream in self.of(Stream) for c in stream.channels}.values())
+
+    def targets(self, node: str) -> list[Channel]:
+        return targets(self.channels(), node, self.header.targets.get(node, ()))
+
+    def origin(self) -> Origin:
+        return weakest(channel.origin for channel in self.channels())
+
+    def runs(self) -> list[tuple[RunStart, RunEnd | None]]:
+        """Return the last attempt at each run."""
+        ends = {end.attempt: end for end in self.of(RunEnd)}
+        last = {start.index: start for start in self.of(RunStart)}
+        return [(start, ends.get(start.attempt)) for start in last.values()]
+
+
+def read_recording(path: Path) -> Recording:
+    journal = path / JOURNAL
+    if not journal.is_file():
+        raise DataError(f"{path} is not a result directory: it has no {JOURNAL}")
+    decoder = msgspec.json.Decoder(Entry)
+    entries: list[Entry] = []
+    with journal.open("rb") as file:
+        lines = iter(lambda: file.readline(MAX_JOURNAL_LINE_BYTES), b"")
+        for number, line in enumerate(lines, 1):
+            if len(line) == MAX_JOURNAL_LINE_BYTES:
+                raise DataError(f"{journal}:{number} is past the limit of {len(line) >> 20} MiB")
+            if not line.endswith(b"\n"):
+                break  # torn by a crash, or still being written
+            try:
+                if number == 1:
+                    require_format(journal, msgspec.json.decode(line, type=_Version).format, FORMAT)
+                entries.append(decoder.decode(line))
+            except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+                raise DataError(f"{journal}:{number} is damaged: {error}") from None
+    if not entries or not isinstance(header := entries[0], Header):
+        raise DataError(f"{journal} has no header line, so nothing was recorded")
+    recording = Recording(path, header, entries)
+    # A deposit comes from a stranger, so its journal must not lead to other files.
+    named = [stream.file for stream in recording.of(Stream)]
+    for name in named + [name for end in recording.of(RunEnd) for name in end.outputs]:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise DataError(f"{journal} names {name!r}, which is outside the result directory")
+    return recording
+
+
+def require_format(path: Path, found: int, supported: int) -> None:
+    if found > supported:
+        raise DataError(
+            f"{path} has format version {found}, and this harness reads up to {supported}; "
+            "upgrade power-harness"
+        )

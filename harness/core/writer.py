@@ -1,0 +1,190 @@
+"""Writing a recording: any thread hands over rows, and one thread puts them on disk."""
+
+import fcntl
+import itertools
+import math
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any, BinaryIO, Self
+
+import msgspec
+
+from harness import __version__
+from harness.core.channel import Channel
+from harness.core.errors import ConfigError, LabError
+from harness.core.inventory import Lab
+from harness.core.journal import FORMAT, Entry, Header, SessionEnd, SessionStart, Stream
+from harness.core.recording import JOURNAL, Recording, read_recording
+
+Row = tuple[int, Sequence[float | None]]
+"""A stamp on the timeline, and one value a channel. None, NaN and infinity are missing."""
+Listener = Callable[[Stream, Sequence[Row]], None]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The controller's monotonic clock, shifted to read as Unix time."""
+
+    shift_ns: int
+
+    def at(self, monotonic_ns: int) -> int:
+        return monotonic_ns + self.shift_ns
+
+    def now_ns(self) -> int:
+        return self.at(time.monotonic_ns())
+
+
+def new_header(kind: Any, title: str, lab: Lab | None = None, **fields: Any) -> Header:
+    if lab is not None:
+        fields |= {
+            "lab": msgspec.to_builtins(lab),
+            "targets": {node.name: node.target_names for node in lab.nodes if node.target},
+            "main": next((node.name for node in lab.workers), None),
+            "reference": next((node.name for node in lab.nodes if node.reference), None),
+        }
+    return Header(format=FORMAT, version=__version__, kind=kind, title=title, **fields)
+
+
+class Writer:
+    """One session of a recording. With a header it starts one; without, it continues one."""
+
+    timeline: Timeline
+
+    def __init__(
+        self, path: Path, header: Header | None, *, utc_ns: Callable[[], int] = time.time_ns
+    ) -> None:
+        self.path = path
+        self.listeners: list[Listener] = []
+        self._header, self._utc_ns = header, utc_ns
+        self._files: dict[str, BinaryIO] = {}
+        self._queue: queue.SimpleQueue[tuple[str, bytes] | threading.Event | None]
+        self._queue = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._drain, name="writer", daemon=True)
+        self._error: OSError | None = None
+        self._naming = threading.Lock()
+
+    def __enter__(self) -> Self:
+        (self.path / "raw").mkdir(parents=True, exist_ok=True)
+        journal = self._files[JOURNAL] = (self.path / JOURNAL).open("ab", buffering=0)
+        try:
+            fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            journal.close()
+            raise ConfigError(f"another harness is writing to {self.path}; stop it first") from None
+        floor_ns = 0
+        if self._header is None:
+            # The wall clock may have been set back, and the timeline must not run twice.
+            floor_ns = _last_stamp_ns(read_recording(self.path)) + 10**9
+            journal.truncate((self.path / JOURNAL).read_bytes().rfind(b"\n") + 1)
+        monotonic_ns, utc_ns = time.monotonic_ns(), self._utc_ns()
+        t_ns = max(utc_ns, floor_ns)
+        self.timeline = Timeline(t_ns - monotonic_ns)
+        self._thread.start()
+        if self._header is not None:
+            self.log(self._header)
+        self.log(SessionStart(t_ns=t_ns, monotonic_ns=monotonic_ns, utc_ns=utc_ns))
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
+    ) -> None:
+        status: Any = {None: "done", KeyboardInterrupt: "interrupted"}.get(kind, "failed")
+        self.log(SessionEnd(t_ns=self.timeline.now_ns(), status=status))
+        self._queue.put(threading.Event())
+        self._queue.put(None)
+        self._thread.join()
+        for file in self._files.values():
+            file.close()
+        if kind is None:
+            self.check()
+
+    def log(self, entry: Entry) -> None:
+        self._queue.put((JOURNAL, msgspec.json.encode(entry) + b"\n"))
+
+    def declare(
+        self,
+        name: str,
+        source: str,
+        channels: Iterable[Channel],
+        info: dict[str, Any] | None = None,
+    ) -> Stream:
+        """Start a stream's file. `name` must be safe as a file name."""
+        with self._naming:
+            suffixes = itertools.chain([""], (f".{n}" for n in itertools.count(2)))
+            files = (f"raw/{name}{suffix}.csv" for suffix in suffixes)
+            file = next(file for file in files if not (self.path / file).exists())
+            try:
+                self._files[file] = (self.path / file).open("xb", buffering=0)
+            except OSError as error:
+                self._error = error
+        stream = Stream(
+            name=name, file=file, source=source, channels=list(channels), info=info or {}
+        )
+        keys = ['"{}"'.format(channel.key.replace('"', '""')) for channel in stream.channels]
+        self._queue.put((file, ",".join(["t_ns", *keys]).encode() + b"\n"))
+        self.log(stream)
+        return stream
+
+    def append(self, stream: Stream, rows: Sequence[Row]) -> None:
+        if rows:
+            # JSON spells numbers as CSV does, and this encoder is several times faster than repr.
+            text = msgspec.json.encode([(t_ns, *values) for t_ns, values in rows])[2:-2]
+            self.append_csv(stream, text.replace(b"],[", b"\n").replace(b"null", b"") + b"\n")
+            for listener in self.listeners:
+                listener(stream, rows)
+
+    def append_csv(self, stream: Stream, lines: bytes) -> None:
+        """Append whole lines that are already formatted."""
+        self._queue.put((stream.file, lines))
+
+    def sync(self) -> None:
+        """Return once all that was handed over is safely on disk."""
+        self._queue.put(done := threading.Event())
+        done.wait()
+        self.check()
+
+    def check(self) -> None:
+        """Raise if the disk has failed. Nothing is written after that, so no file has a hole."""
+        if self._error is not None:
+            raise LabError(
+                f"cannot write to {self.path}: {self._error.strerror}. All data so far is kept; "
+                f"make room, then run `harness resume {self.path}`"
+            )
+
+    def _drain(self) -> None:
+        dirty: set[str] = set()
+        while (item := self._queue.get()) is not None:
+            try:
+                if isinstance(item, threading.Event):
+                    while dirty:
+                        os.fsync(self._files[dirty.pop()].fileno())
+                elif self._error is None:
+                    name, data = item[0], memoryview(item[1])
+                    dirty.add(name)
+                    while data:
+                        data = data[self._files[name].write(data) :]
+            except OSError as error:
+                self._error = error
+            if isinstance(item, threading.Event):
+                item.set()
+
+
+def is_reading(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def _last_stamp_ns(recording: Recording) -> int:
+    stamps = [getattr(entry, "t_ns", None) or 0 for entry in recording.entries]
+    for stream in recording.of(Stream):
+        with (recording.path / stream.file).open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 2**20))
+            lines = file.read().split(b"\n")[1:-1]
+        if lines and (stamp := lines[-1].partition(b",")[0]).isdigit():
+            stamps.append(int(stamp))
+    return max(stamps)

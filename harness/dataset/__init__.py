@@ -1,0 +1,1 @@
+"""From raw streams to labelled tables, and from tables to a deposit."""

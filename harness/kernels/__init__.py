@@ -1,0 +1,1 @@
+"""Loop-nest variants: their spaces, and CHiLL recipes applied to C."""

@@ -1,0 +1,1 @@
+"""Reaching nodes, and talking to the probe on each."""

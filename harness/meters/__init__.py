@@ -1,0 +1,1 @@
+"""Meter drivers, one file each."""

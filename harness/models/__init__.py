@@ -1,0 +1,1 @@
+"""Power and energy models, and honest scores for them."""

@@ -1,0 +1,1 @@
+"""Meter emulators, and the hidden power model behind them."""

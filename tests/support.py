@@ -1,0 +1,46 @@
+"""What tests and benchmarks share: the command, outside data and system programs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+H100 = ROOT / "harness/examples/h100"
+HARNESS = [sys.executable, "-m", "harness"]
+UNPACKED = ROOT / ".system"
+UNPACKED_ENV = {"LD_LIBRARY_PATH": ":".join(map(str, UNPACKED.glob("usr/lib/*-linux-gnu")))}
+
+
+def shared(name):
+    """Return a path in the outside data that lies beside the checkout, or skip."""
+    path = ROOT.parent / "shared/data" / name
+    if not path.exists():
+        pytest.skip(f"needs the outside data in ../shared/data/{name}")
+    return path
+
+
+def program(name):
+    """Return the path of a system program, or skip. Unpacked ones need UNPACKED_ENV."""
+    folders = [os.environ["PATH"], "/usr/sbin", UNPACKED / "usr/bin", UNPACKED / "usr/sbin"]
+    path = shutil.which(name, path=":".join(map(str, [Path(sys.executable).parent, *folders])))
+    if path is None:
+        pytest.skip(f"needs {name}: run `make system-deps`")
+    return path
+
+
+def harness(*arguments, status=0, prefix=(), **options):
+    """Run the command, and require an exit status and no traceback."""
+    command = [*prefix, *HARNESS, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def harness_json(command, *arguments, **options):
+    return json.loads(harness(command, "--json", *arguments, **options).stdout)
