@@ -1,19 +1,23 @@
 """A dataset as it is stored, and `harness.load`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 import pandas as pd
+import pyarrow as pa
 
 from harness.core.channel import Origin
 from harness.core.errors import DataError
 from harness.core.recording import require_format
+from harness.dataset.options import Options
 
 FORMAT = 1
 DIRECTORY = "dataset"
 METADATA = "dataset.json"
+TABLES = ("samples", "runs", "phases")
 
 LABELS = ("time_s", "node", "workload", "run", "phase", "origin", "source")
 FLAGS = ("sync", "transient", "repeat", "warmup")
@@ -28,6 +32,65 @@ class Column(msgspec.Struct, frozen=True, kw_only=True):
     group: str = ""
 
 
+class ChannelSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """A raw channel's valid readings, as read."""
+
+    name: str
+    node: str
+    unit: str
+    samples: int
+    mean: float | None
+    missing: int = 0
+    target: bool = False
+
+
+class Trace(msgspec.Struct, frozen=True, kw_only=True):
+    """An excerpt of a fit, for drawing. Times are the middles of the windows, in node time."""
+
+    time_s: list[float] = []
+    reading_w: list[float] = []
+    fitted_w: list[float] = []
+
+
+class Alignment(msgspec.Struct, frozen=True, kw_only=True):
+    """A reading stamped t is the mean over `[t - lag - window, t - lag]` of node time."""
+
+    channel: str
+    node: str
+    method: Literal["pattern", "counters", "manual", "shared", "declared"] = "declared"
+    """`shared` is the clock of another channel in its stream; `declared` was not fitted."""
+    lag_s: float = 0.0
+    """At the first reading, which is stamped `first_s`. It includes any clock offset."""
+    window_s: float = 0.0
+    drift_ppm: float = 0.0
+    """How fast the lag grows."""
+    uncertainty_s: float | None = None
+    """Half of a 95% interval, for the lag and for the middle of the window."""
+    first_s: float = 0.0
+    target: bool = False
+    base_w: float | None = None
+    gain_w: float | None = None
+    """The fit's level during `sync_low`, and how much `sync_high` adds."""
+    r2: float | None = None
+    note: str = ""
+    """Why it was not fitted."""
+    trace: Trace = Trace()
+
+    @property
+    def fitted(self) -> bool:
+        return self.method in ("pattern", "counters")
+
+
+class Supply(msgspec.Struct, frozen=True, kw_only=True):
+    """A power supply's loss, `a + b * dc + c * dc**2`, and the wall watts it is known for."""
+
+    a_w: float
+    b: float
+    c_per_w: float
+    low_w: float
+    high_w: float
+
+
 class Metadata(msgspec.Struct, frozen=True, kw_only=True):
     """`dataset/dataset.json`."""
 
@@ -39,21 +102,56 @@ class Metadata(msgspec.Struct, frozen=True, kw_only=True):
     reference: str | None = None
     columns: dict[str, dict[str, Column]]
     """For each table, each of its columns."""
+    rows: dict[str, int] = {}
+    channels: list[ChannelSummary] = []
+    alignment: list[Alignment] = []
+    steps: str = ""
+    """The cleaning steps that ran, such as `tus`, or `raw`."""
+    flagged: dict[str, int] = {}
+    """How many samples carry each flag."""
+    supplies: dict[str, Supply] = {}
+    options: Options = Options()
     warnings: list[str] = []
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Each table is read when it is first used."""
+
     path: Path
     metadata: Metadata
-    samples: pd.DataFrame
-    """One row a node and reading of its target meter."""
-    runs: pd.DataFrame
-    """One row a run and node."""
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """One row a node and reading of its target meter."""
+        return self._read("samples")
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """One row a run and node."""
+        return self._read("runs")
+
+    @cached_property
+    def phases(self) -> pd.DataFrame:
+        """One row a phase and node."""
+        return self._read("phases")
+
+    def _read(self, name: str) -> pd.DataFrame:
+        file = self.path / DIRECTORY / f"{name}.parquet"
+        try:
+            return pd.read_parquet(file)
+        except (OSError, pa.ArrowException) as error:
+            raise DataError(
+                f"cannot read {file} ({error}); `harness dataset {self.path}` rebuilds it"
+            ) from None
 
 
 def is_dataset(path: Path) -> bool:
     return (path / DIRECTORY / METADATA).is_file()
+
+
+class _Version(msgspec.Struct):
+    format: int
 
 
 def load(path: str | Path) -> Dataset:
@@ -61,8 +159,12 @@ def load(path: str | Path) -> Dataset:
     path = Path(path)
     if not is_dataset(path):
         raise DataError(f"{path} holds no dataset; `harness dataset {path}` builds one")
-    folder = path / DIRECTORY
-    metadata = msgspec.json.decode((folder / METADATA).read_bytes(), type=Metadata)
-    require_format(folder / METADATA, metadata.format, FORMAT)
-    samples, runs = (pd.read_parquet(folder / f"{name}.parquet") for name in ("samples", "runs"))
-    return Dataset(path, metadata, samples, runs)
+    file = path / DIRECTORY / METADATA
+    text = file.read_bytes()
+    try:
+        require_format(file, msgspec.json.decode(text, type=_Version).format, FORMAT)
+        return Dataset(path, msgspec.json.decode(text, type=Metadata))
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise DataError(
+            f"{file} is damaged ({error}); delete it, and `harness dataset {path}` rebuilds it"
+        ) from None

@@ -1,0 +1,55 @@
+"""The choices that a dataset is built with. They are stored in it, so a rebuild repeats them."""
+
+import re
+
+import msgspec
+
+from harness.core.channel import Channel
+from harness.core.errors import ConfigError
+
+STEPS = {"p": "psu", "t": "timesync", "u": "unique", "s": "steady"}
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    steps: str | None = None
+    """Letters of `ptus`, or `raw`. The default is all four, and `psu` only with a calibration."""
+    literal: str = ""
+    """The steps that take the literal form of Da Costa et al. (2020)."""
+    power: list[str] = []
+    """The channels to add up as `power_w`, each as `name` or `node/name`."""
+    lag_s: dict[str, float] = {}
+    """Set by hand, for `node/name`, a channel's name, a node's targets, or "" for all targets."""
+    window_s: dict[str, float] = {}
+    drift_ppm: dict[str, float] = {}
+    psu_points: list[tuple[float, float]] = []
+    """A supply's calibration, as wall watts and DC watts."""
+    psu_rails: bool = False
+    """Calibrate each node's supply from its own DC rails."""
+
+    def runs(self, step: str) -> bool:
+        return self.steps is None or step in parse_steps(self.steps)
+
+    def is_literal(self, step: str) -> bool:
+        return self.runs(step) and step in parse_steps(self.literal or "raw")
+
+
+def parse_steps(text: str) -> str:
+    """Return the letters, in order, of `ptus`, `st` or `timesync,steady`; none for `raw`."""
+    letters = ""
+    for word in re.split(r"[\s,+]+", text.strip().lower()):
+        if word in STEPS.values():
+            letters += word[0]
+        elif word and set(word) <= set(STEPS):
+            letters += word
+        elif word != "raw":
+            raise ConfigError(
+                f"unknown cleaning steps {text!r}; give `raw`, or letters of `ptus` "
+                f"({', '.join(STEPS.values())})"
+            )
+    return "".join(letter for letter in STEPS if letter in letters)
+
+
+def by_hand(values: dict[str, float], channel: Channel, *, target: bool) -> float | None:
+    """Return the most specific value that was set for a channel."""
+    keys = [channel.key, channel.name, *([channel.node, ""] if target else [])]
+    return next((values[key] for key in keys if key in values), None)
