@@ -1,1 +1,1 @@
-"""What acquisition and analysis share: errors, the inventory, workloads and the recording format."""
+"""What both branches share: errors, the inventory, workloads and the recording format."""

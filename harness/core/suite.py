@@ -1,0 +1,56 @@
+"""Suites of workloads, and finding a workload, suite or kernel by name or path."""
+
+from pathlib import Path
+
+import msgspec
+
+from harness.core.config import Record, Scalar, convert, read_toml
+from harness.core.errors import ConfigError, suggest
+from harness.core.files import bundled
+from harness.core.workload import WORKLOAD_FILE
+
+SUITE_FILE = "suite.toml"
+KERNEL_FILE = "kernel.toml"
+KINDS = {WORKLOAD_FILE: "workload", SUITE_FILE: "suite", KERNEL_FILE: "kernel"}
+
+
+class Member(Record, frozen=True, kw_only=True):
+    name: str
+    """A workload or another suite: bundled, or a path from this suite's folder."""
+    set: dict[str, Scalar | list[Scalar]] = {}
+
+
+class Suite(Record, frozen=True, kw_only=True):
+    description: str = ""
+    repeat: int | None = None
+    members: list[Member] = msgspec.field(name="member")
+
+
+def load_suite(folder: Path) -> Suite:
+    return convert(read_toml(folder / SUITE_FILE), Suite, str(folder / SUITE_FILE))
+
+
+def kind_of(folder: Path) -> str | None:
+    return next((kind for file, kind in KINDS.items() if (folder / file).is_file()), None)
+
+
+def catalogue() -> dict[str, Path]:
+    return {f.name: f for f in sorted(bundled("workloads").iterdir()) if kind_of(f)}
+
+
+def is_bundled(folder: Path) -> bool:
+    return folder.parent == bundled("workloads")
+
+
+def find(name: str, base: Path = Path()) -> Path:
+    """Return the folder of a bundled name, or of the user's path to a folder or its TOML file."""
+    known = catalogue()
+    if name in known:
+        return known[name]
+    path = (base / Path(name).expanduser()).resolve()
+    folder = path.parent if path.name in KINDS else path
+    if kind_of(folder):
+        return folder
+    if folder.is_dir():
+        raise ConfigError(f"{folder} has no {WORKLOAD_FILE}; `harness list` shows what is bundled")
+    raise ConfigError(f"unknown workload {name!r}; {suggest(name, known)} (see `harness list`)")

@@ -1,0 +1,186 @@
+"""A workload is data: a folder with `workload.toml` and the sources that it needs."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from harness.core.config import Record, Scalar, convert, read_toml
+from harness.core.errors import ConfigError, suggest
+
+WORKLOAD_FILE = "workload.toml"
+
+Values = Mapping[str, Scalar | list[str]]
+When = dict[str, Scalar | list[Scalar]]
+"""Holds if every named value is one of those given. `*` stands for anything but empty."""
+
+PLACES = ("main", "others", "all", "mpi")
+"""Where a step runs. `mpi` is one job whose ranks are spread over all nodes."""
+
+NODE_VALUES = (
+    "node",  # its name
+    "index",  # 0 on the main node
+    "nodes",  # how many there are
+    "cores",
+    "memory_bytes",
+    "min_memory_bytes",  # of the smallest node
+    "address",
+    "main_address",
+    "other_addresses",  # a list
+    "ranks",  # of an MPI job
+    "min_run_s",
+    "python",
+    "source",  # the node's copy of the workload's folder
+    "build",  # where build steps run; kept between campaigns
+    "work",  # where the other steps run; new for each run
+    "command",  # a list: what follows `--` on the command line
+    "cwd",  # the user's directory on a local node, and `work` elsewhere
+)
+
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{([A-Za-z_]\w*)\}")
+
+
+class Parameter(Record, frozen=True, kw_only=True):
+    default: Scalar | list[Scalar]
+    """A list is swept. `--set` values take the type of the default."""
+    choices: list[Scalar] = []
+    help: str = ""
+
+
+class Metric(Record, frozen=True, kw_only=True):
+    pattern: str
+    """Its first group is the value."""
+    unit: str = ""
+    scale: float = 1
+    combine: Literal["mean", "sum", "last", "text"] = "mean"
+    """How several matches become one value. `text` keeps the last as a fact, such as a version."""
+
+
+class Step(Record, frozen=True, kw_only=True):
+    run: list[str]
+    on: str = "main"
+    when: When = {}
+    each: str | None = None
+    """A parameter whose value, such as `ep+cg`, gives one step for each of its parts."""
+    label: str = "run"
+    needs: list[str] = []
+    """Programs or files to look for beforehand, beside the first word of `run`."""
+    env: dict[str, str] = {}
+    cwd: str = "{work}"
+    timeout_s: float | str = 86400
+    estimate_s: float | str = 0
+    repeat: bool = False
+    """Start it again until the meter has enough readings. Every round must prove success."""
+    expect: str | None = None
+    """The proof of success, looked for in stdout, stderr and `output`. Exit status 0 is too."""
+    reject: str | None = None
+    output: str | None = None
+    """A file that the program writes its results to."""
+    metrics: dict[str, Metric] = {}
+    port: int | str | None = None
+    """A service is ready once this TCP port answers on its node's address."""
+
+
+class Case(Record, frozen=True, kw_only=True):
+    """What follows from the parameters. Cases apply in order, and see what earlier ones set."""
+
+    when: When = {}
+    set: dict[str, Scalar | list[str]] = {}
+    facts: dict[str, Scalar] = {}
+    """Stored with the run, such as which implementation it was."""
+    refuse: str | None = None
+    rank_rule: Literal["any", "power_of_two", "square", "grid"] | None = None
+
+
+class Workload(Record, frozen=True, kw_only=True):
+    name: str = ""
+    description: str = ""
+    label: str = ""
+    """Such as `npb_{kernel}_{size}`. Parameters that it omits are added unless at their default."""
+    needs: list[str] = []
+    parameters: dict[str, Scalar | list[Scalar] | Parameter] = {}
+    cases: list[Case] = msgspec.field(name="case", default_factory=list)
+    builds: list[Step] = msgspec.field(name="build", default_factory=list)
+    """Once on each node, whatever their `on`, before anything is measured."""
+    setups: list[Step] = msgspec.field(name="setup", default_factory=list)
+    """Before each run, unmeasured."""
+    services: list[Step] = msgspec.field(name="service", default_factory=list)
+    phases: list[Step] = msgspec.field(name="phase")
+
+    def parameter(self, name: str) -> Parameter:
+        given = self.parameters[name]
+        return given if isinstance(given, Parameter) else Parameter(default=given)
+
+
+def load_workload(folder: Path) -> Workload:
+    path = folder / WORKLOAD_FILE
+    workload = convert(read_toml(path), Workload, str(path))
+    if not workload.phases:
+        raise ConfigError(f"{path} has no [[phase]]")
+    for step in (*workload.builds, *workload.setups, *workload.services, *workload.phases):
+        if not step.run:
+            raise ConfigError(f"{path}: a step's `run` is empty; give the program and arguments")
+        if step.each and step.each not in workload.parameters:
+            raise ConfigError(f"{path}: each = {step.each!r} is not a parameter")
+        for pattern in filter(None, (step.expect, step.reject)):
+            _check_pattern(path, pattern, groups=0)
+        for metric in step.metrics.values():
+            _check_pattern(path, metric.pattern, groups=1)
+    return msgspec.structs.replace(workload, name=workload.name or folder.resolve().name)
+
+
+def _check_pattern(path: Path, pattern: str, *, groups: int) -> None:
+    try:
+        found = re.compile(pattern.encode()).groups
+    except re.error as error:
+        raise ConfigError(f"{path}: {pattern!r} is not a regular expression: {error}") from None
+    if found < groups:
+        raise ConfigError(f"{path}: put the value that {pattern!r} reads in parentheses")
+
+
+def holds(when: When, values: Values) -> bool:
+    for name, wanted in when.items():
+        if name not in values:
+            raise ConfigError(f"`when` names the unknown value {name!r}; {suggest(name, values)}")
+        allowed = wanted if isinstance(wanted, list) else [wanted]
+        if not (values[name] in allowed or ("*" in allowed and values[name])):
+            return False
+    return True
+
+
+def placeholders(template: str) -> list[str]:
+    return [name for name in _PLACEHOLDER.findall(template) if name]
+
+
+def fill(template: str, values: Values) -> str:
+    """Replace each `{name}` once, so that a value is never read as a template itself."""
+
+    def value(match: re.Match[str]) -> str:
+        if (name := match[1]) is None:
+            return match[0][0]
+        if name not in values:
+            raise ConfigError(
+                f"{template!r} names the unknown value {name!r} (write a plain brace twice); "
+                + suggest(name, values)
+            )
+        found = values[name]
+        return ",".join(found) if isinstance(found, list) else spell(found)
+
+    return _PLACEHOLDER.sub(value, template)
+
+
+def fill_arguments(templates: Sequence[str], values: Values) -> list[str]:
+    """Fill an argument list. A list that stands alone becomes several arguments."""
+    arguments: list[str] = []
+    for template in templates:
+        whole = values.get(template[1:-1]) if _PLACEHOLDER.fullmatch(template) else None
+        arguments += whole if isinstance(whole, list) else [fill(template, values)]
+    return arguments
+
+
+def spell(value: Scalar) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
