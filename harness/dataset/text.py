@@ -1,0 +1,137 @@
+"""A user's file as whole lines, compressed or not, a few megabytes at a time."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from harness.core.errors import DataError
+
+MAX_LINE_BYTES = 2**20
+MAX_EXPANSION = 500
+CHUNK_BYTES = 2**24
+HEAD_BYTES = 2**18
+
+
+def chunks(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+    """Yield runs of lines that end in LF. Only the last may lack it, and it is never small."""
+    try:
+        with _open(path) as file:
+            allowed = max(2**26, MAX_EXPANSION * path.stat().st_size)
+            held = file.read(size).removeprefix(b"\xef\xbb\xbf")
+            while more := file.read(size):
+                _check_lines(path, held)
+                if (allowed := allowed - len(more)) < 0:
+                    raise DataError(
+                        f"{path} unpacks to more than the limit of {MAX_EXPANSION} times its size; "
+                        "unpack it yourself if it is real data"
+                    )
+                if len(more) == size and (cut := _last_line_end(held)):
+                    yield _with_line_feeds(held[:cut])
+                    held = held[cut:]
+                held += more
+            _check_lines(path, held)
+            yield _with_line_feeds(held)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        raise DataError(f"cannot read {path}: {reason}") from None
+
+
+def decode(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+def head(path: Path) -> list[str]:
+    """Return the first lines, from which a format is told."""
+    with closing(chunks(path, HEAD_BYTES)) as pieces:  # type: ignore[type-var]
+        data = next(pieces)
+        if data.count(b"\n") < 8:  # a very wide table
+            data += b"".join(piece for _, piece in zip(range(8), pieces, strict=False))
+    if not data.strip():
+        raise DataError(f"{path} is empty; export it again")
+    if data.count(b"\0", 0, 4096) * 4 > min(len(data), 4096) or data[:4] == b"\xd0\xcf\x11\xe0":
+        raise DataError(f"{path} is not UTF-8 text; save it as CSV in UTF-8")
+    return decode(data).split("\n")
+
+
+def lines(path: Path) -> Iterator[str]:
+    """Yield each line, with its line end if it has one."""
+    for chunk in chunks(path):
+        yield from re.findall(r".*\n|.+", decode(chunk))
+
+
+def locate(path: Path, value: str) -> str:
+    """Return `path:line` for the first cell that holds `value`, to start a message with."""
+    cell = re.compile(rb"(?<![\w.])%s(?![\w.])" % re.escape(value.encode()))
+    line = 1
+    for chunk in () if is_parquet(path) else chunks(path):
+        if found := cell.search(chunk):
+            line += chunk.count(b"\n", 0, found.start())
+            return f"{path}:{line}"
+        line += chunk.count(b"\n")
+    return str(path)
+
+
+def is_parquet(path: Path) -> bool:
+    return _magic(path).startswith(b"PAR1")
+
+
+def _magic(path: Path) -> bytes:
+    if not path.is_file():
+        problem = "is not a regular file" if path.exists() else "does not exist"
+        raise DataError(f"{path} {problem}; give the path of a saved table or log")
+    with path.open("rb") as file:
+        return file.read(6)
+
+
+def _open(path: Path) -> Any:
+    magic = _magic(path)
+    if magic.startswith(b"PK\3\4"):
+        with zipfile.ZipFile(path) as archive:
+            names = [n for n in archive.namelist() if not re.search("/$|^__MACOSX", n)]
+            if len(names) != 1:
+                raise DataError(
+                    f"{path} is a workbook or an archive of several files; "
+                    "save the sheet as CSV, or unpack the archive"
+                )
+            return archive.open(names[0])
+    if magic.startswith(b"\x28\xb5\x2f\xfd"):
+        return pa.input_stream(str(path), compression="zstd")
+    for start, module in {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}.items():
+        if magic.startswith(start):
+            return module.open(path)
+    return path.open("rb")
+
+
+def _check_lines(path: Path, data: bytes) -> None:
+    start = 0
+    while len(data) - start > MAX_LINE_BYTES:
+        end = start + MAX_LINE_BYTES + 1
+        start = (data.rfind(b"\n", start, end) + 1) or (data.rfind(b"\r", start, end) + 1)
+        if not start:
+            raise DataError(
+                f"{path} has a line longer than the limit of {MAX_LINE_BYTES >> 20} MiB; "
+                "is it a table or a log?"
+            )
+
+
+def _last_line_end(data: bytes) -> int:
+    cut = (data.rfind(b"\n") + 1) or (data.rfind(b"\r") + 1)
+    if b'"' in data and data.count(b'"', 0, cut) % 2:
+        # That line end is inside quotes, unless the odd quote is a stray one.
+        opened = data.rfind(b"\n", 0, data.rfind(b'"', 0, cut)) + 1
+        if opened and cut - opened < MAX_LINE_BYTES:
+            return opened
+    return cut
+
+
+def _with_line_feeds(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
