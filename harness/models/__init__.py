@@ -1,1 +1,1 @@
-"""Power and energy models, and honest scores for them."""
+"""Power models: their estimators, the choice of their inputs, and honest scores."""

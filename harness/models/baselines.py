@@ -1,0 +1,146 @@
+"""The models that any other has to beat: the mean, two linear fits, and xgboost as it comes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from harness.core.errors import DataError
+from harness.models.columns import load_columns
+from harness.models.estimator import Estimator, Floats, State, Task, filled, matrix, medians, shares
+from harness.models.forest import Forest
+
+
+def all_features(task: Task) -> list[str]:
+    if not task.features:
+        raise DataError(f"the data has no column from which to estimate {task.target}")
+    return list(task.features)
+
+
+def mapped(option: str, task: Task) -> list[str]:
+    """Return the columns that an option names: `a,b` or a pattern such as `core_*`."""
+    from fnmatch import fnmatchcase
+
+    found: list[str] = []
+    for pattern in filter(None, map(str.strip, option.split(","))):
+        matches = [name for name in task.features if name == pattern or fnmatchcase(name, pattern)]
+        if not matches:
+            raise DataError(f"no feature matches {pattern!r}; the features are {task.features}")
+        found += matches
+    return found
+
+
+@dataclass
+class Mean(Estimator):
+    """The mean of the training rows."""
+
+    def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        self.mean = float(target.mean())
+
+    def predict(self, frame: pd.DataFrame) -> Floats:
+        return np.full(len(frame), self.mean)
+
+    def state(self) -> State:
+        return {"mean": self.mean}
+
+    def restore(self, state: State) -> None:
+        self.mean = float(state["mean"])
+
+
+@dataclass
+class Linear(Estimator):
+    """Least squares on all features."""
+
+    def choose(self, task: Task) -> list[str]:
+        """Return the columns to read."""
+        return all_features(task)
+
+    def terms(self, frame: pd.DataFrame) -> Floats:
+        """Return the columns that get a weight each."""
+        return matrix(frame, self.inputs)
+
+    def term_names(self) -> list[str]:
+        return self.inputs
+
+    def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        self.inputs = self.choose(task)
+        terms = self.terms(frame)
+        self.fill = medians(terms)
+        terms = filled(terms, self.fill)
+        centre, spread = terms.mean(axis=0), terms.std(axis=0)
+        spread[np.ptp(terms, axis=0) == 0] = np.inf
+        scaled = np.linalg.lstsq((terms - centre) / spread, target - target.mean(), rcond=1e-6)[0]
+        self.weights = scaled / spread
+        self.intercept = float(target.mean() - centre @ self.weights)
+        self.shares = shares(dict(zip(self.term_names(), scaled, strict=True)), task.groups)
+
+    def predict(self, frame: pd.DataFrame) -> Floats:
+        return filled(self.terms(frame), self.fill) @ self.weights + self.intercept
+
+    def state(self) -> State:
+        return {"intercept": self.intercept, "weights": self.weights, "fill": self.fill}
+
+    def restore(self, state: State) -> None:
+        self.intercept = float(state["intercept"])
+        self.weights, self.fill = (np.array(state[key], float) for key in ("weights", "fill"))
+
+    def notes(self) -> list[str]:
+        if len(self.weights) > 8:
+            return []
+        pairs = zip(self.weights, self.term_names(), strict=True)
+        terms = "".join(f" {'-' if w < 0 else '+'} {abs(w):.4g} * {name}" for w, name in pairs)
+        return [f"Estimate = {self.intercept:.4g}{terms}"]
+
+    def importances(self) -> dict[str, float]:
+        return self.shares
+
+
+@dataclass
+class LinearInLoad(Linear):
+    """A straight line in processor load, from idle to busy."""
+
+    load: str = ""
+
+    def choose(self, task: Task) -> list[str]:
+        if found := mapped(self.load, task) or load_columns(task.features):
+            return found
+        raise DataError("no column holds processor load; name one with --set load=COLUMN")
+
+    def terms(self, frame: pd.DataFrame) -> Floats:
+        return matrix(frame, self.inputs).mean(axis=1, keepdims=True)
+
+    def term_names(self) -> list[str]:
+        return self.inputs if len(self.inputs) == 1 else ["mean load"]
+
+
+@dataclass
+class XGBoost(Estimator):
+    """Boosted trees, with xgboost's own defaults."""
+
+    trees: int = 100
+    depth: int = 6
+    learning_rate: float = 0.3
+
+    def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        import xgboost
+
+        self.inputs = all_features(task)
+        rows = xgboost.QuantileDMatrix(matrix(frame, self.inputs), target, nthread=1)
+        settings = {"max_depth": self.depth, "eta": self.learning_rate, "nthread": 1}
+        booster = xgboost.train(settings, rows, self.trees)
+        self.forest = Forest.from_xgboost(booster)
+        gains = booster.get_score(importance_type="total_gain")
+        by_column = {self.inputs[int(key[1:])]: float(np.sum(gain)) for key, gain in gains.items()}
+        self.shares = shares(by_column, task.groups)
+
+    def predict(self, frame: pd.DataFrame) -> Floats:
+        return self.forest.predict(matrix(frame, self.inputs))
+
+    def state(self) -> State:
+        return self.forest.state()
+
+    def restore(self, state: State) -> None:
+        self.forest = Forest.restore(state)
+
+    def importances(self) -> dict[str, float]:
+        return self.shares

@@ -1,0 +1,202 @@
+"""DATA of any kind becomes one table of labels, features and target."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness.core.channel import Origin, weakest
+from harness.core.errors import DataError, suggest
+from harness.dataset import tables
+from harness.dataset.tables import Column, Dataset
+from harness.models.estimator import Codes, Floats, Mask
+
+Source = str | os.PathLike[str] | pd.DataFrame | Dataset
+Data = Source | Sequence[Source]
+
+TEXT_LABELS = ("node", "workload", "run", "source")
+RUN_KEY = ["source", "workload", "run"]
+VARIANT_KINDS = ("variants", "tune")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows as they were read, from one source or several."""
+
+    title: str
+    frame: pd.DataFrame
+    origin: Origin
+    unusable: dict[str, Mask]
+    """By reason, the rows that are neither learnt from nor scored."""
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    reference: str | None = None
+    variants: bool = False
+
+
+def read(source: Source, target: str, wanted: Iterable[str] = ()) -> Rows:
+    """Read one source. Columns that are labels, the target or `wanted` take those spellings."""
+    if isinstance(source, Dataset):
+        return _from_dataset(source, target)
+    if isinstance(source, pd.DataFrame):
+        title, frame = "the table", source.reset_index(drop=True)
+    elif (path := Path(source)).is_dir():
+        return _from_dataset(tables.load(path), target)
+    else:
+        from harness.dataset.reading import read_table
+
+        title, frame = str(path), read_table(path, [target, *wanted])
+    frame = respelt(frame, [*tables.LABELS, *tables.FLAGS, "status", target, *wanted])
+    origins = frame["origin"].dropna().astype(str).unique() if "origin" in frame else []
+    known = [origin for origin in origins if origin in ("measured", "imported", "simulated")]
+    variants = "time_s" not in frame and (target != "power_w" or "runtime_s" in frame)
+    return Rows(title, frame, weakest(known or ["imported"]), _unusable(frame), variants=variants)
+
+
+def _from_dataset(dataset: Dataset, target: str) -> Rows:
+    about, runs = dataset.metadata, dataset.runs
+    by_run = target in runs and (target not in dataset.samples or about.kind in VARIANT_KINDS)
+    frame = (runs if by_run else dataset.samples).reset_index(drop=True)
+    unusable = _unusable(frame)
+    key = [label for label in ("source", "workload", "run") if label in runs and label in frame]
+    if not by_run and key and "status" in runs:
+        key += ["node"]
+        ok = runs["status"] == "ok"
+        # A run that failed and was then repeated has both rows, and only failed time is dropped.
+        failed = runs[~ok]
+        if {"start_s", "end_s"} <= set(runs) and failed[["start_s", "end_s"]].notna().all(
+            axis=None
+        ):
+            lost = np.zeros(len(frame), dtype=bool)
+            for node, start_s, end_s in failed[["node", "start_s", "end_s"]].to_numpy():
+                lost |= (
+                    (frame["node"] == node) & frame["time_s"].between(start_s, end_s)
+                ).to_numpy()
+        else:
+            lost = pd.MultiIndex.from_frame(frame[key]).isin(pd.MultiIndex.from_frame(failed[key]))
+        unusable["in failed runs"] = np.asarray(lost)
+    columns = about.columns.get("runs" if by_run else "samples", {})
+    return Rows(str(dataset.path), frame, about.origin, unusable, columns, about.reference, by_run)
+
+
+def _unusable(frame: pd.DataFrame) -> dict[str, Mask]:
+    sync = flag(frame, "sync")
+    if "phase" in frame:
+        sync = sync | frame["phase"].isin(["sync_high", "sync_low"]).to_numpy()
+    found = {
+        "in sync patterns": sync,
+        "in warm-ups": flag(frame, "warmup"),
+        "repeated by the meter": flag(frame, "repeat"),
+    }
+    if "status" in frame and (ok := (frame["status"] == "ok").to_numpy(bool, na_value=False)).any():
+        found["in failed runs"] = ~ok
+    return found
+
+
+def flag(frame: pd.DataFrame, name: str) -> Mask:
+    """Return a column of flags. A table's `repeat` that counts repetitions is not one."""
+    unset = np.zeros(len(frame), dtype=bool)
+    if name not in frame:
+        return unset
+    values = np.nan_to_num(numbers(frame[name]))
+    return values == 1 if values.max(initial=0) <= 1 and not values.all() else unset
+
+
+def combine(data: Data, target: str, wanted: Iterable[str] = ()) -> Rows:
+    """Read several sources as one. The label `source` keeps their runs apart."""
+    sources = list(data) if isinstance(data, Sequence) and not isinstance(data, str) else [data]
+    if not sources:
+        raise DataError("there is no data; give a result directory or a table")
+    parts: list[Rows] = []
+    for source in sources:
+        parts.append(read(source, target, [*wanted, *(parts[0].frame if parts else [])]))
+        require(parts[-1], [target], "name the column to model with --target")
+    frames = []
+    for number, part in enumerate(parts, 1):
+        own = text(part.frame["source"]) if "source" in part.frame else ""
+        frames.append(part.frame.assign(source=f"{number}:" + own))
+    reasons = dict.fromkeys(reason for part in parts for reason in part.unusable)
+    return Rows(
+        title=", ".join(part.title for part in parts),
+        frame=pd.concat(frames, ignore_index=True),
+        origin=weakest(part.origin for part in parts),
+        unusable={
+            reason: np.concatenate(
+                [part.unusable.get(reason, np.zeros(len(part.frame), bool)) for part in parts]
+            )
+            for reason in reasons
+        },
+        columns={name: column for part in parts for name, column in part.columns.items()},
+        reference=next((part.reference for part in parts if part.reference), None),
+        variants=all(part.variants for part in parts),
+    )
+
+
+def require(rows: Rows, columns: Sequence[str], remedy: str) -> None:
+    if missing := [column for column in columns if column not in rows.frame]:
+        listed = ", ".join(map(repr, missing[:10])) + (", ..." if len(missing) > 10 else "")
+        others = [name for name in rows.frame.columns if name not in columns]
+        raise DataError(
+            f"{rows.title} has no column {listed}; {remedy} ({suggest(missing[0], others)})"
+        )
+
+
+def respelt(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Give columns the spelling in `names` where only letter case or outer spaces differ."""
+    spellings = {name.strip().casefold(): name for name in names if name not in frame}
+    names_now = [spellings.get(str(name).strip().casefold(), str(name)) for name in frame.columns]
+    renamed = frame.set_axis(names_now, axis="columns")
+    if len(twice := renamed.columns[renamed.columns.duplicated()]):
+        raise DataError(f"the table has two columns named {twice[0]!r}; rename one")
+    return renamed
+
+
+def numbers(column: "pd.Series[Any]") -> Floats:
+    """Return a column as floats. Whatever is not a finite number is missing."""
+    if not pd.api.types.is_numeric_dtype(column):
+        words = column.astype("string").str.strip().str.lower()
+        column = pd.to_numeric(words.replace({"true": "1", "false": "0"}), errors="coerce")
+    values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def text(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Return labels as text, in which run 1.0 is run 1 and a missing label is empty."""
+    codes, levels = pd.factorize(column)
+    whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in levels)
+    spelt = pd.Index([*(str(level).strip() for level in whole), ""], dtype="str")
+    return pd.Series(spelt.take(codes), index=column.index)
+
+
+def _seconds(column: "pd.Series[Any]") -> Floats:
+    if isinstance(column.dtype, pd.DatetimeTZDtype) or column.dtype.kind == "M":
+        since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+        return since.dt.total_seconds().to_numpy(dtype=np.float64)
+    return numbers(column)
+
+
+def prepared(
+    frame: pd.DataFrame, features: Sequence[str], categories: Mapping[str, Sequence[str]]
+) -> pd.DataFrame:
+    """Return the frame that estimators get. A text feature becomes one column for each level."""
+    columns: dict[str, Any] = {
+        "time_s": _seconds(frame["time_s"]) if "time_s" in frame else np.full(len(frame), np.nan)
+    }
+    for label in TEXT_LABELS:
+        columns[label] = text(frame[label]).array if label in frame else ""
+    for name in features:
+        if name in categories:
+            levels = text(frame[name]).str.casefold()
+            for level in categories[name]:
+                columns[f"{name}={level}"] = (levels == level).to_numpy(dtype=np.float64)
+        else:
+            columns[name] = numbers(frame[name])
+    return pd.DataFrame(columns)
+
+
+def codes(frame: pd.DataFrame, labels: Sequence[str]) -> Codes:
+    """Number each combination of these columns' values, in sorted order."""
+    return frame.groupby(list(labels), sort=True, dropna=False).ngroup().to_numpy(dtype=np.intp)

@@ -1,0 +1,162 @@
+"""What every kind of model provides, and how one is found by its name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, ClassVar, get_type_hints
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from harness.core.errors import ConfigError, suggest
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Codes = NDArray[np.intp]
+State = dict[str, Any]
+Progress = Callable[[int, int], None]
+
+COVERAGE = 0.9
+"""The share of readings that a prediction interval is meant to hold."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is known of the data, beside its rows."""
+
+    target: str
+    features: tuple[str, ...]
+    """The columns that may be used. They are float64, and NaN where a value is missing."""
+    unit: str = "W"
+    units: Mapping[str, str] = field(default_factory=dict)
+    groups: Mapping[str, str] = field(default_factory=dict)
+    """Each feature's variable. Columns such as the loads of all cores share one."""
+    sites: Mapping[str, str] = field(default_factory=dict)
+    outcomes: tuple[str, ...] = ()
+    """Other measured outcomes. `fit` may learn from these columns; `predict` never has them."""
+    reference: str | None = None
+    """The node that stays idle, where the dataset names one."""
+    variants: bool = False
+    """Whether a row is one whole run of a configuration, and not a reading in time."""
+    seed: int = 0
+    progress: Progress | None = None
+
+
+@dataclass
+class Estimator:
+    """A kind of model. Subclasses are dataclasses whose fields are the options of `--set`.
+
+    A frame holds the features and the labels `time_s` (NaN if unknown), `node`, `workload`, `run`
+    and `source` (text, empty if unknown), under a RangeIndex. It never holds the target.
+    """
+
+    splits: ClassVar[tuple[str, ...]] = ("workload", "run", "node", "time")
+    """The ways of holding rows out that suit it, most telling first; see `splits.SPLITS`."""
+    score: ClassVar[str] = "mae"
+    """The headline score: `mae` or `mape_pct`."""
+    baselines: ClassVar[tuple[str, ...]] = ("mean", "load")
+    history: ClassVar[bool] = False
+    """If true, frames hold every row, and the target is NaN in those not to be learnt from."""
+    learns_transients: ClassVar[bool] = False
+
+    inputs: list[str] = field(init=False, default_factory=list)
+    """Set by `fit`: exactly the features that `predict` reads. Saved and restored for you."""
+
+    @classmethod
+    def suits(cls, task: Task) -> str | None:
+        """Say why this should be the default for such data, if it should."""
+        return None
+
+    def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        """Learn, or raise DataError if the data lacks what this model needs."""
+        raise NotImplementedError
+
+    def predict(self, frame: pd.DataFrame) -> Floats:
+        """Return one value a row, in order; NaN only where the model cannot apply."""
+        raise NotImplementedError
+
+    def interval(self, frame: pd.DataFrame, estimate: Floats) -> tuple[Floats, Floats] | None:
+        """Return the bounds of a 90% prediction interval, if the model has one."""
+        return None
+
+    def state(self) -> State:
+        """Return what was learnt: JSON types, Structs or NumPy arrays. NaN comes back as None."""
+        raise NotImplementedError
+
+    def restore(self, state: State) -> None:
+        """Undo `state`. Any LookupError, TypeError or ValueError reads as a damaged file."""
+        raise NotImplementedError
+
+    def notes(self) -> list[str]:
+        """Return lines for the summary: the procedure used, what was chosen, any doubts."""
+        return []
+
+    def importances(self) -> dict[str, float]:
+        """Return each variable's share, summing to one."""
+        return {}
+
+    def details(self) -> State:
+        """Return more for the report and `--json`, such as `learning_curve`."""
+        return {}
+
+
+@cache
+def _registered() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group="harness.models")}
+
+
+def names() -> list[str]:
+    return sorted(_registered())
+
+
+def kind(name: str) -> type[Estimator]:
+    if name not in _registered():
+        raise ConfigError(f"there is no model {name!r}; {suggest(name, names())}")
+    found: type[Estimator] = _registered()[name].load()
+    return found
+
+
+def option_names(name: str) -> list[str]:
+    return [option.name for option in fields(kind(name)) if option.init]
+
+
+def create(name: str, options: Mapping[str, object] | None = None) -> Estimator:
+    """Return an unfitted estimator. An option given as text is converted to its field's type."""
+    known, values = option_names(name), {}
+    for key, value in (options or {}).items():
+        if key not in known:
+            raise ConfigError(f"the model {name} has no option {key!r}; {suggest(key, known)}")
+        try:
+            values[key] = msgspec.convert(value, get_type_hints(kind(name))[key], strict=False)
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"option {key}={value} of the model {name}: {error}") from None
+    return kind(name)(**values)
+
+
+def matrix(frame: pd.DataFrame, columns: Sequence[str]) -> Floats:
+    """Return these columns as a new array of rows."""
+    return np.array(frame[list(columns)].to_numpy(dtype=np.float64), order="C")
+
+
+def medians(values: Floats) -> Floats:
+    """Return what stands in for each column's missing values."""
+    known = (column[~np.isnan(column)] for column in values.T)
+    return np.array([np.median(column) if len(column) else 0.0 for column in known])
+
+
+def filled(values: Floats, fill: Floats) -> Floats:
+    return np.where(np.isnan(values), fill, values)
+
+
+def shares(weights: Mapping[str, float], groups: Mapping[str, str]) -> dict[str, float]:
+    """Sum columns' weights by variable and scale them to one, largest first."""
+    totals: dict[str, float] = {}
+    for column, weight in weights.items():
+        variable = groups.get(column, column)
+        totals[variable] = totals.get(variable, 0.0) + abs(float(weight))
+    whole = sum(totals.values())
+    ranked = sorted(totals.items(), key=lambda item: -item[1])
+    return {variable: weight / whole for variable, weight in ranked if weight > 0}

@@ -1,0 +1,158 @@
+"""A trained model, and the one JSON file that holds it."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from harness import __version__
+from harness.core.channel import Origin
+from harness.core.errors import ConfigError, DataError
+from harness.core.files import replacing
+from harness.core.recording import require_format
+from harness.models import data
+from harness.models.data import Rows, Source
+from harness.models.estimator import Estimator, Floats, Mask, State, create
+from harness.models.problem import bounded
+from harness.models.scores import Points, Score
+
+FORMAT = 1
+MAX_BYTES = 128 * 2**20
+# A value counts as outside the training range when it passes it by this share of its width.
+RANGE_MARGIN = 0.1
+
+
+class Card(msgspec.Struct, kw_only=True):
+    """All that the file says of a model, beside what it has learnt."""
+
+    format: int = FORMAT
+    written_by: str = f"harness {__version__}"
+    model: str
+    options: dict[str, Any] = {}
+    target: str
+    unit: str
+    origin: Origin
+    features: list[str]
+    """Exactly the columns that the model needs."""
+    units: dict[str, str] = {}
+    ranges: dict[str, tuple[float, float]] = {}
+    """The least and greatest value in training, of the target and each numeric feature."""
+    categories: dict[str, list[str]] = {}
+    rows: int
+    mean: float
+    workloads: list[str] = []
+    nodes: list[str] = []
+    left_out: dict[str, str] = {}
+    rows_left_out: dict[str, int] = {}
+    notes: list[str] = []
+    importances: dict[str, float] = {}
+    headline: str = "mae"
+    scores: list[Score] = []
+    """Held-out scores, of this model and its baselines, by split."""
+    held_out: Points | None = None
+    details: dict[str, Any] = {}
+
+
+class _File(Card, kw_only=True):
+    inputs: list[str]
+    state: State
+    checksum: str
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+@dataclass(frozen=True)
+class Model:
+    card: Card
+    estimator: Estimator
+
+    @property
+    def features(self) -> list[str]:
+        return self.card.features
+
+    def predict(self, frame: Source) -> Floats:
+        """Return one estimate a row, in order. The target column need not be there."""
+        return self.estimator.predict(self.prepared(self.read(frame)))
+
+    def estimates(self, source: Source | Rows) -> pd.DataFrame:
+        """Return `predicted_<target>`, its 90% interval if any, and the flag `out_of_range`."""
+        rows = source if isinstance(source, Rows) else self.read(source)
+        frame = self.prepared(rows)
+        estimate, low, high = bounded(self.estimator, frame).T
+        target = self.card.target
+        columns = {f"predicted_{target}": estimate}
+        if not np.isnan(low).all():
+            columns |= {f"lower_{target}": low, f"upper_{target}": high}
+        return pd.DataFrame(columns).assign(out_of_range=self.out_of_range(frame))
+
+    def read(self, source: Source) -> Rows:
+        return data.read(source, self.card.target, self.features)
+
+    def prepared(self, rows: Rows) -> pd.DataFrame:
+        data.require(rows, self.features, "the model needs it, so record it or train without it")
+        return data.prepared(rows.frame, self.features, self.card.categories)
+
+    def out_of_range(self, frame: pd.DataFrame) -> Mask:
+        """Flag prepared rows unlike any in training, where an estimate is a guess."""
+        outside = np.zeros(len(frame), dtype=bool)
+        for name in self.features:
+            if levels := self.card.categories.get(name):
+                outside |= ~frame[[f"{name}={level}" for level in levels]].to_numpy().any(axis=1)
+            elif name in self.card.ranges:
+                (low, high), values = self.card.ranges[name], frame[name].to_numpy()
+                margin = RANGE_MARGIN * (high - low)
+                outside |= (values < low - margin) | (values > high + margin)
+        return outside
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        state = msgspec.json.decode(_encode(self.estimator.state()))
+        inputs = self.estimator.inputs
+        saved = _File(
+            **msgspec.structs.asdict(self.card),
+            inputs=inputs,
+            state=state,
+            checksum=_checksum(self.features, inputs, state),
+        )
+        with replacing(Path(path)) as scratch:
+            scratch.write_bytes(_encode(saved) + b"\n")
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Open a file that `harness train` wrote, or the `model.json` of a result directory."""
+    path = Path(path, "model.json") if Path(path).is_dir() else Path(path)
+    if not path.is_file():
+        raise DataError(f"there is no model file {path}; `harness train` writes one")
+    if path.stat().st_size > MAX_BYTES:
+        raise DataError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a model file")
+    content = path.read_bytes()
+    try:
+        require_format(path, msgspec.json.decode(content, type=_Header).format, FORMAT)
+        saved = msgspec.json.decode(content, type=_File)
+        if saved.checksum != _checksum(saved.features, saved.inputs, saved.state):
+            raise ValueError("its checksum does not match")
+        estimator = create(saved.model, saved.options)
+        estimator.inputs = saved.inputs
+        estimator.restore(saved.state)
+    except ConfigError as error:
+        raise DataError(f"{path} needs a model that is not installed: {error}") from None
+    except (msgspec.MsgspecError, LookupError, TypeError, ValueError, RecursionError) as error:
+        raise DataError(
+            f"{path} is damaged, or is not a model file ({error}); train the model again"
+        ) from None
+    card = Card(**{name: getattr(saved, name) for name in Card.__struct_fields__})
+    return Model(card, estimator)
+
+
+def _encode(value: object) -> bytes:
+    return msgspec.json.encode(value, enc_hook=lambda array: array.tolist())
+
+
+def _checksum(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()

@@ -1,0 +1,115 @@
+"""Independent fits on all cores or on a Dask cluster, with the same results either way.
+
+Each job computes on one thread, since the order of a threaded sum changes its last digits.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from harness.core.errors import ConfigError, LabError
+from harness.models.estimator import Progress
+
+Result = TypeVar("Result")
+
+CONNECT_TIMEOUT_S = 10
+WORKER_TIMEOUT_S = 60
+
+
+class _Place(threading.local):
+    in_job = False
+    on_cluster = False
+
+
+_place = _Place()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Hold the numerical libraries that are loaded by now to one thread."""
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):
+        yield
+
+
+@contextmanager
+def cluster(scheduler: str | None) -> Iterator[None]:
+    """Send the jobs of this block to the Dask scheduler at an address, if one is given."""
+    if scheduler is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ConfigError("--scheduler needs Dask: pip install 'power-harness[dask]'") from None
+    try:
+        client = Client(scheduler, timeout=CONNECT_TIMEOUT_S)
+    except ValueError as error:
+        raise ConfigError(f"--scheduler {scheduler}: {error}; write tcp://HOST:PORT") from None
+    except OSError:
+        raise LabError(
+            f"no Dask scheduler answers at {scheduler}; start one with `dask scheduler`"
+        ) from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=WORKER_TIMEOUT_S)
+        except TimeoutError:
+            raise LabError(
+                f"the Dask scheduler has no worker; start some with `dask worker {scheduler}`"
+            ) from None
+        _place.on_cluster = True
+        try:
+            yield
+        finally:
+            _place.on_cluster = False
+
+
+def spread(
+    function: Callable[..., Result],
+    jobs: Iterable[tuple[Any, ...]],
+    *,
+    threads: bool = False,
+    progress: Progress | None = None,
+) -> list[Result]:
+    """Return `function(*job)` for each job, in order. Inside a job, jobs run one by one.
+
+    Threads start at once and suit work done inside NumPy or xgboost. Processes take about a
+    second to start, and need a function that a module defines.
+    """
+    jobs = list(jobs)
+    if _place.in_job or len(jobs) < 2:
+        return _collect((function(*job) for job in jobs), len(jobs), progress)
+    from joblib import Parallel, delayed
+
+    calls = (delayed(_job)(function, job, threads and not _place.on_cluster) for job in jobs)
+    if _place.on_cluster:
+        pool = Parallel(n_jobs=-1, backend="dask", batch_size=1, return_as="generator")
+    else:
+        pool = Parallel(
+            n_jobs=-1, backend="threading" if threads else "loky", return_as="generator"
+        )
+    with one_thread():
+        return _collect(pool(calls), len(jobs), progress)
+
+
+def _job(function: Callable[..., Result], arguments: tuple[Any, ...], limited: bool) -> Result:
+    if not limited:
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(1)  # Never lifted: a worker's other jobs share the setting.
+    _place.in_job = True
+    try:
+        return function(*arguments)
+    finally:
+        _place.in_job = False
+
+
+def _collect(results: Iterable[Result], total: int, progress: Progress | None) -> list[Result]:
+    done = []
+    for result in results:
+        done.append(result)
+        if progress:
+            progress(len(done), total)
+    return done

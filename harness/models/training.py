@@ -1,0 +1,158 @@
+"""`harness.train`, and the scoring of a trained model on other data."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from harness.core.errors import DataError
+from harness.models import data as tables
+from harness.models import splits as holding
+from harness.models.data import Data
+from harness.models.estimator import Estimator, Progress, Task, create, kind
+from harness.models.evaluation import Evaluation, add_scores, cross_validate
+from harness.models.model import Card, Model
+from harness.models.parallel import cluster, one_thread
+from harness.models.problem import Problem, pose, usable_target
+
+Stages = Callable[[str], AbstractContextManager[Progress | None]]
+"""Given a stage's title, opens what its progress is reported to."""
+
+# Models that take over from `auto` on the data that they say they suit.
+SPECIALISTS = ("surrogate", "thermal")
+
+
+def unwatched(title: str) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def train(
+    data: Data,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    model: str | None = None,
+    target: str = "power_w",
+    features: Sequence[str] | str | None = None,
+    evaluate: bool = True,
+    options: Mapping[str, Any] | None = None,
+    splits: Sequence[str] = (),
+    folds: int = holding.FOLDS,
+    seed: int = 0,
+    scheduler: str | None = None,
+    progress: Stages = unwatched,
+) -> Model:
+    """Fit a model on all usable rows, score it on held-out ones, and save it if `out` is given.
+
+    `data` is a result directory, a table's path, a DataFrame or a Dataset, or a list of them.
+    """
+    if model:
+        create(model, options)  # A misspelling is refused before any data is read.
+    problem = pose(
+        data, target, features.split(",") if isinstance(features, str) else features, seed
+    )
+    name, notes = (model, []) if model not in (None, "auto") else _default(problem.task)
+    assert name is not None
+    estimator = create(name, options)
+    held_out = holding.choose(problem, estimator.splits, splits, folds) if evaluate else {}
+    with cluster(scheduler), one_thread():
+        with progress(f"Fitting {name}") as update:
+            watched = replace(problem, task=replace(problem.task, progress=update))
+            try:
+                watched.fit(estimator, problem.usable)
+            except DataError as error:
+                raise _explained(error, problem) from None
+        card = _card(name, dict(options or {}), estimator, problem)
+        card.notes[:0] = notes
+        if held_out:
+            rivals = {other: create(other) for other in estimator.baselines if other != name}
+            with progress("Scoring on held-out data") as update:
+                entrants = {name: create(name, options), **rivals}
+                evaluation = cross_validate(problem, entrants, held_out, update)
+            card.scores, card.held_out = evaluation.scores, evaluation.points
+            if name in evaluation.skipped:
+                card.notes.append(f"Not scored in every split: {evaluation.skipped[name]}")
+    trained = Model(card, estimator)
+    if out is not None:
+        trained.save(out)
+    return trained
+
+
+def _default(task: Task) -> tuple[str, list[str]]:
+    for name in SPECIALISTS:
+        try:
+            reason = kind(name).suits(task)
+        except ModuleNotFoundError:
+            continue
+        if reason:
+            return name, [f"The default chose the model {name}: {reason}."]
+    return "auto", []
+
+
+def _explained(error: DataError, problem: Problem) -> DataError:
+    if problem.task.features or not problem.left_out:
+        return error
+    listed = ", ".join(f"{name} ({why})" for name, why in list(problem.left_out.items())[:12])
+    return DataError(f"{error}. Left out: {listed}; --features can name some")
+
+
+def _card(name: str, options: dict[str, Any], estimator: Estimator, problem: Problem) -> Card:
+    task = problem.task
+    learnt = problem.learnable(estimator, problem.usable)
+    frame, target = problem.frame[learnt], problem.target[learnt]
+    encoded = {f"{c}={level}": c for c, levels in problem.categories.items() for level in levels}
+    features = list(dict.fromkeys(encoded.get(column, column) for column in estimator.inputs))
+    known = [c for c in estimator.inputs if c not in encoded and frame[c].notna().any()]
+    ranges = {column: (float(frame[column].min()), float(frame[column].max())) for column in known}
+    masked = int(problem.usable.sum() - learnt.sum())
+    return Card(
+        model=name,
+        options=options,
+        target=task.target,
+        unit=task.unit,
+        origin=problem.origin,
+        features=features,
+        units={column: task.units.get(column, "") for column in features},
+        ranges={task.target: (float(target.min()), float(target.max())), **ranges},
+        categories={c: levels for c, levels in problem.categories.items() if c in features},
+        rows=len(target),
+        mean=float(target.mean()),
+        workloads=sorted(set(frame["workload"].unique()) - {""}),
+        nodes=sorted(set(frame["node"].unique()) - {""}),
+        left_out=problem.left_out,
+        rows_left_out=problem.rows_left_out | ({"near transients": masked} if masked else {}),
+        notes=estimator.notes(),
+        importances=estimator.importances(),
+        headline=estimator.score,
+        details=estimator.details(),
+    )
+
+
+def evaluate(model: Model, data: Data) -> tuple[Evaluation, Problem]:
+    """Score a model beside its training mean. Workloads that it learnt from are scored apart."""
+    card = model.card
+    rows = tables.combine(data, card.target, card.features)
+    target, left_out = usable_target(rows, card.target, at_least=1)
+    frame = model.prepared(rows)
+    task = Task(card.target, tuple(model.estimator.inputs), card.unit, variants=rows.variants)
+    transient = tables.flag(rows.frame, "transient")
+    problem = Problem(frame, target, transient, task, rows.origin, {}, {}, left_out)
+    estimates = {card.model: problem.estimate(model.estimator, np.ones(len(frame), dtype=bool))}
+    if np.isnan(estimates[card.model][problem.usable, 0]).all():
+        raise DataError(f"the model applies to no row of {rows.title}; it knows {card.nodes}")
+    estimates.setdefault("mean", np.tile([card.mean, np.nan, np.nan], (len(frame), 1)))
+    evaluation = Evaluation()
+    add_scores(evaluation, problem, "all", estimates)
+    known = frame["workload"].isin(card.workloads).to_numpy()
+    new = ~known & (frame["workload"] != "").to_numpy()
+    if (known & problem.usable).any() and (new & problem.usable).any():
+        for split, part in (("known", known), ("workload", new)):
+            add_scores(
+                evaluation,
+                replace(problem, target=np.where(part, target, np.nan)),
+                split,
+                estimates,
+            )
+    return evaluation, problem
