@@ -1,0 +1,106 @@
+"""Shelly plugs and meters: the first generation's HTTP API, and the later ones' RPC."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from harness.core.errors import ConfigError
+from harness.core.journal import Note
+from harness.meters import web
+from harness.meters.driver import Driver, Reading, secret
+from harness.meters.network import (
+    J_PER_WH,
+    Host,
+    Index,
+    Period,
+    Port,
+    Timeout,
+    dig,
+    number,
+    polarity,
+    wall_channel,
+)
+
+J_PER_WATT_MINUTE = 60.0
+
+
+def decode(status: Any, channel: int) -> dict[str, float | None]:
+    """Return by unit what this channel meters; nothing if it has no meter."""
+    if isinstance(meter := dig(status, "meters", channel), dict) and "total" in meter:
+        # A relay without a meter has no total, and reports a constant that its user typed in.
+        counting = meter.get("timestamp") != 0  # energy stands still until NTP has answered
+        energy = number(meter["total"], J_PER_WATT_MINUTE) if counting else None
+        values = {"W": number(meter.get("power")), "J": energy}
+        return values if meter.get("is_valid", True) else dict.fromkeys(values)
+    for kind, field in (("switch", "apower"), ("pm1", "apower"), ("em1", "act_power")):
+        if isinstance(meter := dig(status, f"{kind}:{channel}"), dict) and field in meter:
+            fields = {"W": field, "V": "voltage", "A": "current"}
+            values = {unit: number(meter[key]) for unit, key in fields.items() if key in meter}
+            if "aenergy" in meter:
+                values["J"] = number(dig(meter, "aenergy", "total"), J_PER_WH)
+            return values
+    return {}
+
+
+class Plug:
+    def __init__(self, driver: "Shelly", status: Callable[[], Any], info: dict[str, Any]) -> None:
+        self._driver, self._status, self.info = driver, status, info
+        units = decode(status(), driver.channel)
+        if not units:
+            raise ConfigError(
+                f"this Shelly has no power meter on channel {driver.channel}; "
+                "check `channel`, which counts from 0"
+            )
+        self.channels = [wall_channel(driver.node, unit, driver.period_s) for unit in units]
+        self._uptime_s = self._energy_j = self._base_j = 0.0
+
+    def read(self) -> list[Reading]:
+        status, node = self._status(), self._driver.node
+        values = decode(status, self._driver.channel)
+        notes = polarity(node, [values.get("W")])
+        uptime_s = number(dig(status, "uptime")) or number(dig(status, "sys", "uptime")) or 0
+        if (energy_j := values.get("J")) is not None:
+            if uptime_s < self._uptime_s:
+                # A counter's fall marks an unknown interval, so one that did not fall is zeroed.
+                self._base_j = energy_j if energy_j >= self._energy_j else 0
+                text = "the plug restarted; its energy since the previous reading is unknown"
+                notes.append(Note(text=text, node=node))
+            values["J"] = self._energy_j = energy_j - self._base_j
+            self._uptime_s = uptime_s
+        return [Reading([values.get(channel.unit) for channel in self.channels], notes=notes)]
+
+
+class Shelly(Driver, frozen=True, kw_only=True):
+    host: Host
+    port: Port | None = None
+    channel: Index = 0
+    user: str = "admin"
+    password_env: str | None = None
+    period_s: Period = 1
+    timeout_s: Timeout = 2
+
+    def poll_s(self) -> float:
+        return self.period_s
+
+    @contextmanager
+    def open(self) -> Iterator[Plug]:
+        with web.connect(web.origin(self.host, self.port), self.timeout_s) as server:
+            device = server.request("GET", "/shelly").json()
+            generation = int(number(dig(device, "gen")) or 1)
+            if self.password_env:
+                server.login(self.user, secret(self.password_env), digest=generation > 1)
+
+            def status() -> Any:
+                reply = server.request(
+                    "GET", "/rpc/Shelly.GetStatus" if generation > 1 else "/status"
+                )
+                if reply.status == 401:
+                    raise ConfigError("the Shelly refuses the login; check `password_env`")
+                return reply.json()
+
+            info = {
+                "generation": generation,
+                "model": dig(device, "model") or dig(device, "type"),
+                "firmware": dig(device, "fw_id") or dig(device, "fw"),
+            }
+            yield Plug(self, status, info)
