@@ -26,6 +26,15 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     psu_rails: bool = False
     """Calibrate each node's supply from its own DC rails."""
 
+    def updated(self, given: "Options") -> "Options":
+        """Return these options, with those that were given anew in their place."""
+        changes = {name: value for name, value in msgspec.structs.asdict(given).items() if value}
+        for name in ("lag_s", "window_s", "drift_ppm"):
+            changes[name] = getattr(self, name) | getattr(given, name)
+        if given.psu_points or given.psu_rails:
+            changes |= {"psu_points": given.psu_points, "psu_rails": given.psu_rails}
+        return msgspec.structs.replace(self, **changes)
+
     def runs(self, step: str) -> bool:
         return self.steps is None or step in parse_steps(self.steps)
 

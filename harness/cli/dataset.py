@@ -1,0 +1,230 @@
+"""`harness dataset`, and the options and summary that other commands share with it."""
+
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from harness.cli.output import emit, json_option, say, table, tell
+from harness.core.errors import ConfigError
+from harness.dataset.options import Options, parse_steps
+
+if TYPE_CHECKING:
+    from harness.dataset.tables import Dataset, Metadata
+
+MAX_ROWS = 60
+MAX_METRICS = 4
+_BY_HAND = "[CHANNEL=]"
+_OPTIONS = [
+    click.option(
+        "--steps",
+        metavar="ptus",
+        help="Cleaning steps: letters of psu, timesync, unique and steady, or `raw`.",
+    ),
+    click.option(
+        "--literal", metavar="STEPS", help="Steps to run exactly as Da Costa et al. (2020) did."
+    ),
+    click.option(
+        "--power",
+        multiple=True,
+        metavar="NAME",
+        help="The channel that is power_w. Repeat it to add several up.",
+    ),
+    click.option(
+        "--lag",
+        "--offset",
+        multiple=True,
+        metavar=f"{_BY_HAND}SECONDS",
+        help="Set by hand how far a meter's stamps are ahead of the node's time.",
+    ),
+    click.option(
+        "--window",
+        multiple=True,
+        metavar=f"{_BY_HAND}SECONDS",
+        help="Set by hand the time that a meter averages over.",
+    ),
+    click.option(
+        "--drift",
+        multiple=True,
+        metavar=f"{_BY_HAND}PPM",
+        help="Set by hand how fast a meter's clock gains.",
+    ),
+    click.option(
+        "--psu",
+        metavar="CALIBRATION",
+        help="A table of wall_w and dc_w, efficiencies such as 750W:20=90,50=94,100=91, or `rails`.",
+    ),
+]
+
+
+def dataset_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options of a build. The command gets them as one argument, `options`."""
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> Any:
+        steps, literal, psu = (given.pop(name) for name in ("steps", "literal", "psu"))
+        points = []
+        if psu not in (None, "rails"):
+            from harness.dataset.supply import calibration_points
+
+            points = calibration_points(psu)
+        options = Options(
+            steps=None if steps is None else parse_steps(steps) or "raw",
+            literal=parse_steps(literal or "raw"),
+            power=list(given.pop("power")),
+            lag_s=_numbers("--lag", given.pop("lag"), -4e9, 4e9),
+            window_s=_numbers("--window", given.pop("window"), 0, 86400),
+            drift_ppm=_numbers("--drift", given.pop("drift"), -1e5, 1e5),
+            psu_points=points,
+            psu_rails=psu == "rails",
+        )
+        return command(options=options, **given)
+
+    decorated: Callable[..., Any] = with_options
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def _numbers(option: str, texts: tuple[str, ...], low: float, high: float) -> dict[str, float]:
+    numbers = {}
+    for text in texts:
+        name, _, number = text.rpartition("=")
+        try:
+            numbers[name] = float(number)
+        except ValueError:
+            numbers[name] = math.nan
+        if not low <= numbers[name] <= high:
+            raise ConfigError(
+                f"{option} {text}: give a number from {low:g} to {high:g}, alone or as CHANNEL=1.5"
+            )
+    return numbers
+
+
+@click.command()
+@click.argument("directory", type=click.Path(path_type=Path))
+@dataset_options
+@click.option("--reset", is_flag=True, help="Forget the options of the last build.")
+@json_option
+def dataset_command(directory: Path, options: Options, reset: bool) -> None:
+    """Rebuild the dataset in DIRECTORY from its raw streams.
+
+    The options of the last build hold, unless they are given again.
+    """
+    from harness.dataset.build import build_dataset, stored_options
+
+    options = options if reset else stored_options(directory).updated(options)
+    emit(summarise(build_dataset(directory, options)))
+
+
+def summarise(dataset: "Dataset") -> dict[str, Any]:
+    """Print what a dataset holds, and return it as a JSON document."""
+    from harness.dataset.runs import repetitions
+
+    metadata = dataset.metadata
+    mark = " (SIMULATED watts)" if metadata.origin == "simulated" else ""
+    if metadata.kind in ("import", "record"):
+        rows = [
+            [c.node, c.name + " *" * c.target, c.unit, c.samples, c.mean] for c in metadata.channels
+        ]
+        _table(
+            ["node", "channel", "unit", "samples", "mean"], rows, f"Channels{mark}; * is power_w"
+        )
+    _alignment(metadata, mark)
+    runs, repeated = [], []
+    if metadata.rows["runs"]:
+        runs = dataset.runs.astype(object).where(dataset.runs.notna(), None).to_dict("records")
+        _runs(metadata, runs, mark)
+        means = repetitions(dataset.runs)
+        repeated = means[means["runs"] > 1].to_dict("records")
+        headers = ["workload", "node", "runs", "time s", "± s", "energy J", "± J"]
+        rows = [list(row.values()) for row in repeated]
+        _table(headers, rows, f"Means over repetitions, with 95% intervals{mark}")
+    count = metadata.rows["samples"]
+    shares = ", ".join(f"{n / count:.0%} {flag}" for flag, n in metadata.flagged.items() if n)
+    literal = f" ({metadata.options.literal} as in the paper)" if metadata.options.literal else ""
+    say(
+        f"\nDataset{mark}: {count} samples{f' ({shares})' if shares else ''}, "
+        f"cleaning steps {metadata.steps}{literal}, in {dataset.path / 'dataset'}"
+    )
+    for warning in metadata.warnings:
+        tell(f"warning: {warning}")
+    alignment = [msgspec.structs.asdict(alignment) for alignment in metadata.alignment]
+    return {
+        "path": str(dataset.path),
+        "origin": metadata.origin,
+        "steps": metadata.steps,
+        "rows": metadata.rows,
+        "flagged": metadata.flagged,
+        "channels": msgspec.to_builtins(metadata.channels),
+        "alignment": [{k: v for k, v in fields.items() if k != "trace"} for fields in alignment],
+        "runs": runs,
+        "repetitions": repeated,
+        "warnings": metadata.warnings,
+    }
+
+
+def _table(headers: list[str], rows: list[list[Any]], title: str) -> None:
+    if rows:
+        table(headers, rows[:MAX_ROWS], title)
+    if len(rows) > MAX_ROWS:
+        say(f"... and {len(rows) - MAX_ROWS} more; --json gives them all")
+
+
+def _alignment(metadata: "Metadata", mark: str) -> None:
+    shown = [a for a in metadata.alignment if a.target or metadata.kind == "import"]
+    rows = [
+        [a.node, a.channel, _seconds(a.lag_s), a.uncertainty_s, a.window_s, a.drift_ppm, a.r2]
+        + [
+            f"not fitted: {a.note}"
+            if a.note
+            else "set by hand"
+            if a.method == "manual"
+            else f"the {a.method}"
+        ]
+        for a in shown
+    ]
+    if any(a.method != "declared" for a in shown) or len({a.note for a in shown}) > 1:
+        headers = ["node", "channel", "lag s", "± s", "window s", "drift ppm", "R²", "from"]
+        _table(headers, rows, f"Alignment{mark}")
+    elif shown:
+        say(f"\nAlignment was not fitted, and stamps are taken as they are: {shown[0].note}.")
+    others = [
+        a for a in metadata.alignment if not a.target and metadata.kind in ("campaign", "tune")
+    ]
+    if others:
+        failed = sorted({a.channel for a in others if a.note and "own clock" not in a.note})
+        rest = f"; not aligned: {', '.join(failed)}" if failed else ""
+        say(f"Other power channels: {sum(a.fitted for a in others)} of {len(others)} fitted{rest}")
+
+
+def _seconds(value: float) -> float | str:
+    """A clock offset of hours still needs its fraction."""
+    return round(value, 3) if abs(value) < 100 else f"{value:.3f}"
+
+
+def _runs(metadata: "Metadata", runs: list[dict[Any, Any]], mark: str) -> None:
+    from harness.dataset.runs import METRIC
+
+    columns = metadata.columns["runs"]
+    metrics = [n for n, c in columns.items() if c.meaning == METRIC and c.role == "outcome"]
+    metrics = sorted(metrics, key=lambda name: "/" not in columns[name].unit)[:MAX_METRICS]
+    headers = ["workload", "run", "node", "time s"]
+    headers += [
+        f"{name} ({columns[name].unit})" if columns[name].unit else name for name in metrics
+    ]
+    headers += ["energy J", "± J", "mean W", "status"]
+    shown = ["node", "duration_s", *metrics, "energy_j", "energy_uncertainty_j", "mean_power_w"]
+    rows = [
+        [run["workload"], "warm-up" if run["warmup"] else run["run"], *(run[n] for n in shown)]
+        + [run["status"] + " (suspect)" * run["suspect"]]
+        for run in runs
+    ]
+    sources = sorted({run["energy_source"] for run in runs} - {None})
+    _table(
+        headers, rows, f"Runs{mark}" + (f"; energy from {', '.join(sources)}" if sources else "")
+    )

@@ -1,0 +1,258 @@
+"""From a recording to its dataset. The same recording and options give the same bytes."""
+
+import math
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow.parquet as pq
+
+from harness.core.channel import Channel, targets, weakest
+from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.files import replacing
+from harness.core.journal import Gap, Note
+from harness.core.recording import Recording, read_recording
+from harness.dataset.align import align_node
+from harness.dataset.columns import PSU_FLAG, SAMPLE_FLAGS, SAMPLES, channel_columns
+from harness.dataset.node import Node
+from harness.dataset.options import STEPS, Options
+from harness.dataset.raw import Raw, Series, read_raw
+from harness.dataset.runs import GAP, SHORT, Table, run_tables
+from harness.dataset.samples import write_samples
+from harness.dataset.schedule import read_schedules
+from harness.dataset.signal import Signal
+from harness.dataset.supply import FORMS, fit_supply
+from harness.dataset.tables import (
+    DIRECTORY,
+    METADATA,
+    TABLES,
+    Alignment,
+    ChannelSummary,
+    Column,
+    Dataset,
+    Metadata,
+    is_dataset,
+    load,
+)
+
+MAX_WARNINGS = 200
+
+
+def stored_options(path: Path) -> Options:
+    return load(path).metadata.options if is_dataset(path) else Options()
+
+
+def build_dataset(
+    path: str | Path, options: Options | None = None, *, out: Path | None = None
+) -> Dataset:
+    """Build the tables of the recording in `path`, and write them there or under `out`.
+
+    Without `options`, those of the last build are used again.
+    """
+    path = Path(path)
+    recording = read_recording(path)
+    options = stored_options(path) if options is None else options
+    out = out or path
+    out.mkdir(parents=True, exist_ok=True)
+    _check_names(recording, options)
+    with read_raw(recording, scratch=out) as raw, ExitStack() as stack:
+        warnings = _notes(recording) + raw.warnings
+        nodes, alignment = _nodes(recording, raw, options, warnings)
+        supplies = {n.name: t.supply for n in nodes for t in n.targets if t.supply}
+        names, columns = _sample_columns(recording, nodes)
+        powers = {
+            name: (names[name], columns[names[name]])
+            for node in nodes
+            for name, signal in node.signals.items()
+            if signal.is_power and name in names
+        }
+        runs, phases = run_tables(nodes, powers, recording.of(Note))
+        for table in (runs, phases):
+            table.columns["energy_j"] = msgspec.structs.replace(
+                table.columns["energy_j"],
+                origin=columns["power_w"].origin,
+                site=columns["power_w"].site,
+            )
+
+        # All four files are complete before any replaces its predecessor; the metadata goes last.
+        described = stack.enter_context(replacing(out / DIRECTORY / METADATA))
+        files = {
+            n: stack.enter_context(replacing(out / DIRECTORY / f"{n}.parquet")) for n in TABLES
+        }
+        counts = write_samples(files["samples"], nodes, names, columns, options)
+        pq.write_table(runs.arrow(), files["runs"])
+        pq.write_table(phases.arrow(), files["phases"])
+        chosen = {target.channel.key for node in nodes for target in node.targets}
+        steps = [step for step in STEPS if options.runs(step) and (step != "p" or supplies)]
+        warnings = list(dict.fromkeys(warnings + _energy_warnings(runs)))
+        if (more := len(warnings) - MAX_WARNINGS) > 0:
+            warnings[MAX_WARNINGS:] = [f"and {more} more warnings"]
+        metadata = Metadata(
+            title=recording.header.title,
+            kind=recording.header.kind,
+            origin=recording.origin(),
+            main=recording.header.main,
+            reference=recording.header.reference,
+            columns={"samples": columns, "runs": runs.columns, "phases": phases.columns},
+            rows={
+                "samples": counts.pop("rows"),
+                "runs": len(runs.rows),
+                "phases": len(phases.rows),
+            },
+            channels=[_summary(series, key in chosen) for key, series in raw.series.items()],
+            alignment=alignment,
+            steps="".join(steps) or "raw",
+            flagged=dict(counts),
+            supplies=supplies,
+            options=options,
+            warnings=warnings,
+        )
+        described.write_bytes(msgspec.json.format(msgspec.json.encode(metadata), indent=1) + b"\n")
+    return Dataset(out, metadata)
+
+
+def _check_names(recording: Recording, options: Options) -> None:
+    channels = recording.channels()
+    powers = {name for c in channels if c.unit in ("W", "J") for name in (c.name, c.key)}
+    for name in options.power:
+        if name not in powers:
+            raise ConfigError(
+                f"--power: there is no power channel {name!r}; {suggest(name, powers)}"
+            )
+    known = {name for c in channels for name in (c.name, c.key, c.node)}
+    for name in (*options.lag_s, *options.window_s, *options.drift_ppm):
+        if name and name not in known:
+            raise ConfigError(f"there is no channel or node {name!r}; {suggest(name, known)}")
+
+
+def _nodes(
+    recording: Recording, raw: Raw, options: Options, warnings: list[str]
+) -> tuple[list[Node], list[Alignment]]:
+    schedules = read_schedules(recording)
+    by_node: dict[str, list[Series]] = defaultdict(list)
+    for series in raw.series.values():
+        by_node[series.channel.node].append(series)
+    nodes, alignment, origin = [], [], recording.origin()
+    for name in dict.fromkeys([*by_node, *schedules]):
+        channels = [series.channel for series in by_node[name]]
+        chosen = _targets(recording, name, channels, options)
+        silent = [c.key for c in chosen if not raw.series[c.key].blocks]
+        if silent:
+            warnings.append(f"{' and '.join(silent)} gave no readings, so {name} has no power_w")
+        target_names = [] if silent else [channel.name for channel in chosen]
+        aligned = align_node(
+            [series for series in by_node[name] if series.blocks],
+            target_names,
+            schedules[name],
+            options,
+            imported=recording.header.kind == "import",
+        )
+        alignment += aligned.alignment
+        warnings += aligned.warnings
+        node = Node(
+            name,
+            # A node of a simulated lab is never passed off as measured, even one with no meter.
+            weakest(c.origin for c in channels) if chosen else origin,
+            schedules[name],
+            aligned.signals,
+            [aligned.signals[target] for target in target_names],
+            bool(silent),
+        )
+        nodes.append(_less_supply_loss(node, options) if options.runs("p") else node)
+    calibrated = any(target.supply for node in nodes for target in node.targets)
+    asked = options.steps is not None or options.psu_points or options.psu_rails
+    if options.runs("p") and asked and not calibrated:
+        warnings.append(f"the psu step was left out: it needs a wall meter and --psu; {FORMS}")
+    return nodes, alignment
+
+
+def _targets(
+    recording: Recording, node: str, channels: list[Channel], options: Options
+) -> list[Channel]:
+    named = [c.name for c in channels if c.name in options.power or c.key in options.power]
+    named = named or recording.header.targets.get(node, [])
+    return targets(channels, node, named) if channels else []
+
+
+def _less_supply_loss(node: Node, options: Options) -> Node:
+    if not node.targets or any(t.channel.site not in ("wall", "bmc", "") for t in node.targets):
+        return node
+    if options.psu_points:
+        supply = fit_supply(*np.array(options.psu_points).T)
+    elif options.psu_rails and (rails := _rails(node)):
+        if len(node.targets) > 1:
+            raise DataError(f"--psu rails needs one wall channel, and {node.name} adds up several")
+        wall = node.targets[0]
+        stamp_s, wall_w = wall.thinned(20_000)
+        end_s = wall.to_node(stamp_s)
+        start_s = end_s - max(wall.nominal_window_s, rails[0].period_s)
+        dc_w = np.sum([rail.means(start_s, end_s) for rail in rails], axis=0)
+        # Errors of timing would bend the fit wherever the load is changing.
+        change_w = np.abs(np.gradient(wall_w)) if len(wall_w) > 1 else wall_w
+        steady = np.isfinite(dc_w) & (change_w <= np.quantile(change_w, 0.6))
+        supply = fit_supply(wall_w[steady], dc_w[steady])
+    else:
+        return node
+    return replace(node, targets=[replace(target, supply=supply) for target in node.targets])
+
+
+def _rails(node: Node) -> list[Signal]:
+    """Return the DC rails of a PowerMon2, without any total of them."""
+    measured = (s for s in node.signals.values() if s.series.stream.source == "powermon2")
+    return [s for s in measured if s.is_power and "total" not in s.channel.name]
+
+
+def _sample_columns(
+    recording: Recording, nodes: list[Node]
+) -> tuple[dict[str, str], dict[str, Column]]:
+    own_power = all(
+        [t.channel.name for t in node.targets if not t.supply] == ["power_w"]
+        for node in nodes
+        if "power_w" in node.signals
+    )
+    names, described = channel_columns(recording.channels(), own_power)
+    chosen = [target for node in nodes for target in node.targets]
+    sites = sorted({"dc" if t.supply else t.channel.site for t in chosen} - {""})
+    power = msgspec.structs.replace(
+        SAMPLES["power_w"],
+        origin=weakest(t.channel.origin for t in chosen) if chosen else recording.origin(),
+        site="+".join(sites),
+    )
+    psu = PSU_FLAG if any(target.supply for target in chosen) else {}
+    return names, SAMPLES | {"power_w": power} | described | SAMPLE_FLAGS | psu
+
+
+def _summary(series: Series, target: bool) -> ChannelSummary:
+    channel, count = series.channel, series.count
+    return ChannelSummary(
+        name=channel.name,
+        node=channel.node,
+        unit=channel.unit,
+        samples=count,
+        mean=series.total / count if count and math.isfinite(series.total) else None,
+        missing=series.missing,
+        target=target,
+    )
+
+
+def _notes(recording: Recording) -> list[str]:
+    texts = [
+        note.text if not note.node or note.node in note.text else f"{note.node}: {note.text}"
+        for note in recording.of(Note)
+        if note.level != "info"
+    ]
+    gaps = {(gap.stream, gap.start_ns): gap.reason for gap in recording.of(Gap)}
+    counts = Counter(stream for stream, _ in gaps)
+    reasons = {stream: reason for (stream, _), reason in gaps.items()}
+    return texts + [
+        f"{stream} had {count} gap{'s' * (count > 1)} (the last: {reasons[stream]})"
+        for stream, count in counts.items()
+    ]
+
+
+def _energy_warnings(runs: Table) -> list[str]:
+    counts = {why: sum(why in row["message"] for row in runs.rows) for why in (GAP, SHORT)}
+    return [f"in {n} of {len(runs.rows)} runs {why}" for why, n in counts.items() if n]

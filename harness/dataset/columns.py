@@ -1,0 +1,123 @@
+"""The names and descriptions of the tables' columns."""
+
+from collections.abc import Collection, Iterable
+
+import msgspec
+
+from harness.core.channel import Channel, weakest
+from harness.dataset.tables import Column
+
+
+def _label(meaning: str, unit: str = "") -> Column:
+    return Column(role="label", unit=unit, meaning=meaning)
+
+
+def _flag(meaning: str) -> Column:
+    return Column(role="flag", meaning=meaning)
+
+
+def _outcome(unit: str, meaning: str) -> Column:
+    return Column(role="outcome", unit=unit, meaning=meaning)
+
+
+_WHO = {
+    "node": _label("The node that was measured"),
+    "workload": _label("The workload, with its parameters"),
+    "run": _label("The repetition's number; 0 is a warm-up"),
+}
+_PHASE = {"phase": _label("What the node was doing")}
+_ORIGIN = {"origin": _label("Whether the readings are measured, imported or simulated")}
+_WARMUP = {"warmup": _flag("Part of a warm-up run")}
+_ENERGY = {
+    "start_s": _label("The start, in Unix time (UTC)", "s"),
+    "end_s": _label("The end, in Unix time (UTC)", "s"),
+    "duration_s": _outcome("s", "The length; a run's leaves out its sync pattern and closing idle"),
+    "energy_j": _outcome("J", "The energy; missing across a gap, or with no whole reading inside"),
+    "energy_uncertainty_j": _outcome("J", "Half of a 95% interval, without the meter's accuracy"),
+    "mean_power_w": _outcome("W", "The energy over the duration"),
+    "coverage": _outcome("", "The share of the duration that the meter's readings cover"),
+    "dynamic_energy_j": _outcome("J", "The energy above the node's idle power"),
+}
+
+SAMPLES = {
+    "time_s": _label("The end of the reading's window, in the node's Unix time (UTC)", "s"),
+    **_WHO,
+    **_PHASE,
+    **_ORIGIN,
+    "power_w": _outcome("W", "The node's power, from its target channels"),
+}
+SAMPLE_FLAGS = {
+    "sync": _flag("Part of a sync pattern"),
+    "transient": _flag("Near a change of phase"),
+    "repeat": _flag("A value that the meter had not yet renewed"),
+    **_WARMUP,
+}
+PSU_FLAG = {"psu_outside": _flag("Outside the range of the power supply's calibration")}
+RUNS = {
+    **_WHO,
+    "status": _label("ok, failed, timeout, node_lost, low_coverage or interrupted"),
+    **_ENERGY,
+    "idle_power_w": _outcome("W", "The node's median power in idle and sync_low phases"),
+    "energy_source": _label("The channels that the energy comes from"),
+    **_ORIGIN,
+    **_WARMUP,
+    "suspect": _flag("A meter doubted its readings during the run"),
+    "message": _label("Why the run failed, has no energy, or is suspect"),
+    "index": _label("The run's place in the plan"),
+}
+PHASES = {**_WHO, **_PHASE, **_ENERGY, **_ORIGIN, **_WARMUP}
+
+
+def unused(name: str, taken: Collection[str], prefix: str) -> str:
+    while name in taken:
+        name = f"{prefix}_{name}"
+    return name
+
+
+def channel_columns(
+    channels: Iterable[Channel], own_power: bool
+) -> tuple[dict[str, str], dict[str, Column]]:
+    """Return the column of `samples` for each channel name, and those columns' descriptions.
+
+    `own_power` says that every channel named `power_w` is that column as it stands.
+    """
+    alike: dict[str, list[Channel]] = {}
+    for channel in channels:
+        alike.setdefault(channel.name, []).append(channel)
+    names: dict[str, str] = {}
+    columns: dict[str, Column] = {}
+    reserved = {*SAMPLES, *SAMPLE_FLAGS, *PSU_FLAG, "source"}
+    for name, (channel, *others) in alike.items():
+        if name == "power_w" and own_power:
+            continue
+        column, unit, meaning = name, channel.unit, channel.meaning
+        if channel.kind == "counter":
+            column, unit = f"{name}_per_s", f"{unit or 1}/s"
+            if channel.unit == "J":
+                column, unit = name.removesuffix("_j") + "_w", "W"
+            meaning = f"The rate of the counter {name}. {meaning}".strip()
+        taken = reserved | set(columns) | (set(alike) - {name})
+        names[name] = unused(column, taken, "counted" if channel.kind == "counter" else "meter")
+        roles = {other.role for other in (channel, *others)}
+        columns[names[name]] = Column(
+            role="feature" if roles == {"feature"} and unit not in ("W", "J") else "outcome",
+            unit=unit,
+            meaning=meaning,
+            origin=weakest(other.origin for other in (channel, *others)),
+            site=channel.site,
+            group=channel.group,
+        )
+    return names, columns
+
+
+def energy_columns(column: str, described: Column) -> dict[str, Column]:
+    """Return the mean power and energy columns of `runs` for a power column of `samples`."""
+    stem = column.removesuffix("_w").removesuffix("_power")
+    stem = "counter" if stem == "energy" else stem
+    covers = f"{column}, which covers: {described.site}" if described.site else column
+    return {
+        f"{stem}_power_w": msgspec.structs.replace(described, meaning=f"The mean of {covers}"),
+        f"{stem}_energy_j": msgspec.structs.replace(
+            described, unit="J", meaning=f"The energy of {covers}"
+        ),
+    }

@@ -1,0 +1,252 @@
+"""Raw streams as one series a channel, held in blocks so that any length fits in memory."""
+
+import csv
+import math
+import os
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from harness.core.channel import Channel
+from harness.core.errors import DataError, suggest
+from harness.core.journal import Gap, Stream
+from harness.core.recording import Recording
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+BLOCK_BYTES = 8 * 2**20
+MEMORY_BYTES = 512 * 2**20
+CONTEXT_ROWS = 128
+
+
+class Spilled(NamedTuple):
+    offset: int
+    size: int
+
+
+class Spool:
+    """Keeps arrays in memory up to a budget, and the rest in a file that has no name."""
+
+    def __init__(self, folder: Path | None, stack: ExitStack) -> None:
+        self._folder, self._stack = folder, stack
+        self._file: IO[bytes] | None = None
+        self._held_bytes = 0
+
+    def put(self, array: Floats) -> Floats | Spilled:
+        self._held_bytes += array.nbytes
+        if self._held_bytes <= MEMORY_BYTES:
+            return array
+        if self._file is None:
+            self._file = self._stack.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
+        spilled = Spilled(self._file.tell(), array.nbytes)
+        self._file.write(array.data)
+        self._file.flush()
+        return spilled
+
+    def get(self, held: Floats | Spilled) -> Floats:
+        if not isinstance(held, Spilled):
+            return held
+        assert self._file is not None
+        return np.frombuffer(os.pread(self._file.fileno(), held.size, held.offset))
+
+
+class Block(NamedTuple):
+    first_s: float
+    last_s: float
+    rows: int
+    time_s: Floats | Spilled
+    values: Floats | Spilled
+
+
+@dataclass(eq=False)
+class Series:
+    """A channel's valid readings, on its own clock, in Unix seconds."""
+
+    channel: Channel
+    stream: Stream
+    spool: Spool
+    blocks: list[Block] = field(default_factory=list)
+    total: float = 0.0
+    missing: int = 0
+    breaks_s: list[float] = field(default_factory=list)
+    """Moments at which the source is known to have been down."""
+
+    @property
+    def count(self) -> int:
+        return sum(block.rows for block in self.blocks)
+
+    @property
+    def first_s(self) -> float:
+        return min(block.first_s for block in self.blocks)
+
+    @property
+    def last_s(self) -> float:
+        return max(block.last_s for block in self.blocks)
+
+    def between(self, start_s: float, end_s: float) -> tuple[Floats, Floats]:
+        """Return the sorted readings of a span, with a few more on each side."""
+        chosen = [b for b in self.blocks if b.last_s >= start_s and b.first_s <= end_s]
+        before = [b for b in self.blocks if b.last_s < start_s]
+        after = [b for b in self.blocks if b.first_s > end_s]
+        chosen[:0] = sorted(before, key=lambda block: block.last_s)[-1:]
+        chosen += sorted(after, key=lambda block: block.first_s)[:1]
+        times, values = [], []
+        for block in chosen:
+            time_s = self.spool.get(block.time_s)
+            first, last = np.searchsorted(time_s, [start_s, np.nextafter(end_s, math.inf)])
+            part = slice(max(first - CONTEXT_ROWS, 0), last + CONTEXT_ROWS)
+            times.append(time_s[part])
+            values.append(self.spool.get(block.values)[part])
+        if len(times) == 1:
+            return times[0], values[0]
+        time_s, joined = np.concatenate(times), np.concatenate(values)
+        if any(a[-1] > b[0] for a, b in zip(times, times[1:], strict=False)):  # noqa: RUF007
+            order = np.argsort(time_s, kind="stable")
+            return time_s[order], joined[order]
+        return time_s, joined
+
+
+@dataclass
+class Raw:
+    series: dict[str, Series]
+    """By channel key, in the order declared."""
+    warnings: list[str]
+
+
+@contextmanager
+def read_raw(
+    recording: Recording, keys: Collection[str] | None = None, scratch: Path | None = None
+) -> Iterator[Raw]:
+    """Read the channels named, or all. What does not fit in memory goes under `scratch`."""
+    with ExitStack() as stack:
+        spool, raw = Spool(scratch, stack), Raw({}, [])
+        for stream in recording.of(Stream):
+            wanted = [c for c in stream.channels if keys is None or c.key in keys]
+            for channel in wanted:
+                series = raw.series.setdefault(channel.key, Series(channel, stream, spool))
+                if series.blocks:  # it continues in a new file
+                    series.breaks_s.append(series.last_s + 1e-6)
+            if wanted:
+                _read_stream(recording.path / stream.file, stream, wanted, raw)
+        breaks: dict[str, dict[int, float]] = {}
+        for gap in recording.of(Gap):
+            end_ns = gap.start_ns + 2_000 if gap.end_ns is None else gap.end_ns
+            breaks.setdefault(gap.stream, {})[gap.start_ns] = (gap.start_ns + end_ns) / 2e9
+        for series in raw.series.values():
+            series.breaks_s += breaks.get(series.stream.name, {}).values()
+        yield raw
+
+
+def series_of(channel: Channel, time_s: Floats, values: Floats) -> Series:
+    """Wrap readings that are already in memory."""
+    stream = Stream(name=channel.name, file="", source="", channels=[channel])
+    series = Series(channel, stream, Spool(None, ExitStack()))
+    order = np.argsort(time_s, kind="stable")
+    _append(series, time_s[order], time_s[order], values[order])
+    return series
+
+
+def _read_stream(file: Path, stream: Stream, wanted: list[Channel], raw: Raw) -> None:
+    if not file.is_file():
+        raise DataError(f"{file} is missing, though the journal names it; restore it")
+    disordered = repeated = 0
+    previous_ns = np.iinfo(np.int64).min
+    for table in _tables(file, stream, wanted, raw.warnings):
+        t_ns = table["t_ns"].to_numpy()
+        order: Indices | slice = slice(None)
+        disordered += int(t_ns[0] < previous_ns)
+        repeated += int(t_ns[0] == previous_ns)
+        previous_ns = t_ns[-1]
+        if not (t_ns[1:] > t_ns[:-1]).all():
+            disordered += int((t_ns[1:] < t_ns[:-1]).sum())
+            order = np.argsort(t_ns, kind="stable")
+            repeated += int((np.diff(t_ns[order]) == 0).sum())
+        time_s = t_ns[order] / 1e9
+        held = raw.series[wanted[0].key].spool.put(time_s)
+        for channel in wanted:
+            _append(raw.series[channel.key], time_s, held, table[channel.key].to_numpy()[order])
+    if disordered:
+        raw.warnings.append(f"{stream.name}: {disordered} rows were out of order, and were sorted")
+    if repeated:
+        raw.warnings.append(
+            f"{stream.name}: {repeated} rows repeat a timestamp; all are kept, "
+            "and their mean counts in energy"
+        )
+
+
+def _append(series: Series, time_s: Floats, held: Floats | Spilled, values: Floats) -> None:
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = float(values.sum())
+        if not math.isfinite(total):
+            valid = np.isfinite(values)
+            series.missing += len(values) - int(valid.sum())
+            time_s, values = time_s[valid], values[valid]
+            held, total = series.spool.put(time_s), float(values.sum())
+    if len(values):
+        series.total += total
+        first_s, last_s = float(time_s[0]), float(time_s[-1])
+        series.blocks.append(Block(first_s, last_s, len(values), held, series.spool.put(values)))
+
+
+def _tables(
+    file: Path, stream: Stream, wanted: list[Channel], warnings: list[str]
+) -> Iterator[pa.Table]:
+    names = ["t_ns", *(channel.key for channel in stream.channels)]
+    types = {"t_ns": pa.int64()} | {channel.key: pa.float64() for channel in wanted}
+    reading = pyarrow.csv.ReadOptions(column_names=names, block_size=2**20)
+    converting = pyarrow.csv.ConvertOptions(
+        column_types=types, include_columns=list(types), null_values=[""]
+    )
+    # A wide stream needs larger blocks, or each channel would get only a few rows of one.
+    size = BLOCK_BYTES * min(max(len(names) // 16, 1), 8)
+    with file.open("rb") as source:
+        header = source.readline(size)
+        if not header.endswith(b"\n"):
+            return
+        if next(csv.reader([header.decode(errors="replace")])) != names:
+            raise DataError(f"{file} does not have the columns that the journal declares for it")
+        # Stop at the present end, since a recorder may still be appending.
+        offset, end = source.tell(), os.fstat(source.fileno()).st_size
+        while offset < end:
+            data = os.pread(source.fileno(), min(size, end - offset), offset)
+            whole = data.rfind(b"\n") + 1
+            if not whole:
+                if len(data) == size:
+                    raise DataError(f"{file} has a line past the limit of {size >> 20} MiB")
+                warnings.append(f"{stream.name}: the last line is unfinished, and was left out")
+                return
+            try:
+                lines = pa.BufferReader(pa.py_buffer(data)[:whole])
+                table = pyarrow.csv.read_csv(lines, reading, convert_options=converting)
+            except pa.ArrowInvalid as error:
+                raise DataError(f"{file} is damaged: {str(error)[:300]}; mend that line") from None
+            if table["t_ns"].null_count:
+                raise DataError(f"{file} is damaged: a row has no t_ns; mend that line")
+            if table.num_rows:
+                yield table
+            offset += whole
+
+
+def read_channel(
+    recording: Recording, key: str, max_points: int | None = None
+) -> tuple[Floats, Floats]:
+    """Return a channel's stamps in Unix seconds and its values; a counter comes as its rate."""
+    from harness.dataset.signal import Signal  # it builds on this module
+
+    with read_raw(recording, [key]) as raw:
+        if key not in raw.series:
+            known = [channel.key for channel in recording.channels()]
+            raise DataError(f"{recording.path} has no channel {key!r}; {suggest(key, known)}")
+        if not raw.series[key].blocks:
+            return np.empty(0), np.empty(0)
+        return Signal.declared(raw.series[key]).thinned(max_points or raw.series[key].count)

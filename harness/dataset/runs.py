@@ -1,0 +1,254 @@
+"""`runs.parquet` and `phases.parquet`, and intervals over repetitions."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from harness.core.journal import IDLE_PHASE, Note
+from harness.dataset.columns import PHASES, RUNS, energy_columns, unused
+from harness.dataset.energy import Energy, integrate, total_energy
+from harness.dataset.node import Node
+from harness.dataset.raw import Floats
+from harness.dataset.schedule import Run
+from harness.dataset.tables import Column
+
+Row = dict[str, Any]
+
+METRIC = "Reported by the workload"
+GAP = "the meter has a gap, so there is no energy"
+SHORT = "no whole reading of the meter lies inside, so there is no energy"
+# A metric in one of these is no amount of work.
+NOT_WORK = re.compile(r"|%|[mµun]?s|min|h|[kMG]?(i?B|Hz|W|J)|C|V|A")
+
+
+@dataclass
+class Table:
+    columns: dict[str, Column]
+    rows: list[Row] = field(default_factory=list)
+
+    def arrow(self) -> pa.Table:
+        return pa.table({name: self._array(name) for name in self.columns})
+
+    def _array(self, name: str) -> pa.Array:
+        values, column = [row.get(name) for row in self.rows], self.columns[name]
+        kinds = {type(value) for value in values if value is not None}
+        if column.role == "flag" or kinds == {bool}:
+            return pa.array(values, pa.bool_())
+        whole = kinds == {int} and all(abs(value or 0) < 2**63 for value in values)
+        if name in ("run", "index") or (whole and column.role == "parameter"):
+            return pa.array(values, pa.int64())
+        if str in kinds or (column.role == "label" and not column.unit):
+            return pa.array([None if v is None else str(v) for v in values], pa.string())
+        return pa.array(np.array(values, dtype=float), from_pandas=True)
+
+
+def run_tables(
+    nodes: Sequence[Node], powers: dict[str, tuple[str, Column]], notes: Sequence[Note]
+) -> tuple[Table, Table]:
+    """Return runs and phases. `powers` has each power channel's column in `samples`."""
+    runs, phases = Table(dict(RUNS)), Table(dict(PHASES))
+    others: dict[str, list[str]] = {}
+    for name, (column, described) in powers.items():
+        if any(
+            [t.channel.name for t in n.targets if not t.supply] != [name]
+            for n in nodes
+            if name in n.signals
+        ):
+            for title, meaning in energy_columns(column, described).items():
+                others.setdefault(name, []).append(title := unused(title, runs.columns, "meter"))
+                runs.columns[title] = meaning
+    attempts: list[tuple[Run, Row]] = []
+    for node in nodes:
+        node_phases, node_runs = _measure(node, others)
+        phases.rows += node_phases
+        attempts += zip(node.schedule.runs.values(), node_runs, strict=True)
+    attempts.sort(key=lambda attempt: attempt[0].start.attempt)
+    runs.rows = [row for _, row in attempts]
+    _mark_suspects(attempts, notes)
+    _add_own_columns(runs, attempts)
+    return runs, phases
+
+
+def _measure(node: Node, others: dict[str, list[str]]) -> tuple[list[Row], list[Row]]:
+    schedule = node.schedule
+    runs = list(schedule.runs.values())
+    own = [run.own_spans_s() for run in runs]
+    owner = np.repeat(np.arange(len(runs)), [len(spans) for spans in own]).astype(int)
+    start_s, end_s = np.array([span for spans in own for span in spans]).reshape(-1, 2).T
+    count = len(schedule.phases)
+    all_s = np.append(schedule.start_s, start_s), np.append(schedule.end_s, end_s)
+    if node.targets:
+        energy = total_energy(node.targets, *all_s)
+    else:
+        nothing = np.full(len(all_s[0]), np.nan)
+        energy = Energy(
+            nothing,
+            nothing,
+            np.zeros_like(nothing) if node.silent else nothing,
+            np.full(len(nothing), node.silent),
+        )
+
+    def by_run(values: Floats) -> Floats:
+        totals = np.bincount(owner, values, len(runs))
+        return np.where([bool(spans) for spans in own], totals, np.nan)
+
+    phase_s = schedule.end_s - schedule.start_s
+    quiet = np.array([p.phase in (IDLE_PHASE, "sync_low") for p in schedule.phases], dtype=bool)
+    quiet &= np.isfinite(energy.energy_j[:count])
+    idle_w = math.nan
+    if quiet.any():
+        levels_w = energy.energy_j[:count][quiet] / phase_s[quiet]
+        idle_w = float(np.quantile(levels_w, 0.5, weights=phase_s[quiet], method="inverted_cdf"))
+
+    shared = {"node": node.name, "origin": node.origin}
+    phase_rows = _rows(phase_s, *(part[:count] for part in energy[:3]), idle_w)
+    for row, phase in zip(phase_rows, schedule.phases, strict=True):
+        row |= shared | {"phase": phase.phase, "warmup": False}
+        row |= {"start_s": phase.start_ns / 1e9, "end_s": phase.end_ns / 1e9}
+        if start := schedule.run_of(phase):
+            row |= {"workload": start.workload, "run": start.run, "warmup": start.warmup}
+
+    duration_s = by_run(end_s - start_s)
+    energy_j, uncertainty_j, coverage, gap = (part[count:] for part in energy)
+    coverage = _ratio(by_run(coverage * (end_s - start_s)), duration_s).round(4)
+    uncertainty_j = np.sqrt(by_run(uncertainty_j**2))
+    run_rows = _rows(duration_s, by_run(energy_j), uncertainty_j, coverage, idle_w)
+    for row, run, spans, gaps in zip(run_rows, runs, own, by_run(gap * 1.0), strict=True):
+        start, status = run.start, run.end.status if run.end else "interrupted"
+        messages = [run.end.message if run.end else ""]
+        if run.end is None:  # its last phase was never logged, so these would be too low
+            row |= dict.fromkeys(row, math.nan)
+        elif gaps > 0:
+            status = "low_coverage" if status == "ok" else status
+            messages.append(GAP)
+        elif node.targets and spans and math.isnan(row["energy_j"]):
+            messages.append(SHORT)
+        row |= shared | {"workload": start.workload, "run": start.run, "index": start.index}
+        row |= {"status": status, "warmup": start.warmup, "suspect": False, "idle_power_w": idle_w}
+        row |= {"energy_source": node.energy_source, "message": "; ".join(filter(None, messages))}
+        row["start_s"] = spans[0][0] if spans else start.t_ns / 1e9
+        row["end_s"] = spans[-1][1] if spans else math.nan
+    for name, (power_column, energy_column) in others.items():
+        if runs and name in node.signals:
+            joules = by_run(integrate(node.signals[name], start_s, end_s).energy_j)
+            for row, total_j, mean_w in zip(
+                run_rows, joules, _ratio(joules, duration_s), strict=True
+            ):
+                if row["status"] != "interrupted":
+                    row |= {power_column: mean_w, energy_column: total_j}
+    return phase_rows, run_rows
+
+
+def _ratio(amount: Floats, duration_s: Floats) -> Floats:
+    return np.divide(amount, duration_s, out=np.full(len(amount), np.nan), where=duration_s > 0)
+
+
+def _rows(
+    duration_s: Floats, energy_j: Floats, uncertainty_j: Floats, coverage: Floats, idle_w: float
+) -> list[Row]:
+    columns = {
+        "duration_s": duration_s.round(6),
+        "energy_j": energy_j,
+        "energy_uncertainty_j": uncertainty_j,
+        "mean_power_w": _ratio(energy_j, duration_s),
+        "coverage": coverage,
+        "dynamic_energy_j": energy_j - idle_w * duration_s,
+    }
+    return [
+        dict(zip(columns, row, strict=True)) for row in np.array([*columns.values()]).T.tolist()
+    ]
+
+
+def _mark_suspects(attempts: list[tuple[Run, Row]], notes: Sequence[Note]) -> None:
+    doubts = sorted(
+        (n for n in notes if n.level == "suspect" and n.t_ns), key=lambda n: n.t_ns or 0
+    )
+    stamps_ns = np.array([note.t_ns for note in doubts], dtype=np.int64)
+    for run, row in attempts if doubts else ():
+        end_ns = run.end.t_ns if run.end else max([run.start.t_ns, *(p.end_ns for p in run.phases)])
+        first, last = np.searchsorted(stamps_ns, [run.start.t_ns, end_ns + 1])
+        texts = [note.text for note in doubts[first:last] if note.node in (None, row["node"])]
+        if texts:
+            row["suspect"] = True
+            row["message"] = "; ".join(filter(None, dict.fromkeys([row["message"], *texts])))
+
+
+def _add_own_columns(table: Table, attempts: list[tuple[Run, Row]]) -> None:
+    """Add the parameters, the workload's metrics, and the energy for each unit of its work."""
+    titles: dict[tuple[str, str], str] = {}
+
+    def put(row: Row, kind: str, name: str, value: object, column: Column) -> None:
+        if (kind, name) not in titles:
+            titles[kind, name] = unused(name, table.columns, kind)
+            table.columns[titles[kind, name]] = column
+        row[titles[kind, name]] = value
+
+    totals_j: dict[int, float] = defaultdict(float)
+    for run, row in attempts:
+        totals_j[run.start.attempt] += row["energy_j"]
+        for name, value in run.start.parameters.items():
+            put(
+                row,
+                "parameter",
+                name,
+                value,
+                Column(role="parameter", meaning="A parameter of the run"),
+            )
+    for run, row in attempts:
+        for name, value in (run.end.metrics.get(row["node"], {}) if run.end else {}).items():
+            unit = run.end.units.get(name, "") if run.end else ""
+            column = Column(role="outcome", unit=unit, meaning=METRIC)
+            if isinstance(value, str | bool):
+                put(row, "metric", name, value, msgspec.structs.replace(column, role="label"))
+                continue
+            put(row, "metric", name, value, column)
+            is_rate = unit.endswith("/s")
+            if value > 0 and (is_rate or not ("/" in unit or NOT_WORK.fullmatch(unit))):
+                # Work that every node reports is each node's own; otherwise all nodes share it.
+                reports = (
+                    sum(name in metrics for metrics in run.end.metrics.values()) if run.end else 0
+                )
+                energy_j = row["energy_j"] if reports > 1 else totals_j[run.start.attempt]
+                work = value * row["duration_s"] if is_rate else value
+                meaning = (
+                    f"The energy of the nodes that did the work in {name}, for each unit of it"
+                )
+                column = Column(
+                    role="outcome", unit=f"J/{unit.removesuffix('/s')}", meaning=meaning
+                )
+                put(
+                    row,
+                    "derived",
+                    f"energy_j_per_{name}",
+                    energy_j / work if work > 0 else math.nan,
+                    column,
+                )
+
+
+def repetitions(
+    runs: pd.DataFrame, columns: Sequence[str] = ("duration_s", "energy_j")
+) -> pd.DataFrame:
+    """Return, for each workload and node, the mean over its good runs and `<column>_ci`.
+
+    That is half of a 95% Student interval. Warm-ups, failed runs and suspect ones stay out.
+    """
+    good = runs[(runs["status"] == "ok") & ~runs["warmup"] & ~runs["suspect"]]
+    groups = good.groupby(["workload", "node"], sort=True)
+    result = groups.size().to_frame("runs")
+    for column in columns:
+        result[column], result[f"{column}_ci"] = groups[column].mean(), math.nan
+        if (result["runs"] > 1).any():
+            from scipy.special import stdtrit  # slow to import
+
+            result[f"{column}_ci"] = groups[column].sem() * stdtrit(
+                groups[column].count() - 1, 0.975
+            )
+    return result.reset_index()

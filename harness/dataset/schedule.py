@@ -1,0 +1,101 @@
+"""What each node was doing when, from the journal."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from harness.core.journal import IDLE_PHASE, SYNC_PHASES, Phase, RunEnd, RunStart
+from harness.core.recording import Recording
+from harness.dataset.raw import Floats, Indices
+
+# A pause between two phases of a run counts as the run's own time, up to this long.
+MAX_PAUSE_S = 2.0
+
+
+@dataclass(frozen=True)
+class Run:
+    start: RunStart
+    end: RunEnd | None
+    phases: list[Phase] = field(default_factory=list)
+    """On one node, by start."""
+
+    def own_spans_s(self) -> list[tuple[float, float]]:
+        """Return the run's own time, without its sync pattern and a closing idle phase."""
+        own = [phase for phase in self.phases if phase.phase not in SYNC_PHASES]
+        if len(own) > 1 and own[-1].phase == IDLE_PHASE:
+            own.pop()
+        syncs_ns = [phase.start_ns for phase in self.phases if phase.phase in SYNC_PHASES]
+        spans: list[list[int]] = []
+        for phase in own:
+            if (
+                spans
+                and phase.start_ns - spans[-1][1] < MAX_PAUSE_S * 1e9
+                and not any(spans[-1][1] <= t_ns < phase.start_ns for t_ns in syncs_ns)
+            ):
+                spans[-1][1] = max(spans[-1][1], phase.end_ns)
+            else:
+                spans.append([phase.start_ns, phase.end_ns])
+        return [(start_ns / 1e9, end_ns / 1e9) for start_ns, end_ns in spans]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One node's phases, by start, and the last attempt at each of its runs."""
+
+    phases: list[Phase] = field(default_factory=list)
+    runs: dict[int, Run] = field(default_factory=dict)
+
+    @cached_property
+    def start_s(self) -> Floats:
+        return np.array([phase.start_ns / 1e9 for phase in self.phases])
+
+    @cached_property
+    def end_s(self) -> Floats:
+        return np.array([phase.end_ns / 1e9 for phase in self.phases])
+
+    @cached_property
+    def edges_s(self) -> Floats:
+        return np.unique(np.concatenate([self.start_s, self.end_s]))
+
+    def run_of(self, phase: Phase) -> RunStart | None:
+        run = None if phase.attempt is None else self.runs.get(phase.attempt)
+        return None if run is None else run.start
+
+    @cached_property
+    def _owners(self) -> Indices:
+        """The phase before, between and after the edges. The later of two that overlap wins."""
+        owners = np.full(len(self.edges_s) + 1, len(self.phases))
+        firsts, lasts = (np.searchsorted(self.edges_s, t) + 1 for t in (self.start_s, self.end_s))
+        for index, (first, last) in enumerate(zip(firsts, lasts, strict=True)):
+            owners[first:last] = index
+        # The instant between two phases of one run belongs to the first.
+        for piece in np.flatnonzero(owners[1:-1] == len(self.phases)) + 1:
+            sides = [self.phases[i] for i in owners[[piece - 1, piece + 1]] if i < len(self.phases)]
+            brief = self.edges_s[piece] - self.edges_s[piece - 1] < MAX_PAUSE_S
+            if brief and len(sides) == 2 and sides[0].attempt == sides[1].attempt:
+                owners[piece] = owners[piece - 1]
+        return owners
+
+    def pieces(self, time_s: Floats) -> tuple[Indices, Indices]:
+        """Label sorted moments, as phase numbers and how many moments in a row have each.
+
+        The number of phases stands for none.
+        """
+        counts = np.diff(np.searchsorted(time_s, self.edges_s), prepend=0, append=len(time_s))
+        return self._owners[counts > 0], counts[counts > 0]
+
+
+def read_schedules(recording: Recording) -> dict[str, Schedule]:
+    schedules: dict[str, Schedule] = defaultdict(Schedule)
+    for start, end in recording.runs():
+        for node in start.nodes:
+            schedules[node].runs[start.attempt] = Run(start, end)
+    for phase in sorted(recording.of(Phase), key=lambda phase: (phase.start_ns, -phase.end_ns)):
+        if phase.end_ns >= phase.start_ns:
+            schedule = schedules[phase.node]
+            schedule.phases.append(phase)
+            if phase.attempt in schedule.runs:
+                schedule.runs[phase.attempt].phases.append(phase)
+    return schedules
