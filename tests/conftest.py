@@ -3,8 +3,17 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.testbed import running_bed
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def bed(tmp_path_factory):
+    """Four real SSH nodes."""
+    with running_bed(tmp_path_factory.mktemp("bed")) as running:
+        yield running
 
 
 def pytest_sessionfinish(session):

@@ -17,7 +17,7 @@ Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 class Node(Record, frozen=True, kw_only=True):
     name: Name
     host: str | None = None
-    """An SSH host or alias, or `local`. A node without one is only watched by its meters."""
+    """An SSH host or alias, `local` or `slurm`. Without one, only its meters watch the node."""
     user: str | None = None
     port: int | None = None
     main: bool = False
@@ -29,8 +29,11 @@ class Node(Record, frozen=True, kw_only=True):
     address: str | None = None
     """How the other nodes reach this one. The default is the SSH host name."""
     cores: Annotated[int, msgspec.Meta(gt=0)] | None = None
-    python: str = "python3"
+    python: str | None = None
+    """The command that starts Python there, such as `sudo -n python3`."""
     workdir: str | None = None
+    sysroot: str = "/"
+    """Where /proc, /sys and /dev are found, as in a container that mounts the host's."""
     env: dict[str, str] = {}
 
     @property

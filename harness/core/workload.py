@@ -17,27 +17,7 @@ When = dict[str, Scalar | list[Scalar]]
 """Holds if every named value is one of those given. `*` stands for anything but empty."""
 
 PLACES = ("main", "others", "all", "mpi")
-"""Where a step runs. `mpi` is one job whose ranks are spread over all nodes."""
-
-NODE_VALUES = (
-    "node",  # its name
-    "index",  # 0 on the main node
-    "nodes",  # how many there are
-    "cores",
-    "memory_bytes",
-    "min_memory_bytes",  # of the smallest node
-    "address",
-    "main_address",
-    "other_addresses",  # a list
-    "ranks",  # of an MPI job
-    "min_run_s",
-    "python",
-    "source",  # the node's copy of the workload's folder
-    "build",  # where build steps run; kept between campaigns
-    "work",  # where the other steps run; new for each run
-    "command",  # a list: what follows `--` on the command line
-    "cwd",  # the user's directory on a local node, and `work` elsewhere
-)
+"""Where a step runs. `mpi` is one job whose ranks are spread over the nodes."""
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{([A-Za-z_]\w*)\}")
 
@@ -56,6 +36,8 @@ class Metric(Record, frozen=True, kw_only=True):
     scale: float = 1
     combine: Literal["mean", "sum", "last", "text"] = "mean"
     """How several matches become one value. `text` keeps the last as a fact, such as a version."""
+    across: Literal["mean", "sum"] = "mean"
+    """How the clients' values become that of the node that serves them."""
 
 
 class Step(Record, frozen=True, kw_only=True):
@@ -91,6 +73,8 @@ class Case(Record, frozen=True, kw_only=True):
     facts: dict[str, Scalar] = {}
     """Stored with the run, such as which implementation it was."""
     refuse: str | None = None
+    main_only: bool = False
+    """Leave the other nodes out of the run, and of `{nodes}` and `{ranks}`."""
     rank_rule: Literal["any", "power_of_two", "square", "grid"] | None = None
 
 

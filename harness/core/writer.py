@@ -1,6 +1,7 @@
 """Writing a recording: any thread hands over rows, and one thread puts them on disk."""
 
 import fcntl
+import hashlib
 import itertools
 import math
 import os
@@ -43,12 +44,22 @@ class Timeline:
 def new_header(kind: Any, title: str, lab: Lab | None = None, **fields: Any) -> Header:
     if lab is not None:
         fields |= {
-            "lab": msgspec.to_builtins(lab),
+            "lab": describe(lab),
             "targets": {node.name: node.target_names for node in lab.nodes if node.target},
             "main": next((node.name for node in lab.workers), None),
             "reference": next((node.name for node in lab.nodes if node.reference), None),
         }
     return Header(format=FORMAT, version=__version__, kind=kind, title=title, **fields)
+
+
+def describe(lab: Lab) -> dict[str, Any]:
+    """Return the inventory as it is stored. A node's `env` may hold tokens, so only a digest is."""
+    stored: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(lab))
+    for node in stored["node"]:
+        node["env"] = {
+            k: hashlib.sha256(v.encode()).hexdigest()[:8] for k, v in node["env"].items()
+        }
+    return stored
 
 
 class Writer:
@@ -94,7 +105,8 @@ class Writer:
     def __exit__(
         self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
     ) -> None:
-        status: Any = {None: "done", KeyboardInterrupt: "interrupted"}.get(kind, "failed")
+        endings: dict[object, Any] = {None: "done", KeyboardInterrupt: "interrupted"}
+        status = endings.get(kind, "failed")
         self.log(SessionEnd(t_ns=self.timeline.now_ns(), status=status))
         self._queue.put(threading.Event())
         self._queue.put(None)

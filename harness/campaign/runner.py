@@ -1,0 +1,202 @@
+"""Working through a plan, so that a fault costs one run at most."""
+
+import shlex
+import tempfile
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from harness.campaign import preflight, proof
+from harness.campaign.attempt import Attempt
+from harness.campaign.plan import Plan, Run, folder_files
+from harness.campaign.script import Place, Scene, Script, source_folder, work_folder, write_script
+from harness.campaign.session import Session
+from harness.campaign.timing import added_s, is_long
+from harness.core import sync
+from harness.core.config import Scalar
+from harness.core.errors import LabError
+from harness.core.journal import Note
+from harness.core.suite import find
+from harness.core.workload import Workload, load_workload
+from harness.lab.cluster import in_parallel
+from harness.lab.remote import NodeLostError, Probe
+
+MAX_ATTEMPTS = 3
+METER_PATIENCE_S = 20
+MIN_REPETITIONS = 3
+
+
+def place_of(probe: Probe) -> Place:
+    return Place(
+        probe.name,
+        probe.cores,
+        probe.facts["memory_bytes"],
+        probe.address,
+        probe.workdir,
+        probe.python,
+        probe.owner,
+        probe.node.host == "local",
+    )
+
+
+@dataclass
+class Runner:
+    session: Session
+    plan: Plan
+    pending: Sequence[int]
+    """Positions in the plan."""
+    steady: Callable[[], Collection[str]] = tuple
+    """Returns the labels whose energy is already known well enough."""
+    _installed: set[tuple[Probe, str]] = field(default_factory=set)
+    _took_s: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def _workloads(self) -> dict[str, Workload]:
+        return {source: load_workload(find(source)) for source in self.plan.digests}
+
+    @cached_property
+    def _distinct(self) -> list[tuple[Run, Script]]:
+        runs = {self.plan.runs[index].label: self.plan.runs[index] for index in self.pending}
+        return [(run, self._script(run)) for run in runs.values()]
+
+    def _script(self, run: Run, attempt: int = 0) -> Script:
+        session, plan = self.session, self.plan
+        places = [place_of(probe) for probe in session.probes]
+        port = session.probes[0].call("free_port")
+        scene = Scene(places, session.lab.mpi, session.min_run_s, plan.command, plan.cwd, port)
+        return write_script(self._workloads[run.source], run.source, run.parameters, scene, attempt)
+
+    def prepare(self) -> None:
+        """Check and build everything now, so that nothing is found missing at night."""
+        runs = [run for run, _ in self._distinct]
+        frequencies_mhz = {run.freq_mhz for run in runs if run.freq_mhz}
+        boost = any(run.boost is not None for run in runs)
+
+        def inspect(probe: Probe) -> Iterator[preflight.Finding]:
+            needs = {need for _, s in self._distinct for need in s.needs.get(probe.name, ())}
+            yield from preflight.missing_programs(probe, needs)
+            if needs and (frequencies_mhz or boost):
+                yield from preflight.frequency_faults(probe, frequencies_mhz, boost)
+
+        found = in_parallel(lambda probe: list(inspect(probe)), self.session.probes)
+        preflight.require_sound(finding for findings in found for finding in findings)
+        self.session.watch.activity = "building"
+        for run, script in self._distinct:
+            self._install(run, script)
+
+    def _install(self, run: Run, script: Script) -> None:
+        folder = find(run.source)
+
+        def install(probe: Probe) -> None:
+            if (probe, run.source) not in self._installed:
+                for path in folder_files(folder):
+                    remote = (
+                        f"{source_folder(place_of(probe), run.source)}/{path.relative_to(folder)}"
+                    )
+                    probe.put(remote, path.read_bytes(), path.stat().st_mode & 0o777)
+                self._installed.add((probe, run.source))
+            for stage in script.stages["build"]:
+                job = stage.jobs[probe.name]
+                if (probe, job.log) not in self._installed:
+                    ended = probe.run(job)
+                    with tempfile.TemporaryDirectory() as scratch:
+                        logs = {s: Path(scratch, "build" + s) for s in (".out", ".err")}
+                        files = [path for s, path in logs.items() if probe.fetch(job.log + s, path)]
+                        if why := proof.fault(stage.step, ended, files):
+                            raise LabError(f"node {probe.name}: building {run.label} failed: {why}")
+                    self._installed.add((probe, job.log))
+
+        in_parallel(install, [p for p in self.session.probes if p.name in script.nodes])
+
+    def run(self) -> None:
+        session, watch, runs = self.session, self.session.watch, self.plan.runs
+        extra_s = added_s(session.period_s)
+        self._took_s = {run.label: script.estimate_s + extra_s for run, script in self._distinct}
+        left = list(self.pending)
+        framed = is_long(session.lab, sum(self._took_s[runs[index].label] for index in left))
+        if framed:
+            self._play("opening pattern", sync.full_pattern(session.period_s))
+        repetition = MIN_REPETITIONS
+        while left:
+            if self.plan.width_pct and runs[left[0]].repetition > repetition:
+                repetition, steady = runs[left[0]].repetition, self.steady()
+                left = [index for index in left if runs[index].label not in steady]
+                continue
+            watch.ends_s = time.monotonic() + sum(self._took_s[runs[i].label] for i in left)
+            self._run(left.pop(0))
+        closing = sync.short_pattern(session.period_s, 0)
+        self._play("closing pattern", sync.full_pattern(session.period_s) if framed else closing)
+
+    def _play(self, activity: str, pattern: sync.Pattern) -> None:
+        self.session.watch.activity = activity
+        with suppress(NodeLostError):
+            self.session.play(pattern)
+
+    def _run(self, index: int) -> None:
+        session, watch, run = self.session, self.session.watch, self.plan.runs[index]
+        which = f"run {run.repetition}" if run.repetition else "warm-up"
+        watch.activity = f"[{index + 1}/{len(self.plan.runs)}] {run.label}, {which}"
+        for _ in range(MAX_ATTEMPTS):
+            session.recover()
+            session.check(self._took_s[run.label])
+            start_s = time.monotonic()
+            try:
+                attempt = self._attempt(index, run)
+            except NodeLostError as error:
+                watch.say(str(error))
+                continue
+            if attempt is None:
+                return
+            verdict = attempt.message or f"{attempt.duration_s:.1f} s"
+            watch.say(f"{watch.activity}: {attempt.status}, {verdict}")
+            if attempt.status == "ok":
+                self._took_s[run.label] = time.monotonic() - start_s
+            if attempt.status == "low_coverage":
+                nodes = attempt.script.nodes
+                session.pause(METER_PATIENCE_S, lambda: not any(map(watch.silent, nodes)))  # noqa: B023
+                if any(map(watch.silent, nodes)):
+                    return
+            elif attempt.status != "node_lost":
+                return
+
+    def _attempt(self, index: int, run: Run) -> Attempt | None:
+        session = self.session
+        whole = next(script for planned, script in self._distinct if planned.label == run.label)
+        parameters: dict[str, Scalar | None] = {"freq_mhz": run.freq_mhz, "boost": run.boost}
+        parameters |= {"command": shlex.join(self.plan.command) or None, **run.parameters}
+        stated = {name: value for name, value in parameters.items() if value is not None}
+        absent = [node.name for node in session.cluster.absent]
+        main = session.lab.workers[0].name
+        if (
+            not session.probes
+            or (absent and whole.needs_every_node)
+            or (main in absent and whole.needs_main)
+        ):
+            number = session.begin(index, run.label, run.repetition, whole.nodes, stated)
+            message = f"it needs {', '.join(absent)}"
+            session.end(number, "node_lost", message=message)
+            session.note(Note(text=f"{run.label} is left for `harness resume`: {message}"))
+            return None
+        script = self._script(run)
+        self._install(run, script)
+        number = session.begin(index, run.label, run.repetition, script.nodes, stated)
+        probes = {probe.name: probe for probe in session.probes if probe.name in script.nodes}
+        in_parallel(lambda probe: self._furnish(probe, number), probes.values())
+        attempt = Attempt(session, run, self._script(run, number), number, probes)
+        attempt.perform()
+        for probe in probes.values():
+            probe.request("remove", path=work_folder(place_of(probe), number))
+        return attempt
+
+    def _furnish(self, probe: Probe, attempt: int) -> None:
+        """Make the run's folder, and copy to it the files that a remote command names as `./x`."""
+        place = place_of(probe)
+        probe.put(f"{work_folder(place, attempt)}/.log/made", b"")
+        for argument in () if place.local else self.plan.command:
+            path = Path(self.plan.cwd, argument)
+            if argument.startswith("./") and ".." not in path.parts and path.is_file():
+                remote = f"{work_folder(place, attempt)}/{argument}"
+                probe.put(remote, path.read_bytes(), path.stat().st_mode & 0o777)

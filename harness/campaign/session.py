@@ -1,0 +1,337 @@
+"""A lab at work: probes and meters feeding one recording, and the moves that runs are made of."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness.campaign.preflight import inspect_lab, require_sound
+from harness.campaign.recorder import Recorder
+from harness.campaign.watch import Watch
+from harness.core import sync
+from harness.core.channel import Channel, targets
+from harness.core.config import Scalar
+from harness.core.errors import ConfigError, LabError
+from harness.core.files import PACKAGE
+from harness.core.inventory import Lab
+from harness.core.journal import (
+    IDLE_PHASE,
+    ClockOffset,
+    Gap,
+    Header,
+    NodeFacts,
+    Note,
+    Phase,
+    RunEnd,
+    RunStart,
+    Status,
+)
+from harness.core.recording import read_recording
+from harness.core.writer import Row, Writer
+from harness.lab import slurm
+from harness.lab.cluster import Cluster, in_parallel
+from harness.lab.remote import Job, NodeLostError, Outcome, Probe, outcome
+from harness.meters.driver import configure
+
+READINGS_A_RUN = 20
+RECONNECT_PAUSES_S = (0, 2, 5)
+# Time to stop the jobs, restore the nodes and build the dataset before Slurm ends us.
+SLURM_MARGIN_S = 30
+# What a program does before it announces its first phase is that phase, if it is this short.
+STARTUP_NS = 100_000_000
+
+Span = tuple[str, int, int]
+"""A phase, and its start and end on the timeline."""
+
+
+def meter_period_s(channels: Iterable[Channel]) -> float:
+    return max((max(c.period_s, c.window_s or 0) for c in channels), default=0)
+
+
+def min_run_s(lab: Lab, period_s: float) -> float:
+    return lab.campaign.min_run_s or max(1, READINGS_A_RUN * period_s)
+
+
+class Session:
+    """Made by `open_session`. Until `record` is called, nothing is written."""
+
+    writer: Writer
+
+    def __init__(
+        self, cluster: Cluster, recorder: Recorder, watch: Watch, variables: Sequence[str] | None
+    ) -> None:
+        self.lab, self.cluster, self.watch = cluster.lab, cluster, watch
+        self._recorder, self._variables = recorder, variables
+        self._sampled = dict(in_parallel(lambda p: (p.name, self._sample(p)), cluster.probes))
+        self._usage: dict[Probe, dict[str, float]] = {}
+        self._given_up: set[str] = set()
+        self.targets = {
+            node.name: self._targets(node.name, node.target_names) for node in self.lab.nodes
+        }
+        self.period_s = meter_period_s(c for n in self.lab.workers for c in self.targets[n.name])
+        """Of the slowest target meter; 0 if no node has one."""
+        self.min_run_s = min_run_s(self.lab, self.period_s)
+        in_slurm = any(node.host == "slurm" for node in self.lab.nodes)
+        left_s = slurm.seconds_left() if in_slurm else None
+        self._deadline_s = time.monotonic() + left_s - SLURM_MARGIN_S if left_s else math.inf
+
+    @property
+    def probes(self) -> list[Probe]:
+        return self.cluster.probes
+
+    def _sample(self, probe: Probe) -> tuple[list[Channel], list[str]]:
+        names = None if self._variables is None else [*self._variables, *probe.node.target_names]
+        return probe.sample(1 / self.lab.campaign.sample_hz, names)
+
+    def _targets(self, node: str, named: list[str]) -> list[Channel]:
+        sampled, problems = self._sampled.get(node, ([], []))
+        try:
+            return targets([*self._recorder.channels, *sampled], node, named)
+        except ConfigError:
+            # The channel may exist, and be closed to this user.
+            if causes := [p for p in problems if "energy_uj" in p and "rapl" in str(named)]:
+                raise LabError(f"node {node}: {causes[0]}") from None
+            raise
+
+    def channels(self, node: str) -> list[Channel]:
+        metered = [channel for channel in self._recorder.channels if channel.node == node]
+        return [*metered, *self._sampled.get(node, ([], []))[0]]
+
+    @contextmanager
+    def record(self, path: Path, header: Header | None) -> Iterator[None]:
+        """Check the lab, and start the recording; or, without a header, continue it."""
+        problems = {node: found for node, (_, found) in self._sampled.items()}
+        notes = require_sound(inspect_lab(self.probes, self.targets, problems, path))
+        earlier = [] if header else read_recording(path).of(RunStart)
+        self._attempts = itertools.count(max((start.attempt for start in earlier), default=0) + 1)
+        with Writer(path, header) as self.writer, self._recorder.recording(self.writer):
+            self.watch.follow(self.writer, self.targets)
+            for note in notes:
+                self.note(note)
+            try:
+                in_parallel(self._attach, self.probes)
+                yield
+            finally:
+                in_parallel(self._detach, self.probes)
+
+    def note(self, note: Note) -> None:
+        self.writer.log(note)
+        if note.level != "info":
+            self.watch.say(f"warning: {note.text}")
+
+    def _attach(self, probe: Probe) -> None:
+        writer = self.writer
+        writer.log(NodeFacts(node=probe.name, facts=probe.facts | {"cores": probe.cores}))
+        self._log_clock(probe)
+        stream = writer.declare(f"probe-{probe.name}", "probe", self._sampled[probe.name][0])
+        probe.call("rows")  # from before the recording began
+
+        def store(rows: list[Row]) -> None:
+            writer.append(stream, [(writer.timeline.at(t_ns), values) for t_ns, values in rows])
+
+        probe.on_rows = store
+        self._usage[probe] = probe.call("usage")
+
+    def _detach(self, probe: Probe) -> None:
+        with suppress(NodeLostError):
+            probe.call("sweep")
+            probe.collect().result()
+            if before := self._usage.get(probe):
+                after = probe.call("usage")
+                share = (after["cpu_s"] - before["cpu_s"]) / (after["t_s"] - before["t_s"])
+                cost = {"probe_cpu_pct": round(100 * share, 3), "probe_bytes": after["peak_bytes"]}
+                facts = probe.facts | {"cores": probe.cores} | cost
+                self.writer.log(NodeFacts(node=probe.name, facts=facts))
+        probe.on_rows = None
+
+    def _log_clock(self, probe: Probe) -> None:
+        probe.measure_clock(4)
+        offset_ns, uncertainty_ns, _ = probe.clock.best
+        t_ns = self.writer.timeline.now_ns()
+        self.writer.log(
+            ClockOffset(
+                node=probe.name, t_ns=t_ns, offset_ns=offset_ns, uncertainty_ns=uncertainty_ns
+            )
+        )
+
+    def recover(self) -> None:
+        """Try to get lost nodes back. Those that stay away are left out of this session."""
+
+        def reconnect(node: Any) -> None:
+            start_ns, reason = self.writer.timeline.now_ns(), ""
+            for pause_s in RECONNECT_PAUSES_S:
+                time.sleep(pause_s)
+                try:
+                    probe = self.cluster.connect(node)
+                    self._sampled[node.name] = self._sample(probe)
+                    self._attach(probe)
+                except LabError as error:
+                    reason = str(error)
+                    continue
+                end_ns = self.writer.timeline.now_ns()
+                gap = {"start_ns": start_ns, "end_ns": end_ns, "reason": "the node was lost"}
+                self.writer.log(msgspec.convert({"stream": f"probe-{node.name}"} | gap, Gap))
+                self.watch.say(f"node {node.name} is back")
+                return
+            self._given_up.add(node.name)
+            self.watch.say(reason)
+            self.note(Note(text=f"node {node.name} was lost, and is left out", node=node.name))
+
+        in_parallel(reconnect, [n for n in self.cluster.absent if n.name not in self._given_up])
+
+    def check(self, needed_s: float = 0) -> None:
+        """Raise if the disk has failed, or if the allocation would end within `needed_s`."""
+        self.writer.check()
+        if time.monotonic() + needed_s > self._deadline_s:
+            raise LabError(
+                "stopped before Slurm's time limit; in a new allocation of the same nodes, run "
+                f"`harness resume {self.writer.path}`"
+            )
+
+    def pause(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
+        end_s = time.monotonic() + seconds
+        while (left_s := end_s - time.monotonic()) > 0 and not until():
+            self.check()
+            time.sleep(min(left_s, 0.25))
+
+    def start(self, jobs: Mapping[Probe, Job]) -> dict[Probe, Future[Any]]:
+        """Start jobs at one shared moment, far enough ahead for every request to arrive."""
+        trip_ns = max((probe.clock.best.uncertainty_ns for probe in jobs), default=0)
+        at_ns = time.monotonic_ns() + 20_000_000 + 1_000_000 * len(jobs) + 4 * trip_ns
+        return {probe: probe.start(job, at_ns) for probe, job in jobs.items()}
+
+    def run(self, jobs: Mapping[Probe, Job], *, together: bool = True) -> dict[Probe, Outcome]:
+        """Run jobs to their end. If they belong `together`, one that fails stops the rest."""
+        replies = self.start(jobs)
+        pending = set(replies.values())
+        while pending:
+            self.check()
+            done, pending = wait(pending, 0.5, FIRST_COMPLETED)
+            if together and pending and any(outcome(reply).status != 0 for reply in done):
+                self.sweep(jobs)
+        return {probe: outcome(reply) for probe, reply in replies.items()}
+
+    def sweep(self, probes: Iterable[Probe]) -> None:
+        """End all that runs on these nodes. A process that will not die spoils later runs."""
+        for probe, reply in [(probe, probe.request("sweep")) for probe in probes]:
+            with suppress(NodeLostError):
+                if survivors := reply.result():
+                    raise LabError(f"node {probe.name}: processes {survivors} cannot be ended")
+
+    def set_frequency(
+        self, probes: Iterable[Probe], mhz: int | None, boost: bool | None
+    ) -> dict[str, int]:
+        """Pin the frequency, or with None restore it. Return the kHz that each node reads back."""
+        khz = mhz and mhz * 1000
+        replies = {p.name: p.request("frequency", khz=khz, boost=boost) for p in probes}
+        return {node: found for node, reply in replies.items() if (found := reply.result())}
+
+    def spans(self, probe: Probe, ended: Outcome, label: str) -> list[Span]:
+        """Cut a job at the phases that it announced."""
+        marks = [(ended.start_ns, label), *ended.marks]
+        if ended.marks and ended.marks[0][0] - ended.start_ns < STARTUP_NS:
+            marks[:2] = [(ended.start_ns, ended.marks[0][1])]
+        marks = [next(same) for _, same in itertools.groupby(marks, key=lambda mark: mark[1])]
+        shift_ns = self.writer.timeline.at(probe.clock.to_controller_ns(0))
+        edges = [t_ns + shift_ns for t_ns in (*(t_ns for t_ns, _ in marks), ended.end_ns)]
+        return [
+            (name, start_ns, end_ns)
+            for (_, name), (start_ns, end_ns) in zip(marks, itertools.pairwise(edges), strict=True)
+            if end_ns > start_ns
+        ]
+
+    def log_phases(self, node: str, spans: Iterable[Span], attempt: int | None) -> None:
+        for name, start_ns, end_ns in spans:
+            self.writer.log(
+                Phase(node=node, phase=name, start_ns=start_ns, end_ns=end_ns, attempt=attempt)
+            )
+
+    def play(
+        self, pattern: sync.Pattern, attempt: int | None = None, nodes: Sequence[str] = ()
+    ) -> None:
+        """Load every node with a pattern. On `nodes` it is part of the `attempt`."""
+        if not self.period_s:
+            return
+        slots = [str(item) for slot in pattern for item in slot]
+        source, now_ns = (PACKAGE / "probe/pulse.py").read_text(), time.monotonic_ns()
+        jobs = {
+            probe: Job(
+                [
+                    probe.python,
+                    "-ISc",
+                    source,
+                    str(probe.cores),
+                    str(probe.clock.to_node_s(now_ns)),
+                    *slots,
+                ],
+                probe.workdir,
+                f"{probe.workdir}/runs/pattern",
+                timeout_s=60 + sum(length_s for _, length_s in pattern),
+            )
+            for probe in self.probes
+        }
+        for probe, ended in self.run(jobs).items():
+            if ended.status != 0:
+                raise LabError(
+                    f"node {probe.name}: the sync pattern failed ({ended.problem or ended.status})"
+                )
+            spans = self.spans(probe, ended, pattern[0][0])
+            self.log_phases(probe.name, spans, attempt if probe.name in nodes else None)
+
+    def begin(
+        self,
+        index: int,
+        workload: str,
+        repetition: int,
+        nodes: Sequence[str],
+        parameters: Mapping[str, Scalar],
+    ) -> int:
+        """Log the start of an attempt, and return its number. Repetition 0 is a warm-up."""
+        attempt = next(self._attempts)
+        self.writer.log(
+            RunStart(
+                attempt=attempt,
+                index=index,
+                t_ns=self.writer.timeline.now_ns(),
+                workload=workload,
+                run=repetition,
+                nodes=list(nodes),
+                warmup=repetition == 0,
+                parameters=dict(parameters),
+            )
+        )
+        return attempt
+
+    def settle(self, attempt: int | None, ends_ns: Mapping[str, int]) -> None:
+        """Idle while the meters catch up, and log that as each node's closing phase."""
+        self.pause(sync.settle_s(self.period_s) if self.period_s else 0)
+        for node, end_ns in ends_ns.items():
+            self.log_phases(node, [(IDLE_PHASE, end_ns, self.writer.timeline.now_ns())], attempt)
+
+    def end(self, attempt: int, status: Status, **details: Any) -> None:
+        """Log the end of an attempt, once all its samples are on disk. See `RunEnd`."""
+        for collected in [probe.collect() for probe in self.probes]:
+            collected.result()
+        for probe in self.probes:
+            self._log_clock(probe)
+        self.writer.sync()
+        t_ns = self.writer.timeline.now_ns()
+        self.writer.log(RunEnd(attempt=attempt, t_ns=t_ns, status=status, **details))
+        self.writer.sync()
+
+
+@contextmanager
+def open_session(
+    lab: Lab, watch: Watch, variables: Sequence[str] | None = None
+) -> Iterator[Session]:
+    """Connect to every meter and node. `variables` are the only counters to sample."""
+    drivers = configure(lab)
+    with ExitStack() as stack:
+        recorder = stack.enter_context(Recorder(drivers))
+        yield Session(stack.enter_context(Cluster(lab)), recorder, watch, variables)

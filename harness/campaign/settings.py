@@ -1,0 +1,48 @@
+"""`--set KEY=V1,V2`, and the processor settings that any workload can sweep."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from harness.core.config import Scalar
+from harness.core.errors import ConfigError
+
+PROCESSOR_SETTINGS = ("freq", "boost")
+_SWITCH = {"true": True, "on": True, "yes": True, "1": True}
+_SWITCH |= {"false": False, "off": False, "no": False, "0": False}
+
+
+def assignments(texts: Iterable[str]) -> dict[str, list[str]]:
+    """Split each `KEY=V1,V2`. A comma inside a value is written `\\,`."""
+    found: dict[str, list[str]] = {}
+    for text in texts:
+        key, equals, values = text.partition("=")
+        if not equals or not key.strip():
+            raise ConfigError(f"--set {text!r} is not of the form KEY=VALUE or KEY=V1,V2")
+        parts = [part.replace("\\,", ",") for part in re.split(r"(?<!\\),", values)]
+        found.setdefault(key.strip(), []).extend(parts)
+    return found
+
+
+def like(example: Scalar, value: Scalar, name: str) -> Scalar:
+    """Give `value` the type of a parameter's default."""
+    if isinstance(example, str):
+        return value if isinstance(value, str) else str(value)
+    if isinstance(example, bool):
+        if (switch := _SWITCH.get(str(value).lower())) is None:
+            raise ConfigError(f"{name} = {value!r} is neither on nor off")
+        return switch
+    try:
+        number = float(value)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ConfigError(f"{name} = {value!r} is not a number")
+    return int(number) if isinstance(example, int) and number.is_integer() else number
+
+
+def frequency_mhz(value: Scalar) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*)\s*([gmk])hz", str(value).strip().lower())
+    if not match:
+        raise ConfigError(f"freq = {value!r} needs a unit; write it like 1.2GHz or 1200MHz")
+    return round(float(match[1]) * {"g": 1e3, "m": 1, "k": 1e-3}[match[2]])

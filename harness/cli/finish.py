@@ -1,0 +1,76 @@
+"""What follows every recording: the dataset, a model and the report."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from harness.cli.output import emit, progress, say, tell
+from harness.core.errors import DataError, LabError
+from harness.core.recording import JOURNAL, read_recording
+
+if TYPE_CHECKING:
+    from harness.dataset.options import Options
+
+
+def write_report(path: Path) -> Path:
+    from harness.report.page import build_report
+
+    return build_report(path)
+
+
+def finish(path: Path, *, train: bool, options: "Options | None" = None) -> dict[str, Any]:
+    """Derive all that a result directory holds, print a summary, and return the JSON document."""
+    from harness.cli.dataset import summarise
+    from harness.dataset.build import build_dataset
+
+    document = summarise(build_dataset(path, options))
+    if train:
+        document["model"] = _train(path)
+    report = write_report(path)
+    say(f"\nResults: {path}\nReport:  {report}")
+    return document | {"directory": path, "report": report}
+
+
+def _train(path: Path) -> dict[str, Any] | None:
+    from harness.cli.train import show_model
+    from harness.models.training import train
+
+    try:
+        model = train(path, path / "model.json", progress=progress)
+    except DataError as error:
+        tell(f"\nNo model was trained: {error}")
+        return None
+    return show_model(model, path / "model.json", brief=True)
+
+
+def conclude(path: Path, acquire: Callable[[], None], last_line: str = "") -> None:
+    """Run a campaign, and then `finish` it. If it stops early, the finished runs still count."""
+    try:
+        acquire()
+    except (KeyboardInterrupt, LabError) as stop:
+        if not (path / JOURNAL).exists():
+            raise
+        tell(f"Stopped. The finished runs are kept; `harness resume {path}` does the rest.")
+        _salvage(path)
+        raise stop
+    document = finish(path, train=True)
+    ends = [end for _, end in read_recording(path).runs()]
+    if failed := sum(end is None or end.status != "ok" for end in ends):
+        say(f"{failed} of {len(ends)} runs did not succeed; their output is in {path}/raw/output")
+    if last_line:
+        say(last_line)
+    emit(document)
+    click.get_current_context().exit(1 if failed else 0)
+
+
+def _salvage(path: Path) -> None:
+    from harness.dataset.build import build_dataset
+
+    try:
+        if any(end for _, end in read_recording(path).runs()):
+            build_dataset(path)
+            write_report(path)
+    except (DataError, OSError) as error:  # such as the full disk that stopped it
+        tell(f"The dataset is not built yet: {error}")

@@ -1,0 +1,152 @@
+"""One held SSH channel to a node, through Fabric."""
+
+import glob
+import logging
+import re
+import shlex
+import socket
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import fabric
+import paramiko
+
+from harness.core.errors import ConfigError, LabError, TransientError
+from harness.core.inventory import Node, Ssh
+from harness.lab.hostkeys import KnownHost, known_keys
+
+MAX_INCLUDE_DEPTH = 16
+
+# Without a handler, paramiko's thread prints a traceback for each fault that we report ourselves.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+def read_config(settings: Ssh) -> paramiko.SSHConfig:
+    if settings.config and not Path(settings.config).is_file():
+        raise ConfigError(f"[ssh] config names {settings.config}, which does not exist")
+    usual = [Path.home() / ".ssh/config", Path("/etc/ssh/ssh_config")]
+    files = [Path(settings.config)] if settings.config else list(filter(Path.is_file, usual))
+    try:
+        return paramiko.SSHConfig.from_text("\nHost *\n".join(map(_with_includes, files)))
+    except paramiko.ConfigParseError as error:
+        raise ConfigError(f"cannot read the SSH configuration {files[0]}: {error}") from None
+
+
+def _with_includes(file: Path, depth: int = 0) -> str:
+    """Expand `Include`, which paramiko ignores."""
+    if depth > MAX_INCLUDE_DEPTH:
+        raise ConfigError(f"{file} includes itself")
+    base = Path("/etc/ssh") if file.is_relative_to("/etc/ssh") else Path.home() / ".ssh"
+    lines, block = [], "Host *"
+    for line in file.read_text(errors="replace").splitlines():
+        if include := re.match(r"(?i)\s*include[\s=]+(.*)", line):
+            for pattern in shlex.split(include[1]):
+                for name in sorted(glob.glob(str(base / Path(pattern).expanduser()))):
+                    lines += [_with_includes(Path(name), depth + 1), block]
+        else:
+            block = line if re.match(r"(?i)\s*(host|match)\s", line) else block
+            lines.append(line)
+    return "\n".join(lines)
+
+
+def _harden(connection: fabric.Connection, settings: Ssh) -> None:
+    """Make this hop, and each jump host before it, check host keys and wait for a bounded time."""
+    options = connection.ssh_config
+    host = connection.host if connection.port == 22 else f"[{connection.host}]:{connection.port}"
+    name = options.get("hostkeyalias", host)
+    files = shlex.split(options.get("userknownhostsfile", "~/.ssh/known_hosts"))
+    files += shlex.split(options.get("globalknownhostsfile", "/etc/ssh/ssh_known_hosts"))
+    login = ["ssh", *(["-F", settings.config] if settings.config else [])]
+    login += ["-p", str(connection.port)] if connection.port != 22 else []
+    policy = KnownHost(
+        name,
+        shlex.join([*login, f"{connection.user}@{connection.original_host}"]),
+        known_keys(name, (Path(file).expanduser() for file in files)),
+    )
+    connection.client.set_missing_host_key_policy(policy)
+    identities = connection.connect_kwargs.get("key_filename", [])
+    connection.connect_timeout = settings.timeout_s
+    connection.connect_kwargs = {
+        "key_filename": [file for file in identities if Path(file).is_file()],
+        "look_for_keys": not (identities and options.get("identitiesonly") == "yes"),
+        "disabled_algorithms": {"keys": policy.unknown_algorithms()},
+        "banner_timeout": settings.timeout_s,
+        "auth_timeout": settings.timeout_s,
+    }
+    if isinstance(connection.gateway, fabric.Connection):
+        _harden(connection.gateway, settings)
+
+
+class SshLink:
+    def __init__(self, node: Node, settings: Ssh, argv: Sequence[str]) -> None:
+        config = fabric.Config(ssh_config=read_config(settings), lazy=True)
+        self._connection = fabric.Connection(node.host, node.user, node.port, config=config)
+        self.address: str = self._connection.host
+        _harden(self._connection, settings)
+        where = f"{self._connection.user}@{self.address}:{self._connection.port}"
+        # Fabric's timeout covers neither a jump host's channel nor starting the command.
+        watchdog = threading.Timer(2 * settings.timeout_s, self.close)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            self._channel = self._start(argv, settings.timeout_s)
+        except (OSError, EOFError, paramiko.SSHException, LabError) as error:
+            self.close()
+            raise _explain(error, where) from None
+        finally:
+            watchdog.cancel()
+
+    def _start(self, argv: Sequence[str], timeout_s: float) -> paramiko.Channel:
+        self._connection.open()
+        for hop in self._hops():
+            if isinstance(hop.transport.sock, socket.socket):
+                hop.transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        channel: paramiko.Channel = self._connection.transport.open_session(timeout=timeout_s)
+        if self._connection.forward_agent:
+            paramiko.agent.AgentRequestHandler(channel)
+        channel.exec_command("exec " + shlex.join(argv))
+        return channel
+
+    def _hops(self) -> list[fabric.Connection]:
+        hops = [self._connection]
+        while isinstance(hops[-1].gateway, fabric.Connection):
+            hops.append(hops[-1].gateway)
+        return hops
+
+    def send(self, data: bytes) -> None:
+        view = memoryview(data)
+        for start in range(0, len(view), 32768):  # sendall copies what is left after each packet
+            self._channel.sendall(bytes(view[start : start + 32768]))
+
+    def receive(self, timeout_s: float) -> bytes:
+        self._channel.settimeout(timeout_s)
+        return self._channel.recv(2**20)
+
+    def complaint(self) -> str:
+        self._channel.status_event.wait(0.5)
+        ready = self._channel.recv_stderr_ready()
+        return self._channel.recv_stderr(2**20)[-4096:].decode(errors="replace") if ready else ""
+
+    def end_input(self) -> None:
+        self._channel.shutdown_write()
+
+    def close(self) -> None:
+        for hop in self._hops():
+            hop.client.close()
+
+
+def _explain(error: Exception, where: str) -> LabError:
+    if isinstance(error, LabError):
+        return error
+    # paramiko reports the last of its attempts, which may be a key read as the wrong type.
+    refusals = ("authentication", "key", "private")
+    if isinstance(error, paramiko.SSHException) and any(w in str(error).lower() for w in refusals):
+        return LabError(
+            f"{where} accepted none of your keys ({error}). Load yours with `ssh-add`, or name "
+            "it as IdentityFile in ~/.ssh/config"
+        )
+    reason = getattr(error, "strerror", None) or str(error) or "the connection closed"
+    return TransientError(
+        f"cannot reach {where} ({reason}). Check that it is up, and its `host` in the inventory"
+    )

@@ -1,0 +1,225 @@
+"""The probe's main loop: JSON lines in, JSON lines out, until the link or its heartbeat ends."""
+
+import contextlib
+import ctypes
+import json
+import os
+import resource
+import select
+import signal
+import sys
+import time
+from typing import Any, Callable, Dict, List, Optional
+
+from . import host
+from .frequency import Frequency
+from .jobs import OWNER_VARIABLE, Job, stop_all
+from .sampler import Sampler
+from .sources import Search
+
+SILENCE_S = 8.0
+PR_SET_CHILD_SUBREAPER = 36
+GREETING = b"harness-probe\n"
+
+
+class Agent:
+    def __init__(self) -> None:
+        self._jobs: List[Job] = []
+        self._sampler: Optional[Sampler] = None
+        self._frequency: Optional[Frequency] = None
+        self._owner = self._workdir = ""
+        self._environment: Dict[str, str] = {}
+        self._inbox, self._outbox = b"", bytearray(b"\n" + GREETING)
+        self._alive = True
+        self._heard_s = time.monotonic()
+        self._operations: Dict[str, Callable[..., Any]] = {
+            "hello": self._hello,
+            "sample": self._sample,
+            "ping": lambda: int(time.monotonic() * 1e9),
+            "rows": lambda: self._sampler.rows() if self._sampler else [],
+            "usage": _usage,
+            "which": lambda names: [host.which(n, self._environment["PATH"]) for n in names],
+            "sweep": self._sweep,
+            "put": host.put,
+            "get": host.get,
+            "remove": host.remove,
+            "answers": host.answers,
+            "free_port": host.free_port,
+        }
+
+    def _hello(
+        self,
+        node: str,
+        workdir: Optional[str],
+        campaign: Optional[str],
+        root: str,
+        env: Dict[str, str],
+        hidden: List[str],
+        watch_only: bool,
+    ) -> Dict[str, Any]:
+        self._root = root
+        self._environment = {k: v for k, v in dict(os.environ, **env).items() if k not in hidden}
+        self._environment["PATH"] = self._environment.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
+        self._workdir = "/" if watch_only else host.claim(workdir, node, campaign)
+        frequency = Frequency(Search(root), self._workdir)
+        if not watch_only:
+            self._owner = "%s:%s" % (os.uname().nodename, self._workdir)
+            self._environment[OWNER_VARIABLE] = self._owner
+            self._frequency = frequency
+            self._operations["frequency"] = frequency.set
+            self._clean_up()  # after a probe that was killed
+        facts = host.facts(Search(root), self._workdir, self._environment["PATH"])
+        facts["cpufreq"] = frequency.describe()
+        facts["governor"] = facts["cpufreq"] and facts["cpufreq"]["governor"]
+        return {"facts": facts, "workdir": self._workdir, "owner": self._owner, "python": sys.executable}
+
+    def _sample(self, period_s: float, names: Optional[List[str]]) -> Dict[str, Any]:
+        search = Search(self._root, names)
+        self._sampler = Sampler(search, period_s)
+        return {"channels": self._sampler.channels, "problems": search.problems}
+
+    def _sweep(self) -> List[int]:
+        for job in list(self._jobs):
+            self._finish(job, None, "stopped")
+        survivors = stop_all(self._owner, self._pause)
+        self._reap()
+        return survivors
+
+    def _pause(self) -> None:
+        time.sleep(0.02)
+        if self._sampler and time.monotonic() >= self._sampler.due_s:
+            self._sampler.tick(time.monotonic())
+
+    def _clean_up(self) -> None:
+        if self._frequency:
+            self._sweep()
+            self._frequency.restore()
+            host.remove(os.path.join(self._workdir, "runs"))
+
+    def _send(self, **message: Any) -> None:
+        self._outbox += json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+    def _handle(self, request: Dict[str, Any]) -> None:
+        operation = request.pop("op")
+        if operation == "run":
+            self._jobs.append(Job(request, self._environment))
+            self._poller.register(self._jobs[-1].marks_fd, select.POLLIN)
+            return
+        number = request.pop("id")
+        try:
+            self._send(id=number, result=self._operations[operation](**request))
+        except OSError as error:
+            self._send(id=number, error=str(error))
+        if operation == "ping":
+            self._flush()  # at once, since the round trip bounds the clock's error
+
+    def _launch(self, job: Job) -> None:
+        try:
+            job.launch()
+        except (OSError, ValueError) as error:
+            self._finish(job, None, "could not start: %s" % error)
+
+    def _finish(self, job: Job, status: Optional[int], problem: str = "") -> None:
+        self._jobs.remove(job)
+        self._poller.unregister(job.marks_fd)
+        self._send(id=job.id, result=job.finish(status, problem))
+
+    def _reap(self) -> None:
+        """Collect every child that has ended: jobs, and orphans that came to this subreaper."""
+        with contextlib.suppress(ChildProcessError):
+            for pid, wait in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+                status = -os.WTERMSIG(wait) if os.WIFSIGNALED(wait) else os.WEXITSTATUS(wait)
+                for job in list(self._jobs):
+                    if job.process and job.process.pid == pid:
+                        job.process.returncode = status
+                        if status == 0 and job.wants_more():
+                            self._launch(job)
+                        else:
+                            self._finish(job, status)
+
+    def _flush(self) -> None:
+        try:
+            del self._outbox[: os.write(1, self._outbox)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._alive = False
+
+    def _receive(self) -> None:
+        data = os.read(0, 65536)
+        self._alive = self._alive and bool(data)
+        *lines, self._inbox = (self._inbox + data).split(b"\n")
+        for line in lines:
+            self._handle(json.loads(line.decode()))
+        self._heard_s = time.monotonic()
+
+    def _stop(self, *_: Any) -> None:
+        self._alive = False
+
+    def serve(self) -> None:
+        signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            signal.signal(number, self._stop)
+        os.set_blocking(1, False)  # a stalled link must not keep us from noticing the silence
+        self._poller = select.poll()
+        self._poller.register(0, select.POLLIN)
+        self._poller.register(signals, select.POLLIN)
+        try:
+            while self._alive:
+                self._turn(signals)
+        finally:
+            self._clean_up()
+
+    def _turn(self, signals: int) -> None:
+        due_s = self._heard_s + SILENCE_S
+        sampler = self._sampler
+        if sampler and sampler.due_s < due_s:
+            due_s = sampler.due_s
+        for job in self._jobs:
+            # poll counts in milliseconds, so wake early for a start and sleep off the rest.
+            due_s = min(due_s, job.due_s - (0 if job.process else 0.002))
+        if self._outbox:
+            self._flush()
+            if self._outbox:
+                due_s = min(due_s, time.monotonic() + 0.002)
+        for descriptor, _ in self._poller.poll(max(0.0, due_s - time.monotonic()) * 1000):
+            if descriptor == 0:
+                self._receive()
+            elif descriptor == signals:
+                os.read(signals, 4096)
+                self._reap()
+            for job in self._jobs:
+                if job.marks_fd == descriptor:
+                    job.read_marks()
+        now_s = time.monotonic()
+        for job in self._jobs[:]:
+            if job not in self._jobs:
+                continue
+            if job.process is None and job.due_s - now_s <= 0.002:
+                time.sleep(max(0.0, job.due_s - time.monotonic()))
+                self._launch(job)
+            elif job.process and now_s >= job.due_s:
+                self._finish(job, None, "timeout")
+                self._sweep()
+                self._heard_s = time.monotonic()
+        if sampler and now_s >= sampler.due_s:
+            sampler.tick(time.monotonic())
+        if now_s > self._heard_s + SILENCE_S:
+            self._alive = False
+
+
+def _usage() -> Dict[str, float]:
+    with open("/proc/self/status") as status:
+        peak_kib = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+    return {"cpu_s": time.process_time(), "t_s": time.monotonic(), "peak_bytes": peak_kib * 1024}
+
+
+def main() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    # A large node needs a descriptor for each event on each core.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = 64 * (os.cpu_count() or 1)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(needed, hard)), hard))
+    Agent().serve()

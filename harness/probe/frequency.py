@@ -1,0 +1,117 @@
+"""Pinning the processor's frequency through cpufreq, and putting everything back."""
+
+import json
+import os
+import time
+from typing import Any, Dict, List, Optional, Tuple
+
+from .sources import Search, text
+from .sysfs import CPUS
+
+# A table such as 1600000, 1733000... is asked for as 1.6 and 1.73 GHz.
+TOLERANCE = 0.01
+
+
+class Frequency:
+    def __init__(self, search: Search, workdir: str) -> None:
+        policies = search.entries(CPUS + "/cpufreq", r"policy\d+")
+        self._policies = [policy for policy in policies if text(policy, "scaling_governor")]
+        self._saved = os.path.join(workdir, "settings.json")
+        # Each switch, and the text that turns boost on.
+        switches = (("intel_pstate/no_turbo", "0"), ("cpufreq/boost", "1"))
+        found = [(search.path(CPUS, name), on) for name, on in switches]
+        self._boost = next((switch for switch in found if text(switch[0])), None)
+
+    def describe(self) -> Optional[Dict[str, Any]]:
+        if not self._policies:
+            return None
+        first = self._policies[0]
+        return {
+            "driver": text(first, "scaling_driver"),
+            "governor": text(first, "scaling_governor"),
+            "min_khz": max(int(text(p, "cpuinfo_min_freq")) for p in self._policies),
+            "max_khz": min(int(text(p, "cpuinfo_max_freq")) for p in self._policies),
+            "steps_khz": sorted(map(int, text(first, "scaling_available_frequencies").split())),
+            "boost": text(self._boost[0]) == self._boost[1] if self._boost else None,
+            "writable": os.access(first + "/scaling_max_freq", os.W_OK),
+        }
+
+    def set(self, khz: Optional[int], boost: Optional[bool]) -> Optional[int]:
+        """Apply both settings from the original state. Return the frequency read back."""
+        self.restore()
+        if khz is None and boost is None:
+            return None
+        self._write_down()
+        if self._boost:
+            # A pinned frequency means nothing while the processor may boost past it.
+            path, on = self._boost
+            wanted = on if boost else "10"[int(on)]
+            if text(path) != wanted:
+                _write(path, wanted)
+            if text(path) != wanted:
+                raise OSError("%s did not take the value %s" % (path, wanted))
+        return None if khz is None else min(self._pin(policy, khz) for policy in self._policies)
+
+    def _pin(self, policy: str, khz: int) -> int:
+        steps = list(map(int, text(policy, "scaling_available_frequencies").split()))
+        step = min(steps, key=lambda s: abs(s - khz)) if steps else khz
+        if "userspace" in text(policy, "scaling_available_governors").split():
+            _limit(policy, text(policy, "cpuinfo_min_freq"), text(policy, "cpuinfo_max_freq"))
+            _write(policy + "/scaling_governor", "userspace")
+            _write(policy + "/scaling_setspeed", str(step))
+            read_back = ["scaling_setspeed"]
+        else:  # intel_pstate in active mode has no such governor
+            _limit(policy, str(step), str(step))
+            read_back = ["scaling_min_freq", "scaling_max_freq"]
+        for name in read_back:
+            found = _settled(os.path.join(policy, name), khz)
+        return found
+
+    def _write_down(self) -> None:
+        names = ("scaling_governor", "scaling_min_freq", "scaling_max_freq", "scaling_setspeed")
+        state = {
+            "boost": [self._boost[0], text(self._boost[0])] if self._boost else None,
+            "policies": {p: [text(p, name) for name in names] for p in self._policies},
+        }
+        with open(self._saved + ".new", "w") as file:
+            json.dump(state, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(self._saved + ".new", self._saved)
+
+    def restore(self) -> None:
+        """Put back what was written down, whether by this probe or by one that was killed."""
+        if not os.path.exists(self._saved):
+            return
+        state = json.loads(text(self._saved))
+        if state["boost"] and text(state["boost"][0]) != state["boost"][1]:
+            _write(*state["boost"])
+        for policy, (governor, low, high, speed) in state["policies"].items():
+            _limit(policy, low, high)
+            _write(policy + "/scaling_governor", governor)
+            if governor == "userspace":
+                _write(policy + "/scaling_setspeed", speed)
+        os.unlink(self._saved)
+
+
+def _settled(path: str, khz: int) -> int:
+    """Read a setting back. Since Linux 5.4 a new limit takes effect a moment after the write."""
+    for _ in range(50):
+        found = text(path)
+        if found.isdigit() and abs(int(found) - khz) <= TOLERANCE * khz:
+            return int(found)
+        time.sleep(0.01)
+    raise OSError("asked for %d kHz, but %s reads %s" % (khz, path, found))
+
+
+def _limit(policy: str, low: str, high: str) -> None:
+    writes: List[Tuple[str, str]] = [("scaling_min_freq", low), ("scaling_max_freq", high)]
+    if int(low) > int(text(policy, "scaling_max_freq")):  # older kernels refuse min above max
+        writes.reverse()
+    for name, value in writes:
+        _write(os.path.join(policy, name), value)
+
+
+def _write(path: str, value: str) -> None:
+    with open(path, "w") as file:
+        file.write(value)

@@ -1,0 +1,107 @@
+"""Processor load, memory, network and disk, as every Linux reports them."""
+
+import os
+import re
+from typing import Iterator, List, Tuple
+
+from .sources import Number, Search, Source, channel, latest, rates, reader, text
+
+SECTOR_BYTES = 512
+Ticks = Tuple[List[List[int]], List[int]]
+
+
+def processor(search: Search) -> Iterator[Source]:
+    path = search.path("proc/stat")
+    cores = re.findall(r"(?m)^cpu(\d+)", text(path))
+    channels = [channel("cpu_%s_pct" % part, "%") for part in ("util", "user", "system", "iowait")]
+    channels += [channel(name + "_per_s", "1/s") for name in ("interrupts", "context_switches")]
+    each = [channel("cpu%s_util_pct" % core, "%", group="core_util") for core in cores]
+    each = each if any(search.wants(c["name"]) for c in each) else []
+
+    def parse(data: bytes) -> Ticks:
+        head, _, tail = data.partition(b"\nintr ")
+        lines = head.split(b"\n")
+        if len(lines) != len(cores) + 1:
+            raise ValueError("a core went on or off line")
+        ticks = [list(map(int, line.split()[1:9])) for line in lines[: len(each) + 1]]
+        switches = tail[tail.index(b"\nctxt ") + 6 :]
+        return ticks, [int(tail.split(None, 1)[0]), int(switches.split(None, 1)[0])]
+
+    def derive(before: Ticks, after: Ticks, elapsed_s: float) -> List[Number]:
+        values: List[Number] = []
+        for a, b in zip(before[0], after[0]):
+            total = sum(b) - sum(a)
+            user = b[0] + b[1] - a[0] - a[1]
+            system = b[2] + b[5] + b[6] - a[2] - a[5] - a[6]
+            parts = [user + system] if values else [user + system, user, system, b[4] - a[4]]
+            shares = (
+                [min(max(1000 * p // total, 0), 1000) / 10 for p in parts] if total > 0 else None
+            )
+            first = not values
+            values += shares or [None] * len(parts)
+            if first:
+                values += rates(before[1], after[1], elapsed_s)
+        return values
+
+    yield Source(channels + each, reader(path, 2 * len(text(path)) + 4096), parse, derive)
+
+
+def memory(search: Search) -> Iterator[Source]:
+    def parse(data: bytes) -> List[Number]:
+        # MemTotal, MemFree, MemAvailable, Buffers and Cached lead the file since Linux 3.14.
+        total, _, available, buffers, cached = map(int, data.split()[1:15:3])
+        return [(total - available) * 1024, (buffers + cached) * 1024]
+
+    channels = [channel("mem_%s_bytes" % name, "B", "instant") for name in ("used", "cached")]
+    yield Source(channels, reader(search.path("proc/meminfo")), parse, latest)
+
+
+def network(search: Search) -> Iterator[Source]:
+    path = search.path("proc/net/dev")
+    names = [name for name in re.findall(r"(?m)^\s*(\S+):", text(path)) if name != "lo"]
+    # A bond or bridge would count its ports' traffic again. A container has only virtual links.
+    cards = [n for n in names if os.path.exists(search.path("sys/class/net", n, "device"))] or names
+    if not cards:
+        return
+    wanted = {name.encode() for name in cards}
+    descriptor = os.open(path, os.O_RDONLY)
+
+    def read() -> bytes:
+        data = page = os.pread(descriptor, 65536, 0)
+        while len(page) > 3500:  # the kernel gives whole lines, a page at a time
+            page = os.pread(descriptor, 65536, len(data))
+            data += page
+        return data
+
+    def parse(data: bytes) -> List[int]:
+        totals = [0, 0, 0, 0]
+        for line in data.split(b"\n")[2:]:
+            name, _, rest = line.partition(b":")
+            if name.strip() in wanted:
+                fields = rest.split()
+                totals = [total + int(fields[i]) for total, i in zip(totals, (0, 8, 1, 9))]
+        return totals
+
+    units = (("bytes", "B/s"), ("packets", "1/s"))
+    channels = [channel("net_%s_%s_per_s" % (way, n), u) for n, u in units for way in ("rx", "tx")]
+    yield Source(channels, read, parse, rates)
+
+
+def disk(search: Search) -> Iterator[Source]:
+    # Only real drives have a device; loop, RAID and mapper devices would count twice.
+    drives = [d for d in search.entries("sys/block", ".+") if os.path.exists(d + "/device")]
+    readers = [reader(drive + "/stat") for drive in drives if text(drive, "stat")]
+    if not readers:
+        return
+
+    def parse(files: List[bytes]) -> List[int]:
+        read = written = operations = 0
+        for fields in map(bytes.split, files):
+            read += int(fields[2]) * SECTOR_BYTES
+            written += int(fields[6]) * SECTOR_BYTES
+            operations += int(fields[0]) + int(fields[4])
+        return [read, written, operations]
+
+    channels = [channel("disk_%s_bytes_per_s" % way, "B/s") for way in ("read", "write")]
+    channels.append(channel("disk_operations_per_s", "1/s"))
+    yield Source(channels, lambda: [read() for read in readers], parse, rates)

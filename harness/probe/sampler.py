@@ -1,0 +1,78 @@
+"""Finding this node's counters, and sampling them at a steady rate."""
+
+import time
+from typing import Any, List, Optional, Tuple
+
+from . import hardware, procfs, sysfs
+from .sources import Number, Search, Source
+
+FINDERS = (
+    procfs.processor,
+    procfs.memory,
+    procfs.network,
+    procfs.disk,
+    sysfs.frequency,
+    sysfs.idle_states,
+    sysfs.hwmon,
+    sysfs.rapl,
+    hardware.events,
+    hardware.registers,
+    hardware.nvml,
+)
+
+
+class Sampler:
+    def __init__(self, search: Search, period_s: float) -> None:
+        self.sources: List[Source] = []
+        for finder in FINDERS:
+            try:
+                for source in finder(search):
+                    if any(search.wants(c["name"]) for c in source.channels):
+                        self.sources.append(source)
+            except OSError as error:
+                search.problems.append("no %s counters: %s" % (finder.__name__, error))
+        declared = [c for source in self.sources for c in source.channels]
+        self._kept = [i for i, c in enumerate(declared) if search.wants(c["name"])]
+        self.channels = [declared[i] for i in self._kept]
+        self._readers = [source.read for source in self.sources]
+        self._period_s = period_s
+        self.due_s = time.monotonic()
+        self._raw: List[Tuple[float, List[Any]]] = []
+        self._last: Optional[Tuple[float, List[Any]]] = None
+
+    def tick(self, now_s: float) -> None:
+        raw = []
+        for read in self._readers:
+            try:
+                raw.append(read())
+            except OSError:
+                raw.append(None)
+        self._raw.append((now_s, raw))
+        # After a stall, go on from now: a burst of catching up would measure nothing.
+        self.due_s = max(self.due_s + self._period_s, now_s + self._period_s / 2)
+
+    def rows(self) -> List[List[Number]]:
+        """Return the rows since the last call: monotonic nanoseconds, then each channel."""
+        rows = []
+        for now_s, raw in self._raw:
+            parsed = [_parse(source, data) for source, data in zip(self.sources, raw)]
+            if self._last is not None:
+                elapsed_s = now_s - self._last[0]
+                values: List[Number] = []
+                for source, before, after in zip(self.sources, self._last[1], parsed):
+                    if before is None or after is None:
+                        values += [None] * len(source.channels)
+                    else:
+                        values += source.derive(before, after, elapsed_s)
+                stamp: List[Number] = [int(now_s * 1e9)]
+                rows.append(stamp + [values[i] for i in self._kept])
+            self._last = now_s, parsed
+        self._raw = []
+        return rows
+
+
+def _parse(source: Source, data: Any) -> Any:
+    try:
+        return None if data is None else source.parse(data)
+    except (ValueError, IndexError):
+        return None

@@ -1,0 +1,151 @@
+"""Frequency, idle states, hardware monitors and RAPL, from sysfs."""
+
+import os
+import re
+import time
+from typing import Callable, Dict, Iterator, List, Optional, Set, Tuple
+
+from .sources import Declared, Number, Search, Source, channel, latest, reader, slug, text
+
+CPUS = "sys/devices/system/cpu"
+ACPI_UNKNOWN_UW = 4294967295000
+SLOW_READ_S = 0.002
+# A counter read a moment after its mirror has moved on by a few updates at most.
+MIRROR_TOLERANCE_UJ = 2000000
+
+
+def _gauge(declared: Declared, read: Callable[[], bytes], divisor: float) -> Source:
+    return Source([declared], read, lambda data: [int(data) / divisor], latest)
+
+
+def frequency(search: Search) -> Iterator[Source]:
+    for cpu in search.entries(CPUS, r"cpu\d+"):
+        name, path = os.path.basename(cpu) + "_freq_mhz", cpu + "/cpufreq/scaling_cur_freq"
+        if search.wants(name) and text(path).isdigit():
+            yield _gauge(channel(name, "MHz", "instant", group="core_freq"), reader(path), 1000)
+
+
+def idle_states(search: Search) -> Iterator[Source]:
+    states: Dict[str, List[str]] = {}
+    for cpu in search.entries(CPUS, r"cpu\d+"):
+        for state in search.entries(cpu + "/cpuidle", r"state\d+"):
+            name = "cstate_%s_pct" % slug(text(state, "name"))
+            if search.wants(name) and text(state, "time"):
+                states.setdefault(name, []).append(state + "/time")
+    for name, paths in states.items():
+        yield _residency(name, [reader(path) for path in paths])
+
+
+def _residency(name: str, readers: List[Callable[[], bytes]]) -> Source:
+    # A long sleep is booked when it ends, so one reading can pass 100%; the mean stays right.
+    return Source(
+        [channel(name, "%", group="cstate")],
+        lambda: [read() for read in readers],
+        lambda files: sum(map(int, files)) / len(files),
+        lambda a_us, b_us, s: [round((b_us - a_us) / s / 1e4, 2) if b_us >= a_us else None],
+    )
+
+
+def hwmon(search: Search) -> Iterator[Source]:
+    taken: Set[str] = set()
+
+    def unique(stem: str, suffix: str) -> str:
+        name, count = stem + suffix, 1
+        while name in taken:
+            count += 1
+            name = "%s_%d%s" % (stem, count, suffix)
+        taken.add(name)
+        return name
+
+    # The numbers in hwmon<n> change between boots, whereas the devices' paths do not.
+    for chip in sorted(search.entries("sys/class/hwmon", r"hwmon\d+"), key=os.path.realpath):
+        folder = chip if text(chip, "name") else chip + "/device"
+        driver = slug(text(folder, "name"))
+        if driver == "drivetemp":  # reading it keeps a disk from spinning down
+            continue
+        on_cpu = driver in ("coretemp", "k10temp", "zenpower", "cpu_thermal")
+        for path in search.entries(folder, r"temp\d+_input"):
+            label = slug(text(path[: -len("input")] + "label")) or os.path.basename(path)[:-6]
+            name = unique("%s_%s" % ("cpu" if on_cpu else driver, label), "_temp_c")
+            group = "core_temp" if on_cpu else ""
+            declared = channel(name, "C", "instant", site="cpu" if on_cpu else "", group=group)
+            if search.wants(name) and text(path):
+                yield _gauge(declared, _unhurried(reader(path)), 1000)
+        for path in search.entries(folder, r"power\d+_(input|average)") or search.entries(
+            chip + "/device", r"power\d+_average"
+        ):
+            name = unique("%s_%s" % (driver, os.path.basename(path).partition("_")[0]), "_w")
+            if not search.wants(name):
+                continue
+            if text(path) == str(ACPI_UNKNOWN_UW):
+                search.problems.append("%s holds the firmware's code for 'no reading'" % path)
+            if text(path):
+                declared = channel(name, "W", "instant", site=driver)
+                yield Source([declared], _unhurried(reader(path)), _microwatts, latest)
+
+
+def _microwatts(data: bytes) -> List[Number]:
+    return [None if int(data) == ACPI_UNKNOWN_UW else int(data) / 1e6]
+
+
+def _unhurried(read: Callable[[], bytes]) -> Callable[[], bytes]:
+    """Ask a sensor that sits behind a slow bus only once a second."""
+    due_s, last = 0.0, b""
+
+    def cached() -> bytes:
+        nonlocal due_s, last
+        start_s = time.monotonic()
+        if start_s >= due_s:
+            last = read()
+            due_s = start_s + 1 if time.monotonic() - start_s > SLOW_READ_S else 0
+        return last
+
+    return cached
+
+
+Zone = Tuple[Callable[[], bytes], Optional[int]]
+
+
+def rapl(search: Search) -> Iterator[Source]:
+    """One channel a domain. They nest, so none is added to another; `-mmio` zones are copies."""
+    domains: Dict[str, List[Zone]] = {}
+    for zone in search.entries("sys/class/powercap", r"intel-rapl(:\d+)+"):
+        name = re.sub(r"-die-\d+", "", text(zone, "name")).replace("-", "")
+        if os.path.basename(zone).count(":") == 2:
+            parent = re.search(r"\d+", text(zone.rpartition(":")[0], "name"))
+            name += parent.group() if parent else ""
+        try:
+            read = reader(zone + "/energy_uj")
+            now_uj = int(read())
+        except PermissionError:
+            search.problems.append(
+                "%s/energy_uj is readable only by root; log in as root, or run "
+                "`sudo chmod a+r` on it after each boot" % zone
+            )
+            continue
+        except (OSError, ValueError):
+            continue
+        dies = domains.setdefault(name, [])
+        if all(abs(int(other()) - now_uj) > MIRROR_TOLERANCE_UJ for other, _ in dies):
+            dies.append((read, int(text(zone, "max_energy_range_uj") or 0) or None))
+    for name, dies in domains.items():
+        site = "dimm" if name.startswith("dram") else "platform" if name == "psys" else "cpu"
+        if len(dies) > 1:
+            yield _dies(channel("rapl_%s_w" % name, "W", site=site), dies)
+        else:
+            read, range_uj = dies[0]
+            wrap_j = range_uj / 1e6 if range_uj else None
+            declared = channel("rapl_%s_j" % name, "J", "counter", site=site, wrap=wrap_j)
+            yield _gauge(declared, read, 1e6)
+
+
+def _dies(declared: Declared, dies: List[Zone]) -> Source:
+    """Add up the dies of one package, each unwrapped with its own range."""
+
+    def derive(before: List[int], after: List[int], elapsed_s: float) -> List[Number]:
+        used_uj = [b - a + (die[1] or 0) * (b < a) for a, b, die in zip(before, after, dies)]
+        return [round(sum(used_uj) / 1e6 / elapsed_s, 3) if min(used_uj) >= 0 else None]
+
+    return Source(
+        [declared], lambda: [read() for read, _ in dies], lambda raw: list(map(int, raw)), derive
+    )

@@ -1,0 +1,7 @@
+"""Assembling `report.html`."""
+
+from pathlib import Path
+
+
+def build_report(path: Path) -> Path:
+    return path / "report.html"
