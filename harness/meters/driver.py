@@ -4,7 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from importlib.metadata import entry_points
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
+
+import msgspec
 
 from harness.core.channel import Channel, Origin
 from harness.core.config import Record, convert
@@ -45,9 +47,11 @@ class Driver(Record, frozen=True, kw_only=True):
     driver: str
     node: str = ""
     """The node that it measures. A device with many outlets maps each of them instead."""
-    prefix: str = ""
+    prefix: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_]{0,40}\Z")] = ""
     """Put before every channel name, for a node that has two meters of one kind."""
     origin: Origin = "measured"
+    emulator: dict[str, Any] = {}
+    """How its emulator behaves in a lab that says `emulate`; see `harness.sim.spec.Behaviour`."""
 
     isolated: ClassVar[bool] = False
     """Whether its library can hang, so that it has to run in a process that can be ended."""

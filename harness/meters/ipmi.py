@@ -1,0 +1,200 @@
+"""A BMC over IPMI 2.0: whole-node power from DCMI or a sensor, temperatures and fans."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, ClassVar, Literal, Protocol
+
+import msgspec
+
+from harness.core.channel import Channel
+from harness.core.errors import ConfigError, TransientError, suggest
+from harness.core.journal import Note
+from harness.meters.driver import Driver, Reading, secret
+from harness.meters.ipmi_sensors import BUSY, Repository, Sensor, named, parse, site, slug
+
+GET_POWER_READING = (0x2C, 0x02, b"\xdc\x01\0\0")
+GET_SENSOR_READING = (0x04, 0x2D)
+GET_DEVICE_ID = (0x06, 0x01, b"")
+NO_PRIVILEGE = 0xD4
+INACTIVE = "power measurement inactive"
+USUAL_SENSORS = ("cpu_temp_c", "cpu[0-9]_temp_c", "inlet_temp_c", "*_rpm")
+# Names under which makers report the whole node.
+WHOLE_NODE_SENSORS = (
+    *("pwr_consumption", "system_level", "power_meter", "pw_consumption"),
+    *("sys_power", "system_power", "total_power"),
+)
+
+
+class Bmc(Protocol):
+    def ask(self, netfn: int, command: int, data: Sequence[int], lun: int = 0) -> tuple[int, bytes]:
+        """Return the completion code and the data of the reply."""
+
+
+class Ipmi(Driver, frozen=True, kw_only=True):
+    host: str
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 623
+    user: Annotated[str, msgspec.Meta(max_length=16)]
+    password_env: str
+    kg_env: str | None = None
+    privilege: Literal["user", "operator", "administrator"] = "user"
+    period_s: Annotated[float, msgspec.Meta(ge=0.05, le=3600)] = 1.0
+    timeout_s: Annotated[float, msgspec.Meta(gt=0, le=30)] = 3.0
+    power: str | Annotated[list[str], msgspec.Meta(min_length=1)] = "auto"
+    """What `bmc_w` is: auto, dcmi, none, a sensor, or several sensors to add up."""
+    sensors: list[str] | None = None
+    """Other sensors, by the BMC's name or the channel's, with wildcards."""
+
+    isolated: ClassVar[bool] = True
+
+    def poll_s(self) -> float:
+        return self.period_s
+
+    @contextmanager
+    def open(self) -> Iterator["Connection"]:
+        from harness.meters.ipmi_session import Session
+
+        secrets = secret(self.password_env), secret(self.kg_env) if self.kg_env else None
+        session = Session(self.host, self.port, self.user, secrets, self.privilege, self.timeout_s)
+        with closing(session):
+            yield Connection(self, session)
+
+
+def decode_dcmi(code: int, reply: bytes) -> tuple[float | None, str]:
+    """Return the present watts of a Get Power Reading reply (DCMI 1.5, 6.6.1), or why not.
+
+    Its average field is never used: that can cover two weeks.
+    """
+    if code == NO_PRIVILEGE:
+        return None, 'DCMI power needs more privilege; set privilege = "operator"'
+    if code:
+        return None, f"DCMI power is unsupported (completion code {code:02X})"
+    if len(reply) < 18 or reply[0] != 0xDC:
+        return None, "the DCMI power reply is malformed"
+    if not reply[17] & 0x40:
+        return None, INACTIVE
+    watts = int.from_bytes(reply[1:3], "little")
+    if watts in (0, 0xFFFF):
+        return None, f"DCMI gives {watts} W, which is no measurement"
+    return float(watts), ""
+
+
+def _matching(pattern: str, sensors: dict[str, Sensor]) -> list[str]:
+    return [
+        name
+        for name, sensor in sensors.items()
+        if pattern == sensor.label
+        or any(fnmatchcase(text, pattern.lower()) for text in (name, sensor.label.lower()))
+    ]
+
+
+def _require(pattern: str, sensors: dict[str, Sensor], kind: str) -> list[str]:
+    if not (found := _matching(pattern, sensors)):
+        labels = {sensor.label for sensor in sensors.values()}
+        raise ConfigError(f"the BMC has no {kind} {pattern!r}; {suggest(pattern, labels)}")
+    return found
+
+
+class Connection:
+    def __init__(self, config: Ipmi, bmc: Bmc) -> None:
+        self._bmc = bmc
+        self._standing_notes: list[Note] = []
+        self.info: dict[str, Any] = self._device()
+        listed = config.sensors != [] or config.power != "dcmi"
+        records = Repository(bmc.ask).records() if listed else ()
+        sensors = named([sensor for record in records if (sensor := parse(record))])
+        watts = {name: sensor for name, sensor in sensors.items() if sensor.unit == "W"}
+        self._dcmi, self._supplies = self._choose_power(config.power, watts)
+        if config.sensors is None:
+            names = [name for pattern in USUAL_SENSORS for name in _matching(pattern, sensors)]
+        else:
+            names = [n for pattern in config.sensors for n in _require(pattern, sensors, "sensor")]
+        self._sensors = {name: sensors[name] for name in names}
+        self.channels = list(self._describe(config))
+        if not self.channels:
+            raise ConfigError(
+                "the BMC offers no whole-node power, and none of the usual temperatures; "
+                f"name its sensors in `sensors` or `power`: {suggest('', sensors)}"
+            )
+        self.info["watt_sensors"] = [sensor.label for sensor in watts.values()]
+
+    def read(self) -> list[Reading]:
+        notes = list(self._standing_notes)
+        values: list[float | None] = []
+        start_ns = time.monotonic_ns()
+        if self._dcmi:
+            watts, reason = decode_dcmi(*self._bmc.ask(*GET_POWER_READING))
+            values.append(watts)
+            notes += [Note(text=reason)] * bool(reason)
+        elif self._supplies:
+            parts = [self._read(sensor) for sensor in self._supplies]
+            values.append(None if None in parts else sum(filter(None, parts)) or None)
+        # The stamp is that of the power, however long the other sensors take.
+        stamp_ns = (start_ns + time.monotonic_ns()) // 2 if values else None
+        values += map(self._read, self._sensors.values())
+        return [Reading(values, stamp_ns, notes)]
+
+    def _read(self, sensor: Sensor) -> float | None:
+        code, reply = self._bmc.ask(*GET_SENSOR_READING, [sensor.number], sensor.lun)
+        return None if code else sensor.decode(reply)
+
+    def _device(self) -> dict[str, Any]:
+        code, reply = self._bmc.ask(*GET_DEVICE_ID)
+        if code or len(reply) < 11:
+            return {}
+        return {
+            "manufacturer_id": int.from_bytes(reply[6:9], "little"),
+            "product_id": int.from_bytes(reply[9:11], "little"),
+            "firmware": f"{reply[2] & 0x7F}.{reply[3]:02x}",
+        }
+
+    def _choose_power(
+        self, power: str | list[str], watts: dict[str, Sensor]
+    ) -> tuple[bool, list[Sensor]]:
+        """Return whether `bmc_w` comes from DCMI, or else the sensors that add up to it."""
+        if power == "none":
+            return False, []
+        if power not in ("auto", "dcmi"):
+            if isinstance(power, str) and len(found := _require(power, watts, "watt sensor")) > 1:
+                raise ConfigError(
+                    f"several sensors match power = {power!r}; "
+                    f'set power = "{found[0]}" for one, or power = {found} for their sum'
+                )
+            patterns = [power] if isinstance(power, str) else power
+            names = {n for pattern in patterns for n in _require(pattern, watts, "watt sensor")}
+            return False, [watts[name] for name in sorted(names)]
+        code, reply = self._bmc.ask(*GET_POWER_READING)
+        if code in BUSY:
+            raise TransientError(f"the BMC is busy (completion code {code:02X}); try again")
+        value, reason = decode_dcmi(code, reply)
+        whole = [sensor for sensor in watts.values() if slug(sensor.label) in WHOLE_NODE_SENSORS]
+        if value is None and power == "auto" and len(whole) == 1:
+            return False, whole
+        if not code:
+            return True, []  # if idle now, it may start measuring when the node is switched on
+        labels = ", ".join(repr(sensor.label) for sensor in watts.values())
+        remedy = f"set `power` to one or several of {labels}" if watts else "it has no watt sensor"
+        if power == "dcmi":
+            raise ConfigError(f"{reason}; {remedy}")
+        self.info["power"] = "unsupported"
+        self._standing_notes.append(Note(text=f"{reason}, so there is no bmc_w; {remedy}"))
+        return False, []
+
+    def _describe(self, config: Ipmi) -> Iterator[Channel]:
+        common: dict[str, Any] = {"node": config.node, "period_s": config.period_s}
+        if self._dcmi or self._supplies:
+            source = self.info["power"] = " + ".join(s.label for s in self._supplies) or "DCMI"
+            step = max((sensor.step or 0 for sensor in self._supplies), default=1.0) or None
+            meaning = f"The whole node, as its BMC reports it ({source})"
+            yield Channel(name="bmc_w", unit="W", site="bmc", step=step, meaning=meaning, **common)
+        for name, sensor in self._sensors.items():
+            yield Channel(
+                name=name,
+                unit=sensor.unit,
+                site=site(sensor),
+                role="feature" if sensor.unit in ("C", "rpm") else "outcome",
+                step=sensor.step,
+                meaning=f"BMC sensor {sensor.label}",
+                **common,
+            )
