@@ -27,6 +27,7 @@ _OTHERS = {
     ("s", 60.0): "min minutes",
     ("s", 3600.0): "h hours",
     ("C", 1.0): "c °c \ufffdc degc degreesc celsius",
+    ("C", 1e-3): "m°c mdegc millicelsius",
     ("%", 1.0): "% pct percent",
     ("rpm", 1.0): "rpm",
     ("var", 1.0): "var",
@@ -116,6 +117,17 @@ def _stated(header: str, words: list[str]) -> Quantity | None:
         if found and found.outcome and (len(word) > 3 or (before in after and word != "a")):
             return found
     return None
+
+
+def bare(header: str) -> str:
+    """Return a header without its unit: `Power` for `Power [mW]` and `Power_mW`."""
+    text = _BRACKETS.sub(lambda match: "" if unit_named(match[1]) else match[0], header).strip()
+    if text != header or not (stated := quantity(header)).stated:
+        return text
+    for word in reversed(list(re.finditer(r"(?:[^\W_]|\ufffd)+|%", header))):
+        if unit_named(word[0]) == stated and word[0] != header:
+            return (header[: word.start()].rstrip("_ /") + header[word.end() :]).strip("_ ")
+    return header
 
 
 def fold(header: str) -> str:

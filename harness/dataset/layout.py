@@ -4,6 +4,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
 
 def _with_separator(path: Path, lines: list[str], separator: str) -> Layout | None:
     numbered = []
-    for number, line in enumerate(lines):
+    for number, line in _records(lines):
         cells = split(line, separator)
         if len(cells) > MAX_COLUMNS:
             raise DataError(f"{path} has more than the limit of {MAX_COLUMNS} columns; drop some")
@@ -78,7 +79,7 @@ def _with_separator(path: Path, lines: list[str], separator: str) -> Layout | No
     if (found := _header_row(rows)) is None:
         return None
     at, first = found
-    line = lines[numbered[at][0]]
+    line = lines[numbered[at][0]]  # its last line, if a name has a line break in it
     body = [row for row in rows[first:] if not row[0].startswith("#")] or rows[first:]
     names = rows[at]
     if separator == BLANKS:
@@ -92,9 +93,22 @@ def _with_separator(path: Path, lines: list[str], separator: str) -> Layout | No
         return None
     names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in names]
     names[0] = names[0].lstrip("# ") or names[0]
+    names = [re.sub(r"^'(?=[-=+@])", "", name) for name in names]  # as `write_csv` guards them
     if first > at + 1:
         names = list(map(_with_unit, names, rows[at + 1] + [""] * len(names)))
     return Layout(separator, names, line, numbered[first - 1][0] + 1, body)
+
+
+def _records(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Join the lines that a quoted cell spans. Each record comes with its last line's place."""
+    at = 0
+    while at < len(lines):
+        end = at
+        if lines[at].count('"') % 2:
+            later = range(at + 1, min(at + 20, len(lines)))
+            end = next((i for i in later if lines[i].count('"') % 2), at)
+        yield end, " ".join(lines[at : end + 1])
+        at = end + 1
 
 
 def _header_row(rows: list[list[str]]) -> tuple[int, int] | None:
@@ -163,7 +177,7 @@ def trim_end(lines: list[str], layout: Layout) -> tuple[int, str]:
     keep, why = len(rows), ""
     if any(rows[-1]) and _is_torn(rows, layout):
         keep, why = keep - 1, f"its last line, {lines[-1][:80]!r}, is cut short and was left out"
-    while keep and _is_footer(rows[keep - 1], layout):
+    while keep and not lines[keep - 1].count('"') % 2 and _is_footer(rows[keep - 1], layout):
         keep -= 1
         if any(rows[keep]):
             why = why or f"the closing line {lines[keep][:80]!r} is not a row and was left out"

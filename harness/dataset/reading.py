@@ -16,9 +16,9 @@ import pyarrow.csv
 from harness.core.errors import DataError
 from harness.core.files import replacing
 from harness.dataset import text
-from harness.dataset.cells import decimal_marks, numbers, tidy_text
 from harness.dataset.headers import Quantity, find_column, fold, quantity
 from harness.dataset.layout import BLANKS, Layout, find_layout, is_remark, join_dates, trim_end
+from harness.dataset.spelling import decimal_marks, numbers, tidy_text
 from harness.dataset.times import Clock
 
 if TYPE_CHECKING:
@@ -99,6 +99,11 @@ class TableReader:
         self._marks: set[str] = set()
         self._remarks = 0
 
+    def names(self) -> list[str]:
+        if text.is_parquet(self.path):
+            return list(next(self.batches()).column_names)
+        return self._names(find_layout(self.path, text.head(self.path)).names)
+
     def read(self) -> pa.Table:
         batches = list(self.batches())
         try:
@@ -116,7 +121,9 @@ class TableReader:
         if not rows:
             raise DataError(f"{self.path} has a header and no rows; export it again")
         if self._remarks:
-            self.notes.append(f"{self.path}: {self._remarks} lines of remarks were left out")
+            self.notes.append(
+                f"{self.path}: lines that are not rows were left out ({self._remarks})"
+            )
 
     def _parquet(self) -> Iterator[pa.Table]:
         from pyarrow import parquet

@@ -1,13 +1,14 @@
 """A user's file as whole lines, compressed or not, a few megabytes at a time."""
 
 import bz2
+import codecs
 import gzip
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,28 +22,29 @@ CHUNK_BYTES = 2**24
 HEAD_BYTES = 2**18
 
 
-def chunks(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+def chunks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes, None, None]:
     """Yield runs of lines that end in LF. Only the last may lack it, and it is never small."""
-    try:
-        with _open(path) as file:
-            allowed = max(2**26, MAX_EXPANSION * path.stat().st_size)
-            held = file.read(size).removeprefix(b"\xef\xbb\xbf")
-            while more := file.read(size):
-                _check_lines(path, held)
-                if (allowed := allowed - len(more)) < 0:
-                    raise DataError(
-                        f"{path} unpacks to more than the limit of {MAX_EXPANSION} times its size; "
-                        "unpack it yourself if it is real data"
-                    )
-                if len(more) == size and (cut := _last_line_end(held)):
-                    yield _with_line_feeds(held[:cut])
-                    held = held[cut:]
-                held += more
+    with _opened(path) as file:
+        allowed = max(2**26, MAX_EXPANSION * path.stat().st_size)
+        held = file.read(size).removeprefix(codecs.BOM_UTF8)
+        while more := file.read(size):
             _check_lines(path, held)
-            yield _with_line_feeds(held)
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
-        raise DataError(f"cannot read {path}: {reason}") from None
+            if (allowed := allowed - len(more)) < 0:
+                raise DataError(
+                    f"{path} unpacks to more than the limit of {MAX_EXPANSION} times its size; "
+                    "unpack it yourself if it is real data"
+                )
+            if len(more) == size and (cut := _last_line_end(held)):
+                yield _with_line_feeds(held[:cut])
+                held = held[cut:]
+            held += more
+        _check_lines(path, held)
+        yield _with_line_feeds(held)
+
+
+def start(path: Path, size: int) -> bytes:
+    with _opened(path) as file:
+        return bytes(file.read(size)).removeprefix(codecs.BOM_UTF8)
 
 
 def decode(data: bytes) -> str:
@@ -51,7 +53,7 @@ def decode(data: bytes) -> str:
 
 def head(path: Path) -> list[str]:
     """Return the first lines, from which a format is told."""
-    with closing(chunks(path, HEAD_BYTES)) as pieces:  # type: ignore[type-var]
+    with closing(chunks(path, HEAD_BYTES)) as pieces:
         data = next(pieces)
         if data.count(b"\n") < 8:  # a very wide table
             data += b"".join(piece for _, piece in zip(range(8), pieces, strict=False))
@@ -90,6 +92,16 @@ def _magic(path: Path) -> bytes:
         raise DataError(f"{path} {problem}; give the path of a saved table or log")
     with path.open("rb") as file:
         return file.read(6)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with _open(path) as file:
+            yield file
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        raise DataError(f"cannot read {path}: {reason}") from None
 
 
 def _open(path: Path) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 import zoneinfo
-from datetime import timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,6 +15,8 @@ from harness.dataset.headers import fold, quantity
 from harness.dataset.text import locate
 
 DAY_NS = 86_400 * 10**9
+DATED_NS = 10**17
+"""A stamp below this, in 1973, is not a real date."""
 _SERIAL_DAYS = (32_874, 73_051)  # 1990 to 2100, as spreadsheets count
 _SERIAL_EPOCH_DAYS = 25_569
 _EPOCH_S = (3e8, 5e9)  # 1979 to 2128
@@ -25,15 +27,19 @@ _TIME = (
     r" ?(?P<half>[ap]m)? ?(?P<zone>(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?|[a-z]{1,5})?"
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
-_FIELDS = r"(?P<a>\d{1,4}|[a-z]{3,9})[-/. ]+(?P<b>\d\d?|[a-z]{3,9})[-/., ]+(?P<c>\d{1,4})"
+_MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*"
+_FIELDS = rf"(?P<a>\d{{1,4}}|{_MONTH})[-/. ]+(?P<b>\d\d?|{_MONTH})[-/., ]+(?P<c>\d{{2,4}}|\d)"
 _FORMS = (
     rf"^{_WEEKDAY}{_FIELDS}(?:[t_, -]+{_TIME})?$",
     rf"^{_WEEKDAY}(?P<a>[a-z]{{3}}) +(?P<b>\d\d?) {_TIME} (?P<c>\d{{4}})$",  # as `date` prints
-    rf"^(?P<a>\d{{4}})(?P<b>\d\d)(?P<c>\d\d)[t_ -]{_TIME.replace('):(', '):?(', 1)}$".replace(
-        "(?::(?P<second>", "(?::?(?P<second>"
-    ),
+    rf"^(?P<a>\d{{4}})(?P<b>\d\d)(?P<c>\d\d)[t_ -]{_TIME.replace(':(?P', ':?(?P')}$",
     rf"^{_TIME}$",
 )
+
+
+def is_date(cell: str) -> bool:
+    """Tell whether text is a date, with or without a time of day."""
+    return any(re.match(form, cell.lower()) for form in _FORMS[:-1])
 
 
 def find_zone(name: str) -> tzinfo:
@@ -45,6 +51,21 @@ def find_zone(name: str) -> tzinfo:
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         remedy = suggest(name, zoneinfo.available_timezones())
         raise ConfigError(f"unknown time zone {name!r}; {remedy}") from None
+
+
+def moment_ns(text: str, zone: tzinfo | None) -> int:
+    """Read the time of an option: Unix seconds, or a date as ISO 8601 writes it."""
+    try:
+        if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
+            return round(float(text) * 1e6) * 1000
+        moment = datetime.fromisoformat(text)
+        if not 1980 <= moment.year < 2200:
+            raise ValueError
+    except ValueError:
+        raise ConfigError(
+            f"{text!r} is not a time; write Unix seconds, or '2027-01-31 14:05:09'"
+        ) from None
+    return round(moment.replace(tzinfo=moment.tzinfo or zone or UTC).timestamp() * 1e6) * 1000
 
 
 def _offset_s(word: str) -> int | None:
@@ -59,9 +80,16 @@ class Clock:
     """Reads one time column, batch after batch. What the first batch settles holds for the rest."""
 
     def __init__(
-        self, path: Path, header: str, zone: tzinfo | None = None, day_first: bool | None = None
+        self,
+        path: Path,
+        header: str,
+        zone: tzinfo | None = None,
+        day_first: bool | None = None,
+        start_ns: int = 0,
     ) -> None:
         self.path, self.header, self.zone, self.day_first = path, header, zone, day_first
+        self.start_ns = start_ns
+        """What time 0 stands for, if the times have no dates."""
         self.zoneless = False
         """Whether any time had no zone, and was read in `zone` or else as UTC."""
         self.dateless = False
@@ -87,7 +115,7 @@ class Clock:
         else:
             stamps = self._from_text(column.cast(pa.string()))
         self._last_ns = int(stamps[-1]) if len(stamps) else self._last_ns
-        return pa.array(stamps)
+        return pa.array(stamps + self.start_ns if self.dateless else stamps)
 
     def _refuse(self, value: object, problem: str) -> NoReturn:
         where = locate(self.path, str(value))

@@ -1,0 +1,1 @@
+"""Other tools' logs become a recording. Each format is told by its content."""
