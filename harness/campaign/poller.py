@@ -54,9 +54,11 @@ class Poller(threading.Thread):
         self._stopped = threading.Event()
         self._due_s: float | None = None
         self._retry_s = FIRST_RETRY_S
+        self._wanted_ns = self._stamp_ns = 0
 
-    def poll_now(self) -> None:
+    def poll_from(self, monotonic_ns: int) -> None:
         """Start the schedule anew, so that a slow meter has a reading from the first moment."""
+        self._wanted_ns = monotonic_ns
         self._wake.set()
 
     def stop(self) -> None:
@@ -75,7 +77,6 @@ class Poller(threading.Thread):
                 self._send(failure)
                 self._stopped.wait(failure.retry_s)
                 self._retry_s = min(2 * self._retry_s, LAST_RETRY_S)
-                self._due_s = self._due_s and self._next_slot(self._due_s)[0]
 
     def _read(self, meter: Meter) -> None:
         polled, width = self._driver.poll_s() is not None, len(meter.channels)
@@ -89,15 +90,18 @@ class Poller(threading.Thread):
             if any(len(reading.values) != width for reading in readings):
                 raise ValueError(f"a reading does not have one value for each of {width} channels")
             # A polled device took its reading at some time between question and answer.
-            self._send(Read(readings, (before_ns + after_ns) // 2 if polled else after_ns, skipped))
+            self._stamp_ns = (before_ns + after_ns) // 2 if polled else after_ns
+            self._send(Read(readings, self._stamp_ns, skipped))
             self._retry_s = FIRST_RETRY_S
 
     def _await_slot(self) -> int:
         """Sleep until the next poll is due; return how many were already past."""
-        if self._due_s is None or self._wake.wait(max(0.0, self._due_s - time.monotonic())):
+        due_s = self._due_s or time.monotonic()
+        while not self._stopped.is_set() and self._wake.wait(max(0.0, due_s - time.monotonic())):
             self._wake.clear()
-            self._due_s = time.monotonic()
-        slot_s, skipped = self._next_slot(self._due_s)
+            if self._stamp_ns < self._wanted_ns:
+                due_s = time.monotonic()
+        slot_s, skipped = self._next_slot(due_s)
         self._due_s = slot_s + (self._driver.poll_s() or 0.0)
         return skipped
 

@@ -26,8 +26,8 @@ class Stop(msgspec.Struct, tag=True):
     name: str
 
 
-class PollNow(msgspec.Struct, tag=True):
-    pass
+class PollFrom(msgspec.Struct, tag=True):
+    monotonic_ns: int
 
 
 class Worker:
@@ -75,9 +75,9 @@ class Pool:
         """Return the meters whose process has died."""
         return {name for w in self.workers if not w.listener.is_alive() for name in w.reports}
 
-    def poll_now(self) -> None:
+    def poll_from(self, monotonic_ns: int) -> None:
         for worker in self.workers:
-            worker.child.send(PollNow())
+            worker.child.send(PollFrom(monotonic_ns))
 
     def close(self) -> None:
         for worker in self.workers:
@@ -94,7 +94,7 @@ def serve() -> None:
     def report(name: str, event: Event) -> None:
         link.send((name, event))
 
-    for order in link.messages(Start | Stop | PollNow):
+    for order in link.messages(Start | Stop | PollFrom):
         if isinstance(order, Start):
             driver = msgspec.convert(order.table, pkgutil.resolve_name(order.kind))
             pollers[driver.name] = Poller(driver, partial(report, driver.name))
@@ -103,7 +103,7 @@ def serve() -> None:
             pollers.pop(order.name).stop()
         else:
             for poller in pollers.values():
-                poller.poll_now()
+                poller.poll_from(order.monotonic_ns)
     stop_all(list(pollers.values()), CLOSE_GRACE_S)
     os._exit(0)  # a library's own threads must not keep us alive
 

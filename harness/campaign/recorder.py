@@ -75,10 +75,11 @@ class Recorder:
         try:
             for source in self.sources:
                 source.attach(writer)
+            now_ns = time.monotonic_ns()
             with self._lock:
-                self._pool.poll_now()
+                self._pool.poll_from(now_ns)
                 for pollers in self._pollers.values():
-                    pollers[-1].poll_now()
+                    pollers[-1].poll_from(now_ns)
             yield
         finally:
             for source in self.sources:

@@ -7,19 +7,21 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, TransientError, suggest
 from harness.core.journal import Note
+from harness.meters.bmc import power_channel
 from harness.meters.driver import Driver, Reading, secret
-from harness.meters.ipmi_sensors import BUSY, Repository, Sensor, named, parse, site, slug
+from harness.meters.ipmi_sensors import BUSY, Repository, Sensor, declare, parse, slug
 
 GET_POWER_READING = (0x2C, 0x02, b"\xdc\x01\0\0")
 GET_SENSOR_READING = (0x04, 0x2D)
 GET_DEVICE_ID = (0x06, 0x01, b"")
 NO_PRIVILEGE = 0xD4
 INACTIVE = "power measurement inactive"
-USUAL_SENSORS = ("cpu_temp_c", "cpu[0-9]_temp_c", "inlet_temp_c", "*_rpm")
+USUAL_SENSORS = ("cpu_temp_c", "cpu[0-9]_temp_c", "inlet_temp_c", "*_rpm", "*_pct")
 # Names under which makers report the whole node.
 WHOLE_NODE_SENSORS = (
     *("pwr_consumption", "system_level", "power_meter", "pw_consumption"),
@@ -103,7 +105,9 @@ class Connection:
         self.info: dict[str, Any] = self._device()
         listed = config.sensors != [] or config.power != "dcmi"
         records = Repository(bmc.ask).records() if listed else ()
-        sensors = named([sensor for record in records if (sensor := parse(record))])
+        found = declare(list(filter(None, map(parse, records))), config.node, config.period_s)
+        channels = {channel.name: channel for channel in found}
+        sensors = {channel.name: sensor for channel, sensor in found.items()}
         watts = {name: sensor for name, sensor in sensors.items() if sensor.unit == "W"}
         self._dcmi, self._supplies = self._choose_power(config.power, watts)
         if config.sensors is None:
@@ -111,7 +115,7 @@ class Connection:
         else:
             names = [n for pattern in config.sensors for n in _require(pattern, sensors, "sensor")]
         self._sensors = {name: sensors[name] for name in names}
-        self.channels = list(self._describe(config))
+        self.channels = self._power_channels(config) + [channels[name] for name in self._sensors]
         if not self.channels:
             raise ConfigError(
                 "the BMC offers no whole-node power, and none of the usual temperatures; "
@@ -181,20 +185,9 @@ class Connection:
         self._standing_notes.append(Note(text=f"{reason}, so there is no bmc_w; {remedy}"))
         return False, []
 
-    def _describe(self, config: Ipmi) -> Iterator[Channel]:
-        common: dict[str, Any] = {"node": config.node, "period_s": config.period_s}
-        if self._dcmi or self._supplies:
-            source = self.info["power"] = " + ".join(s.label for s in self._supplies) or "DCMI"
-            step = max((sensor.step or 0 for sensor in self._supplies), default=1.0) or None
-            meaning = f"The whole node, as its BMC reports it ({source})"
-            yield Channel(name="bmc_w", unit="W", site="bmc", step=step, meaning=meaning, **common)
-        for name, sensor in self._sensors.items():
-            yield Channel(
-                name=name,
-                unit=sensor.unit,
-                site=site(sensor),
-                role="feature" if sensor.unit in ("C", "rpm") else "outcome",
-                step=sensor.step,
-                meaning=f"BMC sensor {sensor.label}",
-                **common,
-            )
+    def _power_channels(self, config: Ipmi) -> list[Channel]:
+        if not self._dcmi and not self._supplies:
+            return []
+        source = self.info["power"] = " + ".join(s.label for s in self._supplies) or "DCMI"
+        step = max((sensor.step or 0 for sensor in self._supplies), default=1.0) or None
+        return [replace(power_channel(config.node, config.period_s, source), step=step)]

@@ -11,7 +11,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from harness.core.channel import Channel
 from harness.core.errors import TransientError
+from harness.meters.bmc import sensor_channels
 
 Ask = Callable[[int, int, Sequence[int]], tuple[int, bytes]]
 
@@ -20,16 +24,14 @@ UNSUPPORTED, RESERVATION_LOST, NOT_PRESENT = 0xC1, 0xC5, 0xCB
 BUSY = (0xC0, 0xC3, 0xD0, 0xD1, 0xD2)
 BMC_ADDRESS, FULL_RECORD, HEADER_BYTES, LAST_RECORD = 0x20, 1, 5, 0xFFFF
 MAX_RECORDS, MAX_RETRIES, CHUNK_BYTES = 4096, 8, 16
-PROCESSOR_ENTITIES = (0x03, 0x41)
+PROCESSOR_ENTITIES, FAN = (0x03, 0x41), 0x04
 UNITS = {1: "C", 4: "V", 5: "A", 6: "W", 18: "rpm"}
-SUFFIXES = {"C": "temp_c", "V": "v", "A": "a", "W": "w", "rpm": "rpm", "%": "pct"}
+ELECTRICAL = ("W", "V", "A")
+PART_SITES = {"cpu_power": "cpu", "mem_power": "dimm"}
 LINEARISATIONS: tuple[Callable[[float], float], ...] = (
     *(float, math.log, math.log10, math.log2, math.exp, lambda x: 10**x, math.exp2),
     *(lambda x: 1 / x, lambda x: x**2, lambda x: x**3, math.sqrt, math.cbrt),
 )
-
-_CPU = re.compile(r"(\d+_)?(cpu|proc|processor|p)_?\d*(_temp|_temperature)?")
-_INLET = re.compile(r"(\d+_|sys_|system_)?(inlet|ambient|intake|front_panel)(_ambient|_temp\w*)*")
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,9 @@ def parse(record: bytes) -> Sensor | None:
     if len(body) < 43 or record[3] != FULL_RECORD or body[0] != BMC_ADDRESS:
         return None
     signing, linearisation = body[15] >> 6, body[18] & 0x7F
-    unit = "%" if body[15] & 1 else None if body[15] & 0x3E else UNITS.get(body[16])
+    unit = None if body[15] & 0x3F else UNITS.get(body[16])  # not a rate, product or percentage
+    if body[15] & 1 and body[7] == FAN:
+        unit = "%"
     m = _signed(body[19] | body[20] >> 6 << 8, 10)
     if unit is None or signing == 3 or linearisation >= len(LINEARISATIONS) or not m:
         return None
@@ -145,31 +149,26 @@ def slug(label: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", label.lower()).strip("_")
 
 
-def site(sensor: Sensor) -> str:
-    name = slug(sensor.label)
-    if sensor.unit == "C":
-        # Dell calls every processor's sensor just "Temp".
-        plain = sensor.entity[0] in PROCESSOR_ENTITIES and re.fullmatch(r"temp(_\d+)?", name)
-        return "cpu" if plain or _CPU.fullmatch(name) else "inlet" if _INLET.fullmatch(name) else ""
-    if sensor.unit == "W":
-        return {"cpu_power": "cpu", "mem_power": "dimm"}.get(name, "")
-    return "fan" if sensor.unit == "rpm" else ""
+def declare(sensors: Sequence[Sensor], node: str, period_s: float) -> dict[Channel, Sensor]:
+    """Give each sensor a channel, under a name of its own."""
+    ordered = sorted(sensors, key=lambda s: (s.entity[1], s.lun, s.number))
+    features = [sensor for sensor in ordered if sensor.unit not in ELECTRICAL]
+    channels = sensor_channels(node, [(_telling_label(s), s.unit) for s in features], period_s)
+    found = dict(zip(channels, features, strict=True))
+    twins: Counter[tuple[str, str]] = Counter()
+    for sensor in (sensor for sensor in ordered if sensor.unit in ELECTRICAL):
+        stem = slug(sensor.label)
+        twins[stem, sensor.unit] += 1
+        twin = f"__{count}" if (count := twins[stem, sensor.unit]) > 1 else ""
+        # The prefix keeps them apart from a rail meter's channels on the same node.
+        name, site = f"bmc_{stem}{twin}_{sensor.unit.lower()}", PART_SITES.get(stem, "")
+        found[Channel(name=name, unit=sensor.unit, node=node, site=site, period_s=period_s)] = (
+            sensor
+        )
+    return {replace(c, step=s.step, meaning=s.label): s for c, s in found.items()}
 
 
-def named(sensors: Sequence[Sensor]) -> dict[str, Sensor]:
-    """Give each sensor a channel name of its own, the same on every make where it can be."""
-    names: dict[str, Sensor] = {}
-    counts: Counter[tuple[str, str]] = Counter()
-    for sensor in sorted(sensors, key=lambda s: (s.entity[1], slug(s.label), s.lun, s.number)):
-        suffix = SUFFIXES[sensor.unit]
-        stem = re.sub(r"(^|_)(temp|temperature|rpm)$", "", slug(sensor.label)) or "sensor"
-        if sensor.unit == "C" and site(sensor):
-            stem = site(sensor)
-        elif sensor.unit in ("W", "V", "A"):
-            stem = f"bmc_{stem}"  # apart from a rail meter's channels on the same node
-        name = f"{stem}_{suffix}"
-        while name in names:
-            counts[stem, suffix] += 1
-            name = f"{stem}{'_' * stem[-1].isdigit()}{counts[stem, suffix] + 1}_{suffix}"
-        names[name] = sensor
-    return names
+def _telling_label(sensor: Sensor) -> str:
+    """Dell calls every processor's sensor just "Temp"."""
+    plain = re.fullmatch(r"temp(_\d+)?", slug(sensor.label))
+    return "CPU Temp" if plain and sensor.entity[0] in PROCESSOR_ENTITIES else sensor.label
