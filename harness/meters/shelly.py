@@ -6,20 +6,9 @@ from typing import Any
 
 from harness.core.errors import ConfigError
 from harness.core.journal import Note
-from harness.meters import web
-from harness.meters.driver import Driver, Reading, secret
-from harness.meters.network import (
-    J_PER_WH,
-    Host,
-    Index,
-    Period,
-    Port,
-    Timeout,
-    dig,
-    number,
-    polarity,
-    wall_channel,
-)
+from harness.meters.driver import Reading, secret
+from harness.meters.network import J_PER_WH, dig, number, polarity, wall_channel
+from harness.meters.plug import PlugDriver
 
 J_PER_WATT_MINUTE = 60.0
 
@@ -45,46 +34,35 @@ def decode(status: Any, channel: int) -> dict[str, float | None]:
 class Plug:
     def __init__(self, driver: "Shelly", status: Callable[[], Any], info: dict[str, Any]) -> None:
         self._driver, self._status, self.info = driver, status, info
-        units = decode(status(), driver.channel)
+        self._channel = driver.channel or 0
+        units = decode(status(), self._channel)
         if not units:
             raise ConfigError(
-                f"this Shelly has no power meter on channel {driver.channel}; "
+                f"this Shelly has no power meter on channel {self._channel}; "
                 "check `channel`, which counts from 0"
             )
         self.channels = [wall_channel(driver.node, unit, driver.period_s) for unit in units]
-        self._uptime_s = self._energy_j = self._base_j = 0.0
+        self._uptime_s = self._energy_j = 0.0
 
     def read(self) -> list[Reading]:
         status, node = self._status(), self._driver.node
-        values = decode(status, self._driver.channel)
+        values = decode(status, self._channel)
         notes = polarity(node, [values.get("W")])
         uptime_s = number(dig(status, "uptime")) or number(dig(status, "sys", "uptime")) or 0
-        if (energy_j := values.get("J")) is not None:
-            if uptime_s < self._uptime_s:
-                # A counter's fall marks an unknown interval, so one that did not fall is zeroed.
-                self._base_j = energy_j if energy_j >= self._energy_j else 0
-                text = "the plug restarted; its energy since the previous reading is unknown"
-                notes.append(Note(text=text, node=node))
-            values["J"] = self._energy_j = energy_j - self._base_j
-            self._uptime_s = uptime_s
+        energy_j = values.get("J") or 0
+        if uptime_s < self._uptime_s:
+            # A fall marks the interval as unknown. Without one, the counter hides what it lost.
+            fell = energy_j < self._energy_j
+            text = "the plug restarted; its energy since the previous reading is unknown"
+            notes.append(Note(text=text, level="warning" if fell else "suspect", node=node))
+        self._uptime_s, self._energy_j = uptime_s, energy_j
         return [Reading([values.get(channel.unit) for channel in self.channels], notes=notes)]
 
 
-class Shelly(Driver, frozen=True, kw_only=True):
-    host: Host
-    port: Port | None = None
-    channel: Index = 0
-    user: str = "admin"
-    password_env: str | None = None
-    period_s: Period = 1
-    timeout_s: Timeout = 2
-
-    def poll_s(self) -> float:
-        return self.period_s
-
+class Shelly(PlugDriver, frozen=True, kw_only=True):
     @contextmanager
     def open(self) -> Iterator[Plug]:
-        with web.connect(web.origin(self.host, self.port), self.timeout_s) as server:
+        with self.connect() as server:
             device = server.request("GET", "/shelly").json()
             generation = int(number(dig(device, "gen")) or 1)
             if self.password_env:

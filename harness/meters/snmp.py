@@ -252,7 +252,7 @@ class Snmp(Driver, frozen=True, kw_only=True):
         for row in rows:
             oid = column.cell(column.oid, row)
             digits = reply.get(column.cell(column.digits_oid, row)) if column.digits_oid else 0
-            if oid not in reply or digits not in range(10):
+            if oid not in reply or not isinstance(digits, int) or not 0 <= digits <= 9:
                 return None
             cells.append(
                 Cell(oid, column.scale / 10**digits, column.cell(column.available_oid, row))

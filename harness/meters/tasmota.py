@@ -5,20 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from harness.core.errors import ConfigError
-from harness.meters import web
-from harness.meters.driver import Driver, Reading, secret
-from harness.meters.network import (
-    J_PER_WH,
-    Host,
-    Index,
-    Period,
-    Port,
-    Timeout,
-    dig,
-    number,
-    polarity,
-    wall_channel,
-)
+from harness.meters.driver import Reading, secret
+from harness.meters.network import J_PER_WH, dig, number, polarity, wall_channel
+from harness.meters.plug import PlugDriver
 
 FIELDS = {
     "W": ("Power", 1),
@@ -64,22 +53,11 @@ class Plug:
         return [Reading([values.get(channel.unit) for channel in self.channels], notes=notes)]
 
 
-class Tasmota(Driver, frozen=True, kw_only=True):
-    host: Host
-    port: Port | None = None
-    channel: Index | None = None
-    user: str = "admin"
-    password_env: str | None = None
-    period_s: Period = 1
-    timeout_s: Timeout = 2
-
-    def poll_s(self) -> float:
-        return self.period_s
-
+class Tasmota(PlugDriver, frozen=True, kw_only=True):
     @contextmanager
     def open(self) -> Iterator[Plug]:
         login = self.password_env and {"user": self.user, "password": secret(self.password_env)}
-        with web.connect(web.origin(self.host, self.port), self.timeout_s) as server:
+        with self.connect() as server:
 
             def status() -> Any:
                 reply = server.request("GET", "/cm?cmnd=Status%2010", private_query=login or None)

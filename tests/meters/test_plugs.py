@@ -81,8 +81,9 @@ def test_watt_minutes_and_a_restart():
     joules = [reading.values[1] for reading in readings]
     assert joules[0] / 3600 == pytest.approx(389.8, abs=0.05)
     assert joules[1] - joules[0] == 3600
-    assert joules[2:] == [120, 0, 60]  # each restart is a fall, which means an unknown interval
-    assert [bool(reading.notes) for reading in readings] == [False, False, True, True, False]
+    assert joules[2] == 120  # a fall without a wrap is an unknown interval
+    levels = [[note.level for note in reading.notes] for reading in readings]
+    assert levels == [[], [], ["warning"], ["suspect"], []]
 
 
 @pytest.mark.parametrize(

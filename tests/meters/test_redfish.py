@@ -1,13 +1,18 @@
 import base64
 import json
 import socket
+import time
 from contextlib import suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.campaign.recorder import Recorder
 from harness.core.errors import ConfigError, LabError, TransientError
+from harness.core.journal import Gap
+from harness.core.recording import read_recording
+from harness.core.writer import Writer, new_header
 from harness.meters import bmc, contract, redfishschema
 from tests.meters.devices import (
     PASSWORD,
@@ -259,9 +264,9 @@ def test_twenty_failing_runs_hold_one_slot_and_leave_none():
     device = Bmc()
     with http_device(device) as address:
         for run in range(20):
-            with suppress(ConfigError, KeyboardInterrupt):
-                with plain(address, chassis="one" if run % 2 else "none").open():
-                    raise KeyboardInterrupt
+            driver = plain(address, chassis="one" if run % 2 else "none")
+            with suppress(ConfigError, KeyboardInterrupt), driver.open():
+                raise KeyboardInterrupt
     assert (device.logins, device.peak, device.tokens) == (20, 1, set())
 
 
@@ -295,6 +300,30 @@ def test_a_forgotten_token_costs_one_gap_and_one_login():
         assert chassis.read()[0].values == [200]
         device.tokens.clear()  # so the final DELETE gets 401 too
     assert device.logins == 2 and device.requests[-1][0] == "DELETE"
+
+
+def test_a_recording_survives_a_forgotten_token_and_holds_no_secret(tmp_path):
+    device = Bmc()
+
+    def await_more_readings():
+        wanted, deadline = recorder.sources[0].readings + 5, time.monotonic() + 60
+        while recorder.sources[0].readings < wanted:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    with (
+        http_device(device) as address,
+        Recorder([plain(address)]) as recorder,
+        Writer(tmp_path, new_header("record", "test")) as writer,
+        recorder.recording(writer),
+    ):
+        await_more_readings()
+        device.tokens.clear()
+        await_more_readings()
+    gaps = [gap for gap in read_recording(tmp_path).of(Gap) if gap.end_ns]
+    assert gaps and (device.logins, device.tokens) == (2, set())
+    kept = "".join(path.read_text() for path in tmp_path.rglob("*.*"))
+    assert ",200" in kept and PASSWORD not in kept and "token1" not in kept
 
 
 @pytest.mark.parametrize("login", ["session", "basic"])

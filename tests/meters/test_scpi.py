@@ -49,9 +49,9 @@ def driver(profile, address, **keys):
 
 
 def readings(count, *values, **settings):
-    with line_device(bench("wt310", *values, **settings)) as address:
-        with driver("wt310", address).open() as device:
-            return [device.read()[0] for _ in range(count)], device.info
+    server = line_device(bench("wt310", *values, **settings))
+    with server as address, driver("wt310", address).open() as device:
+        return [device.read()[0] for _ in range(count)], device.info
 
 
 @pytest.mark.parametrize("profile", QUERIES)
@@ -141,10 +141,10 @@ def test_a_lost_decimal_point_is_not_ten_kilowatts():
 
 
 def test_an_unanswered_range_query_leaves_the_range_unknown():
-    with line_device(bench("pw3335", current_range=None)) as address:
-        with driver("pw3335", address, timeout_s=2).open() as device:
-            assert device.info["current_range_a"] is None
-            assert device.read()[0].values == [100, 230, 0.5]
+    server = line_device(bench("pw3335", current_range=None))
+    with server as address, driver("pw3335", address, timeout_s=2).open() as device:
+        assert device.info["current_range_a"] is None
+        assert device.read()[0].values == [100, 230, 0.5]
 
 
 def test_a_silent_meter_fails_in_time():
