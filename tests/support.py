@@ -26,7 +26,7 @@ def shared(name):
 
 def program(name):
     """Return the path of a system program, or skip. Unpacked ones need UNPACKED_ENV."""
-    folders = [os.environ["PATH"], "/usr/sbin", UNPACKED / "usr/bin", UNPACKED / "usr/sbin"]
+    folders = [UNPACKED / "usr/bin", UNPACKED / "usr/sbin", os.environ["PATH"], "/usr/sbin"]
     path = shutil.which(name, path=":".join(map(str, [Path(sys.executable).parent, *folders])))
     if path is None:
         pytest.skip(f"needs {name}: run `make system-deps`")

@@ -154,7 +154,8 @@ class Bed:
             run(ip, "-n", hub, "-batch", "-", input=wire)
             card = f"addr add {SUBNET}.{i}/24 dev eth0\nlink set eth0 up\nlink set lo up"
             run(ip, "-n", space, "-batch", "-", input=card)
-            server = f"{program('sshd')} -D -f {config} -o ListenAddress={SUBNET}.{i} -E {folder}/{node}.log"
+            server = f"{program('sshd')} -D -f {config} -o ListenAddress={SUBNET}.{i}"
+            server += f" -E {folder}/{node}.log"
             clock = ["--time", "--monotonic", str(i * PLANTED_OFFSET_S), "--fork"]
             self.servers[node] = subprocess.Popen(
                 [

@@ -147,9 +147,11 @@ def _sweep(workload: Workload, source: str, given: Settings, command: list[str])
         raise ConfigError(f"name the program after `--`: harness campaign {source} -- ./my-program")
     for values in itertools.product(*axes.values()):
         parameters = dict(zip(axes, values, strict=True))
-        label = _label(workload, parameters) + (
-            f"_{Path(command[0]).name}" if takes_command else ""
-        )
+        for name, value in list(parameters.items()):
+            if value and (other := workload.parameter(name).replaces):
+                parameters[other] = Path(spell(value)).stem
+        label = _label(workload, parameters)
+        label += f"_{Path(command[0]).name}" if takes_command else ""
         for mhz, boost in processor:
             suffix = f"_{mhz}MHz" if mhz else ""
             suffix += "" if boost is None else "_boost" if boost else "_noboost"
@@ -172,7 +174,9 @@ def _listed(value: Scalar | Sequence[Scalar], name: str) -> list[Scalar]:
 def _label(workload: Workload, parameters: dict[str, Scalar]) -> str:
     label = fill(workload.label, parameters) if workload.label else workload.name
     for name, value in parameters.items():
-        if name not in placeholders(workload.label) and value != workload.parameter(name).default:
+        parameter = workload.parameter(name)
+        shown = (parameter.replaces or name) in placeholders(workload.label)
+        if not shown and value != parameter.default:
             text = spell(value)
             if "/" in text:  # a site's path has no place in a label, but must tell runs apart
                 text = hashlib.sha256(text.encode()).hexdigest()[:6]

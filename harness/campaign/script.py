@@ -272,6 +272,11 @@ class _Author:
         argv = list(self.scene.mpi.launcher)
         for place in used:
             job, count = jobs[place.name], counts[place.name]
+            if ":" in job.argv:
+                raise ConfigError(
+                    f"{self.workload.name}: mpirun would read the argument ':' as the start of "
+                    "another program; pass it from a script"
+                )
             # The mark lets each node's probe find ranks that it did not start itself.
             env = [f"{k}={v}" for k, v in {**job.env, "HARNESS_OWNER": place.owner}.items()]
             argv += ["-np", str(count), "-host", f"{place.address}:{count}", "-wdir", job.cwd]

@@ -13,12 +13,13 @@ from harness.core.files import bundled
 from harness.core.inventory import Lab, load_lab
 
 DEFAULT_LAB = Path("lab.toml")
+EMULATED_LABS = ("demo", "rack")
 
 lab_option = click.option(
     "--lab",
     "lab_name",
     metavar="FILE",
-    help="The inventory (default ./lab.toml), `demo` for simulated watts, or `slurm`.",
+    help="The inventory (default ./lab.toml), `demo` or `rack` (simulated), or `slurm`.",
 )
 out_option = click.option(
     "--out",
@@ -28,8 +29,8 @@ out_option = click.option(
 
 
 def choose_lab(name: str | None, *, demo_by_default: bool = False) -> Lab:
-    if name == "demo" or (name is None and demo_by_default and not DEFAULT_LAB.exists()):
-        return load_lab(bundled("inventory") / "demo.toml")
+    if name in EMULATED_LABS or (name is None and demo_by_default and not DEFAULT_LAB.exists()):
+        return load_lab(bundled("inventory") / f"{name or 'demo'}.toml")
     if name is not None and name.partition(":")[0] == "slurm":
         from harness.lab.slurm import allocated
 
@@ -52,7 +53,7 @@ def reference_to(name: str | None) -> str:
     kind, _, file = name.partition(":")
     if kind == "slurm" and (file or DEFAULT_LAB.exists()):
         return f"slurm:{Path(file or DEFAULT_LAB).resolve()}"
-    return name if name in ("demo", "slurm") else str(Path(name).resolve())
+    return name if name in (*EMULATED_LABS, "slurm") else str(Path(name).resolve())
 
 
 @contextmanager

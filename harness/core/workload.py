@@ -27,6 +27,8 @@ class Parameter(Record, frozen=True, kw_only=True):
     """A list is swept. `--set` values take the type of the default."""
     choices: list[Scalar] = []
     help: str = ""
+    replaces: str | None = None
+    """Another parameter. Once this one names a file, that one becomes the file's short name."""
 
 
 class Metric(Record, frozen=True, kw_only=True):
@@ -103,6 +105,9 @@ def load_workload(folder: Path) -> Workload:
     workload = convert(read_toml(path), Workload, str(path))
     if not workload.phases:
         raise ConfigError(f"{path} has no [[phase]]")
+    for name in workload.parameters:
+        if (other := workload.parameter(name).replaces) and other not in workload.parameters:
+            raise ConfigError(f"{path}: {name} replaces {other!r}, which is not a parameter")
     for step in (*workload.builds, *workload.setups, *workload.services, *workload.phases):
         if not step.run:
             raise ConfigError(f"{path}: a step's `run` is empty; give the program and arguments")

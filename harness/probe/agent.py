@@ -71,7 +71,8 @@ class Agent:
         facts = host.facts(Search(root), self._workdir, self._environment["PATH"])
         facts["cpufreq"] = frequency.describe()
         facts["governor"] = facts["cpufreq"] and facts["cpufreq"]["governor"]
-        return {"facts": facts, "workdir": self._workdir, "owner": self._owner, "python": sys.executable}
+        where = {"workdir": self._workdir, "owner": self._owner, "python": sys.executable}
+        return {"facts": facts, **where}
 
     def _sample(self, period_s: float, names: Optional[List[str]]) -> Dict[str, Any]:
         search = Search(self._root, names)

@@ -1,0 +1,48 @@
+import pytest
+
+from harness.probe.frequency import Frequency
+from harness.probe.sources import Search
+from tests.sysfs import CPUS, cpufreq, snapshot
+
+DRIVERS = ["acpi-cpufreq", "intel_cpufreq", "intel_pstate"]
+
+
+def setting(root, name):
+    return (root / CPUS / name).read_text().strip()
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_pins_reads_back_and_restores(tmp_path, driver):
+    root = cpufreq(tmp_path / "root", driver)
+    original = snapshot(root)
+    frequency = Frequency(Search(str(root)), str(tmp_path))
+    assert frequency.set(1200000, None) == 1200000
+    if driver == "intel_pstate":
+        assert setting(root, "cpufreq/policy1/scaling_max_freq") == "1200000"
+    else:
+        assert setting(root, "cpufreq/policy1/scaling_governor") == "userspace"
+    assert frequency.describe()["boost"] is False
+    assert frequency.set(2300000, True) == 2300000
+    assert frequency.describe()["boost"] is True
+    frequency.restore()
+    assert snapshot(root) == original
+
+
+def test_a_rounded_request_takes_the_nearest_step(tmp_path):
+    frequency = Frequency(Search(str(cpufreq(tmp_path / "root"))), str(tmp_path))
+    assert frequency.set(1730000, None) == 1733000
+
+
+def test_a_frequency_that_did_not_take_is_an_error(tmp_path):
+    frequency = Frequency(Search(str(cpufreq(tmp_path / "root"))), str(tmp_path))
+    with pytest.raises(OSError, match="asked for 1500000 kHz, but .* reads 1733000"):
+        frequency.set(1500000, None)
+
+
+def test_a_later_probe_restores_what_an_earlier_one_wrote_down(tmp_path):
+    root = cpufreq(tmp_path / "root")
+    original = snapshot(root)
+    Frequency(Search(str(root)), str(tmp_path)).set(1200000, False)
+    assert snapshot(root) != original
+    Frequency(Search(str(root)), str(tmp_path)).restore()
+    assert snapshot(root) == original
