@@ -1,5 +1,5 @@
-# usage: water.sh EDGE_NM GMX
-# Makes water-EDGE_NM.tpr, a cube of SPC/E water, from the force field that GROMACS comes with.
+# usage: water.sh TILES GMX
+# Makes water-TILES.tpr, a cube of SPC/E water, from the force field that GROMACS comes with.
 set -eu
 mkdir -p "water-$1"
 cd "water-$1"
@@ -9,6 +9,7 @@ cat > water.top <<END
 [ system ]
 water
 [ molecules ]
+SOL $((216 * $1 * $1 * $1))
 END
 cat > water.mdp <<END
 integrator = md
@@ -26,5 +27,7 @@ gen-vel = yes
 gen-seed = 1
 END
 export GMX_MAXBACKUP=-1
-"$2" -quiet solvate -cs spc216.gro -box "$1" "$1" "$1" -o water.gro -p water.top
+# Only whole copies of the equilibrated box join up. A cut one has contacts that blow the run up.
+"$2" -quiet solvate -cs spc216.gro -box 1.86206 1.86206 1.86206 -radius 0 -scale 0 -o tile.gro
+"$2" -quiet genconf -f tile.gro -nbox "$1" "$1" "$1" -o water.gro
 "$2" -quiet grompp -f water.mdp -c water.gro -p water.top -o "../water-$1.tpr"
