@@ -1,7 +1,8 @@
 """The `timesync` step: each channel of a node gets its lag, window and drift."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +17,14 @@ from harness.dataset.cleaning import near, refresh_period_s
 from harness.dataset.match import NoMatch, match_counters, match_pattern
 from harness.dataset.options import Options, by_hand
 from harness.dataset.raw import Series, series_of
-from harness.dataset.reference import Reference, counter_reference, pattern_reference, with_load
+from harness.dataset.reference import (
+    MAX_COUNTERS,
+    Reference,
+    counter_reference,
+    pattern_reference,
+    quick_counters,
+    with_load,
+)
 from harness.dataset.response import Fit, Meter
 from harness.dataset.schedule import Schedule
 from harness.dataset.signal import Signal
@@ -25,6 +33,7 @@ from harness.dataset.tables import Alignment, Trace
 MAX_OFFSET_S = 26 * 3600.0  # between the furthest time zones
 MAX_METER_LAG_S = 6.0
 MAX_METER_READINGS = 400_000
+MIN_FEATURE_R2 = 0.8
 TRACE_READINGS = 120
 NO_REFERENCE = "there is no sync pattern, and no counters on another clock"
 
@@ -34,6 +43,7 @@ class Aligned:
     signals: dict[str, Signal]
     """By channel name."""
     alignment: list[Alignment]
+    feature_alignment: list[Alignment]
     warnings: list[str]
 
 
@@ -63,6 +73,7 @@ def align_node(
 ) -> Aligned:
     """Align one node's channels. Raises `DataError` if a target cannot be placed in time."""
     node = _Node(series, targets, schedule, options, imported=imported)
+    node.place_features()
     powers = [signal for signal in node.signals.values() if signal.is_power]
     powers.sort(key=lambda signal: signal.channel.name not in targets)
     clocks: dict[str, Alignment] = {}
@@ -78,13 +89,16 @@ def align_node(
         clock = clocks.get(signal.series.stream.name)
         if name in found:
             signal = _placed(signal, found[name])
-        elif (lag_s := by_hand(options.lag_s, signal.channel, target=False)) is not None:
-            signal = replace(signal, lag_s=lag_s)
-        elif clock is not None and node.moves_with(signal, clock):
+        elif clock is not None and name not in node.placed and node.moves_with(signal, clock):
             drift = clock.drift_ppm / 1e6
             signal = replace(signal, lag_s=clock.lag_s, drift=drift, first_s=clock.first_s)
         signals[name] = signal
-    return Aligned(signals, list(found.values()), warnings)
+    return Aligned(signals, list(found.values()), list(node.placed.values()), warnings)
+
+
+def _sharing(declared: Alignment, clock: Alignment) -> Alignment:
+    shared = {name: getattr(clock, name) for name in ("lag_s", "drift_ppm", "first_s")}
+    return msgspec.structs.replace(declared, method="shared", **shared)
 
 
 def _placed(signal: Signal, alignment: Alignment) -> Signal:
@@ -112,9 +126,61 @@ class _Node:
         self.targets, self.schedule, self.options = targets, schedule, options
         self.imported = imported
         self.signals = {s.channel.name: self._with_refresh(Signal.declared(s)) for s in series}
-        metered = {s.stream.name for s in series if s.channel.name in targets}
-        self.features = [s for s in self.signals.values() if s.channel.role == "feature"]
-        self.apart = [s for s in self.features if s.series.stream.name not in metered]
+        self.metered = {s.stream.name for s in series if s.channel.name in targets}
+        self.placed: dict[str, Alignment] = {}
+        """The features that have a lag of their own."""
+
+    @property
+    def features(self) -> list[Signal]:
+        return [signal for signal in self.signals.values() if signal.channel.role == "feature"]
+
+    @property
+    def apart(self) -> list[Signal]:
+        """The features that are not on a target's clock."""
+        return [s for s in self.features if s.series.stream.name not in self.metered]
+
+    def place_features(self) -> None:
+        """Other tools' counters trail the load too, or are on a third clock."""
+        streams: dict[str, list[Signal]] = {}
+        for signal in self.features:
+            streams.setdefault(signal.series.stream.name, []).append(signal)
+        automatic = self.options.runs("t") and not self.options.is_literal("t")
+        for signals in streams.values() if self.imported and automatic else ():
+            self._place_stream(signals)
+        for signal in self.signals.values():
+            lag_s = by_hand(self.options.lag_s, signal.channel, target=False)
+            if lag_s is not None and not signal.is_power:
+                self.placed[signal.channel.name] = msgspec.structs.replace(
+                    self._declared(signal), method="manual", lag_s=lag_s
+                )
+        for name, alignment in self.placed.items():
+            self.signals[name] = _placed(self.signals[name], alignment)
+
+    def _place_stream(self, signals: list[Signal]) -> None:
+        if (pattern := self.pattern) is None:
+            return
+        quick = [s for s in quick_counters(signals) if s.period_s < pattern.detail_s]
+        fits: dict[str, Alignment] = {}
+        for near_by, tried in ((True, quick[:MAX_COUNTERS]), (False, quick[:3])):
+            for signal in () if fits else tried:
+                declared, reach_s = self._declared(signal), 1 + 2 * signal.period_s
+                lags_s = (-reach_s, reach_s) if near_by else self._lags_s(signal, pattern, None)
+                with suppress(NoMatch):
+                    meter = self._meter(signal, declared, pattern, lags_s, None)
+                    meter = replace(meter, window_s=declared.window_s, window_is_fixed=True)
+                    if (fit := match_pattern(meter, pattern, lags_s)).r2 > MIN_FEATURE_R2:
+                        fits[declared.channel] = _described(declared, fit)
+        if not fits:
+            return
+        usual = sorted(fits.values(), key=lambda alignment: alignment.lag_s)[len(fits) // 2]
+        for signal in signals:
+            own = fits.get(signal.channel.name)
+            if own and abs(own.lag_s - usual.lag_s) < 1 + signal.period_s:
+                self.placed[own.channel] = msgspec.structs.replace(own, trace=Trace())
+            elif signal in quick or abs(usual.lag_s) > 1 + signal.period_s:
+                self.placed[signal.channel.name] = _sharing(self._declared(signal), usual)
+            else:
+                self.placed[signal.channel.name] = self._declared(signal)
 
     def _with_refresh(self, signal: Signal) -> Signal:
         if not signal.is_power or signal.channel.kind == "counter" or not self.options.runs("u"):
@@ -159,8 +225,7 @@ class _Node:
         except NoMatch as reason:
             note = str(reason)
         if clock is not None:
-            shared = {name: getattr(clock, name) for name in ("lag_s", "drift_ppm", "first_s")}
-            declared = msgspec.structs.replace(declared, method="shared", **shared)
+            declared = _sharing(declared, clock)
         remedy = f"set its lag, clock offset included, by hand with `--lag {channel.key}=SECONDS`"
         needed = self.pattern is not None and (self.imported or self._has_finished_run())
         if declared.target and clock is None and (needed or not self._overlaps(signal)):
@@ -199,7 +264,7 @@ class _Node:
 
     def fit(self, signal: Signal, clock: Alignment | None) -> Alignment:
         declared = self._declared(signal)
-        own_stream = all(s.series.stream is signal.series.stream for s in self.apart)
+        own_stream = all(s.series.stream.name == signal.series.stream.name for s in self.apart)
         reference = self.pattern or (self.counters if self.imported and not own_stream else None)
         if reference is None:
             raise NoMatch(NO_REFERENCE)
@@ -207,8 +272,7 @@ class _Node:
         meter = self._meter(signal, declared, reference, lags_s, clock)
         if reference.is_pattern:
             try:
-                counters: Callable[[], Reference | None] = lambda: self.counters  # noqa: E731
-                fit = match_pattern(meter, reference, lags_s, counters)
+                fit = match_pattern(meter, reference, lags_s, lambda: self.counters)
             except NoMatch as reason:
                 # The counters saw the load that really ran, and longer stretches of it.
                 too_slow = signal.spacing_s > reference.detail_s / 1.5
@@ -251,7 +315,7 @@ class _Node:
         clock: Alignment | None,
     ) -> Meter:
         span_s = reference.start_s[0] + lags_s[0], reference.end_s[-1] + lags_s[1]
-        if self.imported is False and self.schedule.phases:
+        if not self.imported and self.schedule.phases:
             span_s = span_s[0], max(span_s[1], self.schedule.edges_s[-1])
         stamp_s, values = signal.thinned(MAX_METER_READINGS, *span_s)
         if len(values) < 4:

@@ -15,7 +15,7 @@ from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import replacing
 from harness.core.journal import Gap, Note
 from harness.core.recording import Recording, read_recording
-from harness.dataset.align import align_node
+from harness.dataset.align import Aligned, align_node
 from harness.dataset.columns import PSU_FLAG, SAMPLE_FLAGS, SAMPLES, channel_columns
 from harness.dataset.node import Node
 from harness.dataset.options import STEPS, Options
@@ -29,7 +29,6 @@ from harness.dataset.tables import (
     DIRECTORY,
     METADATA,
     TABLES,
-    Alignment,
     ChannelSummary,
     Column,
     Dataset,
@@ -60,7 +59,7 @@ def build_dataset(
     _check_names(recording, options)
     with read_raw(recording, scratch=out) as raw, ExitStack() as stack:
         warnings = _notes(recording) + raw.warnings
-        nodes, alignment = _nodes(recording, raw, options, warnings)
+        nodes, aligned = _nodes(recording, raw, options, warnings)
         supplies = {n.name: t.supply for n in nodes for t in n.targets if t.supply}
         names, columns = _sample_columns(recording, nodes)
         powers = {
@@ -103,7 +102,8 @@ def build_dataset(
                 "phases": len(phases.rows),
             },
             channels=[_summary(series, key in chosen) for key, series in raw.series.items()],
-            alignment=alignment,
+            alignment=[found for node in aligned for found in node.alignment],
+            feature_alignment=[found for node in aligned for found in node.feature_alignment],
             steps="".join(steps) or "raw",
             flagged=dict(counts),
             supplies=supplies,
@@ -130,7 +130,7 @@ def _check_names(recording: Recording, options: Options) -> None:
 
 def _nodes(
     recording: Recording, raw: Raw, options: Options, warnings: list[str]
-) -> tuple[list[Node], list[Alignment]]:
+) -> tuple[list[Node], list[Aligned]]:
     schedules = read_schedules(recording)
     by_node: dict[str, list[Series]] = defaultdict(list)
     for series in raw.series.values():
@@ -150,7 +150,7 @@ def _nodes(
             options,
             imported=recording.header.kind == "import",
         )
-        alignment += aligned.alignment
+        alignment.append(aligned)
         warnings += aligned.warnings
         node = Node(
             name,

@@ -1,7 +1,7 @@
 """Choosing among the offsets that fit, and refusing when none clearly does."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ MIN_COUNTER_R2 = 0.4
 # Nats of evidence, beyond what the number of offsets tried would give by chance.
 MIN_EVIDENCE = 4.0
 MIN_LEAD = 4.0
+MAX_HOPS = 30
 
 
 class NoMatch(Exception):
@@ -30,22 +31,68 @@ def match_pattern(
 ) -> Fit:
     """Find the pattern in the meter. Where it fits in several places, the counters choose."""
     fits = _fits(meter, pattern, lags_s, candidates(meter, pattern, lags_s, _drift(meter, lags_s)))
-    if not fits:
+    if not fits or fits[0].r2 < MIN_PATTERN_R2:
         raise NoMatch("does not show the sync pattern")
-    settled = False
-    if len(fits) > 1 and fits[1].evidence > 0.5 * fits[0].evidence and (load := counters()):
-        fits, settled = _settle(meter, pattern, load, lags_s, fits)
-    best = refine(meter, pattern, fits[0].response, final=True)
+    fits = _with_neighbours(meter, pattern, lags_s, fits)
+    chance, confirmed = _chance(meter, pattern, lags_s), False
+    doubtful = len(fits) > 1 and fits[1].evidence > 0.5 * fits[0].evidence
+    if (doubtful or fits[0].evidence < MIN_EVIDENCE + chance) and (load := counters()):
+        fits, confirmed = _settle(meter, pattern, load, lags_s, fits)
+    best = refine(meter, pattern, _leader(meter, fits).response, final=True)
     if best is None or best.r2 < MIN_PATTERN_R2 or not _rises_and_falls(best):
         raise NoMatch("does not show the sync pattern")
-    if best.evidence < MIN_EVIDENCE + (0 if settled else _chance(meter, pattern, lags_s)):
+    if best.evidence < (MIN_EVIDENCE / 2 if confirmed else MIN_EVIDENCE + chance):
         raise NoMatch(
             f"matches the sync pattern too weakly (R² {best.r2:.2f} on {len(best.fitted)} readings)"
         )
-    if len(fits) > 1 and not settled:
-        share = 0.015 if best.r2 > CLEAR_PATTERN_R2 else 0.4
-        _require_lead(meter, fits, share, "the sync pattern")
     return best
+
+
+def _with_neighbours(
+    meter: Meter, pattern: Reference, lags_s: tuple[float, float], fits: list[Fit]
+) -> list[Fit]:
+    """Add the rivals that matter most: one pattern sooner and later than the most complete fit."""
+    if len(pattern.start_s) < 2:
+        return fits
+    spacing_s = float(np.median(np.diff(pattern.end_s)))
+    for _ in range(MAX_HOPS):
+        best = max(_equals(fits), key=_patterns_shown).response
+        moved = [replace(best, middle_s=best.middle_s + s) for s in (-spacing_s, spacing_s)]
+        count = len(fits)
+        if len(fits := _fits(meter, pattern, lags_s, moved, fits)) == count:
+            break
+    return fits
+
+
+def _equals(fits: list[Fit]) -> list[Fit]:
+    """Return the first fit, and those that the quality of their fit does not tell from it."""
+    first = fits[0]
+    if first.r2 < CLEAR_PATTERN_R2:
+        floor = 0.6 * first.evidence
+        return [fit for fit in fits if fit.evidence >= min(floor, first.evidence - MIN_LEAD)]
+    return [
+        fit
+        for fit in fits
+        if fit.evidence >= first.evidence - MIN_LEAD
+        or (fit.evidence > 0.6 * first.evidence and 1 - fit.r2 < 1.25 * (1 - first.r2) + 0.02)
+    ]
+
+
+def _patterns_shown(fit: Fit) -> int:
+    problem = fit.problem
+    span = np.searchsorted(problem.reference.start_s, fit.response.to_node(problem.stamp_s[0]))
+    errors = np.bincount(span, (problem.observed - fit.fitted) ** 2)
+    limit = max(0.3, 6 * (1 - fit.r2)) * np.var(problem.observed)
+    return int((errors < limit * np.bincount(span)).sum())
+
+
+def _leader(meter: Meter, fits: list[Fit]) -> Fit:
+    """Of equal fits, only one that alone finds every pattern in the meter is taken."""
+    equals = sorted(_equals(fits), key=_patterns_shown, reverse=True)
+    whole = len(equals[0].problem.reference.start_s)
+    if len(equals) > 1 and not _patterns_shown(equals[0]) == whole > _patterns_shown(equals[1]):
+        raise _ambiguous(meter, equals, "the sync pattern")
+    return equals[0]
 
 
 def match_counters(meter: Meter, counters: Reference, lags_s: tuple[float, float]) -> Fit:
@@ -65,8 +112,10 @@ def match_counters(meter: Meter, counters: Reference, lags_s: tuple[float, float
         best.evidence < 2 * MIN_EVIDENCE + _chance(meter, counters, lags_s)
     ):
         raise NoMatch("shares too few changes of load with the counters")
-    if len(fits) > 1:
-        _require_lead(meter, fits, 0.25, "the counters")
+    if len(fits) > 1 and fits[1].evidence > min(
+        0.75 * fits[0].evidence, fits[0].evidence - MIN_LEAD
+    ):
+        raise _ambiguous(meter, fits, "the counters")
     # Counters have delays of their own, which no fit can see.
     return replace(best, uncertainty_s=math.hypot(best.uncertainty_s, counters.detail_s / 2))
 
@@ -77,50 +126,45 @@ def _drift(meter: Meter, lags_s: tuple[float, float]) -> float | None:
 
 
 def _fits(
-    meter: Meter, reference: Reference, lags_s: tuple[float, float], starts: list[Response]
+    meter: Meter,
+    reference: Reference,
+    lags_s: tuple[float, float],
+    starts: list[Response],
+    known: Sequence[Fit] = (),
 ) -> list[Fit]:
-    """Refine each start, and return the distinct results, the best first."""
-    fits = filter(None, (refine(meter, reference, start, final=False) for start in starts))
+    """Refine each start, and return the distinct fits, old and new, with the best first."""
+
+    def is_new(response: Response, fits: Sequence[Fit]) -> bool:
+        for other in (fit.response.about(response.pivot_s) for fit in fits):
+            reach_s = max(meter.period_s, other.window_s, reference.detail_s / 2)
+            if abs(response.middle_s - other.middle_s) < reach_s * (2 - reference.is_pattern):
+                return False
+        return lags_s[0] <= response.middle_s <= lags_s[1]
+
+    fresh = (refine(meter, reference, s, final=False) for s in starts if is_new(s, known))
     kept: list[Fit] = []
-    for fit in sorted(fits, key=lambda fit: -fit.evidence):
-        allowed = lags_s[0] <= fit.response.middle_s <= lags_s[1]
-        if allowed and not any(_same(meter, reference, fit, other) for other in kept):
+    for fit in sorted([*known, *filter(None, fresh)], key=lambda fit: -fit.evidence):
+        if is_new(fit.response, kept):
             kept.append(fit)
     return kept
-
-
-def _same(meter: Meter, reference: Reference, fit: Fit, other: Fit) -> bool:
-    apart_s = fit.response.middle_s - other.response.about(fit.response.pivot_s).middle_s
-    reach_s = max(meter.period_s, other.response.window_s, reference.detail_s / 2)
-    return abs(apart_s) < reach_s * (1 if reference.is_pattern else 2)
 
 
 def _settle(
     meter: Meter, pattern: Reference, load: Reference, lags_s: tuple[float, float], fits: list[Fit]
 ) -> tuple[list[Fit], bool]:
-    """Return the fits with the counters' choice first, and whether that choice is clear."""
+    """Return the fits that the counters favour, and whether they confirm a single one."""
     # Evenly spaced patterns fit in more places than the search returns.
     hinted = [
         replace(start, window_s=fits[0].response.window_s)
         for start in candidates(meter, load, lags_s, fits[0].response.drift)[:2]
     ]
-    for fit in _fits(meter, pattern, lags_s, hinted):
-        if not any(_same(meter, pattern, fit, other) for other in fits):
-            fits = sorted([*fits, fit], key=lambda fit: -fit.evidence)
-    votes = []
-    for fit in fits:
-        if fit.evidence > 0.4 * fits[0].evidence and (vote := assess(meter, load, fit.response)):
-            votes.append((vote.evidence, vote.r2, fit))
-    votes.sort(key=lambda vote: -vote[0])
-    if not votes or votes[0][1] < MIN_COUNTER_R2:
+    fits = _fits(meter, pattern, lags_s, hinted, fits)
+    plausible = (fit for fit in fits if fit.evidence > 0.3 * fits[0].evidence)
+    votes = [(fit, vote) for fit in plausible if (vote := assess(meter, load, fit.response))]
+    if not votes or (top := max(votes, key=lambda v: v[1].evidence)[1]).r2 < MIN_COUNTER_R2:
         return fits, False
-    if len(votes) > 1 and votes[1][0] > 0.85 * votes[0][0] - MIN_LEAD:
-        return [
-            fit
-            for evidence, _, fit in sorted(votes, key=lambda v: -v[2].evidence)
-            if evidence > 0.85 * votes[0][0] - MIN_LEAD
-        ], False
-    return [votes[0][2]], True
+    favoured = [fit for fit, vote in votes if vote.evidence > 0.85 * top.evidence - MIN_LEAD]
+    return favoured, len(favoured) == 1 and top.evidence > 3 * MIN_EVIDENCE
 
 
 def _chance(meter: Meter, reference: Reference, lags_s: tuple[float, float]) -> float:
@@ -130,11 +174,10 @@ def _chance(meter: Meter, reference: Reference, lags_s: tuple[float, float]) -> 
     return math.log(max(tried, 1))
 
 
-def _require_lead(meter: Meter, fits: list[Fit], share: float, what: str) -> None:
-    if fits[0].evidence - fits[1].evidence < max(MIN_LEAD, share * fits[0].evidence):
-        responses = [fit.response.about(float(meter.stamp_s[0])) for fit in fits[:2]]
-        lags = " and ".join(f"{r.middle_s - r.window_s / 2:.2f} s" for r in responses)
-        raise NoMatch(f"is ambiguous: it matches {what} about as well at lags of {lags}")
+def _ambiguous(meter: Meter, fits: list[Fit], what: str) -> NoMatch:
+    responses = [fit.response.about(float(meter.stamp_s[0])) for fit in fits[:2]]
+    lags = " and ".join(f"{r.middle_s - r.window_s / 2:.2f} s" for r in responses)
+    return NoMatch(f"is ambiguous: it matches {what} about as well at lags of {lags}")
 
 
 def _rises_and_falls(fit: Fit) -> bool:

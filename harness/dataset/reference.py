@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from harness.core.journal import SYNC_PHASES, Phase
+from harness.core.journal import IDLE_PHASE, SYNC_PHASES, Phase
 from harness.dataset.raw import Floats, Mask
 from harness.dataset.signal import Signal
 
@@ -66,6 +66,10 @@ def pattern_reference(phases: Sequence[Phase]) -> Reference | None:
         start_s = np.concatenate([start_s, start_s - pulse_s / 2])
         end_s = np.concatenate([end_s, end_s + pulse_s / 2])
         high = np.append(high, ~high)
+    else:
+        rest_s = _rests_s(phases, start_s, end_s, pulse_s)
+        start_s, end_s = np.append(start_s, rest_s[0]), np.append(end_s, rest_s[1])
+        high = np.append(high, np.zeros(rest_s.shape[1], dtype=bool))
     knots_s = np.unique(np.concatenate([start_s, end_s]))
     begun, ended = (np.searchsorted(np.sort(t[high]), knots_s, "right") for t in (start_s, end_s))
     levels = (begun > ended)[None, :-1].astype(float)
@@ -76,9 +80,26 @@ def pattern_reference(phases: Sequence[Phase]) -> Reference | None:
     return Reference(knots_s, levels, *spans_s, pulse_s, is_pattern=True)
 
 
+def _rests_s(phases: Sequence[Phase], start_s: Floats, end_s: Floats, pulse_s: float) -> Floats:
+    """Return the starts and ends of the idle time that touches a pattern, which lengthens it."""
+    rests = []
+    end_s = np.sort(end_s)
+    for phase in phases:
+        if phase.phase == IDLE_PHASE:
+            first_s, last_s = phase.start_ns / 1e9, phase.end_ns / 1e9
+            if np.diff(np.searchsorted(end_s, [first_s - MAX_SLOT_PAUSE_S, last_s]))[0]:
+                rests.append((first_s, min(last_s, first_s + 2 * pulse_s)))
+            if np.diff(np.searchsorted(start_s, [first_s, last_s + MAX_SLOT_PAUSE_S]))[0]:
+                # Its first part still holds the tail of the run before it.
+                rests.append((max((first_s + last_s) / 2, last_s - 2 * pulse_s), last_s))
+    return np.array(rests).reshape(-1, 2).T
+
+
 def with_load(pattern: Reference, features: Sequence[Signal]) -> Reference:
     """Add the counter that follows the pattern best: it tells how much load really ran."""
-    loads = [s for s in _usable(features) if s.channel.kind == "mean" and s.channel.unit == "%"]
+    loads = [
+        s for s in quick_counters(features) if s.channel.kind == "mean" and s.channel.unit == "%"
+    ]
     if not loads:
         return pattern
     step_s = max(loads[0].period_s, float((pattern.end_s - pattern.start_s).sum()) / MAX_KNOTS)
@@ -101,7 +122,7 @@ def with_load(pattern: Reference, features: Sequence[Signal]) -> Reference:
 
 
 def counter_reference(features: Sequence[Signal]) -> Reference | None:
-    signals = _usable(features)[:MAX_COUNTERS]
+    signals = quick_counters(features)[:MAX_COUNTERS]
     if not signals:
         return None
     first_s = min(signal.span_s[0] for signal in signals)
@@ -125,7 +146,7 @@ def counter_reference(features: Sequence[Signal]) -> Reference | None:
     return Reference(knots_s, np.array(rows), spans_s[::2], spans_s[1::2], detail_s, False)
 
 
-def _usable(features: Sequence[Signal]) -> list[Signal]:
+def quick_counters(features: Sequence[Signal]) -> list[Signal]:
     """Return the counters that react at once, with the members of groups last."""
     quick = (signal for signal in features if signal.channel.unit not in SLOW_UNITS)
     return sorted(quick, key=lambda signal: bool(signal.channel.group))

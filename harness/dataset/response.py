@@ -16,6 +16,8 @@ MAX_READINGS = 1500
 MAX_REGRESSORS = 4
 # No load is exactly square, so fits better than this are no further evidence for an offset.
 MIN_UNEXPLAINED = 0.005
+# Power is not quite linear in any counters, and more readings do not average that away.
+MAX_COUNTER_FREEDOM = 40
 MIN_DRIFT_SPAN_S = 120.0
 NEGLIGIBLE_NATS = 9.0
 
@@ -203,14 +205,24 @@ def _doubt(problem: Problem, response: Response) -> float:
 
 def _log_likelihood(problem: Problem, unexplained: Floats, doubt: float) -> Floats:
     free = max(len(problem.observed) - 1 - len(problem.reference.levels), 1)
+    if not problem.reference.is_pattern:
+        free = min(free, MAX_COUNTER_FREEDOM)
     return -free / 2 / doubt * np.log(unexplained)
 
 
 def _window_prior(meter: Meter, window_s: Floats) -> Floats:
-    """A mild preference, which matters only when there are few edges."""
-    if meter.window_s:
-        return -np.log1p(((window_s - meter.window_s) / (0.1 * meter.window_s)) ** 2)
-    return -2 * np.log(np.maximum(window_s / (1.2 * max(meter.period_s, 1)), 1))
+    """Most meters average over what they declare, or else over their period, or not at all.
+
+    This matters only when the edges are few, or all fall alike between the readings.
+    """
+    usual_s = meter.window_s or meter.period_s
+    widest_s = 1.2 * max(usual_s, 1)
+    density = 1 / np.maximum(window_s / widest_s, 1) ** 2 / widest_s
+    for peak_s, weight in ((usual_s, 4 if meter.window_s else 2), (0, 0.5)):
+        density += (
+            weight / (0.15 * usual_s) * np.exp(-(((window_s - peak_s) / (0.085 * usual_s)) ** 2))
+        )
+    return np.log(density)
 
 
 def _lag_and_window(
@@ -220,7 +232,9 @@ def _lag_and_window(
     box = np.array([[-0.75 * reach_s, 0.75 * reach_s], [0, 3 * reach_s]])
     if meter.window_is_fixed:
         box[1] = response.window_s
-    counts = np.array([15, 1 if meter.window_is_fixed else 11])
+    counts = np.array([25, 21] if len(problem.observed) < 200 else [15, 11])
+    if meter.window_is_fixed:
+        counts[1] = 1
     for _ in range(8):
         steps = (box[:, 1] - box[:, 0]) / counts
         axes = [box[i, 0] + steps[i] * (np.arange(counts[i]) + 0.5) for i in range(2)]
@@ -260,7 +274,8 @@ def _drift(
     weights = np.exp(nats - nats.max())
     weights /= weights.sum()
     drift, uncertainty = float(weights @ rates), _half_width(rates, weights, float(step))
-    if abs(drift) < 1.5 * uncertainty:
+    unseen = 0 if problem.reference.is_pattern else problem.reference.detail_s / np.ptp(still_s)
+    if abs(drift) < max(1.5 * uncertainty, unseen):
         return replace(response, drift=0.0), 0.0
     return replace(response, drift=drift), uncertainty
 

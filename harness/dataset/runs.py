@@ -74,6 +74,7 @@ def run_tables(
     runs.rows = [row for _, row in attempts]
     _mark_suspects(attempts, notes)
     _add_own_columns(runs, attempts)
+    _scale_to_one_call(runs)
     return runs, phases
 
 
@@ -231,6 +232,24 @@ def _add_own_columns(table: Table, attempts: list[tuple[Run, Row]]) -> None:
                     energy_j / work if work > 0 else math.nan,
                     column,
                 )
+
+
+def _scale_to_one_call(table: Table) -> None:
+    """A kernel is looped only so that the meter can see it; the loop's energy says nothing."""
+    looped = [row for row in table.rows if row.get("calls") and row.get("runtime_s")]
+    if not looped:
+        return
+    names = [name for name, column in table.columns.items() if column.unit == "J"]
+    for name in names:
+        meaning = f"{table.columns[name].meaning}. For one call, where the run has `calls`"
+        table.columns[name] = msgspec.structs.replace(table.columns[name], meaning=meaning)
+    table.columns["loop_energy_j"] = Column(
+        role="outcome", unit="J", meaning="The energy of all the calls"
+    )
+    for row in looped:
+        share = row["runtime_s"] / row["duration_s"] if row["duration_s"] > 0 else math.nan
+        row["loop_energy_j"] = row["energy_j"]
+        row |= {name: row[name] * share for name in names if name in row}
 
 
 def repetitions(

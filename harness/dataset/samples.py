@@ -114,7 +114,7 @@ class _Rows:
                 return readings.values[rows]
             # What was read on the target's own row stays as read, unless it is a feature that
             # the meter is known to trail.
-            beside = signal.series.stream is grid.series.stream
+            beside = signal.series.stream.name == grid.series.stream.name
             if beside and (signal.channel.role != "feature" or signal.lag_s == grid.lag_s):
                 on_its_clock = replace(
                     signal, lag_s=grid.lag_s, drift=grid.drift, first_s=grid.first_s

@@ -105,6 +105,8 @@ class Metadata(msgspec.Struct, frozen=True, kw_only=True):
     rows: dict[str, int] = {}
     channels: list[ChannelSummary] = []
     alignment: list[Alignment] = []
+    """Of the power channels, with each node's targets first."""
+    feature_alignment: list[Alignment] = []
     steps: str = ""
     """The cleaning steps that ran, such as `tus`, or `raw`."""
     flagged: dict[str, int] = {}
