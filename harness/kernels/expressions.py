@@ -1,0 +1,83 @@
+"""The arithmetic of recipes and constraints. Python's parser reads it, and nothing executes it."""
+
+import ast
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from harness.core.errors import ConfigError, suggest
+
+LARGEST = 2**31
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.floordiv,  # CHiLL's Python is 2.7
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Not: operator.not_,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+
+
+def parse(text: str, where: str) -> list[ast.stmt]:
+    try:
+        return ast.parse(text).body
+    except SyntaxError as error:
+        line = f":{error.lineno}" if "\n" in text and error.lineno else ""
+        raise ConfigError(f"{where}{line}: {error.msg}") from None
+    except (RecursionError, MemoryError, ValueError):
+        raise ConfigError(f"{where} is nested too deeply, or is not text") from None
+
+
+def expression(text: str, where: str) -> ast.expr:
+    match parse(text.strip(), where):
+        case [ast.Expr(value=value)]:
+            return value
+    raise ConfigError(f"{where}: {text!r} is not one expression")
+
+
+def names_in(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
+def evaluate(node: ast.expr, names: Mapping[str, float]) -> Any:
+    """Return a number or a truth value."""
+
+    def value(part: ast.expr) -> Any:
+        match part:
+            case ast.Constant(value=int() | float() as found):
+                pass
+            case ast.Name(id=name):
+                if name not in names:
+                    raise ConfigError(f"{name} has no value; {suggest(name, names)}")
+                found = names[name]
+            case ast.UnaryOp(op=op) if type(op) in OPERATORS:
+                found = OPERATORS[type(op)](value(part.operand))
+            case ast.BinOp(op=op) if type(op) in OPERATORS:
+                found = OPERATORS[type(op)](value(part.left), value(part.right))
+            case ast.BoolOp(op=joiner):
+                return (all if isinstance(joiner, ast.And) else any)(map(value, part.values))
+            case ast.Compare(ops=ops) if all(type(op) in OPERATORS for op in ops):
+                sides = [value(side) for side in (part.left, *part.comparators)]
+                return all(OPERATORS[type(op)](*sides[at : at + 2]) for at, op in enumerate(ops))
+            case _:
+                raise ConfigError(f"`{ast.unparse(part)[:60]}` is not supported; use + - * / %")
+        if abs(found) > LARGEST**2:
+            raise ConfigError(f"`{ast.unparse(part)[:60]}` is too large")
+        return found
+
+    try:
+        return value(node)
+    except ZeroDivisionError:
+        raise ConfigError(f"`{ast.unparse(node)[:60]}` divides by zero") from None
+    except RecursionError:
+        raise ConfigError("an expression is nested too deeply") from None

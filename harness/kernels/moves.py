@@ -1,0 +1,106 @@
+"""The moves that transformations are made of, and unroll-and-jam."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from harness.kernels.affine import Affine, negation, number, variable
+from harness.kernels.nest import Loop, Piece
+
+BEFORE, MAIN, AFTER = -1, 0, 1
+
+
+def ranked(piece: Piece, depth: int, *rank: int) -> Piece:
+    """Order the piece among those that shared its loop at `depth`."""
+    places = list(piece.places)
+    places[depth] += rank
+    return replace(piece, places=tuple(places))
+
+
+def restricted(piece: Piece, *constraints: Affine) -> Piece:
+    return replace(piece, constraints=piece.constraints + constraints)
+
+
+def wrapped(piece: Piece, depth: int, loop: Loop, rank: int = MAIN) -> Piece:
+    """Put a new loop around the loop at `depth`, which takes `rank` inside it."""
+    return replace(
+        piece,
+        loops=(*piece.loops[:depth], loop, *piece.loops[depth:]),
+        places=(*piece.places[: depth + 1], (rank,), *piece.places[depth + 1 :]),
+        copies=tuple(replace(c, depth=c.depth + (c.depth > depth)) for c in piece.copies),
+    )
+
+
+def renamed(value: Affine, old: Piece, new: Piece) -> Affine:
+    """Restate a value over the loops that two pieces share."""
+    return value.substitute(dict(zip(old.counters, map(variable, new.counters), strict=False)))
+
+
+@dataclass(frozen=True)
+class Block:
+    """How the loop at `depth` is unrolled, in the counters of the group's first piece."""
+
+    depth: int
+    amount: int
+    first: Affine
+    ends: list[Affine]
+    """The loop's bounds, which hold for the whole group."""
+    serial: int
+
+
+def unrolled(group: list[Piece], block: Block, empty: Callable[[Piece], bool]) -> list[Piece]:
+    """Part each piece into whole blocks, whose copies need no guards, and what is left over."""
+
+    def parted(piece: Piece, side: int = MAIN) -> list[Piece]:
+        ends = [renamed(end, group[0], piece) for end in block.ends]
+        own = replace(block, first=renamed(block.first, group[0], piece), ends=ends)
+        return _jammed(piece, own, side)
+
+    parts = [parted(piece) for piece in group]
+    whole = [piece for piece, (main, *_) in zip(group, parts, strict=True) if not empty(main)]
+    for at, piece in enumerate(group):
+        # A statement that was sunk into a loop fills no block, and keeps its side of that loop.
+        if whole and all(piece is not other for other in whole):
+            parts[at] = parted(piece, BEFORE if piece.places < whole[0].places else AFTER)
+    return [part for main, *rest in parts for part in (main, *(r for r in rest if not empty(r)))]
+
+
+def _jammed(piece: Piece, block: Block, fringe_side: int) -> list[Piece]:
+    """Return the whole blocks, then the rest. A `fringe_side` of MAIN follows the bounds."""
+    depth, old = block.depth, piece.loops[block.depth]
+    counter, offset = f"block_{block.serial}", f"offset_{block.serial}"
+    start = block.first + variable(counter) * block.amount
+    loop = Loop(counter, old.value.substitute({old.counter: start}), old.label)
+
+    def throughout(constraint: Affine) -> Affine:
+        worst = start + (block.amount - 1) * (constraint.factor(old.counter) < 0)
+        return constraint.substitute({old.counter: worst})
+
+    within = variable(old.counter) - start
+    rest = restricted(replace(piece, numbers=()), within, number(block.amount - 1) - within)
+    parts = []
+    # Blocks that the loop's own ends cut short run before or after it, in their old order.
+    for at, end in enumerate(sorted(block.ends, key=lambda end: -end.factor(old.counter))):
+        short = wrapped(restricted(rest, negation(throughout(end))), depth, loop)
+        parts.append(ranked(short, depth, BEFORE if end.factor(old.counter) > 0 else AFTER, at))
+        rest = restricted(rest, throughout(end))
+    # Where inner bounds follow this loop, each block has a fringe of its own.
+    for constraint in piece.constraints:
+        if constraint.factor(old.counter) and constraint not in block.ends:
+            inmost = next(filter(None, map(constraint.factor, reversed(piece.counters))))
+            side = fringe_side or (BEFORE if inmost > 0 else AFTER)
+            fringe = wrapped(restricted(rest, negation(throughout(constraint))), depth, loop, side)
+            parts.append(ranked(fringe, depth, MAIN))
+            rest = restricted(rest, throughout(constraint))
+    loops = [replace(o, value=o.value.substitute({old.counter: start})) for o in piece.loops]
+    places = list(piece.places)
+    places[depth + 1] = (MAIN, *places[depth + 1])
+    each = {old.counter: start + variable(offset)}
+    main = replace(
+        piece,
+        loops=(*loops[:depth], loop, *loops[depth + 1 :]),
+        places=tuple(places),
+        constraints=tuple(dict.fromkeys(map(throughout, [*piece.constraints, *block.ends]))),
+        indices=tuple((name, value.substitute(each)) for name, value in piece.indices),
+        offsets=((offset, block.amount), *piece.offsets),
+    )
+    return [ranked(main, depth, MAIN), *parts]

@@ -1,0 +1,303 @@
+"""CHiLL's commands, applied to pieces. Levels count from 1 in a recipe, and depths from 0 here."""
+
+import ast
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from harness.core.errors import ConfigError, suggest
+from harness.kernels.affine import (
+    Affine,
+    Polyhedron,
+    compare,
+    constraints_of,
+    hull,
+    negation,
+    number,
+    polyhedron,
+    variable,
+    widest,
+)
+from harness.kernels.dependence import broken_dependence, populated
+from harness.kernels.expressions import LARGEST, expression
+from harness.kernels.moves import (
+    AFTER,
+    BEFORE,
+    MAIN,
+    Block,
+    ranked,
+    renamed,
+    restricted,
+    unrolled,
+    wrapped,
+)
+from harness.kernels.nest import Copy, Loop, Nest, Piece
+from harness.kernels.recipe import Command
+
+MAX_LOOPS = 20
+MAX_PIECES = 64
+MAX_UNROLLED = 1024
+
+COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "=="}
+
+
+def transform(nest: Nest, commands: Sequence[Command]) -> list[Piece]:
+    """Return the pieces that run, or refuse the command that breaks a dependence."""
+    schedule, steps = _Schedule(nest), []
+    for command in commands:
+        try:
+            schedule.apply(command)
+        except ConfigError as error:
+            raise ConfigError(f"{command.where}: {command}: {error}") from None
+        steps.append(schedule.pieces)
+    pieces = populated(nest, schedule.pieces)
+    if broken_dependence(nest, pieces):
+        for command, step in zip(commands, steps, strict=True):
+            if name := broken_dependence(nest, populated(nest, step)):
+                raise ConfigError(
+                    f"{command.where}: {command} is refused: it breaks a dependence on {name}, "
+                    "so the result would change"
+                )
+    return pieces
+
+
+def _whole(value: Any, what: str, least: int = 0, most: int = LARGEST) -> int:
+    if not isinstance(value, int) or not least <= value <= most:
+        bounds = f"from {least} to {most}" if most < LARGEST else f"of at least {least}"
+        raise ConfigError(f"{what} must be a whole number {bounds}, not {value!r}")
+    return value
+
+
+class _Schedule:
+    def __init__(self, nest: Nest) -> None:
+        self.nest = nest
+        self.pieces = list(nest.pieces)
+        self.statements = sum(len(piece.numbers) for piece in nest.pieces)
+        self.serials = itertools.count()
+
+    def apply(self, command: Command) -> None:
+        method: Callable[..., None] = getattr(self, command.name)
+        try:
+            inspect.signature(method).bind(*command.arguments)
+        except TypeError as error:
+            raise ConfigError(str(error)) from None
+        method(*command.arguments)
+        if len(self.pieces) > MAX_PIECES or any(len(p.loops) > MAX_LOOPS for p in self.pieces):
+            raise ConfigError(f"past the limit of {MAX_PIECES} loop bodies, {MAX_LOOPS} loops deep")
+
+    def find(self, statement: Any) -> Piece:
+        _whole(statement, "the statement", 0, self.statements - 1)
+        return next(piece for piece in self.pieces if statement in piece.numbers)
+
+    def inside(self, statement: Any, level: Any) -> list[Piece]:
+        """Return the pieces in the statement's loop at `level`, the statement's own first."""
+        own = self.find(statement)
+        _whole(level, "the level", 1, len(own.loops))
+        return [own, *(p for p in self.pieces if p is not own and p.shares(own, level))]
+
+    def change(self, old: Sequence[Piece], new: Sequence[Piece]) -> None:
+        kept = [piece for piece in self.pieces if not any(piece is other for other in old)]
+        self.pieces = [*kept, *new]
+
+    def empty(self, piece: Piece) -> bool:
+        return bool(polyhedron(piece.counters, piece.constraints, self.nest.sizes).is_empty())
+
+    def range_of(self, group: list[Piece], depth: int, values: list[Affine]) -> Polyhedron:
+        """Return the `depth` outer counters, followed by the values taken under them."""
+        return hull(
+            piece.image([*map(variable, piece.counters[:depth]), value], self.nest.sizes).range()
+            for piece, value in zip(group, values, strict=True)
+        )
+
+    def original(self) -> None:
+        pass
+
+    def permute(self, first: Any, second: Any = None, third: Any = None) -> None:
+        if third is not None:
+            order, group = third, self.inside(first, second or 1)
+        elif second is not None:
+            order, statements = second, first if isinstance(first, list) else [first]
+            group = list({id(piece): piece for piece in map(self.find, statements)}.values())
+        else:
+            order, group = first, [p for p in self.pieces if p.places[0][0] == 0]
+        if not isinstance(order, list) or not order or not group:
+            raise ConfigError("give the new order as a list of levels, such as [2, 1]")
+        deepest = min(len(piece.loops) for piece in group)
+        depths = [_whole(level, "each level", 1, deepest) - 1 for level in order]
+        start, stop = min(depths), min(depths) + len(depths)
+        if sorted(depths) != list(range(start, stop)):
+            raise ConfigError("the order must name neighbouring levels, each once")
+        moved = [
+            replace(p, loops=(*p.loops[:start], *(p.loops[at] for at in depths), *p.loops[stop:]))
+            for p in group
+        ]
+        self.change(group, moved)
+        parted = len({piece.places[:stop] for piece in moved}) > 1
+        if parted and broken_dependence(self.nest, populated(self.nest, self.pieces)):
+            # Sibling loops that cannot stay apart in the new order may still run fused.
+            ranks = sorted({piece.places[start + 1 : stop + 1] for piece in moved})
+            fused = []
+            for piece in moved:
+                rank = (ranks.index(piece.places[start + 1 : stop + 1]),)
+                within = [(0,)] * (stop - start - 1)
+                places = (*piece.places[: start + 1], *within, rank, *piece.places[stop + 1 :])
+                fused.append(replace(piece, places=places))
+            self.change(moved, fused)
+
+    def tile(
+        self,
+        statement: Any,
+        level: Any,
+        size: Any,
+        control_level: Any = 1,
+        method: Any = 0,
+        alignment_offset: Any = 1,
+        alignment_multiple: Any = 1,
+    ) -> None:
+        self.inside(statement, level)
+        depth = _whole(control_level, "the control level", 1, level) - 1
+        size, counted = _whole(size, "the tile size"), _whole(method, "the method", 0, 1)
+        if _whole(alignment_multiple, "the alignment", 1) > 1:
+            raise ConfigError("the alignment of tiles is not supported")
+        group = self.inside(statement, control_level)
+        if any(len(piece.loops) < level for piece in group):
+            raise ConfigError(f"not every statement in loop {control_level} has a level {level}")
+        own, name = group[0], f"tile_{next(self.serials)}"
+        values = [piece.loops[level - 1].value for piece in group]
+        bounds = constraints_of(self.range_of(group, depth, values), [*own.counters[:depth], name])
+        first = self.first_value(bounds, name, own)
+        label = own.loops[level - 1].label
+        tiled = []
+        for piece, value in zip(group, values, strict=True):
+            start = renamed(first, own, piece) + variable(name) * size
+            within = [value - start, start + size - 1 - value]
+            piece = restricted(
+                piece, *(within if size else compare(variable(name), "==", Affine()))
+            )
+            loop = Loop(name, variable(name) if counted else start, label + label[-1])
+            tiled.append(wrapped(piece, depth, loop))
+        self.change(group, tiled)
+
+    def first_value(self, bounds: list[Affine], name: str, piece: Piece) -> Affine:
+        """Return where tiles or unrolled blocks start: at a tile's own start, if inside one."""
+        starts = [variable(name) - bound for bound in bounds if bound.factor(name) == 1]
+
+        def preference(start: Affine) -> tuple[int, int]:
+            tiles = (at for at, counter in enumerate(piece.counters) if start.factor(counter) > 1)
+            return -max(tiles, default=-1), len(start.terms)
+
+        return min(starts, key=preference, default=Affine())
+
+    def split(self, statement: Any, level: Any, condition: Any) -> None:
+        match expression(str(condition), "the condition"):
+            case ast.Compare(left, [operator], [right]) if type(operator) in COMPARISONS:
+                pass
+            case _:
+                raise ConfigError("give one comparison of levels, such as L2 <= L1 - 1")
+        own = self.find(statement)
+        levels = {f"L{at + 1}": variable(f"L{at + 1}") for at in range(len(own.loops))}
+        names = levels | {size.removeprefix("size_"): variable(size) for size in self.nest.sizes}
+        sides = _linear(left, names), _linear(right, names)
+        for constraint in compare(sides[0], COMPARISONS[type(operator)], sides[1]):
+            factors = [constraint.factor(name) for name in levels]
+            used = max((at + 1 for at, factor in enumerate(factors) if factor), default=0)
+            side = BEFORE if used and factors[used - 1] > 0 else AFTER
+            group, parts = self.inside(statement, level), []
+            for piece in sorted(group, key=lambda piece: piece.numbers or (LARGEST,)):
+                if len(piece.loops) < used:
+                    parts.append(ranked(piece, level - 1, MAIN))
+                    continue
+                values = {f"L{at + 1}": loop.value for at, loop in enumerate(piece.loops)}
+                holds = constraint.substitute(values)
+                parts.append(ranked(restricted(piece, holds), level - 1, MAIN))
+                if not self.empty(rest := restricted(piece, negation(holds))):
+                    numbers = tuple(range(self.statements, self.statements + len(piece.numbers)))
+                    self.statements += len(numbers)
+                    parts.append(ranked(replace(rest, numbers=numbers), level - 1, side))
+            self.change(group, parts)
+
+    def unroll(self, statement: Any, level: Any, amount: Any, cleanup_level: Any = 0) -> None:
+        group = self.inside(statement, level)
+        if cleanup_level not in (0, level):
+            raise ConfigError("a cleanup level other than the unrolled one is not supported")
+        if _whole(amount, "the amount") == 1:
+            return
+        own, depth = group[0], level - 1
+        span = self.range_of(group, depth, [variable(piece.counters[depth]) for piece in group])
+        if (amount := amount or widest(span) or 1) == 1:
+            return
+        if amount * max(math.prod(n for _, n in p.offsets) for p in group) > MAX_UNROLLED:
+            raise ConfigError(f"past the limit of {MAX_UNROLLED} copies of a loop's body")
+        bounds = [
+            b for b in constraints_of(span, own.counters[:level]) if b.factor(own.counters[depth])
+        ]
+        first = self.first_value(bounds, own.counters[depth], own)
+        parts = unrolled(group, Block(depth, amount, first, bounds, next(self.serials)), self.empty)
+        self.change(group, parts)
+
+    def datacopy(self, what: Any, level: Any, *options: Any) -> None:
+        chosen: list[tuple[Piece, tuple[int, int], str]] = []
+        if isinstance(what, list):
+            for entry in what:
+                chosen += self.numbered_references(entry, level)
+        else:
+            array, options = options[0] if options else "", options[1:]
+            arrays = [name for name, found in self.nest.variables.items() if found.extents]
+            if array not in arrays:
+                raise ConfigError(f"there is no array {array!r}; {suggest(str(array), arrays)}")
+            for piece in self.inside(what, level):
+                chosen += [(piece, at, array) for at, r in piece.references() if r.name == array]
+        if len(names := {name for _, _, name in chosen}) != 1:
+            raise ConfigError("choose references to exactly one array")
+        if any(piece.copy_of(at) for piece, at, _ in chosen):
+            raise ConfigError("a copy of a copy is not supported")
+        # The first option allows extra reads; we always copy a whole box.
+        filled: list[Any] = [*options, *(False, -1, 1, 0, 0)[len(options) :]]
+        _, fastest, stride, alignment, memory, *extra = filled
+        if stride != 1 or memory or extra:
+            raise ConfigError("a padding stride and a memory type are not supported")
+        name, serial = names.pop(), next(self.serials)
+        rank = len(self.nest.variables[name].extents)
+        fastest = _whole(fastest, "the fastest dimension", -1, rank - 1) % rank
+        alignment = _whole(alignment, "the alignment", -4096, 4096)
+        old = list({id(piece): piece for piece, _, _ in chosen}.values())
+        new = []
+        for piece in old:
+            positions = frozenset(at for owner, at, _ in chosen if owner is piece)
+            copy = Copy(serial, name, level - 1, positions, fastest, alignment)
+            new.append(replace(piece, copies=(*piece.copies, copy)))
+        self.change(old, new)
+
+    def numbered_references(
+        self, entry: Any, level: Any
+    ) -> list[tuple[Piece, tuple[int, int], str]]:
+        """Read `(statement, [references])`, or the older `[statement, references...]`."""
+        if not isinstance(entry, list) or len(entry) < 2:
+            raise ConfigError("write the references like [(0, [1, 2])]")
+        piece = self.inside(entry[0], level)[0]
+        row = piece.numbers.index(entry[0])
+        found = [(at, r.name) for at, r in piece.references() if at[0] == row and r.subscripts]
+        wanted = entry[1] if isinstance(entry[1], list) else entry[1:]
+        return [(piece, *found[_whole(n, "a reference", 0, len(found) - 1)]) for n in wanted]
+
+
+def _linear(node: ast.expr, names: dict[str, Affine]) -> Affine:
+    match node:
+        case ast.Constant(value=int(value)):
+            return number(value)
+        case ast.Name(id=name):
+            if name not in names:
+                raise ConfigError(f"{name} has no value; {suggest(name, names)}")
+            return names[name]
+        case ast.UnaryOp(ast.USub(), operand):
+            return _linear(operand, names) * -1
+        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() as operator, right):
+            a, b = _linear(left, names), _linear(right, names)
+            if not isinstance(operator, ast.Mult):
+                return a + b if isinstance(operator, ast.Add) else a - b
+            if not (a.terms and b.terms):
+                return a * b.constant if a.terms else b * a.constant
+    raise ConfigError(f"`{ast.unparse(node)}` is not affine")
