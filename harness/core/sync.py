@@ -16,7 +16,9 @@ def short_pattern(period_s: float, index: int) -> Pattern:
     """Return the pulse before run `index`. Its length varies, so that no two runs look alike."""
     unit_s = _unit_s(period_s)
     high_s = (SLOT_PERIODS - 0.4 + 0.8 * (index * 0.618034 % 1)) * unit_s
-    return [("sync_low", unit_s), ("sync_high", high_s), ("sync_low", SLOT_PERIODS * unit_s)]
+    # The lead-in is long enough to hold a whole reading of the idle node, more often than not.
+    lengths_s = (1.5 * unit_s, high_s, (SLOT_PERIODS - 0.05) * unit_s)
+    return list(zip(("sync_low", "sync_high", "sync_low"), lengths_s, strict=True))
 
 
 def full_pattern(period_s: float) -> Pattern:

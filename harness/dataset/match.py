@@ -14,7 +14,9 @@ MIN_PATTERN_R2 = 0.3
 CLEAR_PATTERN_R2 = 0.7
 MIN_COUNTER_R2 = 0.4
 # Nats of evidence, beyond what the number of offsets tried would give by chance.
-MIN_EVIDENCE = 4.0
+MIN_EVIDENCE = 6.0
+MIN_NEAR_EVIDENCE = 3.5
+MIN_CONFIRMED_EVIDENCE = 2.0
 MIN_LEAD = 4.0
 MAX_HOPS = 30
 
@@ -34,14 +36,14 @@ def match_pattern(
     if not fits or fits[0].r2 < MIN_PATTERN_R2:
         raise NoMatch("does not show the sync pattern")
     fits = _with_neighbours(meter, pattern, lags_s, fits)
-    chance, confirmed = _chance(meter, pattern, lags_s), False
+    needed, confirmed = _needed(meter, pattern, lags_s), False
     doubtful = len(fits) > 1 and fits[1].evidence > 0.5 * fits[0].evidence
-    if (doubtful or fits[0].evidence < MIN_EVIDENCE + chance) and (load := counters()):
+    if (doubtful or fits[0].evidence < needed) and (load := counters()):
         fits, confirmed = _settle(meter, pattern, load, lags_s, fits)
     best = refine(meter, pattern, _leader(meter, fits).response, final=True)
     if best is None or best.r2 < MIN_PATTERN_R2 or not _rises_and_falls(best):
         raise NoMatch("does not show the sync pattern")
-    if best.evidence < (MIN_EVIDENCE / 2 if confirmed else MIN_EVIDENCE + chance):
+    if best.evidence * _independence(best) < (MIN_CONFIRMED_EVIDENCE if confirmed else needed):
         raise NoMatch(
             f"matches the sync pattern too weakly (R² {best.r2:.2f} on {len(best.fitted)} readings)"
         )
@@ -109,7 +111,7 @@ def match_counters(meter: Meter, counters: Reference, lags_s: tuple[float, float
     overlap = meter.stamp_s[0] < counters.end_s[-1] and meter.stamp_s[-1] > counters.start_s[0]
     moved = abs(best.response.middle_s) > 2 + 2 * max(meter.period_s, counters.detail_s)
     if steps < (5 if overlap and moved else 1.5 if best.r2 > 0.8 else 3) or (
-        best.evidence < 2 * MIN_EVIDENCE + _chance(meter, counters, lags_s)
+        best.evidence < _needed(meter, counters, lags_s)
     ):
         raise NoMatch("shares too few changes of load with the counters")
     if len(fits) > 1 and fits[1].evidence > min(
@@ -120,9 +122,13 @@ def match_counters(meter: Meter, counters: Reference, lags_s: tuple[float, float
     return replace(best, uncertainty_s=math.hypot(best.uncertainty_s, counters.detail_s / 2))
 
 
+def _own_clock(lags_s: tuple[float, float]) -> bool:
+    return lags_s[1] - lags_s[0] > 3600
+
+
 def _drift(meter: Meter, lags_s: tuple[float, float]) -> float | None:
     """Only a meter on a clock of its own is searched for drift."""
-    return meter.drift if meter.drift is not None or lags_s[1] - lags_s[0] > 3600 else 0.0
+    return meter.drift if meter.drift is not None or _own_clock(lags_s) else 0.0
 
 
 def _fits(
@@ -164,14 +170,26 @@ def _settle(
     if not votes or (top := max(votes, key=lambda v: v[1].evidence)[1]).r2 < MIN_COUNTER_R2:
         return fits, False
     favoured = [fit for fit, vote in votes if vote.evidence > 0.85 * top.evidence - MIN_LEAD]
-    return favoured, len(favoured) == 1 and top.evidence > 3 * MIN_EVIDENCE
+    return favoured, len(favoured) == 1 and top.evidence > 2 * MIN_EVIDENCE
 
 
-def _chance(meter: Meter, reference: Reference, lags_s: tuple[float, float]) -> float:
-    """Return the evidence that the best of all offsets tried would have in noise."""
+def _independence(fit: Fit) -> float:
+    """Return the share of the readings that count, where residuals stay alike along a slot."""
+    residual, pattern = fit.problem.observed - fit.fitted, fit.problem.reference
+    alike = max(float(residual[1:] @ residual[:-1]) / max(float(residual @ residual), 1e-300), 0)
+    slots = np.count_nonzero(np.diff(pattern.levels[0])) + len(pattern.start_s)
+    if fit.r2 > 0.95:  # what remains is the shape of the load, not a chance likeness
+        return 1.0
+    return min(
+        max((1 - alike) / (1 + alike), 0.7 * slots / len(residual)) * len(residual) / fit.count, 1
+    )
+
+
+def _needed(meter: Meter, reference: Reference, lags_s: tuple[float, float]) -> float:
+    """Return the evidence that the best of all offsets tried would hardly have in noise."""
     overlaps_s = np.ptp(meter.stamp_s) + reference.end_s[-1] - reference.start_s[0]
     tried = min(lags_s[1] - lags_s[0], overlaps_s) / max(meter.period_s, reference.detail_s / 2)
-    return math.log(max(tried, 1))
+    return math.log(max(tried, 1)) + (MIN_EVIDENCE if _own_clock(lags_s) else MIN_NEAR_EVIDENCE)
 
 
 def _ambiguous(meter: Meter, fits: list[Fit], what: str) -> NoMatch:

@@ -90,6 +90,8 @@ class Fit:
     r2: float
     evidence: float
     """Nats by which it beats a constant."""
+    count: float
+    """Of readings whose windows do not overlap."""
     uncertainty_s: float = math.inf
     drift_uncertainty: float = 0.0
 
@@ -110,6 +112,10 @@ def select(
         rows, signs = np.array([first[near], second[near]]), np.array([-1.0, 1.0])
     rows = rows[:, _spread(rows.shape[1], limit)]
     observed = signs @ meter.values[rows]
+    if reference.is_pattern and len(observed) >= 20:  # a glitch would outweigh the whole pattern
+        low, high = np.quantile(observed, [0.1, 0.9])
+        sane = (np.abs(observed - (low + high) / 2) <= 2 * (high - low)) | (high == low)
+        rows, observed = rows[:, sane], observed[sane]
     if len(observed) < 4 or not np.ptp(observed):
         return None
     return Problem(reference, meter.stamp_s[rows], signs, observed)
@@ -135,7 +141,7 @@ def assess(meter: Meter, reference: Reference, response: Response) -> Fit | None
     count = len(fitted) * min(meter.period_s / max(response.window_s / 1.5, 1e-9), 1)
     free = max(count - 2 - len(problem.reference.levels), 0)
     evidence = free / 2 * -math.log(max(1 - r2, MIN_UNEXPLAINED))
-    return Fit(response, problem, fitted, r2, evidence)
+    return Fit(response, problem, fitted, r2, evidence, count)
 
 
 def _with_best_counters(problem: Problem, response: Response) -> Problem:
@@ -200,7 +206,8 @@ def _doubt(problem: Problem, response: Response) -> float:
     turns = np.flatnonzero(np.diff(np.sign(slope.round(6)), prepend=np.nan))
     if not problem.reference.is_pattern:
         turns = np.union1d(turns, edges)
-    return max(1.0, float(np.sum(np.add.reduceat(pulls, turns) ** 2)) / noise)
+    ratio = float(np.sum(np.add.reduceat(pulls, turns) ** 2)) / noise
+    return max(1.0, ratio / (1 + 1 / math.sqrt(len(turns))))  # less its own scatter
 
 
 def _log_likelihood(problem: Problem, unexplained: Floats, doubt: float) -> Floats:
@@ -253,6 +260,8 @@ def _lag_and_window(
     weights /= weights.sum()
     lag_s = shift_s - window_s / 2
     uncertainty_s = max(_half_width(t_s, weights, steps[0]) for t_s in (lag_s, shift_s))
+    if not meter.window_is_fixed and weights @ window_s < 0.2 * meter.period_s:
+        uncertainty_s += float(weights @ window_s) / 2  # it may well have no window at all
     middle_s = response.middle_s + float(weights @ shift_s)
     return replace(response, middle_s=middle_s, window_s=float(weights @ window_s)), uncertainty_s
 
