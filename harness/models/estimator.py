@@ -82,6 +82,19 @@ class Estimator:
         """Return the bounds of a 90% prediction interval, if the model has one."""
         return None
 
+    def bounded(self, frame: pd.DataFrame, rows: Mask | None = None) -> Floats:
+        """Return the estimate and its bounds, as three columns, for all rows or only these."""
+        if rows is not None and not self.history:
+            frame, rows = frame[rows].reset_index(drop=True), None
+        estimate = self.predict(frame)
+        unknown = np.full(len(frame), np.nan)
+        result = np.column_stack([estimate, *(self.interval(frame, estimate) or [unknown] * 2)])
+        return result if rows is None else result[rows]
+
+    def memory_s(self) -> float:
+        """Return how far back the rows lie that an estimate depends on."""
+        return 3600.0 if self.history else 0.0
+
     def state(self) -> State:
         """Return what was learnt: JSON types, Structs or NumPy arrays. NaN comes back as None."""
         raise NotImplementedError

@@ -18,7 +18,6 @@ from harness.core.recording import require_format
 from harness.models import data
 from harness.models.data import Rows, Source
 from harness.models.estimator import Estimator, Floats, Mask, State, create
-from harness.models.problem import bounded
 from harness.models.scores import Points, Score
 
 FORMAT = 1
@@ -85,7 +84,7 @@ class Model:
         """Return `predicted_<target>`, its 90% interval if any, and the flag `out_of_range`."""
         rows = source if isinstance(source, Rows) else self.read(source)
         frame = self.prepared(rows)
-        estimate, low, high = bounded(self.estimator, frame).T
+        estimate, low, high = self.estimator.bounded(frame).T
         target = self.card.target
         columns = {f"predicted_{target}": estimate}
         if not np.isnan(low).all():

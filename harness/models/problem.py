@@ -56,16 +56,7 @@ class Problem:
 
     def estimate(self, estimator: Estimator, rows: Mask) -> Floats:
         """Return these rows' estimates and their lower and upper bounds, as three columns."""
-        frame = self.frame.drop(columns=list(self.task.outcomes))
-        if estimator.history:
-            return bounded(estimator, frame)[rows]
-        return bounded(estimator, frame[rows].reset_index(drop=True))
-
-
-def bounded(estimator: Estimator, frame: pd.DataFrame) -> Floats:
-    estimate = estimator.predict(frame)
-    unknown = np.full(len(frame), np.nan)
-    return np.column_stack([estimate, *(estimator.interval(frame, estimate) or [unknown] * 2)])
+        return estimator.bounded(self.frame.drop(columns=list(self.task.outcomes)), rows)
 
 
 def pose(
