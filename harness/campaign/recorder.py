@@ -67,7 +67,7 @@ class Recorder:
     @property
     def down(self) -> dict[str, str]:
         """The meters that give no readings now, and why."""
-        troubles = {s.driver.name: s.failure or s.gap for s in self.sources}
+        troubles = {s.driver.name: s.gap or s.failure for s in self.sources}
         return {name: trouble.reason for name, trouble in troubles.items() if trouble}
 
     @contextmanager

@@ -118,7 +118,7 @@ class Simulator:
             nodes=list(nodes.values()),
             meters=meters,
             secret=secret,
-            truth=truth and str(truth),
+            truth=str(truth) if truth else None,
             directory=directory,
         )
 
