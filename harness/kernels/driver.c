@@ -122,6 +122,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "usage: %s reference FILE | measure FILE SECONDS ROUNDINGS\n", argv[0]);
         return 2;
     }
+    announce("setup");
     FILE *file = fopen(argv[2], measuring ? "rb" : "wb");
     if (!file)
         fail(argv[2]);

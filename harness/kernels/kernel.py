@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from harness.kernels.nest import Nest
 
 MANIFEST = "kernel.toml"
-FREQUENCY = "frequency_mhz"
+FREQUENCY = "freq_mhz"
 BUILT_IN = "harness"
 MAX_TEXT_BYTES = 2**16
 

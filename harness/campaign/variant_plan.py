@@ -1,0 +1,166 @@
+"""Which of a kernel's variants to run: the user's settings, the lab's frequencies, and the draw."""
+
+import random
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from harness.campaign import preflight
+from harness.campaign.settings import frequency_mhz, like
+from harness.core.config import Scalar
+from harness.core.errors import ConfigError, LabError, suggest
+from harness.core.inventory import Lab
+from harness.kernels.kernel import BUILT_IN, FREQUENCY, Kernel
+from harness.kernels.space import Number, Point, Space
+from harness.lab.remote import Probe
+
+MAX_RUNS = 100_000
+TRIAL_VARIANTS = 5
+TOOLS = ("generator", "compiler", "flags")
+
+
+class Tools(msgspec.Struct, frozen=True, kw_only=True):
+    generator: str
+    compiler: str
+    flags: list[str]
+
+
+class VariantPlan(msgspec.Struct, frozen=True, kw_only=True):
+    kernel: Kernel
+    tools: Tools
+    seed: int
+    lab_name: str | None
+    points: list[Point] = []
+    runs: list[tuple[int, int]] = []
+    """In order: a position in `points`, and the repetition."""
+    notes: list[str] = []
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A kernel, with what the user has set."""
+
+    kernel: Kernel
+    tools: Tools
+    axes: dict[str, list[Number]]
+
+    def space_in(self, lab: Lab, probes: Sequence[Probe]) -> tuple[Space, list[str]]:
+        """Return the space at frequencies that these nodes have, and what to tell the user."""
+        needs = (preflight.missing_programs(probe, [self.tools.compiler]) for probe in probes)
+        preflight.require_sound(finding for findings in needs for finding in findings)
+        if FREQUENCY in self.axes:
+            preflight.require_sound(_faults(probes, self.axes[FREQUENCY]))
+        elif listed := self.kernel.manifest.parameters.get(FREQUENCY):
+            found, note = _frequencies(lab, probes, listed)
+            return self.kernel.space(self.axes | {FREQUENCY: found}), [note] * bool(note)
+        return self.kernel.space(self.axes), []
+
+    def require_variants(self) -> None:
+        """Refuse now a source that cannot be read, or a recipe that never applies."""
+        faults = []
+        for point in self.kernel.space(self.axes).sample(TRIAL_VARIANTS, seed=0):
+            self.kernel.require_square(point)
+            try:
+                self.kernel.variant(point, self.tools.generator)
+                return
+            except ConfigError as error:
+                faults.append(error)
+        raise faults[0]
+
+
+def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -> Choice:
+    """`settings` win over the lab's defaults for the kernel, and those over kernel.toml."""
+    parameters = kernel.manifest.parameters
+    axes: dict[str, list[Number]] = {}
+    tools = {"generator": BUILT_IN, "compiler": "cc", "flags": shlex.join(kernel.manifest.flags)}
+    for key, given in [*lab.workloads.get(kernel.name, {}).items(), *settings.items()]:
+        name = key.removeprefix(f"{kernel.name}.")
+        values = [given] if isinstance(given, Scalar) else list(given)
+        if not values:
+            raise ConfigError(f"{kernel.name}: {name} is an empty list; give it a value")
+        if name == "freq":
+            axes[FREQUENCY] = [frequency_mhz(value) for value in values]
+        elif name in parameters or name == FREQUENCY:
+            example = parameters.get(name, [0])[0]
+            axes[name] = msgspec.convert([like(example, v, name) for v in values], list[Number])
+        elif name in TOOLS:
+            # On the command line a comma parts values, and here there is only one.
+            tools[name] = ("," if key in settings else " ").join(map(str, values))
+        else:
+            remedy = suggest(name, [*parameters, *TOOLS, "freq"])
+            raise ConfigError(f"{kernel.name} has no parameter {name!r}; {remedy}")
+    if tools["generator"] != BUILT_IN:
+        if not (found := shutil.which(tools["generator"])):
+            raise ConfigError(
+                f"the generator {tools['generator']!r} is not a program on this machine; "
+                f"give the path of CHiLL, or {BUILT_IN!r}"
+            )
+        tools["generator"] = found
+    if lab.emulate and FREQUENCY in axes:
+        raise ConfigError("a simulated lab leaves this machine's frequency alone; do not set freq")
+    try:
+        flags = shlex.split(tools["flags"])
+    except ValueError as error:
+        raise ConfigError(f"flags = {tools['flags']!r} cannot be read: {error}") from None
+    chosen = Tools(generator=tools["generator"], compiler=tools["compiler"], flags=flags)
+    return Choice(kernel, chosen, axes)
+
+
+def _faults(probes: Sequence[Probe], listed_mhz: Sequence[Number]) -> list[preflight.Finding]:
+    whole = [round(mhz) for mhz in listed_mhz]
+    return [fault for probe in probes for fault in preflight.frequency_faults(probe, whole, False)]
+
+
+def _holds(probes: Sequence[Probe], mhz: Number) -> bool:
+    """Try a frequency: the stated maximum may need boost, which pinning turns off."""
+    for probe in probes:
+        try:
+            probe.call("frequency", khz=round(mhz * 1000), boost=None)
+        except LabError:
+            return False
+        finally:
+            probe.call("frequency", khz=None, boost=None)
+    return True
+
+
+def _frequencies(
+    lab: Lab, probes: Sequence[Probe], listed_mhz: list[Number]
+) -> tuple[list[Number], str]:
+    dropped = "The frequency axis was dropped: "
+    if lab.emulate:
+        return [], dropped + "a simulated lab does not use cpufreq."
+    if closed := _faults(probes, []):
+        return [], f"{dropped}{closed[0].subject}: {closed[0].detail}."
+    if not _faults(probes, listed_mhz) and _holds(probes, max(listed_mhz)):
+        return listed_mhz, ""
+    cpufreq = probes[0].facts["cpufreq"]
+    hundreds = range(-(-cpufreq["min_khz"] // 100_000) * 100, cpufreq["max_khz"] // 1000 + 1, 100)
+    steps_mhz = [round(khz / 1000) for khz in cpufreq["steps_khz"]] or hundreds
+    offered = [mhz for mhz in steps_mhz if not _faults(probes, [mhz])]
+    while offered and not _holds(probes, offered[-1]):
+        offered.pop()
+    if len(offered) < 2:
+        return [], dropped + "the nodes' cpufreq has no two frequencies in common."
+    gaps = max(len(listed_mhz) - 1, 1)
+    spread: list[Number] = sorted(
+        {offered[round(n * (len(offered) - 1) / gaps)] for n in range(gaps + 1)}
+    )
+    used = ", ".join(map(str, spread))
+    return spread, f"The nodes lack the kernel's listed frequencies, so {used} MHz are used."
+
+
+def draw(
+    space: Space, sample: int, repeat: int, seed: int
+) -> tuple[list[Point], list[tuple[int, int]]]:
+    """Return distinct points, and the runs: each repetition in an order of its own."""
+    if min(sample, space.size) * repeat > MAX_RUNS:
+        raise ConfigError(f"the plan is past the limit of {MAX_RUNS:,} runs; lower --sample")
+    points = space.sample(sample, seed)
+    order, shuffler, runs = list(range(len(points))), random.Random(seed), []
+    for repetition in range(1, repeat + 1):
+        runs += [(position, repetition) for position in order]
+        shuffler.shuffle(order)
+    return points, runs

@@ -1,0 +1,185 @@
+"""The live side of `harness tune`: a kernel's space, and its variants measured in a lab."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness.campaign.session import Session, open_session
+from harness.campaign.settings import assignments as split_assignments
+from harness.campaign.variant_plan import Choice, VariantPlan, choose
+from harness.campaign.variants import Result, Trial, VariantRunner
+from harness.cli.display import live_view
+from harness.cli.labs import choose_lab, powered, reference_to
+from harness.core import sync
+from harness.core.channel import Origin, weakest
+from harness.core.errors import ConfigError
+from harness.core.files import result_directory
+from harness.core.journal import Note
+from harness.core.recording import JOURNAL
+from harness.core.suite import find, kind_of
+from harness.core.writer import new_header
+from harness.kernels.kernel import FREQUENCY, describe, load_kernel
+from harness.kernels.space import Point
+from harness.lab.remote import Probe
+
+Row = dict[str, Any]
+
+
+class Live:
+    def __init__(
+        self, session: Session, choice: Choice, path: Path, notes: list[str], needs_power: bool
+    ) -> None:
+        self.path, self._session, self._choice = path, session, choice
+        self._needs_power = needs_power
+        self.probes = _alike(session, needs_power)
+        self.batch = len(self.probes)
+        self._space, more = choice.space_in(session.lab, self.probes)
+        self.notes, self.axes = [*notes, *more], self._space.axes
+        if others := [probe.name for probe in session.probes if probe not in self.probes]:
+            self.notes.append(
+                f"{', '.join(others)} took no part: results compare only across nodes with the "
+                f"processor and the kind of meter of {self.probes[0].name}."
+            )
+        targets = [channel for probe in self.probes for channel in session.targets[probe.name]]
+        self.covers = "+".join(dict.fromkeys(c.site or c.name for c in targets))
+        self.origin: Origin = (
+            "simulated" if session.lab.simulated else weakest(c.origin for c in targets)
+        )
+        self.runner = VariantRunner(session, choice.kernel, choice.tools)
+        self.problem = {name: self.axes[name][0] for name in choice.kernel.size_names}
+        given = {name: values[0] for name, values in self.axes.items()}
+        given |= {FREQUENCY: max(self.axes[FREQUENCY])} if FREQUENCY in self.axes else {}
+        starts = (given | start for start in choice.kernel.manifest.starts)
+        self.starts = [start for start in starts if self.valid(start)]
+        self._indices = itertools.count()
+        self._times: Counter[str] = Counter()
+
+    def sample(self, count: int, seed: int) -> list[Point]:
+        return self._space.sample(count, seed)
+
+    def valid(self, point: Mapping[str, Any]) -> bool:
+        return self._space.valid(point)
+
+    def source(self, point: Mapping[str, Any]) -> str:
+        return self._choice.kernel.variant(self._own(point), self._choice.tools.generator)
+
+    def _own(self, point: Mapping[str, Any]) -> Point:
+        """Return the space's own numbers, whatever types the search carried them in."""
+        return {name: values[values.index(point[name])] for name, values in self.axes.items()}
+
+    def measure(self, points: Sequence[Mapping[str, Any]]) -> list[Row]:
+        trials = []
+        for point in map(self._own, points):
+            self._times[describe(point)] += 1
+            trials.append(Trial(next(self._indices), point, self._times[describe(point)]))
+        # Even like nodes differ by a few percent, so finalists all meet on the baseline's.
+        finalists = all(trial.repetition > 1 for trial in trials)
+        return self._rows(trials, self.probes[:1] if finalists else self.probes)
+
+    def baseline(self) -> Row:
+        return self._rows([Trial(next(self._indices), self.problem, 0)], self.probes[:1])[0]
+
+    def _rows(self, trials: Sequence[Trial], probes: Sequence[Probe]) -> list[Row]:
+        results = self.runner.measure(trials, [probe.name for probe in probes])
+        powers = self._powers() if self.covers else {}
+        return [self._row(results[trial.index], powers.get(trial.index, {})) for trial in trials]
+
+    def _powers(self) -> dict[int, Row]:
+        """Return each run as the dataset has it. Nothing is being measured meanwhile."""
+        from harness.dataset.build import build_dataset
+
+        self._session.pause(sync.settle_s(self._session.period_s))
+        self._session.writer.sync()
+        runs = build_dataset(self.path).runs.to_dict("records")
+        return {run["index"]: {str(name): value for name, value in run.items()} for run in runs}
+
+    def _row(self, result: Result, run: Row) -> Row:
+        row: Row = {"status": result.status, "node": result.node}
+        if result.status == "ok":
+            row["runtime_s"] = runtime_s = float(result.metrics["runtime_s"])
+            if math.isfinite(power_w := run.get("mean_power_w", math.nan)) and not run["suspect"]:
+                row |= {"power_w": power_w, "energy_j": power_w * runtime_s}
+                rails = (f"{rail}_power_w" for rail in ("cpu", "dimm"))
+                row |= {n: run[n] for n in rails if math.isfinite(run.get(n, math.nan))}
+            elif self._needs_power:
+                return row | {"status": "low_coverage", "message": run["message"] or "no power"}
+        return row | ({"message": result.message} if result.message else {})
+
+
+def _alike(session: Session, needs_power: bool) -> list[Probe]:
+    def kind(probe: Probe) -> object:
+        return probe.facts.get("cpu"), [channel.site for channel in session.targets[probe.name]]
+
+    if not (probes := [p for p in session.probes if session.targets[p.name] or not needs_power]):
+        raise ConfigError(
+            "no node has a meter, so there is no power or energy to tune for; add a [[meter]] "
+            "to the lab, or use --objective runtime_s"
+        )
+    return [probe for probe in probes if kind(probe) == kind(probes[0])]
+
+
+def _one_size(choice: Choice) -> tuple[Choice, list[str]]:
+    axes, notes = dict(choice.axes), []
+    for name in choice.kernel.size_names:
+        if len(set(axes.get(name, ()))) > 1:
+            raise ConfigError(
+                f"variants compare only within one problem size; set {name} to a single value, "
+                f"as in --set {name}={axes[name][0]}"
+            )
+        if name not in axes:
+            axes[name] = [max(listed := choice.kernel.manifest.parameters[name])]
+            if len(listed) > 1:
+                notes.append(f"Tuned at {name}={axes[name][0]}; --set {name}=N chooses another.")
+    return replace(choice, axes=axes), notes
+
+
+@contextmanager
+def live(
+    kernel: str,
+    *,
+    lab_name: str | None,
+    out: Path | None,
+    assignments: Sequence[str],
+    seed: int,
+    needs_power: bool,
+) -> Iterator[Live]:
+    """Open the lab and a recording. The dataset is built at the end, also after Ctrl-C."""
+    if kind_of(folder := find(kernel)) != "kernel":
+        raise ConfigError(f"{kernel} has no kernel.toml, so no variants; try mm, stencil or lu")
+    lab = choose_lab(lab_name)
+    choice, notes = _one_size(choose(load_kernel(folder), lab, split_assignments(assignments)))
+    choice.require_variants()
+    title = f"tune-{choice.kernel.name}"
+    path = result_directory(out, title, simulated=lab.simulated)
+    plan = VariantPlan(
+        kernel=choice.kernel, tools=choice.tools, seed=seed, lab_name=reference_to(lab_name)
+    )
+    try:
+        with (
+            powered(lab) as wired,
+            live_view(lab.simulated) as watch,
+            open_session(wired, watch) as session,
+        ):
+            tuning = Live(session, choice, path, notes, needs_power)
+            tuning.runner.prepare(tuning.problem, tuning.probes)
+            with session.record(
+                path, new_header("tune", title, lab, plan=msgspec.to_builtins(plan))
+            ):
+                for text in tuning.notes:
+                    session.note(Note(text=text, level="info"))
+                if lab.campaign.sync != "short":  # the first readings already steer the search
+                    tuning.runner.play(sync.full_pattern(session.period_s))
+                yield tuning
+                tuning.runner.play()
+    finally:
+        if (path / JOURNAL).exists():
+            from harness.dataset.build import build_dataset
+
+            build_dataset(path)
