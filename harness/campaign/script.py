@@ -14,6 +14,7 @@ from harness.lab.remote import Job
 
 Values = dict[str, Scalar | list[str]]
 
+MAX_RANKS = 2**14
 RANK_RULES: dict[str, Callable[[int], bool]] = {
     "any": lambda n: True,
     "power_of_two": lambda n: n & (n - 1) == 0,
@@ -141,6 +142,8 @@ class _Author:
             for part in parts:
                 parameters = self.parameters | ({step.each: part} if step.each else {})
                 values = {p.name: self._values(p, parameters) for p in self.scene.places}
+                if step.each and "+" in str(values[self.scene.places[0].name][step.each]):
+                    raise ConfigError(f"{self.workload.name}: {step.each}={part} stands alone")
                 if holds(step.when, values[self.scene.places[0].name]):
                     number += 1
                     prefix = f"{part}_" if len(parts) > 1 else ""
@@ -191,10 +194,13 @@ class _Author:
         return self.scene.mpi.ranks_per_node or place.cores
 
     def _ranks(self, parameters: dict[str, Scalar], rule: str) -> int:
-        asked = int(parameters.get("ranks") or 0)
+        asked = parameters.get("ranks") or 0
+        if not isinstance(asked, int) or not 0 <= asked <= MAX_RANKS:
+            raise ConfigError(
+                f"{self.workload.name}: ranks must be a whole number up to {MAX_RANKS:,}, "
+                f"not {asked!r}"
+            )
         most = asked or sum(map(self._slots, self.scene.places))
-        if most < 0 or most > 2**20:
-            raise ConfigError(f"{self.workload.name} cannot run on {asked} ranks")
         ranks = next(n for n in range(most, 0, -1) if RANK_RULES[rule](n))
         if asked and ranks != asked:
             shape = rule.replace("_", " ").replace(
@@ -245,6 +251,8 @@ class _Author:
 
     def _job(self, kind: str, step: Step, place: Place, values: Values, log: str) -> Job:
         argv = fill_arguments(step.run, values)
+        if not argv or not argv[0]:
+            raise ConfigError(f"{self.workload.name}: run = {step.run} names no program")
         cwd = str(values["build"]) if kind == "build" else fill(step.cwd, values)
         wanted = [posixpath.join(cwd, argv[0]) if "/" in argv[0] else argv[0]]
         wanted += fill_arguments(step.needs, values)
@@ -283,7 +291,7 @@ class _Author:
             argv += ["env", *env, *job.argv, ":"]
         lead = jobs[places[0].name]
         self.script.needs[places[0].name].add(argv[0])
-        self.script.facts["ranks"] = ranks
+        self.script.facts["mpi_ranks"] = ranks
         job = Job(argv[:-1], lead.cwd, lead.log, lead.env, lead.timeout_s, lead.min_s)
         return used, {places[0].name: job}
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -38,8 +38,10 @@ class Metric(Record, frozen=True, kw_only=True):
     scale: float = 1
     combine: Literal["mean", "sum", "last", "text"] = "mean"
     """How several matches become one value. `text` keeps the last as a fact, such as a version."""
-    across: Literal["mean", "sum"] = "mean"
-    """How the clients' values become that of the node that serves them."""
+    across: Literal["mean", "sum"] | None = None
+    """How the clients' values become that of the node that serves them, if they do."""
+    partial: bool = False
+    """It describes only part of the run, so the run's energy must not be divided by it."""
 
 
 class Step(Record, frozen=True, kw_only=True):
@@ -53,8 +55,8 @@ class Step(Record, frozen=True, kw_only=True):
     """Programs or files to look for beforehand, beside the first word of `run`."""
     env: dict[str, str] = {}
     cwd: str = "{work}"
-    timeout_s: float | str = 86400
-    estimate_s: float | str = 0
+    timeout_s: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | str = 86400
+    estimate_s: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | str = 0
     repeat: bool = False
     """Start it again until the meter has enough readings. Every round must prove success."""
     expect: str | None = None
