@@ -39,7 +39,7 @@ _UNITS = {word: unit for unit, words in _OTHERS.items() for word in words.split(
     for word in words.split()
     for prefix, factor in _PREFIXES.items()
 }
-_BRACKETS = re.compile(r"[\[(]\s*([^\[\]()]+?)\s*[\])]")
+_BRACKETS = re.compile(r"[\[(]([^\[\]()]{1,30})[\])]")
 # `tile_j` is a loop's index and `power_min` a minimum.
 _INDEXED = re.compile(r"tile|unroll|block|stride|size|dims?|loop|index|pad|split|matrix|class")
 _ONLY_IN_BRACKETS = ("min", "h", "var")
@@ -50,7 +50,8 @@ _QUANTITIES = {
     "VA": r"apparent",
     "var": r"reactive",
     "V": r"volt|(?<![a-z])v(in|out|rms)(?![a-z])",
-    "A": r"current(_?(\d+|in|out|rms|avg|mean|total|l\d|ch\d))*$|(^|_)(cin|iin|iout|irms)(_|$)",
+    "A": r"current(_?(\d++|in|out|rms|avg|mean|total|l\d|ch\d)){0,4}$"
+    r"|(^|_)(cin|iin|iout|irms)(_|$)",
     "J": r"energy|joule",
     "W": r"power|pwr|watt|psu\d*_p(in|out)",
 }

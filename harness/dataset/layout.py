@@ -203,7 +203,7 @@ def _is_torn(rows: list[list[str]], layout: Layout) -> bool:
         return False
     if value.endswith((".", ",", "-")):
         return True
-    # A `41.2` torn to `4` has lost digits that every reading before it has.
-    whole = [re.match(r"-?\d*", cell) for cell in earlier]
-    shorter = bool(value) and all(match and len(match[0]) > len(value) for match in whole)
+    # A `41.2` torn to `4` is a fraction of every reading before it.
+    whole = [re.match(r"-?(\d{1,20})", cell) for cell in earlier]
+    shorter = bool(value) and all(m and int(m[1]) > 4 * abs(int(value[:20])) > 0 for m in whole)
     return shorter and (len(earlier) >= 10 or all(re.search(r"[.,]\d", c) for c in earlier))

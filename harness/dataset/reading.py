@@ -29,6 +29,8 @@ __all__ = ["Quantity", "TableReader", "find_column", "quantity", "read_table", "
 MAX_TABLE_BYTES = 4 * 2**30
 BATCH_ROWS = 2**19
 
+# Arrow reads these at full speed; `numbers` knows many more.
+_USUAL_GAPS = ["", "NA", "N/A", "n/a", "null", "NULL", "[N/A]", " [N/A]", "-"]
 _LABELS = ("node", "workload", "phase", "origin", "source")
 _KNOWN = [*_LABELS, "time_s", "run", "start_s", "end_s", "power_w", "energy_j", "runtime_s"]
 _KNOWN += ["duration_s", "sync", "transient", "repeat", "warmup"]
@@ -196,7 +198,7 @@ class TableReader:
                 pa.csv.ConvertOptions(
                     include_columns=kept,
                     column_types=dict.fromkeys(self._text, pa.string()),
-                    null_values=[""],
+                    null_values=_USUAL_GAPS,
                     decimal_point="," if "," in self._marks else ".",
                 ),
             )

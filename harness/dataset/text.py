@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -24,12 +24,13 @@ HEAD_BYTES = 2**18
 
 def chunks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes, None, None]:
     """Yield runs of lines that end in LF. Only the last may lack it, and it is never small."""
-    with _opened(path) as file:
-        allowed = max(2**26, MAX_EXPANSION * path.stat().st_size)
+    with _opened(path) as (packed, file):
         held = file.read(size).removeprefix(codecs.BOM_UTF8)
+        unpacked = 0
         while more := file.read(size):
             _check_lines(path, held)
-            if (allowed := allowed - len(more)) < 0:
+            unpacked += len(more)
+            if unpacked >= CHUNK_BYTES and unpacked > MAX_EXPANSION * packed.tell():
                 raise DataError(
                     f"{path} unpacks to more than the limit of {MAX_EXPANSION} times its size; "
                     "unpack it yourself if it is real data"
@@ -43,7 +44,7 @@ def chunks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes, None, None]:
 
 
 def start(path: Path, size: int) -> bytes:
-    with _opened(path) as file:
+    with _opened(path) as (_, file):
         return bytes(file.read(size)).removeprefix(codecs.BOM_UTF8)
 
 
@@ -95,32 +96,35 @@ def _magic(path: Path) -> bytes:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path) -> Iterator[tuple[BinaryIO, Any]]:
+    magic = _magic(path)
     try:
-        with _open(path) as file:
-            yield file
+        with path.open("rb") as packed, _unpacking(path, magic, packed) as file:
+            yield packed, file
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise DataError(f"cannot read {path}: {reason}") from None
 
 
-def _open(path: Path) -> Any:
-    magic = _magic(path)
+def _unpacking(path: Path, magic: bytes, packed: BinaryIO) -> Any:
     if magic.startswith(b"PK\3\4"):
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(packed) as archive:
             names = [n for n in archive.namelist() if not re.search("/$|^__MACOSX", n)]
             if len(names) != 1:
                 raise DataError(
                     f"{path} is a workbook or an archive of several files; "
                     "save the sheet as CSV, or unpack the archive"
                 )
-            return archive.open(names[0])
+            try:
+                return archive.open(names[0])
+            except RuntimeError as error:  # a password, or a rare method of compression
+                raise DataError(f"cannot read {path}: {error}; unpack it first") from None
     if magic.startswith(b"\x28\xb5\x2f\xfd"):
-        return pa.input_stream(str(path), compression="zstd")
+        return pa.input_stream(packed, compression="zstd")
     for start, module in {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}.items():
         if magic.startswith(start):
-            return module.open(path)
-    return path.open("rb")
+            return module.open(packed)
+    return packed
 
 
 def _check_lines(path: Path, data: bytes) -> None:

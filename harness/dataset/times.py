@@ -14,7 +14,8 @@ from harness.core.errors import ConfigError, DataError, suggest
 from harness.dataset.headers import fold, quantity
 from harness.dataset.text import locate
 
-DAY_NS = 86_400 * 10**9
+HOUR_NS = 3600 * 10**9
+DAY_NS = 24 * HOUR_NS
 DATED_NS = 10**17
 """A stamp below this, in 1973, is not a real date."""
 _SERIAL_DAYS = (32_874, 73_051)  # 1990 to 2100, as spreadsheets count
@@ -90,12 +91,18 @@ class Clock:
         self.path, self.header, self.zone, self.day_first = path, header, zone, day_first
         self.start_ns = start_ns
         """What time 0 stands for, if the times have no dates."""
+        self.unit = quantity(header)
+        """What numbers count, if they are not dates."""
         self.zoneless = False
         """Whether any time had no zone, and was read in `zone` or else as UTC."""
         self.dateless = False
         """Whether the times count from the log's start, or from midnight."""
         self._unit_ns: int | None = None
         self._last_ns: int | None = None
+
+    @property
+    def numeric(self) -> bool:
+        return self._unit_ns is not None
 
     def stamps_ns(self, column: pa.Array) -> pa.Array:
         """Return int64 Unix nanoseconds, null where the cell is empty."""
@@ -140,7 +147,7 @@ class Clock:
         return stamps
 
     def _choose_unit(self, values: np.ndarray) -> int:
-        middle, header = float(np.median(values[:1001])), quantity(self.header)
+        middle, header = float(np.median(values[:1001])), self.unit
         stated_ns = round(header.scale * 1e9) if header.stated and header.unit == "s" else None
         for unit_ns in (10**9, 10**6, 10**3, 1):
             # 2e9 under `time_ns` is two seconds; 1.7e12 under `time_s` can only be a date.
@@ -232,12 +239,26 @@ class Clock:
             stamps[local] = self._from_local(stamps[local])
         return stamps
 
+    def _check_no_clock_change(self, stamps: np.ndarray) -> None:
+        """Sorting would shuffle the two hours of an autumn night together."""
+        steps = np.diff(stamps, prepend=stamps[0] if self._last_ns is None else self._last_ns)
+        back = np.flatnonzero(steps < 0)
+        if len(back) == 1 and HOUR_NS // 2 <= -steps[back[0]] <= HOUR_NS:
+            moment = _as_datetime(stamps[back[0]])
+            if moment.hour < 4 and moment.month in (3, 4, 10, 11):
+                self._refuse(
+                    moment,
+                    "goes back, as when daylight saving ends; give `harness import` the zone, as "
+                    "in --timezone Europe/Paris, or UTC if the rows are only out of order",
+                )
+
     def _from_local(self, stamps: np.ndarray) -> np.ndarray:
         self.zoneless = True
         if self.zone is None:
+            self._check_no_clock_change(stamps)
             return stamps
         if (fixed := self.zone.utcoffset(None)) is not None:
-            return stamps - round(fixed.total_seconds()) * 10**9
+            return np.asarray(stamps - round(fixed.total_seconds()) * 10**9)
         local = pa.array(stamps, pa.timestamp("ns"))
         early, late = (
             pc.assume_timezone(local, str(self.zone), ambiguous=which, nonexistent=which)
@@ -247,7 +268,7 @@ class Clock:
         )
         if (skipped := late - early == 1).any():
             self._refuse(
-                np.datetime64(int(stamps[skipped][0]), "ns").astype("datetime64[s]").item(),
+                _as_datetime(stamps[skipped][0]),
                 f"never happened in {self.zone}, where the clocks went forward. If the logger "
                 "ignores daylight saving, give its offset, as in --timezone +01:00",
             )
@@ -261,6 +282,10 @@ class Clock:
                 second = np.cumsum(np.diff(early[rows], prepend=before) < -shift_ns // 4) > 0
                 result[rows[second]] = late[rows[second]]
         return result
+
+
+def _as_datetime(stamp_ns: int) -> datetime:
+    return datetime(1970, 1, 1) + timedelta(seconds=int(stamp_ns) // 10**9)
 
 
 def _integers(cells: pa.Array) -> np.ndarray:

@@ -259,3 +259,14 @@ def test_a_tables_own_labels_become_runs(run):
     assert result.runs == [("a", 1), ("b", 1)]
     assert [(p.end_ns - p.start_ns) / 1e9 for p in result.recording.of(Phase)] == [3, 3]
     assert list(result.channels) == ["power_w"]
+
+
+def test_a_counter_written_newest_first_is_still_a_counter(run):
+    rows = (f"{T0 + t},{100 * t}\n" for t in reversed(range(8)))
+    assert run("time_s,energy_j\n" + "".join(rows)).channels["energy_j"].kind == "counter"
+
+
+def test_the_unit_of_a_bare_time_column_can_be_given(run):
+    log = "time,power_w\n0,5\n500,6\n"
+    assert "taken as seconds" in run(log).notes
+    assert run(log, units={"time": "ms"}, start_ns=T0 * 10**9).seconds() == [0, 0.5]

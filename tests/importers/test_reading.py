@@ -217,6 +217,8 @@ def test_daylight_saving(save):
     spring = [f"2026-03-29 {t}" for t in ("01:00", "01:30", "03:00", "03:30")]
     for cells in (autumn, spring):
         assert set(pd.Series(seconds(save, cells, zone="Europe/Paris")).diff()[1:]) == {1800}
+    with pytest.raises(DataError, match=r"daylight saving ends.*--timezone"):
+        seconds(save, autumn)
     with pytest.raises(DataError, match="never happened in Europe/Paris"):
         seconds(save, ["2026-03-29 02:30:00"], zone="Europe/Paris")
 

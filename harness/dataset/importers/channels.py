@@ -1,6 +1,5 @@
 """A column becomes a channel: its name, unit and kind, and values in that unit."""
 
-import fnmatch
 import re
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -11,8 +10,8 @@ import pyarrow.compute as pc
 
 from harness.core.channel import Channel
 from harness.core.errors import DataError
-from harness.dataset.headers import Quantity, bare, fold, quantity, unit_named
-from harness.dataset.importers.log import Format, Log
+from harness.dataset.headers import Quantity, bare, fold, quantity
+from harness.dataset.importers.log import Block, Format, Log, means
 
 # No computer draws more. A bare `power` column past the first is far more often in milliwatts.
 MAX_UNSTATED_W = 3e4
@@ -37,7 +36,7 @@ class Column:
     last_ns: int | None = None
 
     def answers_to(self, name: str) -> bool:
-        return _means(name, self.header) or name in (self.channel.name, self.channel.key)
+        return means(name, self.header) or name in (self.channel.name, self.channel.key)
 
     def convert(self, log: Log, t_ns: pa.Array, values: pa.Array) -> pa.Array:
         if pa.types.is_boolean(values.type):
@@ -48,8 +47,9 @@ class Column:
             values = apply(values.cast(pa.float64(), safe=False), float(f"{by:.15g}"))
         if self.per_interval:
             stamps_ns = t_ns.to_numpy()
-            steps_s = np.diff(stamps_ns, prepend=self.last_ns or stamps_ns[0]) / 1e9
-            self.last_ns = int(stamps_ns[-1])
+            distinct_ns, places = np.unique(stamps_ns, return_inverse=True)
+            steps_s = np.diff(distinct_ns, prepend=self.last_ns or distinct_ns[0])[places] / 1e9
+            self.last_ns = int(distinct_ns[-1])
             known = (steps_s > 0) & (steps_s < 1.9 * self.channel.period_s)
             values = pc.divide(values.cast(pa.float64()), pa.array(steps_s, mask=~known))
         return self._checked(log, values) if self.channel.unit == "W" else values
@@ -77,21 +77,20 @@ class Column:
 
 
 def describe(
-    log: Log, form: Format, node: str, header: str, period_s: float, beside: dict[str, pa.Array]
+    log: Log, form: Format, node: str, header: str, period_s: float, first: Block
 ) -> Column:
-    """Declare the column `header`, from the first block of the columns `beside` one another."""
-    values = beside[header]
-    told = _told(log, header)
+    """Declare the column `header`, from the first rows of a log, in order of time."""
+    told = log.told_unit(header)
     found = told or quantity(header)
     # Beside a target `P1` or `psu_left` that names no unit, `P2` and `psu_right` are power too.
     bare_targets = [name for name in log.settings.power if not quantity(name).unit]
     if not found.unit and any(
-        _means(name, header) or (_family(name) == _family(header) and name in beside)
+        means(name, header) or (_family(name) == _family(header) and name in first.columns)
         for name in bare_targets
     ):
         log.note(f"{header!r} names no unit and is taken as watts (see --unit)")
         found = Quantity("W", outcome=True)
-    sample = values[:10_000].drop_null().to_numpy().astype(float)
+    sample = first.columns[header].drop_null().to_numpy(False).astype(float)
     if (
         not found.stated
         and len(sample)
@@ -141,24 +140,8 @@ def describe(
     return Column(header, channel, found.scale, limit_w, per_interval)
 
 
-def _told(log: Log, header: str) -> Quantity | None:
-    for pattern, unit in log.settings.units.items():
-        if fits(pattern, header):
-            return unit_named(unit)
-    return None
-
-
-def fits(pattern: str, header: str) -> bool:
-    wild = "*" in pattern and fnmatch.fnmatch(header.lower(), pattern.lower())
-    return wild or ("*" not in pattern and _means(pattern, header))
-
-
 def _family(header: str) -> str:
     return re.split(r"[_\d]", fold(header))[0]
-
-
-def _means(name: str, header: str) -> bool:
-    return fold(name) in (fold(header), fold(bare(header)))
 
 
 def _name(header: str, found: Quantity, *, renamed: bool) -> str:

@@ -78,12 +78,11 @@ def _json(log: Log) -> Iterator[Block]:
     yield from tables.split(log, [table])
 
 
-JSON = Format("json", lambda _: False, _json, total=tables.TOTAL)
+JSON = Format("json", lambda _: False, _json, total=tables.KWOLLECT_TOTAL, site="wall")
 FORMATS = (
     Format(
         "influxdb",
         lambda head: head[0].startswith(("#group,", "#datatype,")),
         _influx,
-        total=tables.TOTAL,
     ),
 )

@@ -83,7 +83,8 @@ def read_events(log: Log) -> list[Event]:
                 f"{log.path}: event {row} ({label[0] or label[2]}) {problem}; correct or delete it"
             )
         events.append(_event(start, end, *label))
-    if "workload" not in roles:
+    if not any(event.workload for event in events):
+        log.note(f"it names no workload, so its runs are called {log.path.stem!r}")
         events = [replace(event, workload=log.path.stem) for event in events]
     return events
 
@@ -103,7 +104,7 @@ def _event(
         None if workload is None else str(workload),
         int(digits[1]) if digits else None,
         name,
-        None if node is None else str(node),
+        None if node is None else " ".join(str(node).split()),
     )
 
 

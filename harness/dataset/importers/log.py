@@ -1,5 +1,6 @@
 """What every format is given, and what it gives back."""
 
+import fnmatch
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from harness.dataset import text
+from harness.dataset.headers import Quantity, bare, fold, unit_named
 from harness.dataset.times import Clock
 
 RECORDS_A_BLOCK = 20_000
@@ -62,7 +64,12 @@ class Log:
         order = self.settings.day_first if day_first is None else day_first
         start_ns = self.settings.start_ns or 0
         self.clocks.append(Clock(self.path, header, self.settings.zone, order, start_ns))
+        self.clocks[-1].unit = self.told_unit(header) or self.clocks[-1].unit
         return self.clocks[-1]
+
+    def told_unit(self, header: str) -> Quantity | None:
+        units = self.settings.units
+        return next((unit_named(units[key]) for key in units if fits(key, header)), None)
 
     def note(self, remark: str) -> None:
         if (line := f"{self.path.name}: {remark}") not in self.notes:
@@ -113,8 +120,20 @@ def blocks(clock: Clock, records: Iterable[Record], node: str | None = None) -> 
         table = pa.array(
             [values for _, values in batch], pa.struct([(h, pa.float64()) for h in headers])
         )
-        stamps_ns = clock.stamps_ns(pa.array([stamp for stamp, _ in batch]))
+        alike = itertools.groupby((stamp for stamp, _ in batch), type)
+        stamps_ns = pa.concat_arrays([clock.stamps_ns(pa.array(same)) for _, same in alike])
         yield Block(stamps_ns, {header: table.field(header) for header in headers}, node)
+
+
+def means(name: str, header: str) -> bool:
+    """Tell whether a name that the user typed is this header, with or without its unit."""
+    return fold(name) in (fold(header), fold(bare(header)))
+
+
+def fits(pattern: str, header: str) -> bool:
+    if "*" in pattern:
+        return fnmatch.fnmatch(header.lower(), pattern.lower())
+    return means(pattern, header)
 
 
 def number(cell: str) -> float | None:

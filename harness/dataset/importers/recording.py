@@ -14,9 +14,9 @@ from harness.core.journal import SYNC_PHASES, Note
 from harness.core.writer import Writer, new_header
 from harness.dataset import text
 from harness.dataset.importers import databases, meters, monitors, tables
-from harness.dataset.importers.channels import Column, fits
+from harness.dataset.importers.channels import Column
 from harness.dataset.importers.events import entries, holds_events, read_events
-from harness.dataset.importers.log import Event, Format, Log, Settings
+from harness.dataset.importers.log import Event, Format, Log, Settings, fits
 from harness.dataset.importers.streams import SPELLERS, Part, Streams
 from harness.dataset.reading import TableReader
 from harness.dataset.times import DATED_NS
@@ -168,7 +168,7 @@ def _customary(node: str, found: list[tuple[Part, Column]]) -> str:
     found_in: dict[str, list[tuple[Part, Channel]]] = {}
     for part, channel in watts or [(part, c.channel) for part, c in found]:
         found_in.setdefault(str(part.log.path), []).append((part, channel))
-    sites = {}
+    sites: dict[str, str] = {}
     for pairs in found_in.values():
         totals = [c for part, c in pairs if re.fullmatch(part.form.total, c.name.lower())]
         sites |= {c.name: c.site if totals else "" for c in totals or (c for _, c in pairs)}
@@ -193,11 +193,15 @@ def _notes(logs: list[Log], parts: list[Part], targets: dict[str, list[str]]) ->
             log.note(f"its times have no zone and were read as {zone}")
         if any(clock.dateless for clock in log.clocks) and log.settings.start_ns is None:
             log.note("it has no dates, so its time 0 is shown as 1 January 1970 (see --start)")
+        for clock in log.clocks:
+            if clock.dateless and clock.numeric and not clock.unit.stated:
+                log.note(f"{clock.header!r} names no unit and is taken as seconds (see --unit)")
         yield from (Note(text=line) for line in log.notes)
     if not targets:
         yield Note(text="no column is named as power; if one is, choose it with --power")
-    columns = [column for part in parts for column in part.columns]
+    headers = {column.header for part in parts for column in part.columns}
+    headers |= {clock.header for log in logs for clock in log.clocks}
     for pattern in logs[0].settings.units:
-        if not any(fits(pattern, column.header) for column in columns):
-            remedy = suggest(pattern, {column.header for column in columns})
+        if not any(fits(pattern, header) for header in headers):
+            remedy = suggest(pattern, headers)
             raise ConfigError(f"--unit {pattern} fits no column; {remedy}")

@@ -61,6 +61,7 @@ class Streams:
     def add(self, log: Log, form: Format, node: str, block: Block) -> None:
         if not block.columns:
             return
+        node = " ".join(node.split())
         key = id(log), node, tuple(block.columns)
         if is_new := key not in self._open:
             self._open[key] = self._start(log, form, node, block)
@@ -85,9 +86,11 @@ class Streams:
     def _start(self, log: Log, form: Format, node: str, block: Block) -> Part:
         if len(self._owners) + len(block.columns) > MAX_CHANNELS:
             raise DataError(f"{log.path} brings more than the limit of {MAX_CHANNELS} channels")
-        steps_ns = np.diff(np.unique(block.t_ns[:10_000].to_numpy()))
+        rows = np.argsort(block.t_ns.to_numpy(), kind="stable")[:10_000]
+        first = Block(block.t_ns.take(rows), {h: v.take(rows) for h, v in block.columns.items()})
+        steps_ns = np.diff(np.unique(first.t_ns.to_numpy()))
         period_s = float(f"{np.median(steps_ns) / 1e9:.4g}") if len(steps_ns) else 1.0
-        columns = [describe(log, form, node, h, period_s, block.columns) for h in block.columns]
+        columns = [describe(log, form, node, h, period_s, first) for h in block.columns]
         stem = re.sub(r"[^\w-]+", "_", log.path.name.partition(".")[0], flags=re.A)[:60] or "log"
         part = Part(log, form, f"raw/{len(self.parts) + 1}-{stem}.csv", columns)
         owners = [self._owners.get((node, fold(c.channel.name))) for c in columns]

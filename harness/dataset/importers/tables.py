@@ -18,7 +18,7 @@ from harness.dataset.spelling import numbers
 from harness.dataset.tables import FLAGS, LABELS
 from harness.dataset.times import DATED_NS, is_date
 
-TOTAL = "power_w|wattmetre_power_watt"
+KWOLLECT_TOTAL = "wattmetre_power_watt"
 
 _TIME = re.compile(
     r"((utc|local|unix|epoch|posix|sample|reading|elapsed|relative|rel|log|wall)_?)?"
@@ -44,6 +44,8 @@ class _Shape:
     unit: str | None
     device: str | None
     values: list[str]
+    sole_device: str | None = None
+    """The only device so far. Its channels keep their plain names if another turns up."""
 
 
 def read(log: Log) -> Iterator[Block]:
@@ -96,7 +98,7 @@ def _header(
         header = f"{metric} [{unit}]" if unit else " ".join([metric, *re.findall(r"[\[(].*", name)])
     elif unit:
         header = f"{name} [{unit}]"
-    if device is None:
+    if device is None or device == shape.sole_device:
         return header
     kind = "gpu" if fold(shape.device or "") in ("index", "gpu_index", "gpu_id") else shape.device
     return f"{kind}{device} {header}" if device.isdigit() else f"{device} {header}"
@@ -138,6 +140,10 @@ def _shape(log: Log, table: pa.Table) -> _Shape:
     unit = value and first(("unit", "units"))
     shape = _Shape(times, node, metric, unit, None, [])
     shape = replace(shape, device=_device(table, shape))
+    taken = (node, metric, shape.device)
+    sole = first(key for key in _DEVICES if key in worded and names[key] not in taken)
+    if sole and not shape.device and len(pc.unique(table[sole])) == 1:
+        shape = replace(shape, device=sole, sole_device=table[sole][0].as_py())
     if metric and value:
         return replace(shape, values=[value])
     used = {*times, node, unit, shape.device, *LABELS, *FLAGS}
@@ -200,7 +206,10 @@ def _rises(column: pa.ChunkedArray) -> bool:
 def _device(table: pa.Table, shape: _Shape) -> str | None:
     """Return the column that tells apart rows which would otherwise be mixed into one channel."""
     keys = [*shape.time, *filter(None, [shape.node, shape.metric])]
-    free = [name for name in table.column_names if name not in (*keys, shape.unit, *LABELS)]
+    labels = LABELS if "workload" in table.column_names else ()  # or `phase` is L1, L2 and L3
+    free: list[str] = [
+        name for name in table.column_names if name not in (*keys, shape.unit, *labels)
+    ]
     worded = [name for name in free if is_text(table[name].type)]
     for name in free:
         if fold(name) in (_DEVICES if name in worded else _NUMBERED) and (
@@ -222,7 +231,7 @@ def _has_fields(head: list[str], *fields: str) -> bool:
     return any(all(field in line for field in fields) for line in head[:20])
 
 
-PLAIN = Format("table", lambda _: True, read, total=TOTAL)
+PLAIN = Format("table", lambda _: True, read)
 FORMATS = (
     Format(
         "nvidia-smi",
@@ -235,7 +244,7 @@ FORMATS = (
         "kwollect",
         lambda head: _has_fields(head, "device_id", "metric_id", "value"),
         read,
-        total="wattmetre_power_watt",
+        total=KWOLLECT_TOTAL,
         site="wall",
     ),
 )

@@ -1,0 +1,68 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from harness.dataset.tables import load
+from tests.support import H100, harness, harness_json, shared
+
+
+def test_real_watts_go_from_import_to_a_scored_model(tmp_path):
+    out = tmp_path / "h100"
+    document = harness_json("import", "example:h100", "--out", out)
+    meter = pd.concat(pd.read_csv(path) for path in H100.glob("*_meter.csv.gz"))
+    (target,) = (channel for channel in document["channels"] if channel["name"] == "power_avg_w")
+    assert (target["unit"], target["samples"]) == ("W", len(meter))
+    assert target["mean"] == pytest.approx(meter["power_avg_w"].mean())
+    assert len(load(out).runs) == 23
+    harness("train", out, "--model", "linear", "--out", tmp_path / "model.json")
+    features = json.dumps(json.loads((tmp_path / "model.json").read_text())["features"])
+    assert "sm_pct" in features
+    assert not any(name in features for name in ("power_instant_w", "power_avg_w", "energy_j"))
+
+
+def test_a_refused_import_leaves_nothing(tmp_path):
+    result = harness("import", H100 / "apps_meter.csv.gz", "--out", tmp_path / "out", status=2)
+    assert "power_instant_w, power_avg_w, energy_j" in result.stderr
+    assert not any(tmp_path.iterdir())
+
+
+def two_clocks(folder, step_w):
+    """Write a meter's log in UTC, and the events of a node in UTC+2 that is 0.9 s ahead."""
+    lengths_s = [2, 2.3, 1.4, 3.1, 1.9, 1.2, 3, 2, 3]
+    phases = [*["sync_low", "sync_high"] * 3, "sync_low", "run", "idle"]
+    edges_s = 5 + np.cumsum([0, *lengths_s])
+    time_s = np.arange(0.01, 30, 0.02)
+    high = np.searchsorted(edges_s, time_s) % 2 == 0
+    watts = 100 + step_w * (high & (time_s > edges_s[0]) & (time_s < edges_s[-1]))
+    start = pd.Timestamp("2027-06-01 12:00")
+    meter = {"time": start + pd.to_timedelta(time_s, "s"), "Power [W]": watts}
+    pd.DataFrame(meter).to_csv(folder / "meter.csv", index=False)
+    local = start + pd.to_timedelta(edges_s + 7200.9, "s")
+    events = {"start_s": local[:-1], "end_s": local[1:], "workload": "step", "phase": phases}
+    pd.DataFrame(events).to_csv(folder / "events.csv", index=False)
+    return folder / "meter.csv", "--events", folder / "events.csv", "--out", folder / "out"
+
+
+def test_two_machines_with_two_clocks(tmp_path):
+    document = harness_json("import", *two_clocks(tmp_path, step_w=100))
+    assert document["runs"][0]["energy_j"] == pytest.approx(400, abs=2)
+    (fit,) = document["alignment"]
+    assert fit["lag_s"] + fit["window_s"] / 2 == pytest.approx(-7200.9, abs=0.02)
+    assert 0 < fit["uncertainty_s"] < 0.1
+    assert any("read as UTC" in warning for warning in document["warnings"])
+
+
+def test_a_refused_alignment_keeps_the_recording(tmp_path):
+    result = harness("import", *two_clocks(tmp_path, step_w=0), status=2)
+    assert f"harness dataset {tmp_path / 'out'}" in result.stderr
+    document = harness_json("dataset", tmp_path / "out", "--lag", "-7200.9")
+    assert document["runs"][0]["energy_j"] == pytest.approx(200)
+
+
+def test_repeated_timestamps_are_kept_and_named(tmp_path):
+    table = shared("bsc-xeon-e5-2640/tidy.parquet")
+    document = harness_json("import", table, "--out", tmp_path / "out")
+    assert document["rows"]["samples"] == 11_799
+    assert any("repeat a timestamp" in warning for warning in document["warnings"])
