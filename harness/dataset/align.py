@@ -14,7 +14,7 @@ from harness.core.channel import Channel
 from harness.core.errors import DataError
 from harness.core.journal import Phase
 from harness.dataset.cleaning import near, refresh_period_s
-from harness.dataset.match import NoMatch, match_counters, match_pattern
+from harness.dataset.match import CLEAR_R2, NoMatch, match_counters, match_pattern
 from harness.dataset.options import Options, by_hand
 from harness.dataset.raw import Series, series_of
 from harness.dataset.reference import (
@@ -284,6 +284,13 @@ class _Node:
                     raise reason from None
         else:
             fit = match_counters(meter, reference, lags_s)
+            lag_s = fit.response.middle_s - fit.response.window_s / 2
+            # A loose fit shows that the clocks agree, but is no ground for moving the stamps.
+            if fit.r2 < CLEAR_R2 and abs(lag_s) < reference.detail_s and not fit.response.drift:
+                note = (
+                    f"it follows the counters loosely (R² {fit.r2:.2f}), within one of their rows"
+                )
+                return msgspec.structs.replace(declared, note=note)
         return _described(declared, fit)
 
     def _lags_s(

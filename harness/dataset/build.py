@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -68,7 +69,15 @@ def build_dataset(
             for name, signal in node.signals.items()
             if signal.is_power and name in names
         }
-        runs, phases = run_tables(nodes, powers, recording.of(Note))
+        # All four files are complete before any replaces its predecessor; the metadata goes last.
+        described = stack.enter_context(replacing(out / DIRECTORY / METADATA))
+        files = {
+            n: stack.enter_context(replacing(out / DIRECTORY / f"{n}.parquet")) for n in TABLES
+        }
+        with ThreadPoolExecutor(1) as background:
+            measured = background.submit(run_tables, nodes, powers, recording.of(Note))
+            counts = write_samples(files["samples"], nodes, names, columns, options)
+        runs, phases = measured.result()
         for table in (runs, phases):
             table.columns["energy_j"] = msgspec.structs.replace(
                 table.columns["energy_j"],
@@ -76,12 +85,6 @@ def build_dataset(
                 site=columns["power_w"].site,
             )
 
-        # All four files are complete before any replaces its predecessor; the metadata goes last.
-        described = stack.enter_context(replacing(out / DIRECTORY / METADATA))
-        files = {
-            n: stack.enter_context(replacing(out / DIRECTORY / f"{n}.parquet")) for n in TABLES
-        }
-        counts = write_samples(files["samples"], nodes, names, columns, options)
         pq.write_table(runs.arrow(), files["runs"])
         pq.write_table(phases.arrow(), files["phases"])
         chosen = {target.channel.key for node in nodes for target in node.targets}

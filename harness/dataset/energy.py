@@ -14,6 +14,8 @@ Z_95 = 1.96
 INSIDE_SHARE = 0.1
 OUTSIDE_SHARE = 0.03
 TIMING_PERIODS = 0.03
+# Faster than this, a supply's capacitors leave nothing unseen between two readings.
+MIN_NOISY_PERIOD_S = 0.005
 
 
 class Energy(NamedTuple):
@@ -87,8 +89,8 @@ def _edges(signal: Signal, start_s: Floats, end_s: Floats) -> tuple[Edge, Edge]:
         weights = (cells.values, _seen(signal, cells), 1.0, _noise(signal, cells))
         here = [(at_s >= low_s) & (at_s < high_s) for at_s in (start_s, end_s)]
         starts_s, ends_s = start_s[here[0]], end_s[here[1]]
-        opening = _opening(signal, cells, starts_s)
-        closing = _opening(signal, cells.mirrored(), -ends_s)
+        opening = _opening(signal, cells.around(starts_s, signal.context_s), starts_s)
+        closing = _opening(signal, cells.around(ends_s, signal.context_s).mirrored(), -ends_s)
         closing[:2] *= -1
         moments = [bounds_s, starts_s, opening[0], ends_s, closing[0]]
         totals = np.array(cells.integrals(np.concatenate(moments), *weights))
@@ -119,7 +121,7 @@ def _seen(signal: Signal, cells: Cells) -> Floats | float:
 def _noise(signal: Signal, cells: Cells) -> Floats | float:
     """Return the variance a second that comes of seeing only part of each period."""
     unseen = 1 - signal.nominal_window_s / signal.spacing_s
-    if unseen < 0.05 or len(cells.values) < 3:
+    if unseen < 0.05 or len(cells.values) < 3 or signal.spacing_s < MIN_NOISY_PERIOD_S:
         return 0.0
     jumps = np.abs(np.diff(cells.values))
     # The smaller jump on either side, so that a step between two levels is not taken for noise.

@@ -11,7 +11,7 @@ from harness.dataset.reference import Reference
 from harness.dataset.response import Fit, Meter, Response, assess, refine
 
 MIN_PATTERN_R2 = 0.3
-CLEAR_PATTERN_R2 = 0.7
+CLEAR_R2 = 0.7
 MIN_COUNTER_R2 = 0.4
 # Nats of evidence, beyond what the number of offsets tried would give by chance.
 MIN_EVIDENCE = 6.0
@@ -69,7 +69,7 @@ def _with_neighbours(
 def _equals(fits: list[Fit]) -> list[Fit]:
     """Return the first fit, and those that the quality of their fit does not tell from it."""
     first = fits[0]
-    if first.r2 < CLEAR_PATTERN_R2:
+    if first.r2 < CLEAR_R2:
         floor = 0.6 * first.evidence
         return [fit for fit in fits if fit.evidence >= min(floor, first.evidence - MIN_LEAD)]
     return [

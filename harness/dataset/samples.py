@@ -14,7 +14,7 @@ from harness.core.journal import SYNC_PHASES
 from harness.dataset import cleaning
 from harness.dataset.node import Node
 from harness.dataset.options import Options
-from harness.dataset.raw import Floats, Mask
+from harness.dataset.raw import Floats, Indices, Mask
 from harness.dataset.signal import Readings, Signal, chunks
 from harness.dataset.tables import Column
 
@@ -40,7 +40,7 @@ def write_samples(
         file,
         schema,
         store_schema=False,
-        use_dictionary=[*TEXTS, "run"],
+        use_dictionary=[name for name in columns if name != "time_s"],
         write_statistics=["time_s", "node"],
         write_batch_size=2**14,
     )
@@ -51,7 +51,7 @@ def write_samples(
                 count = len(chunk["time_s"])
                 counts.update({"rows": count} | {f: np.count_nonzero(chunk[f]) for f in flags})
                 arrays = [
-                    pa.array(chunk[field.name], field.type, from_pandas=True)
+                    _arrow(chunk[field.name])
                     if field.name in chunk
                     else pa.nulls(count, field.type)
                     for field in schema
@@ -62,6 +62,12 @@ def write_samples(
         if written is not None:
             written.result()
     return Counter({name: int(count) for name, count in counts.items()})
+
+
+def _arrow(values: pa.Array | Floats | Mask) -> pa.Array:
+    if not isinstance(values, np.ndarray):
+        return values
+    return pa.array(values, from_pandas=values.dtype != bool and bool(np.isnan(values.sum())))
 
 
 class _Rows:
@@ -115,7 +121,8 @@ class _Rows:
             # What was read on the target's own row stays as read, unless it is a feature that
             # the meter is known to trail.
             beside = signal.series.stream.name == grid.series.stream.name
-            if beside and (signal.channel.role != "feature" or signal.lag_s == grid.lag_s):
+            electrical = signal.channel.role != "feature" or signal.channel.unit == "V"
+            if beside and (electrical or signal.lag_s == grid.lag_s):
                 on_its_clock = replace(
                     signal, lag_s=grid.lag_s, drift=grid.drift, first_s=grid.first_s
                 )
@@ -139,8 +146,9 @@ class _Rows:
 
         middle_s = (start_s + end_s) / 2
         owners, counts = self.node.schedule.pieces(middle_s)
-        phase = np.repeat(owners.astype(np.int32), counts)
-        chunk |= {name: labels.take(phase) for name, labels in self.labels.items()}
+        chunk |= {
+            name: _repeated(labels.take(owners), counts) for name, labels in self.labels.items()
+        }
         chunk["sync"] = np.repeat(self.sync[owners], counts)
         chunk["warmup"] = np.repeat(self.warmup[owners], counts)
         chunk["transient"] = self._transient(grid, middle_s)
@@ -158,6 +166,17 @@ class _Rows:
         if not self.options.is_literal("s"):
             guard_s = max(guard_s, grid.nominal_window_s + grid.uncertainty_s)
         return cleaning.near(middle_s, edges_s, guard_s)
+
+
+def _repeated(labels: pa.Array, counts: Indices) -> pa.Array:
+    """Repeat each label, several times faster than `take` would."""
+    is_text = pa.types.is_dictionary(labels.type)
+    codes = labels.indices if is_text else labels
+    missing = np.repeat(codes.is_null().to_numpy(False), counts) if codes.null_count else None
+    codes = pa.array(np.repeat(codes.fill_null(0).to_numpy(), counts), mask=missing)
+    return (
+        pa.DictionaryArray.from_arrays(codes, labels.dictionary, safe=False) if is_text else codes
+    )
 
 
 def _on_same_rows(own: Readings, stamp_s: Floats) -> Floats | None:

@@ -84,6 +84,11 @@ class Signal:
         return max(GAP_PERIODS * self.period_s, MIN_GAP_S)
 
     @property
+    def context_s(self) -> float:
+        """How far from a moment the readings lie that bear on it."""
+        return 2 * self.nominal_window_s + 4 * max(self.spacing_s, self.gap_s)
+
+    @property
     def span_s(self) -> tuple[float, float]:
         first_s, last_s = self.to_node(np.array([self.series.first_s, self.series.last_s]))
         return float(first_s), float(last_s)
@@ -120,28 +125,37 @@ class Signal:
         return start_s, end_s
 
     def cells(self, start_s: float, end_s: float) -> Cells:
-        margin_s = 2 * self.nominal_window_s + 4 * max(self.spacing_s, self.gap_s)
-        readings = self.readings(start_s - margin_s, end_s + margin_s)
+        readings = self.readings(start_s - self.context_s, end_s + self.context_s)
         if readings.since_s is None:
             readings = _merged(readings)
         if self.window_s is None and not self.refresh_s:
             low_s, high_s = self.windows(readings)
-            return Cells(low_s, high_s, low_s, high_s, readings.values)
+            return Cells(low_s, high_s, high_s, None, readings.values)
         stamp_s, values, _ = readings
         gaps = self._gaps(stamp_s)
-        reach_s: Floats | float = self.period_s / 2
+        reach_s = self.period_s / 2
         if self.refresh_s:
             fresh = ~repeats(stamp_s, values, self.refresh_s, self.period_s)
             fresh[1:] |= gaps
             gaps, stamp_s, values = gaps[fresh[1:]], stamp_s[fresh], values[fresh]
             reach_s = self.refresh_s / 2
-        window_s = self.nominal_window_s
-        middle_s = self.to_node(stamp_s) - window_s / 2
-        low_s, high_s = middle_s - reach_s, middle_s + reach_s
-        halfway_s = (middle_s[1:] + middle_s[:-1]) / 2
-        low_s[1:] = np.where(gaps, np.maximum(low_s[1:], halfway_s), halfway_s)
-        high_s[:-1] = np.where(gaps, np.minimum(high_s[:-1], halfway_s), halfway_s)
-        return Cells(low_s, high_s, middle_s - window_s / 2, middle_s + window_s / 2, values)
+        window_s, end_s = self.nominal_window_s, self.to_node(stamp_s)
+        if not len(end_s):
+            return Cells(end_s, end_s, end_s, window_s, values)
+        # Cells meet halfway between the middles of their windows, except at a gap.
+        bounds_s = np.concatenate(
+            [[2 * (end_s[0] - reach_s)], end_s[1:] + end_s[:-1], [2 * (end_s[-1] + reach_s)]]
+        )
+        bounds_s -= window_s
+        bounds_s /= 2
+        low_s, high_s = bounds_s[:-1], bounds_s[1:]
+        if len(before := np.flatnonzero(gaps)):
+            high_s = high_s.copy()
+            high_s[before] = np.minimum(high_s[before], end_s[before] - window_s / 2 + reach_s)
+            low_s[before + 1] = np.maximum(
+                low_s[before + 1], end_s[before + 1] - window_s / 2 - reach_s
+            )
+        return Cells(low_s, high_s, end_s, window_s, values)
 
     def means(self, start_s: Floats, end_s: Floats) -> Floats:
         """Return the mean over each window. The windows' ends are sorted."""
