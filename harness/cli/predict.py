@@ -22,21 +22,24 @@ from harness.cli.train import SIMULATED, model_argument, refuse_overwriting
 def predict_command(model_path: Path, data: Path, out: Path) -> None:
     """Write the rows of DATA, in order, with the model's estimate beside each."""
     from harness.core.files import replacing
+    from harness.dataset.reading import write_csv
     from harness.models.model import load_model
 
     refuse_overwriting(out, [model_path, data])
     model = load_model(model_path)
     rows = model.read(data)
+    for note in rows.notes:
+        tell(note)
     estimates = model.estimates(rows)
     if model.card.origin == "simulated":
         estimates["predicted_origin"] = "simulated"
         tell(SIMULATED)
     result = rows.frame.drop(columns=estimates.columns, errors="ignore").join(estimates)
-    with replacing(out) as scratch:
-        if out.suffix.lower() == ".parquet":
+    if out.suffix.lower() == ".parquet":
+        with replacing(out) as scratch:
             result.to_parquet(scratch, index=False)
-        else:
-            result.to_csv(scratch, index=False)
+    else:
+        write_csv(result, out)
     column, outside = estimates.columns[0], int(estimates["out_of_range"].sum())
     missing = int(estimates[column].isna().sum())
     say(f"Wrote {len(result)} rows with {column} to {out}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness.cli.output import emit, json_option, progress, say, table
+from harness.cli.output import emit, json_option, progress, say, table, tell
 from harness.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -86,6 +86,11 @@ def refuse_overwriting(out: Path, inputs: Sequence[Path]) -> None:
 )
 @click.option("--model", metavar="NAME", help="Default: auto. `harness list` names the others.")
 @click.option("--evaluate/--no-evaluate", default=True, help="Score on held-out data, or only fit.")
+@click.option(
+    "--case",
+    type=click.IntRange(1, 3),
+    help="Learn only from generic (1), also a run of each kind (2), or a run of everything (3).",
+)
 @fitting_options
 @json_option
 def train_command(data: tuple[Path, ...], out: Path | None, **settings: Any) -> None:
@@ -119,7 +124,7 @@ def evaluate_command(model_path: Path, data: tuple[Path, ...]) -> None:
     outside = int(model.out_of_range(problem.frame)[problem.usable].sum())
     origin = weakest([card.origin, problem.origin])
     say(f"Model {card.model} of {card.target}, on {own.rows} rows ({problem.origin})")
-    show_left_out({}, problem.rows_left_out)
+    show_left_out({}, problem.rows_left_out, problem.notes)
     show_scores(evaluation.scores, card.unit, card.headline, "Error")
     show_parts(own, card.unit)
     if outside:
@@ -142,10 +147,10 @@ def show_model(model: Model, path: Path | None = None, *, brief: bool = False) -
         f"Model {card.model} of {card.target}: {card.rows} rows ({card.origin}), "
         f"{len(card.features)} features{spans}"
     )
-    show_left_out(card.left_out, card.rows_left_out)
+    show_left_out(card.left_out, card.rows_left_out, model.warnings)
     for note in card.notes:
         say(note)
-    if top := list(card.importances.items())[:8]:
+    if top := [item for item in card.importances.items() if item[1] >= 0.01][:8]:
         say("Variables that matter: " + ", ".join(f"{name} {share:.0%}" for name, share in top))
     if card.scores:
         show_scores(card.scores, card.unit, card.headline, "Held-out error")
@@ -161,7 +166,11 @@ def show_model(model: Model, path: Path | None = None, *, brief: bool = False) -
     return {"path": path, **document}
 
 
-def show_left_out(columns: Mapping[str, str], rows: Mapping[str, int]) -> None:
+def show_left_out(
+    columns: Mapping[str, str], rows: Mapping[str, int], notes: Sequence[str]
+) -> None:
+    for note in notes:
+        tell(note)
     for reason in dict.fromkeys(columns.values()):
         say(f"Left out as {reason}: " + ", ".join(c for c in columns if columns[c] == reason))
     if rows:
@@ -174,12 +183,14 @@ def split_title(split: str) -> str:
     return {**SPLITS, "all": "all rows", "known": "workloads seen in training"}.get(split, split)
 
 
-def show_scores(scores: Sequence[Score], unit: str, headline: str, title: str) -> None:
+def show_scores(
+    scores: Sequence[Score], unit: str, headline: str, title: str, *, paired: bool = False
+) -> None:
     def between(bounds: tuple[float, float] | None) -> str | None:
         return f"{bounds[0]:.3g} to {bounds[1]:.3g}" if bounds else None
 
     def tenths(value: float | None) -> float | None:
-        return None if value is None else round(value, 1)
+        return None if value is None else round(value, 1) + 0.0
 
     mae = {f"MAE {unit}".strip(): [score.mae for score in scores]}
     mape = {"MAPE %": [score.mape_pct for score in scores]}
@@ -195,6 +206,10 @@ def show_scores(scores: Sequence[Score], unit: str, headline: str, title: str) -
         "energy error %": [tenths(score.energy_error_pct) for score in scores],
         "% in 90% band": [tenths(score.coverage_pct) for score in scores],
     }
+    if paired:
+        columns[f"MAE less {scores[0].model}'s, 95%"] = [
+            between(s.difference_interval) for s in scores
+        ]
     columns = {name: cells for name, cells in columns.items() if set(cells) != {None}}
     table(list(columns), zip(*columns.values(), strict=True), title)
 

@@ -15,7 +15,7 @@ from harness.models.blending import Blend, Trial
 from harness.models.data import codes
 from harness.models.estimator import Codes, Estimator, Floats, Mask, State, Task, matrix, shares
 from harness.models.members import HIGHEST, LOWEST, PRIORS, Inputs, Lesson, Members
-from harness.models.parallel import one_thread, spread
+from harness.models.parallel import spread
 from harness.models.physical import Basis, Pools
 from harness.models.signals import Signals, is_slow_state
 
@@ -41,12 +41,6 @@ class Auto(Estimator):
     """Whether to use levels such as free memory, which tell runs apart but draw no power."""
 
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
-        import scipy.optimize  # noqa: F401  (loaded before the threads are limited)
-
-        with one_thread():
-            self._fit(frame, target, task)
-
-    def _fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         random = np.random.default_rng(task.seed)
         known = np.flatnonzero(~np.isnan(target))
         workloads = codes(frame.iloc[known], ["workload"])
@@ -75,7 +69,7 @@ class Auto(Estimator):
         folds = folds or [(np.arange(len(tried)) == 0,) * 2]
         jobs: list[Callable[[], Any]] = [partial(Members.fit, lesson, NETWORKS, task.seed)]
         jobs += [partial(Trial.run, trial, *fold, task.seed + k) for k, fold in enumerate(folds, 1)]
-        self.members, *trials = spread(_call, zip(jobs), threads=True, progress=task.progress)
+        self.members, *trials = spread(_call, zip(jobs), threads=True)
         self.blend = Blend.learn(Trial.joined(trials))
         self.landmarks = blending.landmarks(signals[tried])
         self._trends = trends.shape[1]
@@ -128,11 +122,14 @@ class Auto(Estimator):
                 self.signals(values[batch]), trends[batch], has_past[batch]
             )
             result[start : start + BATCH_ROWS] = middle[:, None] + half[:, None] * [0, -1, 1]
-        result[:, 0] = result[:, 0].clip(LOWEST, HIGHEST)
-        return (self.low + self.span * result).clip(0 if self.low >= 0 else None)
+        result[np.isnan(values[wanted]).all(axis=1), 1:] = LOWEST, HIGHEST
+        return np.maximum(self.low + self.span * result, 0 if self.low >= 0 else -np.inf)
 
     def predict(self, frame: pd.DataFrame) -> Floats:
         return self.bounded(frame)[:, 0]
+
+    def reads_labels(self) -> bool:
+        return bool(self.period_s)
 
     def memory_s(self) -> float:
         return float(WINDOWS[-1] * self.period_s)
@@ -210,7 +207,7 @@ def _balanced(
     An hour of one workload says less about the next than ten minutes each of six.
     """
     if weights is None:
-        weights = np.bincount(workloads)[workloads] ** -0.5
+        weights = np.asarray(np.bincount(workloads)[workloads] ** -0.5, float)
     rows = np.arange(len(workloads))
     if len(rows) > limit:
         rows = np.sort(random.choice(rows, limit, replace=False, p=weights / weights.sum()))

@@ -1,11 +1,14 @@
 """The models that any other has to beat: the mean, two linear fits, and xgboost as it comes."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Annotated
 
+import msgspec
 import numpy as np
 import pandas as pd
 
-from harness.core.errors import DataError
+from harness.core.errors import DataError, suggest
 from harness.models.columns import load_columns
 from harness.models.estimator import Estimator, Floats, State, Task, filled, matrix, medians, shares
 from harness.models.forest import Forest
@@ -19,13 +22,11 @@ def all_features(task: Task) -> list[str]:
 
 def mapped(option: str, task: Task) -> list[str]:
     """Return the columns that an option names: `a,b` or a pattern such as `core_*`."""
-    from fnmatch import fnmatchcase
-
     found: list[str] = []
     for pattern in filter(None, map(str.strip, option.split(","))):
         matches = [name for name in task.features if name == pattern or fnmatchcase(name, pattern)]
         if not matches:
-            raise DataError(f"no feature matches {pattern!r}; the features are {task.features}")
+            raise DataError(f"no feature matches {pattern!r}; {suggest(pattern, task.features)}")
         found += matches
     return found
 
@@ -39,6 +40,9 @@ class Mean(Estimator):
 
     def predict(self, frame: pd.DataFrame) -> Floats:
         return np.full(len(frame), self.mean)
+
+    def reads_labels(self) -> bool:
+        return False
 
     def state(self) -> State:
         return {"mean": self.mean}
@@ -75,7 +79,10 @@ class Linear(Estimator):
         self.shares = shares(dict(zip(self.term_names(), scaled, strict=True)), task.groups)
 
     def predict(self, frame: pd.DataFrame) -> Floats:
-        return filled(self.terms(frame), self.fill) @ self.weights + self.intercept
+        return np.asarray(filled(self.terms(frame), self.fill) @ self.weights + self.intercept)
+
+    def reads_labels(self) -> bool:
+        return False
 
     def state(self) -> State:
         return {"intercept": self.intercept, "weights": self.weights, "fill": self.fill}
@@ -107,7 +114,7 @@ class LinearInLoad(Linear):
         raise DataError("no column holds processor load; name one with --set load=COLUMN")
 
     def terms(self, frame: pd.DataFrame) -> Floats:
-        return matrix(frame, self.inputs).mean(axis=1, keepdims=True)
+        return np.asarray(matrix(frame, self.inputs).mean(axis=1, keepdims=True))
 
     def term_names(self) -> list[str]:
         return self.inputs if len(self.inputs) == 1 else ["mean load"]
@@ -117,9 +124,9 @@ class LinearInLoad(Linear):
 class XGBoost(Estimator):
     """Boosted trees, with xgboost's own defaults."""
 
-    trees: int = 100
-    depth: int = 6
-    learning_rate: float = 0.3
+    trees: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 100
+    depth: Annotated[int, msgspec.Meta(ge=1, le=20)] = 6
+    learning_rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.3
 
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         import xgboost
@@ -135,6 +142,9 @@ class XGBoost(Estimator):
 
     def predict(self, frame: pd.DataFrame) -> Floats:
         return self.forest.predict(matrix(frame, self.inputs))
+
+    def reads_labels(self) -> bool:
+        return False
 
     def state(self) -> State:
         return self.forest.state()

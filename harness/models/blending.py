@@ -26,7 +26,7 @@ PAST_GAIN = 0.1
 
 def landmarks(signals: Floats) -> Floats:
     rows = np.linspace(0, len(signals) - 1, min(LANDMARKS, len(signals))).astype(int)
-    return np.sqrt(np.abs(signals[rows])).round(3)
+    return np.asarray(np.sqrt(np.abs(signals[rows])).round(3))
 
 
 def _squared_distances(points: Floats, others: Floats) -> Floats:
@@ -39,7 +39,7 @@ def _squared_distances(points: Floats, others: Floats) -> Floats:
 def novelty(signals: Floats, marks: Floats) -> Floats:
     """Return each row's distance to the nearest landmark."""
     nearest = _squared_distances(np.sqrt(np.abs(signals)), marks).min(axis=1)
-    return np.sqrt(np.maximum(nearest, 0) / marks.shape[1])
+    return np.asarray(np.sqrt(np.maximum(nearest, 0) / marks.shape[1]))
 
 
 def kinds_of_load(workloads: Codes, signals: Floats) -> Codes:

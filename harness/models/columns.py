@@ -6,26 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from harness.dataset.headers import quantity
 from harness.models.estimator import Floats
 
-_SUFFIX_UNITS = {
-    "per_s": "1/s",
-    "w": "W",
-    "j": "J",
-    "a": "A",
-    "v": "V",
-    "c": "C",
-    "s": "s",
-    "pct": "%",
-    "mhz": "MHz",
-    "rpm": "rpm",
-    "bytes": "B",
-}
-_ELECTRIC_WORDS = re.compile(
-    r"(milli|micro|kilo)?(watt|joule|amp|ampere)s?|power|pwr|energy|rapl|amperage|wattage"
-)
-_ELECTRIC_UNITS = re.compile(r"[mukµ]?(w|j|wh)|m?a|current|[pic](in|out)")
-_SETTING_WORDS = {"limit", "cap", "mode", "state", "policy", "profile"}
 _IDENTIFIER = re.compile(
     r"unnamed( \d+)?|index|row|(\w+ )?id|seed|repetition|epoch|date|date ?time"
     r"|(\w+ )?(time ?stamp|ts)( \w+)?|(unix )?(time|t)( (s|ms|us|ns))?|(start|end) s"
@@ -49,28 +32,23 @@ def matching(columns: Iterable[str], pattern: str) -> list[str]:
 
 
 def unit_of(name: str) -> str:
-    lower = name.lower()
-    if lower.endswith("bytes_per_s"):
-        return "B/s"
-    return next((unit for end, unit in _SUFFIX_UNITS.items() if lower.endswith(f"_{end}")), "")
+    """Return a column's unit, if its name states a plain one: `W`, and not `mW`."""
+    if (found := quantity(name)).unit:
+        return found.unit if found.scale == 1 else ""
+    endings = {"bytes_per_s": "B/s", "per_s": "1/s", "bytes": "B"}
+    return next((unit for ending, unit in endings.items() if name.endswith(ending)), "")
 
 
 def is_outcome(name: str, *, is_setting: bool = False) -> bool:
     """Tell whether a name is that of a time taken, or of watts, joules or amperes.
 
-    `is_setting` says that the values are a few whole numbers, so that `tile_j` is not in joules.
+    `is_setting` says that a variant's values are a few whole numbers, so `vec_a` is no current.
     """
-    parts = words(name)
-    if not parts:
-        return False
-    if parts[0] in ("obs", "runtime", "duration", "elapsed"):
+    parts = words(name) or [""]
+    if parts[0] in ("obs", "runtime", "duration", "elapsed") or "rapl" in parts:
         return True
-    if any(map(_ELECTRIC_WORDS.fullmatch, parts)) and not _SETTING_WORDS.intersection(parts):
-        return True
-    in_unit = bool(_ELECTRIC_UNITS.fullmatch(parts[-1])) and (
-        len(parts) > 1 or parts == ["current"]
-    )
-    return in_unit and not is_setting
+    spelt_out = re.search("power|watt|energy|joule", name.lower())
+    return quantity(name).outcome and bool(spelt_out or not is_setting)
 
 
 def is_identifier(name: str) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 from harness.core.channel import Origin, weakest
 from harness.core.errors import DataError, suggest
 from harness.dataset import tables
+from harness.dataset.headers import find_column
 from harness.dataset.tables import Column, Dataset
 from harness.models.estimator import Codes, Floats, Mask
 
@@ -35,6 +37,8 @@ class Rows:
     columns: Mapping[str, Column] = field(default_factory=dict)
     reference: str | None = None
     variants: bool = False
+    notes: Sequence[str] = ()
+    """What the reader passed over."""
 
 
 def read(source: Source, target: str, wanted: Iterable[str] = ()) -> Rows:
@@ -49,11 +53,13 @@ def read(source: Source, target: str, wanted: Iterable[str] = ()) -> Rows:
         from harness.dataset.reading import read_table
 
         title, frame = str(path), read_table(path, [target, *wanted])
+    notes = frame.attrs.pop("notes", ())
     frame = respelt(frame, [*tables.LABELS, *tables.FLAGS, "status", target, *wanted])
-    origins = frame["origin"].dropna().astype(str).unique() if "origin" in frame else []
+    origins = frame["origin"].dropna().unique().tolist() if "origin" in frame else []
     known = [origin for origin in origins if origin in ("measured", "imported", "simulated")]
     variants = "time_s" not in frame and (target != "power_w" or "runtime_s" in frame)
-    return Rows(title, frame, weakest(known or ["imported"]), _unusable(frame), variants=variants)
+    origin = weakest(known or ["imported"])
+    return Rows(title, frame, origin, _unusable(frame), variants=variants, notes=notes)
 
 
 def _from_dataset(dataset: Dataset, target: str) -> Rows:
@@ -132,6 +138,7 @@ def combine(data: Data, target: str, wanted: Iterable[str] = ()) -> Rows:
         columns={name: column for part in parts for name, column in part.columns.items()},
         reference=next((part.reference for part in parts if part.reference), None),
         variants=all(part.variants for part in parts),
+        notes=[note for part in parts for note in part.notes],
     )
 
 
@@ -144,11 +151,13 @@ def require(rows: Rows, columns: Sequence[str], remedy: str) -> None:
         )
 
 
-def respelt(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
-    """Give columns the spelling in `names` where only letter case or outer spaces differ."""
-    spellings = {name.strip().casefold(): name for name in names if name not in frame}
-    names_now = [spellings.get(str(name).strip().casefold(), str(name)) for name in frame.columns]
-    renamed = frame.set_axis(names_now, axis="columns")
+def respelt(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """Give columns the spelling in `names` where they differ only in style."""
+    headers = [str(header) for header in frame.columns]
+    for name in set(names).difference(headers):
+        if (found := find_column(name, headers)) and found not in names:
+            headers[headers.index(found)] = name
+    renamed = frame.set_axis(headers, axis="columns")
     if len(twice := renamed.columns[renamed.columns.duplicated()]):
         raise DataError(f"the table has two columns named {twice[0]!r}; rename one")
     return renamed
@@ -174,29 +183,48 @@ def text(column: "pd.Series[Any]") -> "pd.Series[Any]":
 def _seconds(column: "pd.Series[Any]") -> Floats:
     if isinstance(column.dtype, pd.DatetimeTZDtype) or column.dtype.kind == "M":
         since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-        return since.dt.total_seconds().to_numpy(dtype=np.float64)
+        return numbers(since.dt.total_seconds())
     return numbers(column)
 
 
-def prepared(
+def encoded(
     frame: pd.DataFrame, features: Sequence[str], categories: Mapping[str, Sequence[str]]
-) -> pd.DataFrame:
-    """Return the frame that estimators get. A text feature becomes one column for each level."""
-    columns: dict[str, Any] = {
-        "time_s": _seconds(frame["time_s"]) if "time_s" in frame else np.full(len(frame), np.nan)
-    }
-    for label in TEXT_LABELS:
-        columns[label] = text(frame[label]).array if label in frame else ""
+) -> tuple[Floats, list[str]]:
+    """Return the features as numbers, with their names. Text takes a column for each level."""
+    chosen = frame[list(features)]
+    if not categories and all(dtype.kind in "fiub" for dtype in set(chosen.dtypes)):
+        values = chosen.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+        values[np.isinf(values)] = np.nan
+        return values, list(features)
+    columns: dict[str, Any] = {}
     for name in features:
         if name in categories:
             levels = text(frame[name]).str.casefold()
-            for level in categories[name]:
-                columns[f"{name}={level}"] = (levels == level).to_numpy(dtype=np.float64)
+            columns |= {f"{name}={c}": (levels == c).to_numpy(float) for c in categories[name]}
         else:
             columns[name] = numbers(frame[name])
-    return pd.DataFrame(columns)
+    return np.column_stack(list(columns.values())), list(columns)
+
+
+def labels(frame: pd.DataFrame) -> dict[str, Any]:
+    found = {label: text(frame[label]).array for label in TEXT_LABELS if label in frame}
+    return {**found, "time_s": _seconds(frame["time_s"]) if "time_s" in frame else np.nan}
+
+
+def assembled(values: Floats, names: list[str], known: Mapping[str, Any] | None) -> pd.DataFrame:
+    """Return the frame that estimators get; without labels if `known` is None."""
+    frame = pd.DataFrame(values, columns=_header(tuple(names)), copy=False)
+    if known is None:
+        return frame
+    every = {"time_s": np.nan, **dict.fromkeys(TEXT_LABELS, ""), **known}
+    return pd.concat([pd.DataFrame(every, index=frame.index), frame], axis="columns")
+
+
+@lru_cache(maxsize=8)
+def _header(names: tuple[str, ...]) -> "pd.Index[str]":
+    return pd.Index(names, dtype=object)
 
 
 def codes(frame: pd.DataFrame, labels: Sequence[str]) -> Codes:
     """Number each combination of these columns' values, in sorted order."""
-    return frame.groupby(list(labels), sort=True, dropna=False).ngroup().to_numpy(dtype=np.intp)
+    return np.asarray(frame.groupby(list(labels), sort=True, dropna=False).ngroup(), np.intp)

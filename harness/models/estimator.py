@@ -37,6 +37,8 @@ class Task:
     sites: Mapping[str, str] = field(default_factory=dict)
     outcomes: tuple[str, ...] = ()
     """Other measured outcomes. `fit` may learn from these columns; `predict` never has them."""
+    constants: tuple[str, ...] = ()
+    """Columns that would be features if they varied. Frames do not hold them."""
     reference: str | None = None
     """The node that stays idle, where the dataset names one."""
     variants: bool = False
@@ -91,6 +93,10 @@ class Estimator:
         result = np.column_stack([estimate, *(self.interval(frame, estimate) or [unknown] * 2)])
         return result if rows is None else result[rows]
 
+    def reads_labels(self) -> bool:
+        """Return False if `predict` reads no label, which spares building them."""
+        return True
+
     def memory_s(self) -> float:
         """Return how far back the rows lie that an estimate depends on."""
         return 3600.0 if self.history else 0.0
@@ -143,7 +149,9 @@ def create(name: str, options: Mapping[str, object] | None = None) -> Estimator:
         if key not in known:
             raise ConfigError(f"the model {name} has no option {key!r}; {suggest(key, known)}")
         try:
-            values[key] = msgspec.convert(value, get_type_hints(kind(name))[key], strict=False)
+            values[key] = msgspec.convert(
+                value, get_type_hints(kind(name), include_extras=True)[key], strict=False
+            )
         except msgspec.ValidationError as error:
             raise ConfigError(f"option {key}={value} of the model {name}: {error}") from None
     return kind(name)(**values)
@@ -151,7 +159,8 @@ def create(name: str, options: Mapping[str, object] | None = None) -> Estimator:
 
 def matrix(frame: pd.DataFrame, columns: Sequence[str]) -> Floats:
     """Return these columns as a new array of rows."""
-    return np.array(frame[list(columns)].to_numpy(dtype=np.float64), order="C")
+    chosen = frame if frame.columns.tolist() == columns else frame[list(columns)]
+    return np.array(chosen.to_numpy(dtype=np.float64), order="C")
 
 
 def medians(values: Floats) -> Floats:

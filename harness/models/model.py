@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from harness.core.files import replacing
 from harness.core.recording import require_format
 from harness.models import data
 from harness.models.data import Rows, Source
-from harness.models.estimator import Estimator, Floats, Mask, State, create
+from harness.models.estimator import Estimator, Floats, Mask, State, create, matrix
 from harness.models.scores import Points, Score
 
 FORMAT = 1
@@ -42,6 +44,10 @@ class Card(msgspec.Struct, kw_only=True):
     ranges: dict[str, tuple[float, float]] = {}
     """The least and greatest value in training, of the target and each numeric feature."""
     categories: dict[str, list[str]] = {}
+    variants: bool = False
+    """Whether a row was one whole run of a configuration, and not a reading in time."""
+    period_s: float | None = None
+    """The usual time between a node's rows."""
     rows: int
     mean: float
     workloads: list[str] = []
@@ -71,6 +77,8 @@ class _Header(msgspec.Struct):
 class Model:
     card: Card
     estimator: Estimator
+    warnings: Sequence[str] = ()
+    """What was passed over in reading its data. These name files, so they are not saved."""
 
     @property
     def features(self) -> list[str]:
@@ -78,37 +86,60 @@ class Model:
 
     def predict(self, frame: Source) -> Floats:
         """Return one estimate a row, in order. The target column need not be there."""
-        return self.estimator.predict(self.prepared(self.read(frame)))
+        return self.estimator.predict(self.prepared(frame, labelled=self.estimator.reads_labels()))
 
     def estimates(self, source: Source | Rows) -> pd.DataFrame:
         """Return `predicted_<target>`, its 90% interval if any, and the flag `out_of_range`."""
-        rows = source if isinstance(source, Rows) else self.read(source)
-        frame = self.prepared(rows)
+        frame = self.prepared(source, labelled=self.estimator.reads_labels())
         estimate, low, high = self.estimator.bounded(frame).T
         target = self.card.target
         columns = {f"predicted_{target}": estimate}
         if not np.isnan(low).all():
             columns |= {f"lower_{target}": low, f"upper_{target}": high}
-        return pd.DataFrame(columns).assign(out_of_range=self.out_of_range(frame))
+        return pd.DataFrame({**columns, "out_of_range": self.out_of_range(frame)})
 
     def read(self, source: Source) -> Rows:
         return data.read(source, self.card.target, self.features)
 
-    def prepared(self, rows: Rows) -> pd.DataFrame:
-        data.require(rows, self.features, "the model needs it, so record it or train without it")
-        return data.prepared(rows.frame, self.features, self.card.categories)
+    def prepared(self, source: Source | Rows, *, labelled: bool = True) -> pd.DataFrame:
+        """Return the frame that the estimator reads."""
+        if isinstance(source, pd.DataFrame) and self._is_tidy(source, labelled):
+            frame = source
+        else:
+            rows = source if isinstance(source, Rows) else self.read(source)
+            data.require(rows, self.features, "the model needs it: record it, or train without it")
+            frame = rows.frame
+        values, names = data.encoded(frame, self.features, self.card.categories)
+        if len(values) > 1 and len(names) and np.isnan(values).all():
+            raise DataError(f"the model's features ({', '.join(names[:6])}) hold no number here")
+        return data.assembled(values, names, data.labels(frame) if labelled else None)
+
+    def _is_tidy(self, frame: pd.DataFrame, labelled: bool) -> bool:
+        needed = [*self.features, "time_s"] if labelled else self.features
+        return frame.columns.is_unique and set(frame.columns.tolist()).issuperset(needed)
 
     def out_of_range(self, frame: pd.DataFrame) -> Mask:
         """Flag prepared rows unlike any in training, where an estimate is a guess."""
-        outside = np.zeros(len(frame), dtype=bool)
-        for name in self.features:
-            if levels := self.card.categories.get(name):
-                outside |= ~frame[[f"{name}={level}" for level in levels]].to_numpy().any(axis=1)
-            elif name in self.card.ranges:
-                (low, high), values = self.card.ranges[name], frame[name].to_numpy()
-                margin = RANGE_MARGIN * (high - low)
-                outside |= (values < low - margin) | (values > high + margin)
-        return outside
+        flags = self.outside(matrix(frame, self._numeric))
+        for name, levels in self.card.categories.items():
+            flags |= ~matrix(frame, [f"{name}={level}" for level in levels]).any(axis=1)
+        return flags
+
+    def outside(self, values: Floats) -> Mask:
+        """Flag rows of the numeric features that leave the training range, or are all missing."""
+        low, high = self._limits
+        blank = np.isnan(values).all(axis=1) & bool(self._numeric)
+        return np.asarray(((values < low) | (values > high)).any(axis=1) | blank)
+
+    @cached_property
+    def _numeric(self) -> list[str]:
+        return [name for name in self.features if name not in self.card.categories]
+
+    @cached_property
+    def _limits(self) -> tuple[Floats, Floats]:
+        ranges = [self.card.ranges.get(name, (np.nan, np.nan)) for name in self._numeric]
+        low, high = np.reshape(ranges, (-1, 2)).T
+        return low - RANGE_MARGIN * (high - low), high + RANGE_MARGIN * (high - low)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         state = msgspec.json.decode(_encode(self.estimator.state()))

@@ -93,11 +93,12 @@ def fit(
     decay: float = 0.0,
     epochs: int = MAX_EPOCHS,
     goal: float = 0.0,
+    progress: float = 0.0,
 ) -> tuple[Network, int]:
     """Minimise the squared errors plus `decay` times the squared weights, or until `goal`.
 
-    With validation rows, stop after six epochs that fail to beat the best error on them, and
-    return that best network. Also return the number of epochs run.
+    With validation rows, stop after six epochs that fail to beat the best error on them by the
+    share `progress`, and return the best network. Also return the number of epochs run.
     """
 
     def assess(trial: Network) -> tuple[list[Array], Array, float]:
@@ -129,9 +130,9 @@ def fit(
         if validation is not None:
             misses = validation[1] - network.output(validation[0])
             error = float(misses @ misses)
-            best, least, failures = (
-                (network, error, 0) if error < least else (best, least, failures + 1)
-            )
+            failures = 0 if error < least * (1 - progress) else failures + 1
+            if error < least:
+                best, least = network, error
     return network if validation is None else best, epoch
 
 
@@ -149,7 +150,7 @@ def _normal_equations(
 
 
 def _solve(curvature: Array, gradient: Array) -> Array | None:
-    """Solve by Cholesky. Rounding can leave too little damping indefinite: then there is no step."""
+    """Solve by Cholesky. With little damping, rounding can make that fail."""
     from scipy.linalg.lapack import dposv
 
     _, step, failed = dposv(curvature.T, gradient, lower=True)

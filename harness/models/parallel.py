@@ -5,8 +5,9 @@ Each job computes on one thread, since the order of a threaded sum changes its l
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import Any, TypeVar, cast
 
 from harness.core.errors import ConfigError, LabError
 from harness.models.estimator import Progress
@@ -25,13 +26,17 @@ class _Place(threading.local):
 _place = _Place()
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Hold the numerical libraries that are loaded by now to one thread."""
-    from threadpoolctl import threadpool_limits
+def one_thread() -> AbstractContextManager[object]:
+    """Hold the numerical libraries to one thread, until the block ends if there is one."""
+    return cast(AbstractContextManager[object], _libraries().limit(limits=1))
 
-    with threadpool_limits(1):
-        yield
+
+@cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  (it brings its own BLAS, which must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 @contextmanager
@@ -96,9 +101,7 @@ def spread(
 
 def _job(function: Callable[..., Result], arguments: tuple[Any, ...], limited: bool) -> Result:
     if not limited:
-        from threadpoolctl import threadpool_limits
-
-        threadpool_limits(1)  # Never lifted: a worker's other jobs share the setting.
+        one_thread()  # Never lifted: a worker's other jobs share the setting.
     _place.in_job = True
     try:
         return function(*arguments)

@@ -165,4 +165,4 @@ def committee(moments: Moments, terms: Terms, used: Mask, random: np.random.Gene
         half = random.random(terms.source.max() + 2) < 0.5
         for drawn in (half, ~half):
             fits.append(moments.solve(terms, used & (drawn[terms.source] | (terms.source < 0))))
-    return np.mean(fits, axis=0)
+    return np.asarray(np.mean(fits, axis=0))

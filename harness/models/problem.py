@@ -33,6 +33,7 @@ class Problem:
     left_out: dict[str, str]
     """Each column that is not a feature, with the reason."""
     rows_left_out: dict[str, int]
+    notes: Sequence[str] = ()
 
     @property
     def usable(self) -> Mask:
@@ -93,16 +94,21 @@ def pose(
         for name in rows.frame.columns
         if rows.variants and name not in (*chosen, target) and columns.is_outcome(name)
     )
-    frame = data.prepared(rows.frame, [*chosen, *outcomes], categories)
+    frame = data.assembled(
+        *data.encoded(rows.frame, [*chosen, *outcomes], categories), data.labels(rows.frame)
+    )
     inputs = tuple(name for name in frame.columns if name not in (*LABELS, *outcomes))
     blind = usable & frame[list(inputs)].isna().all(axis="columns").to_numpy()
     if inputs and blind.any():
         rows_left_out["without any feature"] = int(blind.sum())
         values = np.where(blind, np.nan, values)
-    task = replace(_task(rows, target, inputs), outcomes=outcomes, seed=seed)
+    constants = tuple(name for name, reason in reasons.items() if reason == "constant")
+    task = replace(_task(rows, target, inputs), outcomes=outcomes, constants=constants, seed=seed)
     left_out = {name: reason for name, reason in reasons.items() if reason}
     transient = data.flag(rows.frame, "transient")
-    return Problem(frame, values, transient, task, rows.origin, categories, left_out, rows_left_out)
+    return Problem(
+        frame, values, transient, task, rows.origin, categories, left_out, rows_left_out, rows.notes
+    )
 
 
 def usable_target(

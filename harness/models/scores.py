@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 from harness.models.data import RUN_KEY, codes
-from harness.models.estimator import Floats, Mask
+from harness.models.estimator import Codes, Floats, Mask
 from harness.models.splits import independent_groups
 
 RESAMPLES = 1000
@@ -91,7 +91,7 @@ def score(
         units = codes(frame, ["node"]) if split == "node" else np.arange(len(frame))
     else:
         units = independent_groups(
-            frame if split == "workload" else frame.assign(workload=_runs(frame))
+            frame if split == "workload" else frame.assign(workload=codes(frame, RUN_KEY))
         )
     units = units % MAX_UNITS
     steady = transient.any() and not transient.all()
@@ -122,15 +122,11 @@ def score(
     )
 
 
-def _runs(frame: pd.DataFrame) -> "np.typing.NDArray[np.intp]":
-    return codes(frame, RUN_KEY)
-
-
 def _ratio(top: float, bottom: float) -> float | None:
     return float(top / bottom) if bottom else None
 
 
-def _resampled(values: Floats, units: "np.typing.NDArray[np.intp]") -> tuple[float, float] | None:
+def _resampled(values: Floats, units: Codes) -> tuple[float, float] | None:
     known = ~np.isnan(values)
     sums, counts = np.bincount(units[known], values[known]), np.bincount(units[known])
     sums, counts = sums[counts > 0], counts[counts > 0]

@@ -142,7 +142,7 @@ class Signals:
 
     @classmethod
     def restore(cls, state: State) -> Self:
-        arrays = {
+        arrays: State = {
             name: np.array(state[name], float) for name in ("zero", "span", "centre", "precision")
         }
         return cls(**(state | arrays))
@@ -202,12 +202,12 @@ class _Summaries:
 
 
 def _root(values: NDArray[Any]) -> Floats:
-    return np.sqrt(np.maximum(values, 0))
+    return np.asarray(np.sqrt(np.maximum(values, 0)))
 
 
 def _varies(signal: Floats) -> bool:
     known = signal[~np.isnan(signal)]
-    return len(known) >= MIN_PRESENT * len(signal) and np.ptp(known) > 0
+    return len(known) >= MIN_PRESENT * len(signal) and bool(np.ptp(known) > 0)
 
 
 def _correlation(signal: Floats, target: Floats) -> float:

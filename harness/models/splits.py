@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import ConfigError, DataError, suggest
+from harness.models import cases
 from harness.models.data import RUN_KEY, codes
-from harness.models.estimator import Codes, Mask
+from harness.models.estimator import Codes, Floats, Mask
 from harness.models.problem import Problem
 
 SPLITS = {
@@ -19,6 +20,7 @@ SPLITS = {
     "blocks": "unseen stretches of time",
     "points": "unseen points",
     "shuffled": "shuffled rows (optimistic)",
+    **cases.CASES,
 }
 _NEEDS = {
     "workload": "two workloads",
@@ -61,6 +63,8 @@ def folds(problem: Problem, name: str, count: int = FOLDS) -> list[Fold]:
     random = np.random.default_rng(problem.task.seed)
     if name == "time":
         pairs = _later(frame)
+    elif name in cases.CASES:
+        pairs = [cases.divide(frame, name)]
     elif name == "blocks":
         pairs = _blocks(frame, count)
     elif name == "run":
@@ -107,7 +111,7 @@ def _later(frame: pd.DataFrame) -> list[tuple[Mask, Mask]]:
     return [(time_s <= max(gap_start_s, cut_s - MAX_GAP_S), time_s > cut_s)]
 
 
-def position(frame: pd.DataFrame) -> "np.typing.NDArray[np.float64]":
+def position(frame: pd.DataFrame) -> Floats:
     """Return how far through the data each row lies, from 0 to under 1, by time or by order."""
     time_s = frame["time_s"]
     if time_s.isna().any() or time_s.nunique() < FOLDS:

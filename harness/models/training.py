@@ -10,9 +10,10 @@ import numpy as np
 
 from harness.core.errors import DataError
 from harness.models import data as tables
+from harness.models import history
 from harness.models import splits as holding
 from harness.models.data import Data
-from harness.models.estimator import Estimator, Progress, Task, create, kind
+from harness.models.estimator import Estimator, Mask, Progress, Task, create, kind
 from harness.models.evaluation import Evaluation, add_scores, cross_validate
 from harness.models.model import Card, Model
 from harness.models.parallel import cluster, one_thread
@@ -40,6 +41,7 @@ def train(
     options: Mapping[str, Any] | None = None,
     splits: Sequence[str] = (),
     folds: int = holding.FOLDS,
+    case: int | None = None,
     seed: int = 0,
     scheduler: str | None = None,
     progress: Stages = unwatched,
@@ -47,24 +49,28 @@ def train(
     """Fit a model on all usable rows, score it on held-out ones, and save it if `out` is given.
 
     `data` is a result directory, a table's path, a DataFrame or a Dataset, or a list of them.
+    A learning `case` of 1, 2 or 3 fits only on that case's runs, and scores on the later ones.
     """
     if model:
         create(model, options)  # A misspelling is refused before any data is read.
     problem = pose(
         data, target, features.split(",") if isinstance(features, str) else features, seed
     )
-    name, notes = (model, []) if model not in (None, "auto") else _default(problem.task)
-    assert name is not None
-    estimator = create(name, options)
+    name, notes = (model, []) if model and model != "auto" else default_model(problem.task)
+    estimator, learnt = create(name, options), problem.usable
+    if case is not None:
+        splits = [f"case{case}"]
+        learnt = holding.choose(problem, (), splits)[splits[0]][0].train
+        notes.append(f"It learnt only from the first runs of {holding.SPLITS[splits[0]]}.")
     held_out = holding.choose(problem, estimator.splits, splits, folds) if evaluate else {}
     with cluster(scheduler), one_thread():
         with progress(f"Fitting {name}") as update:
             watched = replace(problem, task=replace(problem.task, progress=update))
             try:
-                watched.fit(estimator, problem.usable)
+                watched.fit(estimator, learnt)
             except DataError as error:
                 raise _explained(error, problem) from None
-        card = _card(name, dict(options or {}), estimator, problem)
+        card = _card(name, dict(options or {}), estimator, problem, learnt)
         card.notes[:0] = notes
         if held_out:
             rivals = {other: create(other) for other in estimator.baselines if other != name}
@@ -74,13 +80,14 @@ def train(
             card.scores, card.held_out = evaluation.scores, evaluation.points
             if name in evaluation.skipped:
                 card.notes.append(f"Not scored in every split: {evaluation.skipped[name]}")
-    trained = Model(card, estimator)
+    trained = Model(card, estimator, problem.notes)
     if out is not None:
         trained.save(out)
     return trained
 
 
-def _default(task: Task) -> tuple[str, list[str]]:
+def default_model(task: Task) -> tuple[str, list[str]]:
+    """Return the name of the model for such data, and what to say of that choice."""
     for name in SPECIALISTS:
         try:
             reason = kind(name).suits(task)
@@ -98,15 +105,17 @@ def _explained(error: DataError, problem: Problem) -> DataError:
     return DataError(f"{error}. Left out: {listed}; --features can name some")
 
 
-def _card(name: str, options: dict[str, Any], estimator: Estimator, problem: Problem) -> Card:
+def _card(
+    name: str, options: dict[str, Any], estimator: Estimator, problem: Problem, rows: Mask
+) -> Card:
     task = problem.task
-    learnt = problem.learnable(estimator, problem.usable)
+    learnt = problem.learnable(estimator, rows)
     frame, target = problem.frame[learnt], problem.target[learnt]
     encoded = {f"{c}={level}": c for c, levels in problem.categories.items() for level in levels}
     features = list(dict.fromkeys(encoded.get(column, column) for column in estimator.inputs))
     known = [c for c in estimator.inputs if c not in encoded and frame[c].notna().any()]
     ranges = {column: (float(frame[column].min()), float(frame[column].max())) for column in known}
-    masked = int(problem.usable.sum() - learnt.sum())
+    masked = int(rows.sum() - learnt.sum())
     return Card(
         model=name,
         options=options,
@@ -117,6 +126,9 @@ def _card(name: str, options: dict[str, Any], estimator: Estimator, problem: Pro
         units={column: task.units.get(column, "") for column in features},
         ranges={task.target: (float(target.min()), float(target.max())), **ranges},
         categories={c: levels for c, levels in problem.categories.items() if c in features},
+        variants=task.variants,
+        period_s=history.period_s(problem.frame["time_s"].to_numpy(), history.series(problem.frame))
+        or None,
         rows=len(target),
         mean=float(target.mean()),
         workloads=sorted(set(frame["workload"].unique()) - {""}),
@@ -138,7 +150,7 @@ def evaluate(model: Model, data: Data) -> tuple[Evaluation, Problem]:
     frame = model.prepared(rows)
     task = Task(card.target, tuple(model.estimator.inputs), card.unit, variants=rows.variants)
     transient = tables.flag(rows.frame, "transient")
-    problem = Problem(frame, target, transient, task, rows.origin, {}, {}, left_out)
+    problem = Problem(frame, target, transient, task, rows.origin, {}, {}, left_out, rows.notes)
     estimates = {card.model: problem.estimate(model.estimator, np.ones(len(frame), dtype=bool))}
     if np.isnan(estimates[card.model][problem.usable, 0]).all():
         raise DataError(f"the model applies to no row of {rows.title}; it knows {card.nodes}")
