@@ -28,6 +28,7 @@ from harness.lab.remote import Job, NodeLostError, Outcome, Probe
 
 BATCH_A_NODE = 10
 SYNC_EVERY_S = 60
+OPENING_PULSES = 3
 MAX_ATTEMPTS = 3
 MIN_CORE_SHARE = 0.9
 BUILD_TIMEOUT_S = 600
@@ -84,19 +85,22 @@ class VariantRunner:
         self._on_each(probes, lambda probe: self._reference(probe, point))
 
     def campaign(self, trials: Sequence[Trial]) -> None:
-        session = self.session
-        expected_s = len(trials) * session.min_run_s / len(session.probes)
-        code = sync.full_pattern(session.period_s) if is_long(session.lab, expected_s) else None
-        if code:
-            self.play(code)
-        self._total = len(trials)
+        session, self._total = self.session, len(trials)
         self.measure(trials)
-        self.play(code)
+        long = is_long(session.lab, len(trials) * session.min_run_s / len(session.lab.workers))
+        self.play(sync.full_pattern(session.period_s) if long else None)
 
     def play(self, pattern: sync.Pattern | None = None) -> None:
-        self.session.watch.activity = "sync pattern"
+        """Play a pattern for many runs: by default one pulse, after a longer opening."""
+        session, pulses = self.session, range(self._done, self._done + 1)
+        if self._synced_s is None:
+            pulses = range(OPENING_PULSES)
+            if session.lab.campaign.sync != "short":
+                pattern = sync.full_pattern(session.period_s)
+        short = [slot for at in pulses for slot in sync.short_pattern(session.period_s, at)]
+        session.watch.activity = "sync pattern"
         with suppress(NodeLostError):
-            self.session.play(pattern or sync.short_pattern(self.session.period_s, self._done))
+            session.play(pattern or short)
             self._synced_s = time.monotonic()
 
     def measure(self, trials: Sequence[Trial], nodes: Sequence[str] = ()) -> dict[int, Result]:

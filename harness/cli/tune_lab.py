@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,13 @@ from harness.cli.display import live_view
 from harness.cli.labs import choose_lab, powered, reference_to
 from harness.core import sync
 from harness.core.channel import Origin, weakest
-from harness.core.errors import ConfigError
+from harness.core.errors import ConfigError, DataError, LabError
 from harness.core.files import result_directory
 from harness.core.journal import Note
-from harness.core.recording import JOURNAL
 from harness.core.suite import find, kind_of
 from harness.core.writer import new_header
+from harness.dataset.build import build_dataset
+from harness.dataset.tables import Dataset
 from harness.kernels.kernel import FREQUENCY, describe, load_kernel
 from harness.kernels.space import Point
 from harness.lab.remote import Probe
@@ -93,11 +94,19 @@ class Live:
 
     def _powers(self) -> dict[int, Row]:
         """Return each run as the dataset has it. Nothing is being measured meanwhile."""
-        from harness.dataset.build import build_dataset
+        session = self._session
 
-        self._session.pause(sync.settle_s(self._session.period_s))
-        self._session.writer.sync()
-        runs = build_dataset(self.path).runs.to_dict("records")
+        def built() -> Dataset:
+            session.pause(sync.settle_s(session.period_s))
+            session.writer.sync()
+            return build_dataset(self.path)
+
+        try:
+            dataset = built()
+        except DataError:  # the patterns so far do not place the meter in time
+            self.runner.play(sync.full_pattern(session.period_s))
+            dataset = built()
+        runs = dataset.runs.to_dict("records")
         return {run["index"]: {str(name): value for name, value in run.items()} for run in runs}
 
     def _row(self, result: Result, run: Row) -> Row:
@@ -174,12 +183,10 @@ def live(
             ):
                 for text in tuning.notes:
                     session.note(Note(text=text, level="info"))
-                if lab.campaign.sync != "short":  # the first readings already steer the search
-                    tuning.runner.play(sync.full_pattern(session.period_s))
                 yield tuning
                 tuning.runner.play()
-    finally:
-        if (path / JOURNAL).exists():
-            from harness.dataset.build import build_dataset
-
+    except (KeyboardInterrupt, LabError):
+        with suppress(DataError, OSError):  # the first fault is the one to tell
             build_dataset(path)
+        raise
+    build_dataset(path)

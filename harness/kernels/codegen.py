@@ -5,6 +5,7 @@ isl's own generator would have to see every unrolled copy, and knows nothing of 
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -155,7 +156,9 @@ class _Writer:
                 return _guarded(guards, lines)
         lines = self.sequence(group, names, known)
         if first == last:
-            return _guarded(guards, block("", [f"const long {name} = {first};", *lines]))
+            if any(re.search(rf"\b{name}\b", line) for line in lines):
+                lines = block("", [f"const long {name} = {first};", *lines])
+            return _guarded(guards, lines)
         return _guarded(guards, block(header, lines))
 
     def copy(
