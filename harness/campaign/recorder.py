@@ -10,7 +10,6 @@ from harness.campaign.poller import Failed, Poller, stop_all
 from harness.campaign.pool import CLOSE_GRACE_S, Pool
 from harness.campaign.source import Source
 from harness.core.channel import Channel
-from harness.core.errors import ConfigError
 from harness.core.writer import Writer
 from harness.meters.driver import Driver
 
@@ -30,7 +29,8 @@ class Recorder:
     def __init__(
         self, drivers: Sequence[Driver], *, tolerant: bool = False, hang_s: float = HANG_S
     ) -> None:
-        self.sources = [Source(driver) for driver in drivers]
+        owners: dict[str, str] = {}
+        self.sources = [Source(driver, owners) for driver in drivers]
         self._tolerant, self._hang_s = tolerant, hang_s
         self._pollers: dict[str, list[Poller]] = {}
         self._pool = Pool()
@@ -42,7 +42,6 @@ class Recorder:
             for source in self.sources:
                 self._start(source)
             self._await_answers()
-            self._require_distinct_channels()
         except BaseException:
             self.__exit__()
             raise
@@ -112,18 +111,6 @@ class Recorder:
         for source in self.sources:
             if (failure := source.failure) and not (bearable and failure.kind == "lab"):
                 raise failure.error(source.driver.name)
-
-    def _require_distinct_channels(self) -> None:
-        owners: dict[str, str] = {}
-        for source in self.sources:
-            for channel in source.channels:
-                if channel.key in owners:
-                    raise ConfigError(
-                        f"meters {owners[channel.key]} and {source.driver.name} both give node "
-                        f"{channel.node} a channel {channel.name!r}; add a `prefix` to one of "
-                        'them, such as prefix = "psu2_"'
-                    )
-                owners[channel.key] = source.driver.name
 
     def _watch(self) -> None:
         while not self._closing.wait(WATCH_S):

@@ -22,10 +22,10 @@ SILENCE_SLACK_S = 2.0
 
 
 class Source:
-    """Takes a poller's events, from any thread."""
+    """Takes a poller's events, from any thread. All share `owners`: the meter of each channel."""
 
-    def __init__(self, driver: Driver) -> None:
-        self.driver = driver
+    def __init__(self, driver: Driver, owners: dict[str, str]) -> None:
+        self.driver, self._owners = driver, owners
         self.channels: list[Channel] = []
         self.failure: Failed | None = None
         """Why it gives no readings now."""
@@ -74,6 +74,8 @@ class Source:
     def report(self, event: Event) -> None:
         with self._lock:
             self._expected_s = time.monotonic()
+            if isinstance(event, Opened) and (clash := self._claim(event)):
+                event, self._opened, self._stream = clash, None, None
             if isinstance(event, Failed):
                 self.failure = event
                 self._expected_s += event.retry_s
@@ -107,6 +109,19 @@ class Source:
             if self._writer and now_s - self._delivered_s > limit_s:
                 self._open_gap(self._writer, f"no reading for {limit_s:.0f} s")
             return now_s - self._expected_s
+
+    def _claim(self, opened: Opened) -> Failed | None:
+        for channel in map(self._own, opened.channels):
+            if (
+                owner := self._owners.setdefault(channel.key, self.driver.name)
+            ) != self.driver.name:
+                return Failed(
+                    f"meter {owner} also gives node {channel.node} a channel {channel.name!r}; "
+                    'add a `prefix` to one of them, such as prefix = "psu2_"',
+                    "config",
+                    retry_s=max(c.period_s for c in opened.channels),
+                )
+        return None
 
     def _own(self, channel: Channel) -> Channel:
         origin = weakest([channel.origin, self.driver.origin])

@@ -19,6 +19,7 @@ from harness.meters.ipmi_sensors import BUSY, Repository, Sensor, declare, parse
 GET_POWER_READING = (0x2C, 0x02, b"\xdc\x01\0\0")
 GET_SENSOR_READING = (0x04, 0x2D)
 GET_DEVICE_ID = (0x06, 0x01, b"")
+GET_REPOSITORY_INFO = (0x0A, 0x20, b"")
 NO_PRIVILEGE = 0xD4
 INACTIVE = "power measurement inactive"
 USUAL_SENSORS = ("cpu_temp_c", "cpu[0-9]_temp_c", "inlet_temp_c", "*_rpm", "*_pct")
@@ -82,6 +83,18 @@ def decode_dcmi(code: int, reply: bytes) -> tuple[float | None, str]:
     return float(watts), ""
 
 
+_listed: dict[tuple[str, str, int], tuple[bytes, list[bytes]]] = {}
+
+
+def _records(config: Ipmi, bmc: Bmc) -> list[bytes]:
+    """Listing can take a minute, so after an outage it is repeated only if the list changed."""
+    key = config.name, config.host, config.port
+    code, version = bmc.ask(*GET_REPOSITORY_INFO)
+    if code or key not in _listed or _listed[key][0] != version:
+        _listed[key] = version, list(Repository(bmc.ask).records())
+    return _listed[key][1]
+
+
 def _matching(pattern: str, sensors: dict[str, Sensor]) -> list[str]:
     return [
         name
@@ -104,7 +117,7 @@ class Connection:
         self._standing_notes: list[Note] = []
         self.info: dict[str, Any] = self._device()
         listed = config.sensors != [] or config.power != "dcmi"
-        records = Repository(bmc.ask).records() if listed else ()
+        records = _records(config, bmc) if listed else []
         found = declare(list(filter(None, map(parse, records))), config.node, config.period_s)
         channels = {channel.name: channel for channel in found}
         sensors = {channel.name: sensor for channel, sensor in found.items()}

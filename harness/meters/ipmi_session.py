@@ -47,8 +47,11 @@ class _Session(simplesession.Session):  # type: ignore[misc]
                 self.process_pktqueue()
             if (now_s := time.monotonic()) >= deadline_s and not done():
                 raise TimeoutError
-            if now_s >= resend_s and self.lastpayload and not done():
-                self.send_payload()
+            # A slow BMC would answer a repeated handshake twice, with different keys.
+            repeatable = self.sessioncontext in (None, "ESTABLISHED")
+            if now_s >= resend_s and not done():
+                if repeatable and self.lastpayload:
+                    self.send_payload()
                 resend_s = now_s + 2 * RESEND_S
 
     def _got_channel_auth_cap(self, response: dict[str, object]) -> None:
@@ -105,6 +108,15 @@ class Session:
             link.close()
 
     def _login(self) -> _Session:
+        try:
+            return self._handshake()
+        except TimeoutError:
+            if getattr(self._session, "sessioncontext", None) is None:
+                raise
+        self.close()  # it did answer at first, so a packet may have been lost
+        return self._handshake()
+
+    def _handshake(self) -> _Session:
         # pyghmi logs in from its constructor, and a half-made session must still be closed.
         session = self._session = _Session.__new__(_Session)
         session.timeout_s = self._timeout_s

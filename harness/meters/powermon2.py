@@ -29,6 +29,7 @@ SENSE_VOLT_STEP = 0.10584 / 4096
 FITTED_OHM = 0.005
 OVERFLOW, TIMESTAMP = 0x80, 0x40
 REPLY_S = 2.0
+STOP_S = 0.2
 BATCH_S = 0.05  # reading each record as it arrives costs many times the CPU
 
 SATURATED = Note(text="a rail is at the end of the board's range, so its reading is left out")
@@ -185,8 +186,6 @@ class Clock:
 def _command(port: Port, text: str, echo: str) -> str:
     port.write(text.encode() + b"\n")
     reply = port.read_until(PROMPT, REPLY_S)
-    if reply == PROMPT:  # the spare one that stopping can leave
-        reply = port.read_until(PROMPT, REPLY_S)
     if echo.encode() not in reply:
         raise TransientError(
             f"expected {echo!r} in reply to {text!r}, got {reply[:40]!r}; "
@@ -197,7 +196,9 @@ def _command(port: Port, text: str, echo: str) -> str:
 
 def _identify(port: Port) -> tuple[str, int]:
     """Stop any run; return the board's version, and its crystal's tick as timed by the host."""
-    port.write(b"d\nv\n")
+    port.write(b"d\n")
+    time.sleep(STOP_S)  # it drops commands until its queue is empty
+    port.write(b"v\n")
     port.read_until(b"PowerMon", REPLY_S)  # all before it is left over from an earlier run
     port.read_until(PROMPT, REPLY_S)
     version = _command(port, "v", "PowerMon")

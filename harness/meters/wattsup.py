@@ -51,7 +51,7 @@ class Decoder:
 
 class WattsUp(Driver, frozen=True, kw_only=True):
     port: str
-    period_s: Annotated[int, msgspec.Meta(ge=1, le=3600)] = 1
+    period_s: Annotated[int, msgspec.Meta(ge=1, le=30)] = 1
 
     @contextmanager
     def open(self) -> Iterator["Connection"]:
