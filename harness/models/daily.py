@@ -1,0 +1,62 @@
+"""Watts and kilowatt-hours for each server and day, from estimates at irregular times."""
+
+import numpy as np
+import pandas as pd
+
+from harness.core.errors import DataError
+
+DAY_S = 86_400
+# A longer wait than this many of a server's usual intervals is a gap, and is not bridged.
+GAP_PERIODS = 3.5
+J_PER_KWH = 3.6e6
+
+
+def daily_energy(frame: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Integrate `column`, in watts, by node and UTC day over the time that has readings.
+
+    Its bounds and the measured target, where the frame has them, are averaged beside it.
+    """
+    target = column.removeprefix("predicted_")
+    if not target.endswith("_w"):
+        raise DataError(f"a daily table needs a model of watts, and this one estimates {target}")
+    days = _integral(frame, column)
+    if days.empty:
+        raise DataError("a daily table needs a column time_s, and two estimates of one server")
+    table = pd.DataFrame(
+        {
+            "hours": days["seconds"] / 3600,
+            "coverage_pct": 100 * days["seconds"] / DAY_S,
+            "mean_w": days["joules"] / days["seconds"],
+            "energy_kwh": days["joules"] / J_PER_KWH,
+        }
+    )
+    others = {"lower_w": f"lower_{target}", "upper_w": f"upper_{target}", "measured_w": target}
+    for name, other in others.items():
+        if other in frame and not (days := _integral(frame, other)).empty:
+            table[name] = days["joules"] / days["seconds"]
+    table = table.reset_index()
+    dates = pd.to_datetime(table["day"] * DAY_S, unit="s").dt.strftime("%Y-%m-%d")
+    return table.assign(day=dates)
+
+
+def _integral(frame: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Sum trapezoids, and cut the one that spans midnight in two."""
+    rows = frame[["node", "time_s", column]].dropna().sort_values(["node", "time_s"])
+    rows = rows.drop_duplicates(["node", "time_s"])
+    following = rows.groupby("node")[["time_s", column]].shift(-1)
+    step_s = following["time_s"] - rows["time_s"]
+    joined = step_s <= np.minimum(
+        GAP_PERIODS * step_s.groupby(rows["node"]).transform("median"), DAY_S
+    )
+    rows, step_s, rise_w = rows[joined], step_s[joined], (following[column] - rows[column])[joined]
+    day = rows["time_s"] // DAY_S
+    before_s = np.minimum(step_s, (day + 1) * DAY_S - rows["time_s"])
+    before_j = before_s * (rows[column] + rise_w * before_s / step_s / 2)
+    after_j = step_s * (rows[column] + rise_w / 2) - before_j
+    pieces = pd.concat(
+        pd.DataFrame(
+            {"node": rows["node"], "day": day + later, "seconds": seconds, "joules": joules}
+        )
+        for later, seconds, joules in ((0, before_s, before_j), (1, step_s - before_s, after_j))
+    )
+    return pieces[pieces["seconds"] > 0].groupby(["node", "day"]).sum()

@@ -1,0 +1,160 @@
+"""The parts of the `thermal` model: its inputs, its linear fit and the corrections to that."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from harness.models import sensors
+from harness.models.encoding import Array
+from harness.models.estimator import Codes, Floats, Mask, State, filled, matrix
+from harness.models.forest import Forest
+from harness.models.perceptron import Perceptron
+from harness.models.sensors import Sensors, Timeline
+
+# The trailing means' time constants, in usual intervals between readings.
+MEMORIES = (0.5, 1.5, 4, 16, 64)
+# Trees see only the fastest changes: slow ones would let them tell the runs apart.
+FAST_BANDS = 2
+RIDGE = 3e-4
+SAMPLED_ROWS = 30_000
+MAX_STEPS = 10_000
+# For each kind of trees: the share of the line that they replace, their depth and their number.
+# Replacing some finds the levels that a machine dwells at; replacing none extrapolates better.
+TREES = {"trees": (0.0, 4, 150), "levelling trees": (0.5, 5, 200)}
+NETWORKS = "networks"
+KINDS = (NETWORKS, *TREES)
+
+
+class Layout(msgspec.Struct, frozen=True):
+    """How a frame becomes the model's inputs."""
+
+    sensors: Sensors
+    reference: str | None
+    labels: list[str]
+    period_s: float
+    memories_s: list[float]
+    fill: list[float] = []
+
+    def readings(self, frame: pd.DataFrame, timeline: Timeline) -> Floats:
+        """Return heated sensors, then the coolant, then fans, in the timeline's order."""
+        found = self.sensors
+        columns = [matrix(frame, found.heated + found.coolant)]
+        if self.reference:
+            chips = sensors.mean_of(frame, found.chips)
+            columns.append(sensors.reference_temperature(frame, self.reference, chips)[:, None])
+        values = np.hstack([*columns, matrix(frame, found.fans)])[timeline.order]
+        return timeline.held(values, sensors.STALE_PERIODS * self.period_s)
+
+    def inputs(self, frame: pd.DataFrame) -> tuple[Array, Mask]:
+        """Return each row's readings and history, and whether any heated sensor is fresh in it.
+
+        History comes in bands: each is a trailing mean less the next slower one.
+        """
+        timeline = Timeline(frame, self.labels, self.period_s)
+        values = self.readings(frame, timeline)
+        sighted = ~np.isnan(values[:, : len(self.sensors.heated)]).all(axis=1)
+        tracked = filled(values, np.array(self.fill))
+        parts = [tracked.astype(np.float32)]
+        if fans := len(self.sensors.fans):
+            tracked = np.column_stack([tracked[:, :-fans], tracked[:, -fans:].mean(axis=1)])
+        faster = tracked
+        for memory_s in self.memories_s:
+            slower = timeline.trailing(tracked, memory_s)
+            parts.append((faster - slower).astype(np.float32))
+            faster = slower
+        return timeline.restored(np.hstack(parts)), timeline.restored(sighted)
+
+    def bands(self) -> Codes:
+        """Return each input's band; the readings themselves are band 0."""
+        tracked = len(self.fill) - max(0, len(self.sensors.fans) - 1)
+        counts = [len(self.fill), *[tracked] * len(self.memories_s)]
+        return np.repeat(np.arange(len(counts)), counts)
+
+
+@dataclass(frozen=True)
+class Line:
+    """The linear fit, and the scales on which its corrections work."""
+
+    bands: Floats
+    centre: Floats
+    gain: Floats
+    weights: Floats
+    """For each input, then the intercept."""
+    scales: Floats
+    """The target's mean and deviation, and the usual size of what the line leaves."""
+
+    @classmethod
+    def fit(cls, x: Array, y: Floats, bands: Codes) -> Self:
+        """Minimise relative errors, by reweighted least squares."""
+        centre, deviation = x.mean(0, dtype=float), x.std(0, dtype=float)
+        deviation[deviation < 1e-6] = np.inf
+        step = -(-len(x) // SAMPLED_ROWS)
+        y, ridge = y[::step], np.diag(np.r_[np.full(x.shape[1], RIDGE + 1 / len(x)), 0])
+        terms = np.column_stack([(x[::step] - centre) / deviation, np.ones(len(y))])
+        miss = y
+        for _ in range(12):
+            weight = 1 / y / np.maximum(miss, 0.02 * y)
+            weighted = terms.T * (weight / weight.sum())
+            weights = np.linalg.solve(weighted @ terms + ridge, weighted @ y)
+            miss = np.abs(y - terms @ weights)
+        scales = np.array([y.mean(), y.std(), 1.25 * miss.mean()]) + 1e-6 * y.mean()
+        return cls(bands.astype(float), centre, 1 / deviation, weights, scales)
+
+    def apply(self, x: Array) -> tuple[Floats, Array]:
+        """Return the estimate, and the inputs of its corrections: it and `x`, standardised."""
+        z = np.empty((len(x), 1 + x.shape[1]), np.float32)
+        z[:, 1:] = (x - self.centre.astype(np.float32)) * self.gain.astype(np.float32)
+        estimate = np.einsum("ij,j->i", z[:, 1:], self.weights[:-1]) + self.weights[-1]
+        z[:, 0] = (estimate - self.scales[0]) / self.scales[1]
+        return estimate, z.clip(-8, 8, out=z)
+
+    def for_trees(self, z: Array) -> Array:
+        """Return the estimate and the fast bands."""
+        return z[:, np.r_[True, (self.bands > 0) & (self.bands <= FAST_BANDS)]]
+
+
+@dataclass(frozen=True)
+class Correction:
+    """Networks or trees that estimate what the line leaves."""
+
+    kind: str
+    member: Perceptron | Forest
+    replaced: float = 0.0
+
+    @classmethod
+    def fit(cls, kind: str, line: Line, x: Array, y: Floats, servers: Codes, seed: int) -> Self:
+        step = 1 if kind == NETWORKS else -(-len(x) // SAMPLED_ROWS)
+        (fitted, z), y = line.apply(x[::step]), y[::step]
+        left = (y - fitted) / line.scales[2]
+        if kind == NETWORKS:
+            units, steps = (64 if len(z) > 5000 else 32), int(np.clip(len(z) / 3, 300, MAX_STEPS))
+            return cls(kind, Perceptron.fit(z, left, 1 / y, servers, units, steps, seed))
+        import xgboost
+
+        replaced, depth, rounds = TREES[kind]
+        replaced *= line.scales[1] / line.scales[2]
+        shared = {"max_bin": 64, "nthread": 1}
+        settings = {"objective": "reg:absoluteerror", "eta": 0.05, "subsample": 0.6, "seed": seed}
+        rows = xgboost.QuantileDMatrix(
+            line.for_trees(z), left + replaced * z[:, 0], weight=y.mean() / y, max_bin=64, nthread=1
+        )
+        booster = xgboost.train(settings | shared | {"max_depth": depth}, rows, rounds)
+        return cls(kind, Forest.from_xgboost(booster), float(replaced))
+
+    def watts(self, line: Line, z: Array, servers: Codes) -> Floats:
+        if isinstance(self.member, Perceptron):
+            change = self.member.predict(z, servers)
+        else:
+            change = self.member.predict(line.for_trees(z)) - self.replaced * z[:, 0]
+        return np.asarray(change * line.scales[2], dtype=np.float64)
+
+    def state(self) -> State:
+        return {"kind": self.kind, "member": self.member.state(), "replaced": self.replaced}
+
+    @classmethod
+    def restore(cls, state: State) -> Self:
+        member = (Perceptron if state["kind"] == NETWORKS else Forest).restore(state["member"])
+        return cls(state["kind"], member, float(state["replaced"]))
