@@ -14,7 +14,9 @@ from harness.core.errors import ConfigError
 from harness.dataset.options import Options, parse_steps
 
 if TYPE_CHECKING:
-    from harness.dataset.tables import Dataset, Metadata
+    import pandas as pd
+
+    from harness.dataset.tables import Alignment, Dataset, Metadata
 
 MAX_ROWS = 60
 MAX_METRICS = 4
@@ -56,7 +58,7 @@ _OPTIONS = [
     click.option(
         "--psu",
         metavar="CALIBRATION",
-        help="A table of wall_w and dc_w, efficiencies such as 750W:20=90,50=94,100=91, or `rails`.",
+        help="A table of wall_w and dc_w, efficiencies as in 750W:20=90,50=94,100=91, or `rails`.",
     ),
 ]
 
@@ -137,12 +139,12 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
     _alignment(metadata, mark)
     runs, repeated = [], []
     if metadata.rows["runs"]:
-        runs = dataset.runs.astype(object).where(dataset.runs.notna(), None).to_dict("records")
+        runs = _records(dataset.runs)
         _runs(metadata, runs, mark)
         means = repetitions(dataset.runs)
-        repeated = means[means["runs"] > 1].to_dict("records")
+        repeated = _records(means)
         headers = ["workload", "node", "runs", "time s", "± s", "energy J", "± J"]
-        rows = [list(row.values()) for row in repeated]
+        rows = [list(row.values()) for row in repeated if row["runs"] > 1]
         _table(headers, rows, f"Means over repetitions, with 95% intervals{mark}")
     count = metadata.rows["samples"]
     shares = ", ".join(f"{n / count:.0%} {flag}" for flag, n in metadata.flagged.items() if n)
@@ -168,6 +170,10 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
     }
 
 
+def _records(frame: "pd.DataFrame") -> list[dict[Any, Any]]:
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
 def _table(headers: list[str], rows: list[list[Any]], title: str) -> None:
     if rows:
         table(headers, rows[:MAX_ROWS], title)
@@ -177,29 +183,30 @@ def _table(headers: list[str], rows: list[list[Any]], title: str) -> None:
 
 def _alignment(metadata: "Metadata", mark: str) -> None:
     shown = [a for a in metadata.alignment if a.target or metadata.kind == "import"]
-    rows = [
-        [a.node, a.channel, _seconds(a.lag_s), a.uncertainty_s, a.window_s, a.drift_ppm, a.r2]
-        + [
-            f"not fitted: {a.note}"
-            if a.note
-            else "set by hand"
-            if a.method == "manual"
-            else f"the {a.method}"
-        ]
-        for a in shown
-    ]
     if any(a.method != "declared" for a in shown) or len({a.note for a in shown}) > 1:
         headers = ["node", "channel", "lag s", "± s", "window s", "drift ppm", "R²", "from"]
-        _table(headers, rows, f"Alignment{mark}")
+        _table(headers, [_alignment_row(a) for a in shown], f"Alignment{mark}")
     elif shown:
         say(f"\nAlignment was not fitted, and stamps are taken as they are: {shown[0].note}.")
-    others = [
-        a for a in metadata.alignment if not a.target and metadata.kind in ("campaign", "tune")
-    ]
-    if others:
-        failed = sorted({a.channel for a in others if a.note and "own clock" not in a.note})
-        rest = f"; not aligned: {', '.join(failed)}" if failed else ""
+    if metadata.kind not in ("import", "record") and (
+        others := [a for a in metadata.alignment if not a.target]
+    ):
+        failed = sorted({a.channel for a in others if not a.fitted and a.method != "manual"})
+        rest = f"; not fitted: {', '.join(failed)}" if failed else ""
         say(f"Other power channels: {sum(a.fitted for a in others)} of {len(others)} fitted{rest}")
+    if lags_s := sorted(a.lag_s for a in metadata.feature_alignment if a.fitted):
+        lag_s = _seconds(lags_s[len(lags_s) // 2])
+        say(f"The counters lag the sync pattern by {lag_s} s, which is taken out.")
+
+
+def _alignment_row(found: "Alignment") -> list[Any]:
+    source = {
+        "manual": "set by hand",
+        "shared": f"its stream's clock: it {found.note}",
+        "declared": f"not fitted: {found.note}",
+    }.get(found.method, f"the {found.method}")
+    figures = found.uncertainty_s, found.window_s, found.drift_ppm, found.r2
+    return [found.node, found.channel, _seconds(found.lag_s), *figures, source]
 
 
 def _seconds(value: float) -> float | str:
@@ -219,11 +226,13 @@ def _runs(metadata: "Metadata", runs: list[dict[Any, Any]], mark: str) -> None:
     ]
     headers += ["energy J", "± J", "mean W", "status"]
     shown = ["node", "duration_s", *metrics, "energy_j", "energy_uncertainty_j", "mean_power_w"]
-    rows = [
-        [run["workload"], "warm-up" if run["warmup"] else run["run"], *(run[n] for n in shown)]
-        + [run["status"] + " (suspect)" * run["suspect"]]
-        for run in runs
-    ]
+    rows = []
+    for run in runs:
+        number = "warm-up" if run["warmup"] else run["run"]
+        status = run["status"] + " (suspect)" * run["suspect"]
+        rows.append([run["workload"], number, *(run[name] for name in shown), status])
+    if "loop_energy_j" in columns:
+        mark += "; joules are for one call"
     sources = sorted({run["energy_source"] for run in runs} - {None})
     _table(
         headers, rows, f"Runs{mark}" + (f"; energy from {', '.join(sources)}" if sources else "")

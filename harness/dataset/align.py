@@ -23,12 +23,13 @@ from harness.dataset.reference import (
     counter_reference,
     pattern_reference,
     quick_counters,
+    runs_reference,
     with_load,
 )
 from harness.dataset.response import Fit, Meter
 from harness.dataset.schedule import Schedule
 from harness.dataset.signal import Signal
-from harness.dataset.tables import Alignment, Trace
+from harness.dataset.tables import Alignment, Method, Trace
 
 MAX_OFFSET_S = 26 * 3600.0  # between the furthest time zones
 MAX_METER_LAG_S = 6.0
@@ -169,7 +170,7 @@ class _Node:
                     meter = self._meter(signal, declared, pattern, lags_s, None)
                     meter = replace(meter, window_s=declared.window_s, window_is_fixed=True)
                     if (fit := match_pattern(meter, pattern, lags_s)).r2 > MIN_FEATURE_R2:
-                        fits[declared.channel] = _described(declared, fit)
+                        fits[declared.channel] = _described(declared, fit, "pattern")
         if not fits:
             return
         usual = sorted(fits.values(), key=lambda alignment: alignment.lag_s)[len(fits) // 2]
@@ -273,15 +274,12 @@ class _Node:
         if reference.is_pattern:
             try:
                 fit = match_pattern(meter, reference, lags_s, lambda: self.counters)
-            except NoMatch as reason:
-                # The counters saw the load that really ran, and longer stretches of it.
-                too_slow = signal.spacing_s > reference.detail_s / 1.5
-                if not declared.target or (self.imported and not too_slow) or not self.counters:
+            except NoMatch:
+                if not declared.target or not (
+                    other := self._beyond_pattern(signal, meter, lags_s)
+                ):
                     raise
-                try:
-                    fit = match_counters(meter, self.counters, lags_s)
-                except NoMatch:
-                    raise reason from None
+                return _described(declared, *other)
         else:
             fit = match_counters(meter, reference, lags_s)
             lag_s = fit.response.middle_s - fit.response.window_s / 2
@@ -291,7 +289,26 @@ class _Node:
                     f"it follows the counters loosely (R² {fit.r2:.2f}), within one of their rows"
                 )
                 return msgspec.structs.replace(declared, note=note)
-        return _described(declared, fit)
+        return _described(declared, fit, "pattern" if reference.is_pattern else "counters")
+
+    def _beyond_pattern(
+        self, signal: Signal, meter: Meter, lags_s: tuple[float, float]
+    ) -> tuple[Fit, Method] | None:
+        """Try longer stretches of load, where the pattern is too short or too noisy.
+
+        On another clock, that is done only for a meter too slow to show the pattern at all.
+        """
+        assert self.pattern is not None
+        if self.imported and signal.spacing_s < self.pattern.detail_s / 1.5:
+            return None
+        if not self.imported and (runs := runs_reference(self.schedule.phases)):
+            with suppress(NoMatch):
+                if (fit := match_pattern(meter, runs, lags_s)).r2 > CLEAR_R2:
+                    return fit, "phases"
+        with suppress(NoMatch):
+            if self.counters:
+                return match_counters(meter, self.counters, lags_s), "counters"
+        return None
 
     def _lags_s(
         self, signal: Signal, reference: Reference, clock: Alignment | None
@@ -344,12 +361,12 @@ class _Node:
         return Meter(stamp_s, values, period_s, window_s, fixed, drift)
 
 
-def _described(declared: Alignment, fit: Fit) -> Alignment:
+def _described(declared: Alignment, fit: Fit, method: Method) -> Alignment:
     response, problem = fit.response.about(declared.first_s), fit.problem
     drifted_s = fit.drift_uncertainty * (fit.response.pivot_s - declared.first_s)
     alignment = msgspec.structs.replace(
         declared,
-        method="counters",
+        method=method,
         lag_s=round(response.middle_s - response.window_s / 2, 5),
         window_s=round(response.window_s, 5),
         drift_ppm=round(response.drift * 1e6, 3),
@@ -369,6 +386,4 @@ def _described(declared: Alignment, fit: Fit) -> Alignment:
     )
     time_s, reading_w, fitted_w = (array.round(4).tolist() for array in shown)
     trace = Trace(time_s=time_s, reading_w=reading_w, fitted_w=fitted_w)
-    return msgspec.structs.replace(
-        alignment, method="pattern", gain_w=gain_w, base_w=base_w, trace=trace
-    )
+    return msgspec.structs.replace(alignment, gain_w=gain_w, base_w=base_w, trace=trace)

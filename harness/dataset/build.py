@@ -39,6 +39,7 @@ from harness.dataset.tables import (
 )
 
 MAX_WARNINGS = 200
+MIN_EFFICIENCY = 0.6
 
 
 def stored_options(path: Path) -> Options:
@@ -197,6 +198,11 @@ def _less_supply_loss(node: Node, options: Options) -> Node:
         change_w = np.abs(np.gradient(wall_w)) if len(wall_w) > 1 else wall_w
         steady = np.isfinite(dc_w) & (change_w <= np.quantile(change_w, 0.6))
         supply = fit_supply(wall_w[steady], dc_w[steady])
+        if (share := float(np.max(dc_w[steady] / wall_w[steady].clip(1e-9)))) < MIN_EFFICIENCY:
+            raise DataError(
+                f"--psu rails: the rails of {node.name} carry at most {share:.0%} of its wall "
+                "power, so they are not all that the supply feeds; give a table or a datasheet"
+            )
     else:
         return node
     return replace(node, targets=[replace(target, supply=supply) for target in node.targets])

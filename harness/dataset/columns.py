@@ -113,7 +113,8 @@ def channel_columns(
 def energy_columns(column: str, described: Column) -> dict[str, Column]:
     """Return the mean power and energy columns of `runs` for a power column of `samples`."""
     stem = column.removesuffix("_w").removesuffix("_power")
-    stem = "counter" if stem == "energy" else stem
+    if stem.endswith("energy"):  # the rate of an energy counter
+        stem = stem.removesuffix("energy") + "counter"
     covers = f"{column}, which covers: {described.site}" if described.site else column
     return {
         f"{stem}_power_w": msgspec.structs.replace(described, meaning=f"The mean of {covers}"),

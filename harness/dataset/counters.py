@@ -34,6 +34,7 @@ def rates(
         stale = np.repeat((lengths < CONTEXT_ROWS // 2) & ~unknown[moved], lengths)
         stale[moved] = False
         joins[: len(stale)] |= stale
+        joins[len(stale) :] |= 0 < len(stale) > len(joins) - CONTEXT_ROWS // 2
     lasts = np.flatnonzero(~joins | unknown)
     firsts = np.append(0, lasts + 1)[:-1]
     totals = np.add.reduceat(rises[: lasts[-1] + 1], firsts) if len(lasts) else np.empty(0)

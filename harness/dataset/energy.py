@@ -125,7 +125,8 @@ def _noise(signal: Signal, cells: Cells) -> Floats | float:
         return 0.0
     jumps = np.abs(np.diff(cells.values))
     # The smaller jump on either side, so that a step between two levels is not taken for noise.
-    return np.pad(np.minimum(jumps[1:], jumps[:-1]) ** 2, 1) * unseen * cells.width_s
+    scatter_w2: Floats = np.pad(np.minimum(jumps[1:], jumps[:-1]) ** 2, 1)
+    return scatter_w2 * unseen * cells.width_s
 
 
 def _opening(signal: Signal, cells: Cells, at_s: Floats) -> Floats:

@@ -15,7 +15,7 @@ CLEAR_R2 = 0.7
 MIN_COUNTER_R2 = 0.4
 # Nats of evidence, beyond what the number of offsets tried would give by chance.
 MIN_EVIDENCE = 6.0
-MIN_NEAR_EVIDENCE = 3.5
+MIN_NEAR_EVIDENCE = 3.0
 MIN_CONFIRMED_EVIDENCE = 2.0
 MIN_LEAD = 4.0
 MAX_HOPS = 30
@@ -43,7 +43,9 @@ def match_pattern(
     best = refine(meter, pattern, _leader(meter, fits).response, final=True)
     if best is None or best.r2 < MIN_PATTERN_R2 or not _rises_and_falls(best):
         raise NoMatch("does not show the sync pattern")
-    if best.evidence * _independence(best) < (MIN_CONFIRMED_EVIDENCE if confirmed else needed):
+    if best.evidence * _independence(best, lags_s) < (
+        MIN_CONFIRMED_EVIDENCE if confirmed else needed
+    ):
         raise NoMatch(
             f"matches the sync pattern too weakly (R² {best.r2:.2f} on {len(best.fitted)} readings)"
         )
@@ -173,12 +175,13 @@ def _settle(
     return favoured, len(favoured) == 1 and top.evidence > 2 * MIN_EVIDENCE
 
 
-def _independence(fit: Fit) -> float:
+def _independence(fit: Fit, lags_s: tuple[float, float]) -> float:
     """Return the share of the readings that count, where residuals stay alike along a slot."""
     residual, pattern = fit.problem.observed - fit.fitted, fit.problem.reference
     alike = max(float(residual[1:] @ residual[:-1]) / max(float(residual @ residual), 1e-300), 0)
     slots = np.count_nonzero(np.diff(pattern.levels[0])) + len(pattern.start_s)
-    if fit.r2 > 0.95:  # what remains is the shape of the load, not a chance likeness
+    # What a close fit leaves is the shape of the load, not a sign of a chance likeness.
+    if fit.r2 > (0.95 if _own_clock(lags_s) else CLEAR_R2):
         return 1.0
     return min(
         max((1 - alike) / (1 + alike), 0.7 * slots / len(residual)) * len(residual) / fit.count, 1

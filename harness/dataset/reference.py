@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
 from harness.core.journal import IDLE_PHASE, SYNC_PHASES, Phase
@@ -56,9 +57,9 @@ class Reference:
 
 
 def pattern_reference(phases: Sequence[Phase]) -> Reference | None:
-    slots = sorted((p.start_ns, p.end_ns, p.phase) for p in phases if p.phase in SYNC_PHASES)
-    start_s, end_s = (np.array([slot[side] / 1e9 for slot in slots]) for side in (0, 1))
-    high = np.array([slot[2] == "sync_high" for slot in slots], dtype=bool)
+    slots = sorted((p for p in phases if p.phase in SYNC_PHASES), key=lambda p: p.start_ns)
+    start_s, end_s = np.array([(p.start_ns, p.end_ns) for p in slots]).reshape(-1, 2).T / 1e9
+    high = np.array([slot.phase == "sync_high" for slot in slots], dtype=bool)
     if not (high & (end_s > start_s)).any():
         return None
     pulse_s = float(np.median((end_s - start_s)[high & (end_s > start_s)]))
@@ -78,6 +79,22 @@ def pattern_reference(phases: Sequence[Phase]) -> Reference | None:
     apart = start_s[1:] - end_s[:-1] > MAX_SLOT_PAUSE_S
     spans_s = start_s[np.append(True, apart)], end_s[np.append(apart, True)]
     return Reference(knots_s, levels, *spans_s, pulse_s, is_pattern=True)
+
+
+def runs_reference(phases: Sequence[Phase]) -> Reference | None:
+    """Return the patterns together with the runs, as if each run were one more pulse."""
+    pattern = pattern_reference(phases)
+    as_slot = {IDLE_PHASE: "sync_low", "sync_low": "sync_low"}
+    slots = [
+        msgspec.structs.replace(phase, phase=as_slot.get(phase.phase, "sync_high"))
+        for phase in phases
+        if phase.attempt is not None or phase.phase in SYNC_PHASES
+    ]
+    if pattern is None or (runs := pattern_reference(slots)) is None:
+        return None
+    # A second row lets the runs' level differ from the pulses'.
+    pulses = pattern.means((runs.knots_s[1:] + runs.knots_s[:-1]) / 2, 0.0).round()
+    return replace(runs, levels=np.vstack([runs.levels, pulses]), detail_s=pattern.detail_s)
 
 
 def _rests_s(phases: Sequence[Phase], start_s: Floats, end_s: Floats, pulse_s: float) -> Floats:

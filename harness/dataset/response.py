@@ -79,7 +79,8 @@ class Problem:
         explained = (np.linalg.solve(gram, joint[..., None])[..., 0] * joint).sum(axis=1)
         if self.reference.is_pattern:
             explained[joint[:, 0] < 0] = 0
-        return np.maximum(1 - explained / max(float(centred @ centred), 1e-300), 1e-6)
+        share: Floats = explained / max(float(centred @ centred), 1e-300)
+        return np.maximum(1 - share, 1e-6)
 
 
 @dataclass(frozen=True)
@@ -224,7 +225,7 @@ def _window_prior(meter: Meter, window_s: Floats) -> Floats:
     """
     usual_s = meter.window_s or meter.period_s
     widest_s = 1.2 * max(usual_s, 1)
-    density = 1 / np.maximum(window_s / widest_s, 1) ** 2 / widest_s
+    density: Floats = 1 / np.maximum(window_s / widest_s, 1) ** 2 / widest_s
     for peak_s, weight in ((usual_s, 4 if meter.window_s else 2), (0, 0.5)):
         density += (
             weight / (0.15 * usual_s) * np.exp(-(((window_s - peak_s) / (0.085 * usual_s)) ** 2))

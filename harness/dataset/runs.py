@@ -23,6 +23,7 @@ from harness.dataset.tables import Column
 Row = dict[str, Any]
 
 METRIC = "Reported by the workload"
+PARAMETER = Column(role="parameter", meaning="A parameter of the run")
 GAP = "the meter has a gap, so there is no energy"
 SHORT = "no whole reading of the meter lies inside, so there is no energy"
 # A metric in one of these is no amount of work.
@@ -33,6 +34,15 @@ NOT_WORK = re.compile(r"|%|[mµun]?s|min|h|[kMG]?(i?B|Hz|W|J)|C|V|A")
 class Table:
     columns: dict[str, Column]
     rows: list[Row] = field(default_factory=list)
+
+    _titles: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def put(self, row: Row, kind: str, name: str, value: object, column: Column) -> None:
+        """Set a value in a column that a workload named. A name that is taken gets `kind_`."""
+        if (kind, name) not in self._titles:
+            self._titles[kind, name] = unused(name, self.columns, kind)
+            self.columns[self._titles[kind, name]] = column
+        row[self._titles[kind, name]] = value
 
     def arrow(self) -> pa.Table:
         return pa.table({name: self._array(name) for name in self.columns})
@@ -110,7 +120,13 @@ def _measure(node: Node, others: dict[str, list[str]]) -> tuple[list[Row], list[
         idle_w = float(np.quantile(levels_w, 0.5, weights=phase_s[quiet], method="inverted_cdf"))
 
     shared = {"node": node.name, "origin": node.origin}
-    phase_rows = _rows(phase_s, *(part[:count] for part in energy[:3]), idle_w)
+    phase_rows = _rows(
+        phase_s,
+        energy.energy_j[:count],
+        energy.uncertainty_j[:count],
+        energy.coverage[:count],
+        idle_w,
+    )
     for row, phase in zip(phase_rows, schedule.phases, strict=True):
         row |= shared | {"phase": phase.phase, "warmup": False}
         row |= {"start_s": phase.start_ns / 1e9, "end_s": phase.end_ns / 1e9}
@@ -118,11 +134,11 @@ def _measure(node: Node, others: dict[str, list[str]]) -> tuple[list[Row], list[
             row |= {"workload": start.workload, "run": start.run, "warmup": start.warmup}
 
     duration_s = by_run(end_s - start_s)
-    energy_j, uncertainty_j, coverage, gap = (part[count:] for part in energy)
+    energy_j, uncertainty_j, coverage, gap = np.array(energy, dtype=float)[:, count:]
     coverage = _ratio(by_run(coverage * (end_s - start_s)), duration_s).round(4)
     uncertainty_j = np.sqrt(by_run(uncertainty_j**2))
     run_rows = _rows(duration_s, by_run(energy_j), uncertainty_j, coverage, idle_w)
-    for row, run, spans, gaps in zip(run_rows, runs, own, by_run(gap * 1.0), strict=True):
+    for row, run, spans, gaps in zip(run_rows, runs, own, by_run(gap), strict=True):
         start, status = run.start, run.end.status if run.end else "interrupted"
         messages = [run.end.message if run.end else ""]
         if run.end is None:  # its last phase was never logged, so these would be too low
@@ -149,7 +165,7 @@ def _measure(node: Node, others: dict[str, list[str]]) -> tuple[list[Row], list[
 
 
 def _ratio(amount: Floats, duration_s: Floats) -> Floats:
-    return np.divide(amount, duration_s, out=np.full(len(amount), np.nan), where=duration_s > 0)
+    return amount / np.where(duration_s > 0, duration_s, np.nan)
 
 
 def _rows(
@@ -184,54 +200,32 @@ def _mark_suspects(attempts: list[tuple[Run, Row]], notes: Sequence[Note]) -> No
 
 def _add_own_columns(table: Table, attempts: list[tuple[Run, Row]]) -> None:
     """Add the parameters, the workload's metrics, and the energy for each unit of its work."""
-    titles: dict[tuple[str, str], str] = {}
-
-    def put(row: Row, kind: str, name: str, value: object, column: Column) -> None:
-        if (kind, name) not in titles:
-            titles[kind, name] = unused(name, table.columns, kind)
-            table.columns[titles[kind, name]] = column
-        row[titles[kind, name]] = value
-
     totals_j: dict[int, float] = defaultdict(float)
     for run, row in attempts:
         totals_j[run.start.attempt] += row["energy_j"]
         for name, value in run.start.parameters.items():
-            put(
-                row,
-                "parameter",
-                name,
-                value,
-                Column(role="parameter", meaning="A parameter of the run"),
-            )
+            table.put(row, "parameter", name, value, PARAMETER)
     for run, row in attempts:
-        for name, value in (run.end.metrics.get(row["node"], {}) if run.end else {}).items():
-            unit = run.end.units.get(name, "") if run.end else ""
-            column = Column(role="outcome", unit=unit, meaning=METRIC)
+        if (end := run.end) is None:
+            continue
+        for name, value in end.metrics.get(row["node"], {}).items():
+            unit = end.units.get(name, "")
             if isinstance(value, str | bool):
-                put(row, "metric", name, value, msgspec.structs.replace(column, role="label"))
+                table.put(row, "metric", name, value, Column(role="label", meaning=METRIC))
                 continue
-            put(row, "metric", name, value, column)
+            table.put(row, "metric", name, value, Column(role="outcome", unit=unit, meaning=METRIC))
             is_rate = unit.endswith("/s")
-            if value > 0 and (is_rate or not ("/" in unit or NOT_WORK.fullmatch(unit))):
+            work = value * row["duration_s"] if is_rate else value
+            is_work = is_rate or not ("/" in unit or NOT_WORK.fullmatch(unit))
+            if is_work and work > 0 and name not in getattr(end, "partial", ()):
                 # Work that every node reports is each node's own; otherwise all nodes share it.
-                reports = (
-                    sum(name in metrics for metrics in run.end.metrics.values()) if run.end else 0
-                )
-                energy_j = row["energy_j"] if reports > 1 else totals_j[run.start.attempt]
-                work = value * row["duration_s"] if is_rate else value
-                meaning = (
-                    f"The energy of the nodes that did the work in {name}, for each unit of it"
-                )
+                alone = sum(name in metrics for metrics in end.metrics.values()) > 1
+                energy_j = row["energy_j"] if alone else totals_j[run.start.attempt]
+                meaning = f"The energy of the nodes that did the work, for each unit of {name}"
                 column = Column(
                     role="outcome", unit=f"J/{unit.removesuffix('/s')}", meaning=meaning
                 )
-                put(
-                    row,
-                    "derived",
-                    f"energy_j_per_{name}",
-                    energy_j / work if work > 0 else math.nan,
-                    column,
-                )
+                table.put(row, "derived", f"energy_j_per_{name}", energy_j / work, column)
 
 
 def _scale_to_one_call(table: Table) -> None:
@@ -252,22 +246,18 @@ def _scale_to_one_call(table: Table) -> None:
         row |= {name: row[name] * share for name in names if name in row}
 
 
-def repetitions(
-    runs: pd.DataFrame, columns: Sequence[str] = ("duration_s", "energy_j")
-) -> pd.DataFrame:
-    """Return, for each workload and node, the mean over its good runs and `<column>_ci`.
+def repetitions(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return each workload's mean duration and energy on each node, with 95% Student intervals.
 
-    That is half of a 95% Student interval. Warm-ups, failed runs and suspect ones stay out.
+    The `_ci_` columns are half-widths. Warm-ups, failed runs and suspect ones stay out.
     """
     good = runs[(runs["status"] == "ok") & ~runs["warmup"] & ~runs["suspect"]]
     groups = good.groupby(["workload", "node"], sort=True)
     result = groups.size().to_frame("runs")
-    for column in columns:
-        result[column], result[f"{column}_ci"] = groups[column].mean(), math.nan
+    for column, interval in (("duration_s", "duration_ci_s"), ("energy_j", "energy_ci_j")):
+        result[column], result[interval] = groups[column].mean(), math.nan
         if (result["runs"] > 1).any():
             from scipy.special import stdtrit  # slow to import
 
-            result[f"{column}_ci"] = groups[column].sem() * stdtrit(
-                groups[column].count() - 1, 0.975
-            )
+            result[interval] = groups[column].sem() * stdtrit(groups[column].count() - 1, 0.975)
     return result.reset_index()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,9 @@ from harness.dataset.tables import Column
 TEXT = pa.dictionary(pa.int32(), pa.string())
 TEXTS = ("node", "workload", "phase", "origin")
 UNMETERED_PERIOD_S = 1.0
+
+Chunk = dict[str, Any]
+"""Some rows of the table, as a NumPy or Arrow array a column."""
 
 
 def write_samples(
@@ -85,7 +89,7 @@ class _Rows:
         self.sync = np.array([*(phase.phase in SYNC_PHASES for phase in phases), False])
         self.warmup = np.array([bool(run and run.warmup) for run in runs])
 
-    def chunks(self) -> Iterator[dict[str, pa.Array | Floats | Mask]]:
+    def chunks(self) -> Iterator[Chunk]:
         signals = self.node.signals.values()
         if not signals:
             return
@@ -114,7 +118,7 @@ class _Rows:
         start_s: Floats,
         end_s: Floats,
         bounds_s: tuple[float, float],
-    ) -> dict[str, pa.Array | Floats | Mask]:
+    ) -> Chunk:
         def values(signal: Signal) -> Floats:
             if signal is grid and len(readings.values):
                 return readings.values[rows]
@@ -134,7 +138,7 @@ class _Rows:
             return signal.cells(float(start_s.min()), float(end_s[-1])).means(start_s, end_s)
 
         found = {name: values(signal) for name, signal in self.node.signals.items()}
-        chunk = {self.names[name]: found[name] for name in found if name in self.names}
+        chunk: Chunk = {self.names[name]: found[name] for name in found if name in self.names}
         chunk["time_s"] = end_s
         chunk["psu_outside"] = np.zeros(len(end_s), dtype=bool)
         for target in self.node.targets:

@@ -124,8 +124,8 @@ class Signal:
         np.copyto(start_s[1:], end_s[:-1], where=~self._gaps(readings.stamp_s) & (steps_s > 0))
         return start_s, end_s
 
-    def cells(self, start_s: float, end_s: float) -> Cells:
-        readings = self.readings(start_s - self.context_s, end_s + self.context_s)
+    def cells(self, from_s: float, to_s: float) -> Cells:
+        readings = self.readings(from_s - self.context_s, to_s + self.context_s)
         if readings.since_s is None:
             readings = _merged(readings)
         if self.window_s is None and not self.refresh_s:

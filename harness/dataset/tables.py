@@ -22,6 +22,8 @@ TABLES = ("samples", "runs", "phases")
 LABELS = ("time_s", "node", "workload", "run", "phase", "origin", "source")
 FLAGS = ("sync", "transient", "repeat", "warmup")
 
+Method = Literal["pattern", "phases", "counters", "manual", "shared", "declared"]
+
 
 class Column(msgspec.Struct, frozen=True, kw_only=True):
     role: Literal["label", "flag", "feature", "outcome", "parameter"]
@@ -57,7 +59,7 @@ class Alignment(msgspec.Struct, frozen=True, kw_only=True):
 
     channel: str
     node: str
-    method: Literal["pattern", "counters", "manual", "shared", "declared"] = "declared"
+    method: Method = "declared"
     """`shared` is the clock of another channel in its stream; `declared` was not fitted."""
     lag_s: float = 0.0
     """At the first reading, which is stamped `first_s`. It includes any clock offset."""
@@ -78,7 +80,7 @@ class Alignment(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def fitted(self) -> bool:
-        return self.method in ("pattern", "counters")
+        return self.method in ("pattern", "phases", "counters")
 
 
 class Supply(msgspec.Struct, frozen=True, kw_only=True):

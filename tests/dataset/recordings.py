@@ -49,11 +49,11 @@ def entries_of(events, node="node"):
     return entries
 
 
-def write(path, streams, entries=(), kind="import", source="test", **header):
+def write(path, streams, entries=(), kind="import", **header):
     """Write a recording. Each stream is (stamps in seconds, {channel: values})."""
     with Writer(path, new_header(kind, "test", **header)) as writer:
         for name, (time_s, columns) in streams.items():
-            stream = writer.declare(name, source if name != "probe" else name, columns)
+            stream = writer.declare(name, name, columns)
             rows = np.column_stack([np.asarray(v, dtype=float) for v in columns.values()]).tolist()
             writer.append(
                 stream, list(zip(map(ns, np.asarray(time_s).tolist()), rows, strict=True))

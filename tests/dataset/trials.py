@@ -47,7 +47,7 @@ def five_slots(rng, gain_w):
 
 
 def trial(seed, plan=short_patterns, window_s=1.0, offset_s=15.0, noise=(0.005, 0.05), **more):
-    """Return the errors of the lag and of the middle, and the stated uncertainty; NaN if refused."""
+    """Return the lag's error, the middle's, and the stated uncertainty; NaN if refused."""
     rng = np.random.default_rng(seed)
     gain_w = rng.uniform(20, 120)
     load, lag_s = plan(rng, gain_w), rng.uniform(0, offset_s)
@@ -73,3 +73,23 @@ def stranger(seed, kind, plan=short_patterns, **more):
     if kind == "wandering":
         watts = (watts + np.cumsum(rng.normal(0, 3, len(watts)))).round(1)
     return align(load, stamp_s, watts, **more)
+
+
+def drift_trial(seed, patterns, drift_ppm=200):
+    """Return the errors of lag and drift over six hours."""
+    rng = np.random.default_rng(seed)
+    load = Load()
+    if patterns == "each run":
+        load.campaign(rng, 70, run_s=(200, 400))
+    elif patterns == "both ends":
+        load.pattern(sync.full_pattern(1), 60)
+        for run in range(72):
+            load.add(300, rng.uniform(0, 90), "run", "w", run + 1)
+        load.pattern(sync.full_pattern(1), 60)
+    else:
+        for run in range(360):
+            load.pattern(sync.short_pattern(1, 0), 60, "w", run + 1)
+            load.add(54.35, rng.uniform(20, 90), "run", "w", run + 1)
+    lag_s = rng.uniform(0, 15)
+    found = align(load, *load.meter(rng, lag_s, drift=drift_ppm / 1e6, jitter_s=0.005))
+    return (found.lag_s - lag_s, found.drift_ppm - drift_ppm) if found else (np.nan, np.nan)
