@@ -1,5 +1,6 @@
 """What a column's header says: its name however it is spelt, and its unit."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -77,6 +78,7 @@ def unit_named(word: str) -> Quantity | None:
     return Quantity(*found, stated=True, outcome=found[0] in OUTCOME_UNITS)
 
 
+@functools.lru_cache(2**14)
 def quantity(header: str) -> Quantity:
     """Tell a column's unit from a header such as `power_w`, `Power [mW]` or `PSU1_Total_Power`."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKC", header))
@@ -131,6 +133,7 @@ def bare(header: str) -> str:
     return header
 
 
+@functools.lru_cache(2**14)
 def fold(header: str) -> str:
     """Return one spelling for `Power (W)`, `POWER_W` and `power w`."""
     text = unicodedata.normalize("NFKC", header).casefold().replace("%", " pct ")

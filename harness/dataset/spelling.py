@@ -55,10 +55,12 @@ def numbers(
 
     `marks` are the decimal marks seen elsewhere in the file.
     """
-    # Each spelling is judged once, which makes a column of labels cheap to turn down.
+    numeric = pc.match_substring_regex(_plain(column[:1000]), f"{_NUMBER}|{_MISSING}")
+    if not (required or pc.any(numeric).as_py()):
+        return None
+    # Each spelling is judged once, since readings repeat.
     spellings = pc.unique(column)
-    cells = pc.utf8_trim_whitespace(pc.utf8_normalize(spellings, "NFKC"))
-    cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
+    cells = _plain(spellings)
     cells = pc.if_else(pc.match_substring_regex(cells, _MISSING), None, cells)
     parts = pc.extract_regex(cells, _NUMBER)
     digits = pc.replace_substring_regex(pc.struct_field(parts, "number"), r"[ '\x{2019}]", "")
@@ -92,6 +94,11 @@ def numbers(
     if scales is not None:
         values = pc.multiply(pc.cast(values, pa.float64(), safe=False), scales)
     return pc.take(values, places), unit
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    trimmed = pc.utf8_trim_whitespace(pc.utf8_normalize(cells, "NFKC"))
+    return pc.replace_substring(trimmed, "\N{MINUS SIGN}", "-")
 
 
 def _mark(

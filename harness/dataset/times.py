@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.errors import ConfigError, DataError
 from harness.dataset.headers import fold, quantity
 from harness.dataset.text import locate
 
@@ -50,7 +50,8 @@ def find_zone(name: str) -> tzinfo:
     try:
         return zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        remedy = suggest(name, zoneinfo.available_timezones())
+        alike = (z for z in sorted(zoneinfo.available_timezones()) if fold(name) in fold(z))
+        remedy = f"give a name such as {next(alike, 'Europe/Paris')}, or an offset such as +02:00"
         raise ConfigError(f"unknown time zone {name!r}; {remedy}") from None
 
 
