@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.meters.devices import free_port
 from tests.support import UNPACKED_ENV, program
 
 USER, PASSWORD = "lab", "s1m-Pa55w0rd"
@@ -67,16 +68,12 @@ class IpmiSim:
         self.process.wait()
 
 
-def free_udp_port():
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @contextmanager
 def ipmi_sim(directory, *, host="127.0.0.1", port=None, sensors=USUAL, prefix=()):
     """Run one. `prefix` must exec its command, as `ip netns exec NAME` does."""
-    sim = IpmiSim(Path(directory), host, port or free_udp_port(), tuple(sensors), tuple(prefix))
+    sim = IpmiSim(
+        Path(directory), host, port or free_port(socket.SOCK_DGRAM), tuple(sensors), tuple(prefix)
+    )
     (sim.directory / "state").mkdir(parents=True)
     levels = ("callback", "user", "operator", "admin")
     lan = [f"addr {host} {sim.port}", "priv_limit admin", f"guid {'0123456789abcdef' * 2}"]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from harness.campaign.checked import earlier_check
 from harness.campaign.recorder import Recorder
 from harness.campaign.resume import require_same_lab
 from harness.campaign.watch import Watch
@@ -102,6 +103,8 @@ def record(
                     figures = {"duration_s": duration_s}
                     now_ns = writer.timeline.now_ns()
                     writer.log(Note(text="continued", level="info", t_ns=now_ns, figures=figures))
+                for note in earlier_check(header):
+                    writer.log(note)
                 watch.follow(writer, metered)
                 watch.activity = f"Recording to {path}"
                 if duration_s is None:

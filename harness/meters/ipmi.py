@@ -15,6 +15,7 @@ from harness.core.journal import Note
 from harness.meters.bmc import power_channel
 from harness.meters.driver import Driver, Reading, secret
 from harness.meters.ipmi_sensors import BUSY, Repository, Sensor, declare, parse, slug
+from harness.meters.network import Host, Port
 
 GET_POWER_READING = (0x2C, 0x02, b"\xdc\x01\0\0")
 GET_SENSOR_READING = (0x04, 0x2D)
@@ -36,8 +37,8 @@ class Bmc(Protocol):
 
 
 class Ipmi(Driver, frozen=True, kw_only=True):
-    host: str
-    port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 623
+    host: Host
+    port: Port = 623
     user: Annotated[str, msgspec.Meta(max_length=16)]
     password_env: str
     kg_env: str | None = None

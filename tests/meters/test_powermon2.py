@@ -11,6 +11,7 @@ from harness.meters import contract, powermon2
 from harness.meters.driver import configure
 from harness.meters.powermon2 import SENSE_VOLT_STEP, Clock, Decoder, convert
 from tests.metering import emulated_meter, idle_lab
+from tests.meters.devices import pieces
 from tests.support import shared
 
 SENSORS, PERIOD_TICKS = (0, 3, 4), 128
@@ -37,11 +38,10 @@ def test_a_silent_or_pinned_sensor_gives_no_reading_and_an_unloaded_rail_gives_z
     assert values == [None] * 6 + [0, 11.9975, 0] and saturated
 
 
-@given(st.lists(st.integers(0, len(STREAM))))
-def test_any_split_gives_the_same_sweeps(cuts):
+@given(pieces(STREAM))
+def test_any_split_gives_the_same_sweeps(chunks):
     decoder = Decoder(SENSORS, PERIOD_TICKS)
-    edges = itertools.pairwise([0, *sorted(cuts), len(STREAM)])
-    assert [s for a, b in edges for s in decoder.feed(STREAM[a:b])] == SWEEPS[:-1]
+    assert [found for chunk in chunks for found in decoder.feed(chunk)] == SWEEPS[:-1]
     assert not decoder.fault
 
 

@@ -10,6 +10,7 @@ from harness.meters import contract, wattsup
 from harness.meters.serialport import open_port
 from harness.meters.wattsup import MAX_RECORD_BYTES, Connection, Decoder, WattsUp
 from tests.metering import emulated_meter, terminal
+from tests.meters.devices import pieces
 
 FULL = b"#d,-,18,972,2277,433,5,0,70035,5602,973,2280,435,972,2274,432,95,0,0,500,1020;\r\n"
 SPARSE = b"#d,-,18,124,1191,97,0,_,_,_,124,_,_,_,_,_,100,_,_,_,_;\r\n"
@@ -19,10 +20,10 @@ VALUES = [(97.2, 227.7, 0.433), (12.4, 119.1, 0.097), (97.2, 227.7, 0.433)]
 CONFIG = WattsUp(name="m", driver="wattsup", node="n1", port="a port")
 
 
-@given(st.lists(st.integers(0, len(STREAM))))
-def test_any_split_gives_the_same_readings(cuts):
-    decoder, edges = Decoder(), itertools.pairwise([0, *sorted(cuts), len(STREAM)])
-    assert [values for a, b in edges for values in decoder.feed(STREAM[a:b])] == VALUES
+@given(pieces(STREAM))
+def test_any_split_gives_the_same_readings(chunks):
+    decoder = Decoder()
+    assert [values for chunk in chunks for values in decoder.feed(chunk)] == VALUES
 
 
 def test_no_byte_that_is_out_of_place_gives_a_wrong_value():
