@@ -1,6 +1,5 @@
 """Whether `generic` makes the load that it is asked for, as a campaign's own samples see it."""
 
-import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -28,21 +27,21 @@ def sampled_phases(duration: str) -> pd.DataFrame:
 
 def measure(quick: bool) -> Iterator[Figure]:
     phases = sampled_phases("55s" if quick else "5m")
-    # The counter covers the whole machine, and the duty cycle only the loaded CPUs.
-    cpus = os.cpu_count() or 1
+    cpus = phases.filter(regex=r"^cpu\d+_util_pct$")
     load_errors, rate_errors = [], []
     for phase, row in phases.iterrows():
         if load := re.fullmatch(r"(?:int|float|vector)_(\d+)c_(\d+)", str(phase)):
-            load_errors.append(abs(row["cpu_util_pct"] * cpus / int(load[1]) - int(load[2])))
+            loaded_pct = cpus.loc[phase].nlargest(int(load[1])).mean()
+            load_errors.append(abs(float(loaded_pct) - int(load[2])))
         if rate := re.fullmatch(r"(send|receive)_(\d+)mbit", str(phase)):
             counter = "net_tx_bytes_per_s" if rate[1] == "send" else "net_rx_bytes_per_s"
-            rate_errors.append(100 * abs(8e-6 * row[counter] / int(rate[2]) - 1))
+            rate_errors.append(100 * abs(8e-6 * float(row[counter]) / int(rate[2]) - 1))
     yield Figure(
         f"generic: CPU load against the duty cycle, worst of {len(load_errors)} steps",
         max(load_errors),
         "points",
-        beside="load in deep idle, as a share of one CPU",
-        beside_value=phases.loc["idle_deep", "cpu_util_pct"] * cpus,
+        beside="load in deep idle",
+        beside_value=float(phases.loc["idle_deep", "cpu_util_pct"]),
         goal="at most 5",
         met=max(load_errors) <= 5,
     )

@@ -14,7 +14,7 @@ from harness.core.config import Scalar
 from harness.core.errors import ConfigError, suggest
 from harness.core.inventory import Lab
 from harness.core.suite import find, is_bundled, kind_of, load_suite
-from harness.core.workload import Workload, fill, load_workload, placeholders, spell
+from harness.core.workload import Workload, fill, holds, load_workload, placeholders, spell
 
 MAX_RUNS = 100_000
 MAX_SUITE_DEPTH = 8
@@ -119,6 +119,8 @@ def distinct_runs(
         if name not in known:
             short = (key for key in known if ("." in key) == ("." in name))
             raise ConfigError(f"--set: unknown parameter {name!r}; {suggest(name, short)}")
+    if not runs:
+        raise ConfigError("these workloads and settings leave nothing to run")
     return list(runs.values())
 
 
@@ -145,8 +147,11 @@ def _sweep(workload: Workload, source: str, given: Settings, command: list[str])
     takes_command = any("{command}" in step.run for step in workload.phases)
     if takes_command and not command:
         raise ConfigError(f"name the program after `--`: harness campaign {source} -- ./my-program")
+    dropping = [case for case in workload.cases if case.leave_out and case.leave_out not in given]
     for values in itertools.product(*axes.values()):
         parameters = dict(zip(axes, values, strict=True))
+        if any(holds(case.when, parameters) for case in dropping):
+            continue
         for name, value in list(parameters.items()):
             if value and (other := workload.parameter(name).replaces):
                 parameters[other] = Path(spell(value)).stem

@@ -77,6 +77,8 @@ class Case(Record, frozen=True, kw_only=True):
     facts: dict[str, Scalar] = {}
     """Stored with the run, such as which implementation it was."""
     refuse: str | None = None
+    leave_out: str | None = None
+    """A parameter. Unless the user chose its values, these runs are dropped from its sweep."""
     main_only: bool = False
     """Leave the other nodes out of the run, and of `{nodes}` and `{ranks}`."""
     rank_rule: Literal["any", "power_of_two", "square", "grid"] | None = None

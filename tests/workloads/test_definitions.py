@@ -115,6 +115,11 @@ def test_npb_is_five_bundled_kernels_on_every_node():
     assert list(script("npb").stages["phase"][0].jobs) == ["n1", "n2", "n3", "n4"]
 
 
+def test_npb_defaults_to_the_kernels_that_are_available():
+    assert [run.parameters["kernel"] for run in runs("npb", mode="dist")] == ["ep", "cg", "is"]
+    assert len(runs("npb", dir="/npb")) == len(runs("npb", mode="dist", mpi_dir="/npb")) == 8
+
+
 @pytest.mark.parametrize(
     ("name", "settings", "needed"),
     [
@@ -172,7 +177,10 @@ def test_dacosta_is_five_times_twenty_three(tmp_path):
     assert set(Counter(run["workload"] for run in measured).values()) == {5}
     assert Counter(run["workload"].split("_")[0] for run in measured if run["run"] == 1) == {
         **dict.fromkeys(("generic", "pybench", "openssl", "stress", "c-ray"), 1),
-        "apache": 2, "gromacs": 4, "hpcc": 6, "npb": 6,
+        "apache": 2,
+        "gromacs": 4,
+        "hpcc": 6,
+        "npb": 6,
     }
     assert plan["duration_s"] > sum(run["estimate_s"] for run in measured) > 5 * 3600
     assert not any(tmp_path.iterdir())

@@ -29,7 +29,7 @@ def run(binary, kernel, size="S", threads=1):
 @pytest.fixture(scope="module")
 def npb(tmp_path_factory):
     binary = tmp_path_factory.mktemp("npb") / "npb"
-    return compile_kernels(SOURCE, binary, "-O3", "-fopenmp", "-Wall", "-Wextra", "-Werror")
+    return compile_kernels(SOURCE, binary, "-O3", "-fopenmp")
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

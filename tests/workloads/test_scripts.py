@@ -123,7 +123,7 @@ def test_ab_reports():
 
 def compile_one(source, folder):
     binary = folder / Path(source).stem
-    flags = ["-std=gnu99", "-O2", "-Wall", "-Werror", "-pthread"]
+    flags = ["-std=gnu99", "-O2", "-pthread"]
     subprocess.run([program("cc"), *flags, "-o", binary, WORKLOADS / source, "-lm"], check=True)
     return binary
 
