@@ -13,16 +13,16 @@ def series(frame: pd.DataFrame) -> list[Codes]:
     """Return the row numbers of each node's readings, in order of time."""
     time_s = frame["time_s"].to_numpy()
     labels = ["source", "node"]
-    if len(frame) > 1 and (np.diff(time_s) <= 0).any() and _runs_overlap(frame):
+    if (np.diff(time_s) <= 0).any() and runs_overlap(frame):
         labels += ["workload", "run"]
-    varying = [label for label in labels if len(frame) > 1 and frame[label].nunique() > 1]
+    varying = [label for label in labels if len(frame) > 1 and len(frame[label].array.unique()) > 1]
     numbers = codes(frame, varying) if varying else np.zeros(len(frame), dtype=np.intp)
     order = np.lexsort([time_s, numbers])
     order = order[~np.isnan(time_s[order])]
     return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
 
 
-def _runs_overlap(frame: pd.DataFrame) -> bool:
+def runs_overlap(frame: pd.DataFrame) -> bool:
     """Tell whether each run has a clock of its own, as when all start from zero."""
     runs = frame[(frame["workload"] != "") | (frame["run"] != "")]
     spans = runs.groupby(["source", "node", "workload", "run"])["time_s"].agg(["min", "max"])

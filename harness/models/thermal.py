@@ -17,7 +17,7 @@ from harness.models import heat, sensors
 from harness.models.encoding import Array
 from harness.models.estimator import COVERAGE, Codes, Estimator, Floats, Mask, State, Task, medians
 from harness.models.heat import KINDS, NETWORKS, Correction, Layout, Line
-from harness.models.history import _runs_overlap
+from harness.models.history import runs_overlap
 from harness.models.parallel import spread
 from harness.models.sensors import Sensors, Timeline
 from harness.models.splits import position
@@ -141,7 +141,7 @@ class Thermal(Estimator):
                     raise
                 self._doubts.append(f"No reference is used, as {error}.")
                 reference = None
-        labels = ["source", "node"] + ["workload", "run"] * _runs_overlap(frame)
+        labels = ["source", "node"] + ["workload", "run"] * runs_overlap(frame)
         timeline = Timeline(frame, labels)
         period_s = timeline.period_s()
         layout = Layout(found, reference, labels, period_s, [m * period_s for m in heat.MEMORIES])
@@ -161,7 +161,6 @@ class Thermal(Estimator):
         seen = np.concatenate([np.isin(servers[test], servers[train]) for train, test in folds])
         judged = seen if seen.any() else ~seen
         errors = np.abs(estimates / measured - 1)[:, judged].mean(axis=1)
-        self._errors = errors
         best = np.argmax(errors <= errors.min() * (1 + MARGIN))
         misses = np.abs(np.log(measured / estimates[best]))
         own = float(np.quantile(misses[judged], COVERAGE))
@@ -203,6 +202,9 @@ class Thermal(Estimator):
         trust = self._trust(frame)
         factor = np.exp(trust * self.widths[0] + (1 - trust) * self.widths[1])
         return estimate / factor, estimate * factor
+
+    def memory_s(self) -> float:
+        return 5 * self.layout.memories_s[-1]
 
     def state(self) -> State:
         return {
