@@ -193,7 +193,7 @@ def test_the_documented_workload_runs_and_no_shell_reads_its_parameters(tmp_path
     (tmp_path / "squeeze").mkdir()
     (tmp_path / "squeeze/workload.toml").write_text(example)
     (tmp_path / "lab.toml").write_text(
-        "[campaign]\nrepeat = 1\nwarmup = false\nmin_run_s = 0.2\n"
+        "emulate = true\n[campaign]\nrepeat = 1\nwarmup = false\nmin_run_s = 0.2\n"
         f'[[node]]\nname = "here"\nhost = "local"\nworkdir = "{tmp_path}/work"\n'
     )
     settings = ["--set", "level=1,9", "--set", "file=a; touch x"]
