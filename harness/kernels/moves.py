@@ -76,7 +76,8 @@ def _jammed(piece: Piece, block: Block, fringe_side: int) -> list[Piece]:
         return constraint.substitute({old.counter: worst})
 
     within = variable(old.counter) - start
-    rest = restricted(replace(piece, numbers=()), within, number(block.amount - 1) - within)
+    rest = replace(piece, numbers=(), left_by=piece.numbers or piece.left_by)
+    rest = restricted(rest, within, number(block.amount - 1) - within)
     parts = []
     # Blocks that the loop's own ends cut short run before or after it, in their old order.
     for at, end in enumerate(sorted(block.ends, key=lambda end: -end.factor(old.counter))):

@@ -82,6 +82,8 @@ class Piece:
     offsets: tuple[tuple[str, int], ...] = ()
     """Unrolled dimensions and their lengths, slowest first. Constraints hold for all values."""
     copies: tuple[Copy, ...] = ()
+    left_by: tuple[int, ...] = ()
+    """The numbers of the piece whose unrolling left these iterations over."""
 
     @property
     def counters(self) -> list[str]:

@@ -225,18 +225,27 @@ class _Schedule:
             raise ConfigError("a cleanup level other than the unrolled one is not supported")
         if _whole(amount, "the amount") == 1:
             return
-        own, depth = group[0], level - 1
+        own, counter = group[0], group[0].counters[level - 1]
+        earlier = [p for p in self.pieces if p.left_by == own.numbers and counter in p.counters]
+        self.change(group, self.jammed(group, level - 1, amount))
+        # Rows that an earlier unroll left over would otherwise run without vectors.
+        for piece in (piece for piece in earlier if not any(piece is other for other in group)):
+            depth = piece.counters.index(counter)
+            if sum(other.shares(piece, depth + 1) for other in self.pieces) == 1:
+                parts = self.jammed([piece], depth, amount)
+                if not broken_dependence(self.nest, populated(self.nest, parts)):
+                    self.change([piece], parts)
+
+    def jammed(self, group: list[Piece], depth: int, amount: int) -> list[Piece]:
+        own, counter = group[0], group[0].counters[depth]
         span = self.range_of(group, depth, [variable(piece.counters[depth]) for piece in group])
         if (amount := amount or widest(span) or 1) == 1:
-            return
+            return group
         if amount * max(math.prod(n for _, n in p.offsets) for p in group) > MAX_UNROLLED:
             raise ConfigError(f"past the limit of {MAX_UNROLLED} copies of a loop's body")
-        bounds = [
-            b for b in constraints_of(span, own.counters[:level]) if b.factor(own.counters[depth])
-        ]
-        first = self.first_value(bounds, own.counters[depth], own)
-        parts = unrolled(group, Block(depth, amount, first, bounds, next(self.serials)), self.empty)
-        self.change(group, parts)
+        ends = [b for b in constraints_of(span, own.counters[: depth + 1]) if b.factor(counter)]
+        block = Block(depth, amount, self.first_value(ends, counter, own), ends, next(self.serials))
+        return unrolled(group, block, self.empty)
 
     def datacopy(self, what: Any, level: Any, *options: Any) -> None:
         chosen: list[tuple[Piece, tuple[int, int], str]] = []

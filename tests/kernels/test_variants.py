@@ -68,10 +68,10 @@ def test_imperfect_nests_take_the_usual_recipes(tmp_path, name, recipe):
 
 
 def test_unrolled_bodies_have_no_guards():
-    point = {"size": 101, "ti": 16, "tj": 32, "tk": 8, "ui": 2, "uj": 4}
+    point = {"size": 101, "ti": 16, "tj": 32, "tk": 8, "ui": 4, "uj": 2}
     code = bundled_kernel("stencil").variant(point)
     bodies = re.findall(r"\{\n((?: +a\[.*;\n)+) +\}", code)
-    assert sorted(body.count(";") for body in bodies) == [1, 4, 8]
+    assert sorted(body.count(";") for body in bodies) == [1, 2, 4, 8]
 
 
 @pytest.mark.parametrize(
