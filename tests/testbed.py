@@ -5,9 +5,12 @@ runs inside the hub, so no packet leaves the namespaces.
 """
 
 import contextlib
+import ctypes
+import json
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import time
 from dataclasses import dataclass, field
@@ -15,6 +18,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.core.errors import DataError
+from harness.core.recording import read_recording
 from tests.support import harness, program
 
 SUBNET = "10.77.0"
@@ -30,6 +35,11 @@ def run(*argv, **options):
     return subprocess.run(
         list(map(str, argv)), check=True, capture_output=True, text=True, **options
     )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def make_key(path, kind="ed25519"):
@@ -65,6 +75,33 @@ def wait_until(condition, what, timeout_s=60):
         assert time.monotonic() < deadline_s, f"gave up waiting until {what}"
         time.sleep(0.05)
     return found
+
+
+def meter_tables(tables):
+    """Spell [[meter]] tables as TOML, in which JSON's scalars are valid."""
+
+    def spell(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{k} = {spell(v)}" for k, v in value.items()) + "}"
+        return f"[{', '.join(map(spell, value))}]" if isinstance(value, list) else json.dumps(value)
+
+    return f"meter = {spell(list(tables))}\n"
+
+
+def workload(folder, script, more=""):
+    """Write a workload that runs a shell script on every node."""
+    folder.mkdir()
+    argv = json.dumps(["sh", "-c", script])
+    (folder / "workload.toml").write_text(f'[[phase]]\non = "all"\nrun = {argv}\n{more}\n')
+    return folder
+
+
+def journal(path, kind):
+    """Return the entries of a kind, from a recording that may not have begun."""
+    try:
+        return read_recording(path).of(kind)
+    except DataError:
+        return []
 
 
 @dataclass
@@ -112,6 +149,20 @@ class Bed:
         """Write an inventory with an emulated Watts Up? on each node, and short runs."""
         top = f"emulate = true\n[campaign]\nrepeat = 1\nwarmup = false\nmin_run_s = 3\n{campaign}"
         return self.lab(path, top, meters='[[meter]]\ndriver = "wattsup"\nnode = "{node}"', **more)
+
+    @contextlib.contextmanager
+    def entered(self):
+        """Move this thread, and all that it starts, onto the controller's network."""
+        libc = ctypes.CDLL(None)
+        with open("/proc/thread-self/ns/net") as home, open(f"/run/netns/{self.name}-hub") as hub:
+            assert libc.setns(hub.fileno(), 0) == 0
+            try:
+                yield
+            finally:
+                assert libc.setns(home.fileno(), 0) == 0
+
+    def probe_pid(self, node):
+        return int((self.folder / node / "probe.pid").read_text())
 
     def cut(self, node):
         run(*self.inside(node), program("nft"), CUT)

@@ -30,6 +30,7 @@ class Attempt:
     probes: dict[str, Probe]
     status: Status = "ok"
     message: str = ""
+    meters_answer: bool = True
     metrics: dict[str, dict[str, Scalar]] = field(default_factory=lambda: defaultdict(dict))
     _ended: list[tuple[Stage, Probe, Outcome]] = field(default_factory=list)
     _services: list[tuple[Stage, Probe, Future[Any]]] = field(default_factory=list)
@@ -44,7 +45,9 @@ class Attempt:
                 self._measure()
             finally:
                 session.sweep(self.probes.values())
-            session.settle(self.number, {n: end for n, (_, end) in self._extents_ns.items()})
+            ends_ns = {node: end_ns for node, (_, end_ns) in self._extents_ns.items()}
+            session.settle(self.number, ends_ns)
+            self.meters_answer = session.await_readings(ends_ns)
             self._judge()
         except NodeLostError as error:
             self.status, self.message = "node_lost", str(error)

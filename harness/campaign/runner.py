@@ -25,7 +25,6 @@ from harness.lab.cluster import in_parallel
 from harness.lab.remote import NodeLostError, Probe
 
 MAX_ATTEMPTS = 3
-METER_PATIENCE_S = 20
 MIN_REPETITIONS = 3
 
 
@@ -154,12 +153,9 @@ class Runner:
             watch.say(f"{watch.activity}: {attempt.status}, {verdict}")
             if attempt.status == "ok":
                 self._took_s[run.label] = time.monotonic() - start_s
-            if attempt.status == "low_coverage":
-                nodes = attempt.script.nodes
-                session.pause(METER_PATIENCE_S, lambda: not any(map(watch.silent, nodes)))  # noqa: B023
-                if any(map(watch.silent, nodes)):
-                    return
-            elif attempt.status != "node_lost":
+            if attempt.status != "node_lost" and not (
+                attempt.status == "low_coverage" and attempt.meters_answer
+            ):
                 return
 
     def _attempt(self, index: int, run: Run) -> Attempt | None:

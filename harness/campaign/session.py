@@ -9,8 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
+from harness.campaign.checked import earlier_check
 from harness.campaign.preflight import inspect_lab, require_sound
 from harness.campaign.recorder import Recorder
 from harness.campaign.watch import Watch
@@ -19,7 +18,7 @@ from harness.core.channel import Channel, targets
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, LabError
 from harness.core.files import PACKAGE
-from harness.core.inventory import Lab
+from harness.core.inventory import Lab, Node
 from harness.core.journal import (
     IDLE_PHASE,
     ClockOffset,
@@ -40,6 +39,7 @@ from harness.lab.remote import Job, NodeLostError, Outcome, Probe, outcome
 from harness.meters.driver import configure
 
 READINGS_A_RUN = 20
+METER_PATIENCE_S = 20
 RECONNECT_PAUSES_S = (0, 2, 5)
 # Time to stop the jobs, restore the nodes and build the dataset before Slurm ends us.
 SLURM_MARGIN_S = 30
@@ -108,6 +108,7 @@ class Session:
         """Check the lab, and start the recording; or, without a header, continue it."""
         problems = {node: found for node, (_, found) in self._sampled.items()}
         notes = require_sound(inspect_lab(self.probes, self.targets, problems, path))
+        notes += earlier_check(header)
         earlier = [] if header else read_recording(path).of(RunStart)
         self._attempts = itertools.count(max((start.attempt for start in earlier), default=0) + 1)
         with Writer(path, header) as self.writer, self._recorder.recording(self.writer):
@@ -130,7 +131,6 @@ class Session:
         writer.log(NodeFacts(node=probe.name, facts=probe.facts | {"cores": probe.cores}))
         self._log_clock(probe)
         stream = writer.declare(f"probe-{probe.name}", "probe", self._sampled[probe.name][0])
-        probe.call("rows")  # from before the recording began
 
         def store(rows: list[Row]) -> None:
             writer.append(stream, [(writer.timeline.at(t_ns), values) for t_ns, values in rows])
@@ -163,7 +163,7 @@ class Session:
     def recover(self) -> None:
         """Try to get lost nodes back. Those that stay away are left out of this session."""
 
-        def reconnect(node: Any) -> None:
+        def reconnect(node: Node) -> None:
             start_ns, reason = self.writer.timeline.now_ns(), ""
             for pause_s in RECONNECT_PAUSES_S:
                 time.sleep(pause_s)
@@ -175,8 +175,8 @@ class Session:
                     reason = str(error)
                     continue
                 end_ns = self.writer.timeline.now_ns()
-                gap = {"start_ns": start_ns, "end_ns": end_ns, "reason": "the node was lost"}
-                self.writer.log(msgspec.convert({"stream": f"probe-{node.name}"} | gap, Gap))
+                stream, reason = f"probe-{node.name}", "the node was lost"
+                self.writer.log(Gap(stream=stream, start_ns=start_ns, end_ns=end_ns, reason=reason))
                 self.watch.say(f"node {node.name} is back")
                 return
             self._given_up.add(node.name)
@@ -200,6 +200,15 @@ class Session:
             self.check()
             time.sleep(min(left_s, 0.25))
 
+    def await_readings(self, ends_ns: Mapping[str, int]) -> bool:
+        """Wait for each node's meter to report past a moment: some deliver seconds late."""
+
+        def arrived() -> bool:
+            return all(self.watch.has_seen(node, t_ns) for node, t_ns in ends_ns.items())
+
+        self.pause(METER_PATIENCE_S + 2 * self.period_s, arrived)
+        return arrived()
+
     def start(self, jobs: Mapping[Probe, Job]) -> dict[Probe, Future[Any]]:
         """Start jobs at one shared moment, far enough ahead for every request to arrive."""
         trip_ns = max((probe.clock.best.uncertainty_ns for probe in jobs), default=0)
@@ -213,7 +222,7 @@ class Session:
         while pending:
             self.check()
             done, pending = wait(pending, 0.5, FIRST_COMPLETED)
-            if together and pending and any(outcome(reply).status != 0 for reply in done):
+            if together and pending and any(r.exception() or outcome(r).status != 0 for r in done):
                 self.sweep(jobs)
         return {probe: outcome(reply) for probe, reply in replies.items()}
 
@@ -314,11 +323,12 @@ class Session:
         for node, end_ns in ends_ns.items():
             self.log_phases(node, [(IDLE_PHASE, end_ns, self.writer.timeline.now_ns())], attempt)
 
-    def end(self, attempt: int, status: Status, **details: Any) -> None:
+    def end(
+        self, attempt: int, status: Status, probes: Iterable[Probe] | None = None, **details: Any
+    ) -> None:
         """Log the end of an attempt, once all its samples are on disk. See `RunEnd`."""
-        for collected in [probe.collect() for probe in self.probes]:
-            collected.result()
-        for probe in self.probes:
+        for probe in self.probes if probes is None else probes:
+            probe.collect().result()
             self._log_clock(probe)
         self.writer.sync()
         t_ns = self.writer.timeline.now_ns()

@@ -65,6 +65,9 @@ class Watch:
         # A probe's samples come once a second.
         return any(trace.is_hole(self._now_ns() - 10**9) for trace in self._nodes.get(node, ()))
 
+    def has_seen(self, node: str, t_ns: int) -> bool:
+        return all(trace.last_ns >= t_ns for trace in self._nodes.get(node, ()))
+
     def watts(self) -> dict[str, float | None]:
         found: dict[str, float | None] = {}
         for node, traces in self._nodes.items():

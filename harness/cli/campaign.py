@@ -16,6 +16,7 @@ from harness.campaign.resume import finished, require_same_lab
 from harness.campaign.runner import Runner
 from harness.campaign.session import open_session
 from harness.campaign.settings import assignments
+from harness.cli.dataset import dataset_options
 from harness.cli.display import live_view, spell_duration
 from harness.cli.finish import conclude
 from harness.cli.labs import choose_lab, lab_option, out_option, powered, reference_to
@@ -27,6 +28,7 @@ from harness.core.journal import Header
 from harness.core.recording import read_recording
 from harness.core.suite import find, is_bundled, kind_of, load_suite
 from harness.core.writer import new_header
+from harness.dataset.options import Options
 
 SIMULATED = "SIMULATED WATTS (demo lab): the workloads and counters are real, the power is not."
 
@@ -76,6 +78,7 @@ class _WithCommand(click.Command):
 @click.option("--warmup/--no-warmup", default=None, help="Begin with one flagged run.")
 @click.option("--seed", type=int, default=0, show_default=True, help="Seeds the order of the runs.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and its duration; run nothing.")
+@dataset_options
 @json_option
 def campaign_command(
     names: tuple[str, ...],
@@ -90,6 +93,7 @@ def campaign_command(
     warmup: bool | None,
     seed: int,
     dry_run: bool,
+    options: Options,
 ) -> None:
     """Run workloads, suites or a kernel's variants; then build the dataset, a model and a report.
 
@@ -155,7 +159,7 @@ def campaign_command(
     title = "+".join(folder.name for folder in folders)
     path = result_directory(out, title, simulated=lab.simulated)
     header = new_header("campaign", title, lab, plan=msgspec.to_builtins(plan))
-    _carry_out(lab, plan, range(len(plan.runs)), path, header)
+    _carry_out(lab, plan, range(len(plan.runs)), path, header, options)
 
 
 def _variables(text: str | None) -> list[str] | None:
@@ -194,7 +198,12 @@ def _show_plan(lab: Lab, plan: Plan, estimates_s: dict[str, float]) -> None:
 
 
 def _carry_out(
-    lab: Lab, plan: Plan, pending: Sequence[int], path: Path, header: Header | None
+    lab: Lab,
+    plan: Plan,
+    pending: Sequence[int],
+    path: Path,
+    header: Header | None,
+    options: Options,
 ) -> None:
     def acquire() -> None:
         with (
@@ -207,7 +216,7 @@ def _carry_out(
             with session.record(path, header):
                 runner.run()
 
-    conclude(path, acquire if pending else lambda: None, SIMULATED if lab.emulate else "")
+    conclude(path, acquire if pending else lambda: None, SIMULATED if lab.emulate else "", options)
 
 
 def _steady(path: Path, width_pct: float) -> Callable[[], list[str]]:
@@ -232,12 +241,13 @@ def _steady(path: Path, width_pct: float) -> Callable[[], list[str]]:
 @click.command()
 @click.argument("path", type=click.Path(path_type=Path), metavar="DIR")
 @lab_option
+@dataset_options
 @json_option
-def resume_command(path: Path, lab_name: str | None) -> None:
+def resume_command(path: Path, lab_name: str | None, options: Options) -> None:
     """Finish an interrupted campaign or recording. Finished runs are kept and not repeated."""
     recording = read_recording(path)
     header = recording.header
-    if header.kind in ("import", "tune"):
+    if header.kind in ("import", "tune", "check"):
         raise ConfigError(f"{path} comes from `harness {header.kind}`, which cannot be resumed")
     lab = choose_lab(
         lab_name or header.plan.get("lab_name"), demo_by_default=bool(header.lab.get("emulate"))
@@ -264,4 +274,4 @@ def resume_command(path: Path, lab_name: str | None) -> None:
         done = finished(recording)
         pending = [index for index in range(len(plan.runs)) if index not in done]
         tell(f"{len(done)} of {len(plan.runs)} runs are finished")
-        _carry_out(lab, plan, pending, path, None)
+        _carry_out(lab, plan, pending, path, None, options)

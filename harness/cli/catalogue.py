@@ -1,5 +1,6 @@
 """`harness list`."""
 
+import sys
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,17 @@ def list_command(name: str | None) -> None:
     document: dict[str, Any] = {"workloads": workloads}
     for key, group in (("drivers", "harness.meters"), ("models", "harness.models")):
         points = sorted(entry_points(group=group), key=lambda point: point.name)
-        rows = [(p.name, (p.load().__doc__ or "").strip().partition("\n")[0]) for p in points]
+        rows = [(point.name, _summary(point.load())) for point in points]
         table(["name", "what it is"], rows, key.capitalize())
         document[key] = [{"name": name, "description": text} for name, text in rows]
     examples = sorted(folder.name for folder in (PACKAGE / "examples").iterdir() if folder.is_dir())
     say("\nExamples of real watts: " + ", ".join(f"`harness import example:{e}`" for e in examples))
     emit(document | {"examples": examples})
+
+
+def _summary(plugin: type) -> str:
+    text = plugin.__doc__ or sys.modules[plugin.__module__].__doc__ or ""
+    return text.strip().partition("\n")[0]
 
 
 def _entry(folder: Path) -> dict[str, Any]:

@@ -25,27 +25,33 @@ def finish(path: Path, *, train: bool, options: "Options | None" = None) -> dict
     from harness.cli.dataset import summarise
     from harness.dataset.build import build_dataset
 
-    document = summarise(build_dataset(path, options))
+    dataset = build_dataset(path, options)
+    document = summarise(dataset)
     if train:
-        document["model"] = _train(path)
+        target = "power_w"
+        if dataset.metadata.kind == "variants":
+            target = "energy_j" if dataset.runs["energy_j"].notna().any() else "runtime_s"
+        document["model"] = _train(path, target)
     report = write_report(path)
     say(f"\nResults: {path}\nReport:  {report}")
     return document | {"directory": path, "report": report}
 
 
-def _train(path: Path) -> dict[str, Any] | None:
+def _train(path: Path, target: str) -> dict[str, Any] | None:
     from harness.cli.train import show_model
     from harness.models.training import train
 
     try:
-        model = train(path, path / "model.json", progress=progress)
+        model = train(path, path / "model.json", target=target, progress=progress)
     except DataError as error:
         tell(f"\nNo model was trained: {error}")
         return None
     return show_model(model, path / "model.json", brief=True)
 
 
-def conclude(path: Path, acquire: Callable[[], None], last_line: str = "") -> None:
+def conclude(
+    path: Path, acquire: Callable[[], None], last_line: str = "", options: "Options | None" = None
+) -> None:
     """Run a campaign, and then `finish` it. If it stops early, the finished runs still count."""
     try:
         acquire()
@@ -53,9 +59,9 @@ def conclude(path: Path, acquire: Callable[[], None], last_line: str = "") -> No
         if not (path / JOURNAL).exists():
             raise
         tell(f"Stopped. The finished runs are kept; `harness resume {path}` does the rest.")
-        _salvage(path)
+        _salvage(path, options)
         raise stop
-    document = finish(path, train=True)
+    document = finish(path, train=True, options=options)
     ends = [end for _, end in read_recording(path).runs()]
     if failed := sum(end is None or end.status != "ok" for end in ends):
         say(f"{failed} of {len(ends)} runs did not succeed; their output is in {path}/raw/output")
@@ -65,12 +71,12 @@ def conclude(path: Path, acquire: Callable[[], None], last_line: str = "") -> No
     click.get_current_context().exit(1 if failed else 0)
 
 
-def _salvage(path: Path) -> None:
+def _salvage(path: Path, options: "Options | None") -> None:
     from harness.dataset.build import build_dataset
 
     try:
         if any(end for _, end in read_recording(path).runs()):
-            build_dataset(path)
+            build_dataset(path, options)
             write_report(path)
     except (DataError, OSError) as error:  # such as the full disk that stopped it
         tell(f"The dataset is not built yet: {error}")

@@ -22,7 +22,7 @@ from harness.core.files import result_directory
 from harness.core.inventory import Lab
 from harness.core.journal import Header, Note, SessionStart
 from harness.core.recording import JOURNAL, Recording, read_recording
-from harness.core.writer import Writer, _last_stamp_ns, new_header
+from harness.core.writer import Writer, last_stamp_ns, new_header
 from harness.meters.driver import configure
 
 LOOK_S = 0.5
@@ -70,7 +70,7 @@ def resume_recording(recording: Recording, lab: Lab) -> None:
     left_s = next((plan["duration_s"] for plan in reversed(plans) if "duration_s" in plan), None)
     if left_s is not None:
         start_ns = max((session.t_ns for session in recording.of(SessionStart)), default=None)
-        left_s -= 0 if start_ns is None else (_last_stamp_ns(recording) - start_ns) / 1e9
+        left_s -= 0 if start_ns is None else (last_stamp_ns(recording) - start_ns) / 1e9
         if left_s <= 0:
             tell("The recording is complete.")
             emit(finish(recording.path, train=False))

@@ -30,7 +30,7 @@ class Header(Base, frozen=True, kw_only=True, tag="header"):
 
     format: int
     version: str
-    kind: Literal["campaign", "variants", "record", "import", "tune"]
+    kind: Literal["campaign", "variants", "record", "import", "tune", "check"]
     title: str
     targets: dict[str, list[str]] = {}
     """For each node, the channels named as its `power_w`; see `channel.targets`."""

@@ -91,7 +91,7 @@ class Writer:
         floor_ns = 0
         if self._header is None:
             # The wall clock may have been set back, and the timeline must not run twice.
-            floor_ns = _last_stamp_ns(read_recording(self.path)) + 10**9
+            floor_ns = last_stamp_ns(read_recording(self.path)) + 10**9
             journal.truncate((self.path / JOURNAL).read_bytes().rfind(b"\n") + 1)
         monotonic_ns, utc_ns = time.monotonic_ns(), self._utc_ns()
         t_ns = max(utc_ns, floor_ns)
@@ -191,7 +191,7 @@ def is_reading(value: float | None) -> bool:
     return value is not None and math.isfinite(value)
 
 
-def _last_stamp_ns(recording: Recording) -> int:
+def last_stamp_ns(recording: Recording) -> int:
     stamps = [getattr(entry, "t_ns", None) or 0 for entry in recording.entries]
     for stream in recording.of(Stream):
         with (recording.path / stream.file).open("rb") as file:

@@ -31,6 +31,8 @@ START_TIMEOUT_S = 30.0
 CHUNK_BYTES = 192 * 1024
 GREETING = b"\nharness-probe\n"
 
+Request = tuple[Future[Any], dict[str, Any]]
+
 # In order of dependence. They become modules in the node's memory, and are never written there.
 _MODULES = "sources procfs sysfs hardware sampler frequency jobs host agent"
 _LOADER = """
@@ -167,21 +169,22 @@ class Probe:
         )
 
     def request(self, operation: str, **arguments: Any) -> Future[Any]:
-        return self._request(Future(), operation, arguments)
+        reply: Future[Any] = Future()
+        self._send((reply, {"op": operation, **arguments}))
+        return reply
 
-    def _request(
-        self, reply: Future[Any], operation: str, arguments: dict[str, Any]
-    ) -> Future[Any]:
-        with self._state:
-            if self.lost:
-                reply.set_exception(NodeLostError(self.lost))
-                return reply
-            self._pending[number := next(self._numbers)] = reply
-        line = msgspec.json.encode({"id": number, "op": operation, **arguments}) + b"\n"
+    def _send(self, *requests: Request) -> None:
+        lines = b""
+        for reply, message in requests:
+            with self._state:
+                if not self.lost:
+                    self._pending[number := next(self._numbers)] = reply
+                    lines += msgspec.json.encode({"id": number, **message}) + b"\n"
+                    continue
+            reply.set_exception(NodeLostError(self.lost))
         # If the link is broken, the reader notices and fails every pending request.
         with self._sending, contextlib.suppress(OSError, EOFError, ValueError):
-            self._link.send(line)
-        return reply
+            self._link.send(lines)
 
     def call(self, operation: str, **arguments: Any) -> Any:
         """Wait for the answer. The wait is bounded, since a silent probe counts as lost."""
@@ -203,35 +206,32 @@ class Probe:
         common: dict[str, Any] = {"node": self.name, "period_s": period_s}
         return [Channel(**declared, **common) for declared in found["channels"]], found["problems"]
 
-    def collect(self) -> Future[Any]:
-        """Ask for the samples taken so far."""
+    def collect(self, *, rows: bool = True) -> Future[None]:
+        """Time one round trip, and take the samples so far. One write wakes the probe only once."""
+        pong: Future[Any] = Future()
+        samples: Future[Any] = Future()
+        handled: Future[None] = Future()
 
-        def deliver(reply: Future[Any]) -> None:
-            if not reply.exception() and (on_rows := self.on_rows):
-                on_rows([(self.clock.to_controller_ns(r[0]), r[1:]) for r in reply.result()])
+        def observe(_: object) -> None:
+            if not pong.exception():
+                self.clock.observe(sent_ns, pong.result(), time.monotonic_ns())
 
-        return self._answered(deliver, "rows")
+        def deliver(_: object) -> None:
+            if not samples.exception() and (on_rows := self.on_rows):
+                on_rows([(self.clock.to_controller_ns(r[0]), r[1:]) for r in samples.result()])
 
-    def _ping(self) -> Future[Any]:
-        def observe(reply: Future[Any]) -> None:
-            if not reply.exception():
-                self.clock.observe(sent_ns, reply.result(), time.monotonic_ns())
-
+        # Callbacks run in the reader's thread, so rows arrive in order.
+        pong.add_done_callback(observe)
+        samples.add_done_callback(deliver)
+        requests: list[Request] = [(pong, {"op": "ping"}), (samples, {"op": "rows"})][: 1 + rows]
+        requests[-1][0].add_done_callback(lambda _: handled.set_result(None))
         sent_ns = time.monotonic_ns()
-        return self._answered(observe, "ping")
-
-    def _answered(self, handle: Callable[[Future[Any]], None], operation: str) -> Future[Any]:
-        """Handle a reply in the reader's thread, in order. The result is set after that."""
-        reply: Future[Any] = Future()
-        handled: Future[Any] = Future()
-        reply.add_done_callback(handle)
-        reply.add_done_callback(lambda _: handled.set_result(None))
-        self._request(reply, operation, {})
+        self._send(*requests)
         return handled
 
     def measure_clock(self, trips: int = 16) -> None:
         for _ in range(trips):
-            self._ping().result()
+            self.collect(rows=False).result()
 
     def put(self, path: str, data: bytes, mode: int = 0o644) -> None:
         for offset in range(0, max(len(data), 1), CHUNK_BYTES):
@@ -249,9 +249,7 @@ class Probe:
 
     def _beat(self) -> None:
         while not self._ended.wait(HEARTBEAT_S):
-            self._ping()
-            if self.on_rows:
-                self.collect()
+            self.collect()
 
     def _read(self) -> None:
         reason = "its probe ended"

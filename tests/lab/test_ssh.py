@@ -1,7 +1,6 @@
 """Logging in to a real sshd on loopback, with the user's own SSH files."""
 
 import os
-import socket
 import subprocess
 from contextlib import closing
 
@@ -13,14 +12,9 @@ from harness.core.inventory import Node, Ssh
 from harness.lab.hostkeys import known_keys
 from harness.lab.remote import Probe
 from tests.support import program
-from tests.testbed import make_key, run, sshd_config, wait_until
+from tests.testbed import free_port, make_key, run, sshd_config, wait_until
 
 pytestmark = pytest.mark.system
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @pytest.fixture(scope="module")
