@@ -61,12 +61,11 @@ def compare_command(
     from harness.models.comparison import compare
     from harness.models.estimator import kind
     from harness.models.problem import pose
-    from harness.models.training import default_model
 
     problem = pose(data, target, features, seed)
     splits = [*splits, *(f"case{case}" for case in cases)]
     evaluation = compare(problem, splits=splits, progress=progress, **settings)
-    unit, headline = problem.task.unit, kind(default_model(problem.task)[0]).score
+    unit, headline = problem.task.unit, kind(evaluation.scores[0].model).score
     rows = int(problem.usable.sum())
     say(
         f"Models of {target}: {rows} rows ({problem.origin}), {len(problem.task.features)} features"

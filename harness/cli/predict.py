@@ -1,11 +1,21 @@
 """`harness predict`."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from harness.cli.output import emit, json_option, say, tell
-from harness.cli.train import SIMULATED, model_argument, refuse_overwriting
+from harness.cli.output import emit, json_option, say, table, tell
+from harness.cli.train import model_argument, refuse_overwriting
+from harness.core.errors import ConfigError
+from harness.core.files import replacing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_DAYS_SHOWN = 100
 
 
 @click.command()
@@ -13,39 +23,63 @@ from harness.cli.train import SIMULATED, model_argument, refuse_overwriting
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option(
     "--out",
-    required=True,
     type=click.Path(path_type=Path),
     metavar="FILE.csv",
     help="The table to write: CSV, or Parquet if its name ends in .parquet.",
 )
+@click.option(
+    "--daily",
+    type=click.Path(path_type=Path),
+    metavar="FILE.csv",
+    help="Write mean watts and kilowatt-hours for each node and UTC day.",
+)
 @json_option
-def predict_command(model_path: Path, data: Path, out: Path) -> None:
+def predict_command(model_path: Path, data: Path, out: Path | None, daily: Path | None) -> None:
     """Write the rows of DATA, in order, with the model's estimate beside each."""
-    from harness.core.files import replacing
-    from harness.dataset.reading import write_csv
+    from harness.models.daily import daily_energy
+    from harness.models.data import numbers
     from harness.models.model import load_model
 
-    refuse_overwriting(out, [model_path, data])
+    if out == daily:
+        raise ConfigError("give --out FILE.csv for the rows, or --daily with another file, or both")
+    for path in filter(None, (out, daily)):
+        refuse_overwriting(path, [model_path, data])
     model = load_model(model_path)
-    rows = model.read(data)
+    target, rows = model.card.target, model.read(data)
     for note in rows.notes:
         tell(note)
     estimates = model.estimates(rows)
-    if model.card.origin == "simulated":
-        estimates["predicted_origin"] = "simulated"
-        tell(SIMULATED)
-    result = rows.frame.drop(columns=estimates.columns, errors="ignore").join(estimates)
-    if out.suffix.lower() == ".parquet":
-        with replacing(out) as scratch:
-            result.to_parquet(scratch, index=False)
-    else:
-        write_csv(result, out)
     column, outside = estimates.columns[0], int(estimates["out_of_range"].sum())
     missing = int(estimates[column].isna().sum())
-    say(f"Wrote {len(result)} rows with {column} to {out}")
+    mark = {"predicted_origin": "simulated"} if model.card.origin == "simulated" else {}
+    if daily:
+        measured = {target: numbers(rows.frame[target])} if target in rows.frame else {}
+        timed = model.prepared(rows)[["time_s", "node"]].join(estimates).assign(**measured)
+        days = daily_energy(timed, column).assign(**mark)
+        _write(days, daily)
+        if len(days) <= MAX_DAYS_SHOWN:
+            table(list(days.columns), days.to_numpy().tolist())
+        say(f"Wrote {len(days)} rows of a node and day to {daily}")
+    if out:
+        kept = rows.frame.drop(columns=estimates.columns, errors="ignore")
+        _write(kept.join(estimates).assign(**mark), out)
+        say(f"Wrote {len(kept)} rows with {column} to {out}")
     if outside:
         say(f"{outside} rows lie outside the model's training range; see the column out_of_range.")
     if missing:
         say(f"{missing} rows have no estimate, since the model does not apply to them.")
-    counts = {"rows": len(result), "rows_out_of_range": outside, "rows_without_estimate": missing}
-    emit({"path": out, "column": column, "origin": model.card.origin, **counts})
+    if mark:
+        say("The model learnt from SIMULATED watts, so its estimates are simulated too.")
+    files = {"path": out, "daily": daily, "column": column, "origin": model.card.origin}
+    counts = {"rows_out_of_range": outside, "rows_without_estimate": missing}
+    emit({**files, "rows": len(estimates), **counts})
+
+
+def _write(frame: pd.DataFrame, path: Path) -> None:
+    from harness.dataset.reading import write_csv
+
+    if path.suffix.lower() == ".parquet":
+        with replacing(path) as scratch:
+            frame.to_parquet(scratch, index=False)
+    else:
+        write_csv(frame, path)

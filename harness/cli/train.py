@@ -91,6 +91,7 @@ def refuse_overwriting(out: Path, inputs: Sequence[Path]) -> None:
     type=click.IntRange(1, 3),
     help="Learn only from generic (1), also a run of each kind (2), or a run of everything (3).",
 )
+@click.option("--curve", is_flag=True, help="For variants: also score growing training sets.")
 @fitting_options
 @json_option
 def train_command(data: tuple[Path, ...], out: Path | None, **settings: Any) -> None:
@@ -157,6 +158,11 @@ def show_model(model: Model, path: Path | None = None, *, brief: bool = False) -
         own = next((score for score in card.scores if score.model == card.model), None)
         if own and not brief:
             show_parts(own, card.unit)
+    if curve := card.details.get("learning_curve"):
+        lines = [
+            [point[key] for key in ("target", "rows", "mape_pct", "sd_pct")] for point in curve
+        ]
+        table(["of", "variants learnt from", "MAPE %", "deviation"], lines, "Learning curve")
     if card.origin == "simulated":
         say(f"\n{SIMULATED}")
     if path is not None:

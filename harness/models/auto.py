@@ -16,7 +16,7 @@ from harness.models.data import codes
 from harness.models.estimator import Codes, Estimator, Floats, Mask, State, Task, matrix, shares
 from harness.models.members import HIGHEST, LOWEST, PRIORS, Inputs, Lesson, Members
 from harness.models.parallel import spread
-from harness.models.physical import Basis, Pools
+from harness.models.physical import Basis
 from harness.models.signals import Signals, is_slow_state
 
 # More rows than these add time and no accuracy, since neighbouring readings are near copies.
@@ -57,8 +57,7 @@ class Auto(Estimator):
         if len(self.signals.of_kind("temperature")):
             self.period_s = history.period_s(frame["time_s"].to_numpy(), history.series(frame))
         trends, has_past = self._past(frame, values)
-        pools = Pools.draw(signals, self.signals.of_kind("activity"), random)
-        self.basis = Basis(self.signals, pools, trends.shape[1])
+        self.basis = Basis(self.signals, trends.shape[1])
         inputs = Inputs(signals, self.basis(signals, trends[rows]), has_past[rows])
         rising = tuple(int(kind != "temperature") for kind in self.signals.kinds)
         lesson = Lesson(inputs, scaled, weights, self.basis.terms, rising)
@@ -141,7 +140,6 @@ class Auto(Estimator):
             "period_s": self.period_s,
             "trends": self._trends,
             "signals": self.signals.state(),
-            "pools": self.basis.pools,
             "members": self.members.state(),
             "blend": self.blend,
             "landmarks": self.landmarks,
@@ -151,7 +149,7 @@ class Auto(Estimator):
         self.low, self.span, self.period_s = (float(state[k]) for k in ("low", "span", "period_s"))
         self._trends = int(state["trends"])
         self.signals = Signals.restore(state["signals"])
-        self.basis = Basis(self.signals, Pools.restore(state["pools"]), self._trends)
+        self.basis = Basis(self.signals, self._trends)
         self.members, self.blend = Members.restore(state["members"]), Blend.restore(state["blend"])
         self.landmarks = np.array(state["landmarks"], float)
 

@@ -22,6 +22,8 @@ FAMILIAR_CAUTION, NOVEL_CAUTION = 0.003, 0.2
 MERIT_POWER = 5
 # Members that need a node's past are kept only if they take this share off the error.
 PAST_GAIN = 0.1
+# The blend was fitted to the rows that size its interval, so they flatter it a little.
+MARGIN = 0.02
 
 
 def landmarks(signals: Floats) -> Floats:
@@ -148,7 +150,9 @@ class Blend:
         widths[0] += 0.1 * miss.mean() + 1e-9
         ratio = miss / (doubts @ widths)
         stretch = max(
-            np.quantile(ratio[rows], COVERAGE, weights=trial.weights[rows], method="inverted_cdf")
+            np.quantile(
+                ratio[rows], COVERAGE + MARGIN, weights=trial.weights[rows], method="inverted_cdf"
+            )
             for rows, _ in cases
         )
         return cls(weights, blend.distances, widths * stretch)

@@ -13,7 +13,7 @@ import pandas as pd
 from harness.core.channel import Origin, weakest
 from harness.core.errors import DataError, suggest
 from harness.dataset import tables
-from harness.dataset.headers import find_column
+from harness.dataset.headers import find_column, quantity
 from harness.dataset.tables import Column, Dataset
 from harness.models.estimator import Codes, Floats, Mask
 
@@ -57,7 +57,8 @@ def read(source: Source, target: str, wanted: Iterable[str] = ()) -> Rows:
     frame = respelt(frame, [*tables.LABELS, *tables.FLAGS, "status", target, *wanted])
     origins = frame["origin"].dropna().unique().tolist() if "origin" in frame else []
     known = [origin for origin in origins if origin in ("measured", "imported", "simulated")]
-    variants = "time_s" not in frame and (target != "power_w" or "runtime_s" in frame)
+    of_a_run = quantity(target).unit in ("J", "s") or "runtime_s" in frame
+    variants = of_a_run and "time_s" not in frame
     origin = weakest(known or ["imported"])
     return Rows(title, frame, origin, _unusable(frame), variants=variants, notes=notes)
 
@@ -213,11 +214,15 @@ def labels(frame: pd.DataFrame) -> dict[str, Any]:
 
 def assembled(values: Floats, names: list[str], known: Mapping[str, Any] | None) -> pd.DataFrame:
     """Return the frame that estimators get; without labels if `known` is None."""
-    frame = pd.DataFrame(values, columns=_header(tuple(names)), copy=False)
     if known is None:
-        return frame
-    every = {"time_s": np.nan, **dict.fromkeys(TEXT_LABELS, ""), **known}
-    return pd.concat([pd.DataFrame(every, index=frame.index), frame], axis="columns")
+        return pd.DataFrame(values, columns=_header(tuple(names)), copy=False)
+    time_s = np.broadcast_to(known.get("time_s", np.nan), len(values))
+    frame = pd.DataFrame(
+        np.column_stack([values, time_s]), columns=_header((*names, "time_s")), copy=False
+    )
+    for label in TEXT_LABELS:
+        frame[label] = known.get(label, "")
+    return frame
 
 
 @lru_cache(maxsize=8)

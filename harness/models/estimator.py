@@ -159,7 +159,13 @@ def create(name: str, options: Mapping[str, object] | None = None) -> Estimator:
 
 def matrix(frame: pd.DataFrame, columns: Sequence[str]) -> Floats:
     """Return these columns as a new array of rows."""
-    chosen = frame if frame.columns.tolist() == columns else frame[list(columns)]
+    header = frame.columns.tolist()
+    if header == columns:
+        chosen = frame
+    elif header[: len(columns)] == columns:  # a slice is several times quicker than a list
+        chosen = frame.iloc[:, : len(columns)]
+    else:
+        chosen = frame[list(columns)]
     return np.array(chosen.to_numpy(dtype=np.float64), order="C")
 
 

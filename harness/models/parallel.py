@@ -86,17 +86,14 @@ def spread(
     jobs = list(jobs)
     if _place.in_job or len(jobs) < 2:
         return _collect((function(*job) for job in jobs), len(jobs), progress)
-    from joblib import Parallel, delayed
+    from joblib import Parallel, cpu_count, delayed, parallel_config
 
-    calls = (delayed(_job)(function, job, threads and not _place.on_cluster) for job in jobs)
-    if _place.on_cluster:
-        pool = Parallel(n_jobs=-1, backend="dask", batch_size=1, return_as="generator")
-    else:
-        pool = Parallel(
-            n_jobs=-1, backend="threading" if threads else "loky", return_as="generator"
-        )
-    with one_thread():
-        return _collect(pool(calls), len(jobs), progress)
+    backend = "dask" if _place.on_cluster else "threading" if threads else "loky"
+    workers = -1 if _place.on_cluster else min(len(jobs), cpu_count())
+    calls = (delayed(_job)(function, job, backend == "threading" or workers == 1) for job in jobs)
+    with one_thread(), parallel_config(backend=backend):
+        results = Parallel(n_jobs=workers, batch_size=1, return_as="generator")(calls)
+        return _collect(results, len(jobs), progress)
 
 
 def _job(function: Callable[..., Result], arguments: tuple[Any, ...], limited: bool) -> Result:

@@ -6,19 +6,17 @@ flows down a difference of temperatures, in step with the air that carries it.
 """
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
-from harness.models.estimator import Codes, Floats, Mask, State
+from harness.models.estimator import Codes, Floats, Mask
 from harness.models.signals import Signals
 
-RIDGE = 1e-4
+RIDGE = 2e-5
 # The ridge on concave terms and on temperatures, as multiples of that on straight terms.
 CONCAVE_PENALTY, TEMPERATURE_PENALTY = 5.0, 0.1
 COMMITTEE = 24
 REWEIGHTINGS = 2
-POOLS, POOL_SIZE = 48, 3
 
 
 @dataclass(frozen=True)
@@ -34,42 +32,11 @@ class Terms:
     """Whether it needs a node's past."""
 
 
-@dataclass(frozen=True)
-class Pools:
-    """Random sums of a few activities, each of which saturates.
-
-    Any load wakes a sleeping socket or raises its clock, and a second load then costs less.
-    """
-
-    members: Codes
-    weights: Floats
-    knee: Floats
-
-    @classmethod
-    def draw(cls, signals: Floats, activity: Codes, random: np.random.Generator) -> Self:
-        count = POOLS if len(activity) > POOL_SIZE else 0
-        members = activity[random.integers(max(1, len(activity)), size=(count, POOL_SIZE))]
-        weights = random.exponential(size=members.shape) / (signals.mean(axis=0)[members] + 0.01)
-        totals = (signals[:, members] * weights).sum(axis=2)
-        weights /= totals.max(axis=0)[:, None]
-        return cls(members, weights, np.exp(random.uniform(np.log(0.03), np.log(0.5), count)))
-
-    def __call__(self, signals: Floats) -> Floats:
-        totals = np.einsum("rpk,pk->rp", signals[:, self.members], self.weights)
-        levels: Floats = totals * (1 + self.knee) / (totals + self.knee)
-        return levels
-
-    @classmethod
-    def restore(cls, state: State) -> Self:
-        members = np.array(state["members"], np.intp).reshape(-1, POOL_SIZE)
-        return cls(members, np.reshape(state["weights"], members.shape), np.array(state["knee"]))
-
-
 class Basis:
     """Turns signals, and the trends of their temperatures, into terms."""
 
-    def __init__(self, signals: Signals, pools: Pools, trends: int) -> None:
-        self.pools, self.activity = pools, signals.of_kind("activity")
+    def __init__(self, signals: Signals, trends: int) -> None:
+        self.activity = signals.of_kind("activity")
         self.heat, self.fans = signals.of_kind("temperature"), signals.of_kind("fan")
         self.settings, volts = signals.of_kind("voltage", "frequency"), signals.of_kind("voltage")
         self.volts = volts[signals.zero[volts] >= 0][:1]
@@ -78,7 +45,6 @@ class Basis:
         loads, heats = 1 + len(self.volts), 1 + len(self.volts) + bool(len(self.fans))
         rows = [
             *[(False, p, j, False) for p in (1, CONCAVE_PENALTY) for j in self.activity] * loads,
-            *[(False, CONCAVE_PENALTY, j, False) for j in pools.members[:, 0]],
             *[(False, 1, -1, False)] * (2 * len(self.settings) + 3 * len(self.fans)),
             *[(True, TEMPERATURE_PENALTY, -1, False)] * len(self.heat) * heats,
             *[(True, TEMPERATURE_PENALTY, -1, True)] * trends,
@@ -97,7 +63,7 @@ class Basis:
         if len(self.fans):
             heats.append(heat * fans.mean(axis=1, keepdims=True))
         others = [settings, settings**2, fans, fans**2, fans**3]
-        return np.hstack([*loads, self.pools(signals), *others, *heats, trends])
+        return np.hstack([*loads, *others, *heats, trends])
 
 
 class Moments:
@@ -106,9 +72,14 @@ class Moments:
     def __init__(self, values: Floats, target: Floats, weights: Floats) -> None:
         weights = weights / weights.sum()
         self.centre, self.level = weights @ values, float(weights @ target)
+        self.variance = float(weights @ (target - self.level) ** 2)
         scaled = values - self.centre
         scaled *= (roots := np.sqrt(weights))[:, None]
         self.squares, self.products = scaled.T @ scaled, (roots * (target - self.level)) @ scaled
+
+    def squared_error(self, weights: Floats) -> float:
+        slopes = weights[:-1]
+        return float(self.variance + slopes @ (self.squares @ slopes - 2 * self.products))
 
     def solve(self, terms: Terms, used: Mask, signed: Mask | None = None) -> Floats:
         """Return a weight for every term, zero for those not used, and then the intercept."""
@@ -121,7 +92,7 @@ class Moments:
 
 def least_squares(squares: Floats, products: Floats, signed: Mask) -> Floats:
     """Solve the normal equations, with no negative weight but the `signed` ones."""
-    from scipy.linalg import solve_triangular
+    from scipy.linalg.blas import dtrsv
     from scipy.optimize import nnls
 
     weights = np.zeros(len(products))
@@ -130,12 +101,12 @@ def least_squares(squares: Floats, products: Floats, signed: Mask) -> Floats:
     # With the signed weights first, the factor's last block is the problem left without them.
     order, free = np.argsort(~signed, kind="stable"), int(signed.sum())
     factor = np.linalg.cholesky(squares[np.ix_(order, order)]).T
-    right = solve_triangular(factor, products[order], trans="T", check_finite=False)
+    right = dtrsv(factor, products[order], trans=1)
     if free < len(order):
         weights[order[free:]] = nnls(factor[free:, free:], right[free:], maxiter=50 * len(order))[0]
     if free:
         rest = right[:free] - factor[:free, free:] @ weights[order[free:]]
-        weights[order[:free]] = solve_triangular(factor[:free, :free], rest, check_finite=False)
+        weights[order[:free]] = dtrsv(factor[:free, :free], rest)
     return weights
 
 
@@ -165,4 +136,5 @@ def committee(moments: Moments, terms: Terms, used: Mask, random: np.random.Gene
         half = random.random(terms.source.max() + 2) < 0.5
         for drawn in (half, ~half):
             fits.append(moments.solve(terms, used & (drawn[terms.source] | (terms.source < 0))))
-    return np.asarray(np.mean(fits, axis=0))
+    say = [1 / max(moments.squared_error(fit), 1e-12) for fit in fits]
+    return np.asarray(np.average(fits, axis=0, weights=say))

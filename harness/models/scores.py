@@ -87,19 +87,18 @@ def score(
     error = estimated - measured
     miss = np.abs(error)
     relative = 100 * miss / np.where(measured == 0, np.nan, np.abs(measured))
-    if split in ("node", "points", "shuffled"):
-        units = codes(frame, ["node"]) if split == "node" else np.arange(len(frame))
+    runs = codes(frame, RUN_KEY)
+    if split in ("points", "shuffled"):
+        units = np.arange(len(frame)) % MAX_UNITS
+    elif split == "node":
+        units = codes(frame, ["node"]) % MAX_UNITS
     else:
-        units = independent_groups(
-            frame if split == "workload" else frame.assign(workload=codes(frame, RUN_KEY))
-        )
-    units = units % MAX_UNITS
+        by_run = split != "workload"
+        units = independent_groups(frame.assign(workload=runs) if by_run else frame) % MAX_UNITS
     steady = transient.any() and not transient.all()
     inside = (low <= measured) & (measured <= high)
     unexplained = _ratio(float(np.mean(error**2)), measured.var())
-    parts = frame[[*RUN_KEY, "node"]].assign(
-        measured=measured, error=error, miss=miss, relative=relative
-    )
+    parts = np.column_stack([measured, error, relative])
     return Score(
         model=model,
         split=split,
@@ -117,8 +116,8 @@ def score(
         difference_interval=(
             None if rival is None else _resampled(miss - np.abs(rival - measured), units)
         ),
-        by_workload=_parts(parts, "workload"),
-        by_node=_parts(parts, "node"),
+        by_workload=_parts(frame["workload"], runs, parts),
+        by_node=_parts(frame["node"], runs, parts),
     )
 
 
@@ -137,25 +136,39 @@ def _resampled(values: Floats, units: Codes) -> tuple[float, float] | None:
     return float(low), float(high)
 
 
-def _parts(rows: pd.DataFrame, label: str) -> list[Part]:
-    rows = rows[rows[label] != ""]
-    if rows.empty:
-        return []
-    grouped = rows.groupby(list(dict.fromkeys([label, *RUN_KEY])))
-    runs = grouped[["measured", "error", "miss", "relative"]].mean().assign(rows=grouped.size())
-    runs["energy"] = 100 * runs["error"] / runs["measured"].where(runs["measured"] != 0)
-    parts = runs.groupby(level=0).agg(
-        runs=("rows", "size"),
-        rows=("rows", "sum"),
-        measured=("measured", "mean"),
-        mae=("miss", "mean"),
-        mae_sd=("miss", "std"),
-        mape_pct=("relative", "mean"),
-        energy_error_pct=("energy", "mean"),
-        energy_error_sd=("energy", "std"),
-    )
-    records = parts.astype(object).where(parts.notna(), None).rename_axis("name").reset_index()
-    return msgspec.convert(records.to_dict("records"), list[Part])
+def _parts(names: "pd.Series[str]", runs: Codes, rows: Floats) -> list[Part]:
+    """`rows` holds the measurement, the error and the relative error."""
+    numbers, found = pd.factorize(names, sort=True)
+    pairs, pair = np.unique(numbers * (runs.max() + 1) + runs, return_inverse=True)
+    counts = np.bincount(pair)
+    measured, error, relative = rows.T
+    columns = measured, error, np.abs(error), np.nan_to_num(relative), ~np.isnan(relative)
+    measured, error, miss, relative, known = (np.bincount(pair, c) / counts for c in columns)
+    relative /= np.where(known > 0, known, np.nan)
+    energy = 100 * error / np.where(measured != 0, measured, np.nan)
+    edges = np.searchsorted(pairs // (runs.max() + 1), np.arange(len(found) + 1))
+
+    def mean(values: Floats) -> float | None:
+        return None if np.isnan(values).any() else float(values.mean())
+
+    def deviation(values: Floats) -> float | None:
+        return None if len(values) < 2 or np.isnan(values).any() else float(values.std(ddof=1))
+
+    return [
+        Part(
+            name=name,
+            runs=len(counts[own]),
+            rows=int(counts[own].sum()),
+            measured=float(measured[own].mean()),
+            mae=float(miss[own].mean()),
+            mae_sd=deviation(miss[own]),
+            mape_pct=mean(relative[own]),
+            energy_error_pct=mean(energy[own]),
+            energy_error_sd=deviation(energy[own]),
+        )
+        for name, own in zip(found.tolist(), map(slice, edges[:-1], edges[1:]), strict=True)
+        if name
+    ]
 
 
 def points(split: str, frame: pd.DataFrame, measured: Floats, estimated: Floats) -> Points:

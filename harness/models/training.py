@@ -12,6 +12,7 @@ from harness.core.errors import DataError
 from harness.models import data as tables
 from harness.models import history
 from harness.models import splits as holding
+from harness.models.curves import learning_curve
 from harness.models.data import Data
 from harness.models.estimator import Estimator, Mask, Progress, Task, create, kind
 from harness.models.evaluation import Evaluation, add_scores, cross_validate
@@ -42,6 +43,7 @@ def train(
     splits: Sequence[str] = (),
     folds: int = holding.FOLDS,
     case: int | None = None,
+    curve: bool = False,
     seed: int = 0,
     scheduler: str | None = None,
     progress: Stages = unwatched,
@@ -80,6 +82,10 @@ def train(
             card.scores, card.held_out = evaluation.scores, evaluation.points
             if name in evaluation.skipped:
                 card.notes.append(f"Not scored in every split: {evaluation.skipped[name]}")
+            card.notes += _doubts(card)
+        if curve:
+            with progress("Learning curve") as update:
+                card.details["learning_curve"] = learning_curve(problem, name, options, update)
     trained = Model(card, estimator, problem.notes)
     if out is not None:
         trained.save(out)
@@ -89,13 +95,21 @@ def train(
 def default_model(task: Task) -> tuple[str, list[str]]:
     """Return the name of the model for such data, and what to say of that choice."""
     for name in SPECIALISTS:
-        try:
-            reason = kind(name).suits(task)
-        except ModuleNotFoundError:
-            continue
-        if reason:
+        if reason := kind(name).suits(task):
             return name, [f"The default chose the model {name}: {reason}."]
     return "auto", []
+
+
+def _doubts(card: Card) -> list[str]:
+    errors = {(score.split, score.model): score.mae for score in card.scores}
+    lost = [
+        holding.SPLITS[split]
+        for (split, model), error in errors.items()
+        if model == card.model != "avg"
+        and model != "mean"
+        and error >= errors.get((split, "mean"), np.inf)
+    ]
+    return [f"WARNING: it is no better than the mean on {', '.join(lost)}."] if lost else []
 
 
 def _explained(error: DataError, problem: Problem) -> DataError:

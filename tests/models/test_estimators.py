@@ -1,0 +1,167 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from xgboost import XGBRegressor
+
+from harness import load_model, train
+from harness.core.errors import ConfigError, DataError
+from harness.models.comparison import compare
+from harness.models.live import Watcher
+from harness.models.problem import pose
+from tests.models.planted import campaign
+from tests.support import shared
+
+NETWORKS = ["ann-all", "ann-red-pow", "ann-red-res"]
+MODELS = ["avg", "load", "cap", "capleak", "aggr", "lr-all", "xgboost", "auto", *NETWORKS]
+SMALL = {"shape": "3", "repeats": 2}
+
+
+@pytest.fixture(scope="module")
+def auto():
+    return train(campaign(), evaluate=False)
+
+
+def error_w(model, frame):
+    return np.abs(model.predict(frame) - frame["power_w"]).mean()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_saved_model_predicts_identically_from_just_its_features(name, tmp_path):
+    frame = campaign().assign(flat=1.0)
+    frame.loc[::7, "llc_load_misses_per_s"], frame.loc[::11, "cpu_util_pct"] = np.nan, np.inf
+    options = SMALL if name in NETWORKS else {}
+    model = train(frame, tmp_path / "m.json", model=name, options=options, evaluate=False)
+    needed = json.loads((tmp_path / "m.json").read_text())["features"]
+    estimates = load_model(tmp_path / "m.json").predict(frame[needed[::-1]])
+    np.testing.assert_array_equal(estimates, model.predict(frame))
+    assert np.isfinite(estimates).all() and "flat" not in needed
+    assert name == "avg" or error_w(model, frame) < frame["power_w"].std() * 0.6
+
+
+def test_with_a_shuffled_target_no_model_beats_the_mean():
+    frame = campaign()
+    frame["power_w"] = np.random.default_rng(1).permutation(frame["power_w"])
+    errors = {s.model: s.mae for s in compare(pose(frame), MODELS, options=SMALL, folds=2).scores}
+    assert list(errors) == MODELS
+    assert min(errors.values()) > 0.98 * errors["avg"]
+    assert errors["auto"] < 1.1 * errors["avg"]
+    assert "no better than the mean" in train(frame, model="xgboost").card.notes[-1]
+
+
+def test_aggr_recovers_planted_weights():
+    fitted = train(campaign(), model="aggr", evaluate=False).estimator
+    np.testing.assert_allclose(fitted.weights, [1e-4, 0.1, 8e-7, 4e-7, 3e-8, 2e-8], rtol=0.05)
+
+
+def test_an_additive_model_names_what_it_lacks_and_takes_a_mapping():
+    frame = campaign().rename(columns={"core0_temp_c": "die", "net_tx_bytes_per_s": "up"})
+    with pytest.raises(DataError, match=r"lacks core temperature, bytes sent.*--set temperature="):
+        train(frame, model="aggr")
+    options = {"temperature": "d*", "sent": "up"}
+    assert error_w(train(frame, model="aggr", options=options, evaluate=False), frame) < 0.1
+    with pytest.raises(ConfigError, match="did you mean 'sent'"):
+        train(frame, model="aggr", options={"snet": "up"})
+
+
+def test_our_trees_agree_with_xgboost():
+    frame = campaign()
+    frame.loc[::5, "cpu_util_pct"] = np.nan
+    model = train(frame, model="xgboost", evaluate=False)
+    peer = XGBRegressor(n_jobs=1).fit(frame[model.features], frame["power_w"])
+    other = campaign(seed=1).assign(cpu0_freq_mhz=np.nan)
+    np.testing.assert_allclose(model.predict(other), peer.predict(other[model.features]), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[: len(text) // 2], "m.json is damaged"),
+        (lambda text: text.replace('"intercept":', '"intercept":1'), "m.json is damaged.*checksum"),
+        (lambda text: "[]", "not a model file"),
+        (lambda text: '{"format":1,"state":' + "[" * 100_000, "not a model file"),
+        (lambda text: text.replace('"format":1', '"format":2'), "format version 2.*upgrade"),
+        (lambda text: text.replace('"model":"linear"', '"model":"acme"'), "not installed.*acme"),
+    ],
+)
+def test_a_bad_model_file_is_named(damage, message, tmp_path):
+    path = tmp_path / "m.json"
+    train(campaign(), path, model="linear", evaluate=False)
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(DataError, match=message):
+        load_model(path)
+
+
+def test_a_missing_feature_is_named(auto):
+    with pytest.raises(DataError, match="no column 'cpu_util_pct'"):
+        auto.predict(campaign().drop(columns="cpu_util_pct"))
+
+
+def test_auto_holds_on_new_workloads_and_knows_what_matters(auto):
+    new = campaign(16, 1, seed=5).query("workload not in @auto.card.workloads")
+    assert error_w(auto, new) < 0.5 * error_w(
+        train(campaign(), model="xgboost", evaluate=False), new
+    )
+    bounds = auto.estimates(new).set_index(new.index)
+    assert new["power_w"].between(bounds["lower_power_w"], bounds["upper_power_w"]).mean() > 0.75
+    assert next(iter(auto.card.importances)) == "cpu_util_pct"
+
+
+@given(st.lists(st.floats() | st.none(), min_size=8, max_size=8))
+def test_auto_stays_within_plausible_watts_whatever_it_is_given(auto, values):
+    (row,) = auto.estimates(pd.DataFrame([values], columns=auto.features, dtype=float)).itertuples()
+    low, high = auto.card.ranges["power_w"]
+    assert 0.9 * low < row.predicted_power_w < 1.2 * high
+    assert row.lower_power_w <= row.predicted_power_w <= row.upper_power_w
+
+
+def test_rows_beyond_the_training_range_are_flagged(auto):
+    frame = campaign()[:3].copy()
+    frame.loc[1, "net_tx_bytes_per_s"], frame.loc[2, auto.features] = 1e9, np.nan
+    assert auto.estimates(frame)["out_of_range"].tolist() == [False, True, True]
+
+
+def test_auto_leaves_out_state_that_only_tells_runs_apart():
+    frame = campaign()
+    frame["mem_free"] = frame.groupby(["workload", "run"])["power_w"].transform("mean") ** 2
+    model = train(frame, evaluate=False)
+    assert "mem_free" not in model.features and "mem_free" in model.card.notes[-1]
+
+
+@settings(max_examples=12)
+@given(st.integers(5, 40), st.integers(1, 8), st.booleans())
+def test_auto_takes_the_smallest_tables(rows, columns, flat):
+    frame = campaign(1, 1, rows).drop(columns=campaign().columns[4 + columns : -1])
+    frame["power_w"] = 42.0 if flat else frame["power_w"]
+    model = train(frame.assign(extra=np.arange(rows) % 2), evaluate=False)
+    assert error_w(model, frame.assign(extra=0)) <= frame["power_w"].std()
+
+
+def test_auto_reads_power_from_a_temperatures_past_live_as_in_a_table():
+    random = np.random.default_rng(0)
+    load, hidden = np.repeat(random.random((2, 60)), 10, axis=1)
+    power_w = pd.Series(100 + 50 * load + 50 * hidden)
+    temperature = 20 + 0.1 * power_w + 0.3 * power_w.ewm(halflife=8).mean()
+    frame = pd.DataFrame(
+        {"time_s": range(600), "cpu_util": load, "cpu_temp_c": temperature, "power_w": power_w}
+    )
+    model = train(frame[:450], evaluate=False)
+    whole = model.predict(frame)
+    assert np.abs(whole - power_w)[450:].mean() < 0.5 * error_w(
+        model, frame[450:].drop(columns="time_s")
+    )
+    np.testing.assert_allclose(model.predict(frame[::-1])[::-1], whole)
+    np.testing.assert_allclose(model.predict(frame[:500]), whole[:500])
+    watcher = Watcher(model)
+    live = [watcher.estimate(row["time_s"], row).value for row in frame[:150].to_dict("records")]
+    np.testing.assert_allclose(live, whole[:150])
+
+
+def test_auto_beats_xgboost_on_real_unseen_workloads():
+    frame = pd.read_parquet(shared("xu3-cbench") / "tidy.parquet")[::3]
+    ours, peer = compare(pose(frame), ["auto", "xgboost"], folds=3).scores
+    assert ours.mae < 0.8 * peer.mae
+    assert 80 < ours.coverage_pct < 97
