@@ -29,8 +29,9 @@ SCORES = ("rows", "training_mae_w", "held_out_mae_w", "all_rows_mae_w")
 def ablate_command(data: tuple[Path, ...], model: str, options: Options) -> None:
     """Rebuild DATA with each combination of the cleaning steps, and score a model on each.
 
-    --steps limits which are combined. DATA itself is not changed.
+    --steps limits which are combined. DATA's dataset is not changed.
     """
+    from harness.cli.report import keep
     from harness.dataset.build import build_dataset, stored_options
     from harness.models.estimator import create
     from harness.models.problem import pose
@@ -83,7 +84,9 @@ def ablate_command(data: tuple[Path, ...], model: str, options: Options) -> None
     for row in rows:
         if "error" in row:
             say(f"{row['steps']} has no score: {row['error']}")
-    emit({"model": model, "origin": scored[0]["origin"], "ablation": rows})
+    document = {"model": model, "origin": scored[0]["origin"], "ablation": rows}
+    keep(data, "ablation", document)
+    emit(document)
 
 
 def _score(problem: "Problem", model: str) -> dict[str, Any]:

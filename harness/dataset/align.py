@@ -204,6 +204,11 @@ class _Node:
     def counters(self) -> Reference | None:
         return counter_reference(self.apart if self.imported else self.features)
 
+    @cached_property
+    def load(self) -> Reference | None:
+        """The counters with the temperatures, which tell runs apart but cannot time them."""
+        return counter_reference(self.apart if self.imported else self.features, temperatures=True)
+
     def moves_with(self, signal: Signal, clock: Alignment) -> bool:
         """Whether a channel is on the clock of the meter that shares its stream."""
         if signal.channel.role != "feature":
@@ -273,7 +278,7 @@ class _Node:
         meter = self._meter(signal, declared, reference, lags_s, clock)
         if reference.is_pattern:
             try:
-                fit = match_pattern(meter, reference, lags_s, lambda: self.counters)
+                fit = match_pattern(meter, reference, lags_s, lambda: self.load)
             except NoMatch:
                 if not declared.target or not (
                     other := self._beyond_pattern(signal, meter, lags_s)
@@ -281,7 +286,7 @@ class _Node:
                     raise
                 return _described(declared, *other)
         else:
-            fit = match_counters(meter, reference, lags_s)
+            fit = match_counters(meter, reference, lags_s, lambda: self.load)
             lag_s = fit.response.middle_s - fit.response.window_s / 2
             # A loose fit shows that the clocks agree, but is no ground for moving the stamps.
             if fit.r2 < CLEAR_R2 and abs(lag_s) < reference.detail_s and not fit.response.drift:
@@ -296,18 +301,21 @@ class _Node:
     ) -> tuple[Fit, Method] | None:
         """Try longer stretches of load, where the pattern is too short or too noisy.
 
-        On another clock, that is done only for a meter too slow to show the pattern at all.
+        On another clock, that holds only for a meter that cannot have shown the pattern.
         """
-        assert self.pattern is not None
-        if self.imported and signal.spacing_s < self.pattern.detail_s / 1.5:
-            return None
+        pattern = self.pattern
+        assert pattern is not None
         if not self.imported and (runs := runs_reference(self.schedule.phases)):
             with suppress(NoMatch):
                 if (fit := match_pattern(meter, runs, lags_s)).r2 > CLEAR_R2:
                     return fit, "phases"
         with suppress(NoMatch):
             if self.counters:
-                return match_counters(meter, self.counters, lags_s), "counters"
+                fit = match_counters(meter, self.counters, lags_s, lambda: self.load)
+                too_slow = max(signal.spacing_s, fit.response.window_s / 1.5) > pattern.detail_s
+                missed = not pattern.holds(fit.response.to_node(meter.stamp_s), 0).any()
+                if too_slow or missed or not self.imported:
+                    return fit, "counters"
         return None
 
     def _lags_s(

@@ -13,7 +13,6 @@ from harness.dataset.response import MIN_UNEXPLAINED, Meter, Response
 MAX_DRIFT = 600e-6
 MAX_SPAN_S = 6.5 * 3600
 MAX_BINS = 2**20
-CANDIDATES = 6
 COMPONENTS = 6
 
 Scorer = Callable[[Floats], tuple[Floats, Floats]]
@@ -21,7 +20,11 @@ Scorer = Callable[[Floats], tuple[Floats, Floats]]
 
 
 def candidates(
-    meter: Meter, reference: Reference, lags_s: tuple[float, float], drift: float | None
+    meter: Meter,
+    reference: Reference,
+    lags_s: tuple[float, float],
+    drift: float | None,
+    count: int = 6,
 ) -> list[Response]:
     """Return the likeliest responses whose middle lags within `lags_s`. None searches drift."""
     window_s = max(meter.period_s, meter.window_s or 0, reference.detail_s / 2)
@@ -56,7 +59,7 @@ def candidates(
         score, explained = scorer(grid_s - rate * (grid_s - pivot_s))
         score[~allowed] = 0
         settled = explained[score.argmax()] > 0.8
-        for peak, height in _peaks(score, math.ceil(window_s / bin_s)):
+        for peak, height in _peaks(score, math.ceil(window_s / bin_s), count):
             lag_s = float(middle_s[peak])
             found.append((height, Response(lag_s, window_s, rate, pivot_s + lag_s)))
         if settled:
@@ -68,8 +71,8 @@ def candidates(
         if distinct and height > 0.3 * found[0][0]:
             kept.append(response)
     if drift is None and reference.end_s[-1] > last_s:
-        return [_extended(meter, reference, response) for response in kept[:CANDIDATES]]
-    return kept[:CANDIDATES]
+        return [_extended(meter, reference, response) for response in kept[:count]]
+    return kept[:count]
 
 
 def _drifts(step: float) -> list[float]:
@@ -81,8 +84,8 @@ def _fft_size(least: int) -> int:
     return min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 9, 15))
 
 
-def _peaks(score: Floats, width: int) -> Iterator[tuple[int, float]]:
-    for _ in range(CANDIDATES):
+def _peaks(score: Floats, width: int, count: int) -> Iterator[tuple[int, float]]:
+    for _ in range(count):
         peak = int(score.argmax())
         if score[peak] <= 0:
             return

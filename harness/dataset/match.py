@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.dataset.correlate import candidates
 from harness.dataset.reference import Reference
-from harness.dataset.response import Fit, Meter, Response, assess, refine
+from harness.dataset.response import MAX_READINGS, Fit, Meter, Response, refine, spread
 
 MIN_PATTERN_R2 = 0.3
 CLEAR_R2 = 0.7
@@ -18,7 +18,11 @@ MIN_EVIDENCE = 6.0
 MIN_NEAR_EVIDENCE = 3.0
 MIN_CONFIRMED_EVIDENCE = 2.0
 MIN_LEAD = 4.0
-MAX_HOPS = 30
+MAX_HOPS = 8
+MAX_ALIASES = 48
+# The share of the variance that a linear model in counters misses even at the true offset.
+LINEAR_ERROR = 0.01
+MIN_RATIO = 1.8
 
 
 class NoMatch(Exception):
@@ -60,7 +64,7 @@ def _with_neighbours(
         return fits
     spacing_s = float(np.median(np.diff(pattern.end_s)))
     for _ in range(MAX_HOPS):
-        best = max(_equals(fits), key=_patterns_shown).response
+        best = max(_equals(fits), key=lambda fit: _patterns_shown(meter, fit)).response
         moved = [replace(best, middle_s=best.middle_s + s) for s in (-spacing_s, spacing_s)]
         count = len(fits)
         if len(fits := _fits(meter, pattern, lags_s, moved, fits)) == count:
@@ -82,27 +86,44 @@ def _equals(fits: list[Fit]) -> list[Fit]:
     ]
 
 
-def _patterns_shown(fit: Fit) -> int:
-    problem = fit.problem
-    span = np.searchsorted(problem.reference.start_s, fit.response.to_node(problem.stamp_s[0]))
-    errors = np.bincount(span, (problem.observed - fit.fitted) ** 2)
+def _patterns_shown(meter: Meter, fit: Fit) -> int:
+    """Count the patterns that lie within the meter's log, and are not missing from it."""
+    problem, pattern = fit.problem, fit.problem.reference
+    span = np.searchsorted(pattern.start_s, fit.response.to_node(problem.stamp_s[0])) - 1
+    squares = (problem.observed - fit.fitted) ** 2
+    errors, counts = (np.bincount(span, w, len(pattern.start_s)) for w in (squares, None))
+    first_s, last_s = fit.response.to_node(meter.stamp_s[[0, -1]])
+    logged = (counts > 0) | ((pattern.start_s > first_s) & (pattern.end_s < last_s))
     limit = max(0.3, 6 * (1 - fit.r2)) * np.var(problem.observed)
-    return int((errors < limit * np.bincount(span)).sum())
+    return int((logged & (errors <= limit * counts)).sum())
 
 
 def _leader(meter: Meter, fits: list[Fit]) -> Fit:
     """Of equal fits, only one that alone finds every pattern in the meter is taken."""
-    equals = sorted(_equals(fits), key=_patterns_shown, reverse=True)
-    whole = len(equals[0].problem.reference.start_s)
-    if len(equals) > 1 and not _patterns_shown(equals[0]) == whole > _patterns_shown(equals[1]):
-        raise _ambiguous(meter, equals, "the sync pattern")
-    return equals[0]
+    equals = _equals(fits)
+    patterns = len(fits[0].problem.reference.start_s)
+    whole = [fit for fit in equals if _patterns_shown(meter, fit) == patterns]
+    if len(equals) > 1 and len(whole) != 1:
+        raise _ambiguous(meter, whole or equals, "the sync pattern")
+    return (whole or equals)[0]
 
 
-def match_counters(meter: Meter, counters: Reference, lags_s: tuple[float, float]) -> Fit:
-    fits = _fits(
-        meter, counters, lags_s, candidates(meter, counters, lags_s, _drift(meter, lags_s))
-    )
+def match_counters(
+    meter: Meter,
+    counters: Reference,
+    lags_s: tuple[float, float],
+    load: Callable[[], Reference | None],
+) -> Fit:
+    """Find the counters' changes in the meter. `load` also has the counters that react slowly."""
+    starts = candidates(meter, counters, lags_s, _drift(meter, lags_s), MAX_ALIASES // 2)
+    fits = _fits(meter, counters, lags_s, starts)
+    fits = [
+        fit
+        for fit in fits
+        if fit.evidence >= min(0.6 * fits[0].evidence, fits[0].evidence - MIN_LEAD)
+    ]
+    if len(fits) > 1:
+        fits, _ = _favoured(meter, load() or counters, fits)
     best = refine(meter, counters, fits[0].response, final=True) if fits else None
     if best is None or best.r2 < MIN_COUNTER_R2:
         raise NoMatch("does not follow the counters")
@@ -116,9 +137,7 @@ def match_counters(meter: Meter, counters: Reference, lags_s: tuple[float, float
         best.evidence < _needed(meter, counters, lags_s)
     ):
         raise NoMatch("shares too few changes of load with the counters")
-    if len(fits) > 1 and fits[1].evidence > min(
-        0.75 * fits[0].evidence, fits[0].evidence - MIN_LEAD
-    ):
+    if len(fits) > 1:
         raise _ambiguous(meter, fits, "the counters")
     # Counters have delays of their own, which no fit can see.
     return replace(best, uncertainty_s=math.hypot(best.uncertainty_s, counters.detail_s / 2))
@@ -160,19 +179,46 @@ def _fits(
 def _settle(
     meter: Meter, pattern: Reference, load: Reference, lags_s: tuple[float, float], fits: list[Fit]
 ) -> tuple[list[Fit], bool]:
-    """Return the fits that the counters favour, and whether they confirm a single one."""
-    # Evenly spaced patterns fit in more places than the search returns.
-    hinted = [
-        replace(start, window_s=fits[0].response.window_s)
-        for start in candidates(meter, load, lags_s, fits[0].response.drift)[:2]
-    ]
-    fits = _fits(meter, pattern, lags_s, hinted, fits)
-    plausible = (fit for fit in fits if fit.evidence > 0.3 * fits[0].evidence)
-    votes = [(fit, vote) for fit in plausible if (vote := assess(meter, load, fit.response))]
-    if not votes or (top := max(votes, key=lambda v: v[1].evidence)[1]).r2 < MIN_COUNTER_R2:
+    """Return the fits that the counters leave standing, and whether they confirm a single one."""
+    # Evenly spaced patterns fit in more places than the first search returns.
+    best = fits[0].response
+    starts = candidates(meter, pattern, lags_s, best.drift, MAX_ALIASES)
+    if len(starts) == MAX_ALIASES:
+        starts += candidates(meter, load, lags_s, best.drift)
+    starts = [replace(start, window_s=best.window_s) for start in starts]
+    fits = _fits(meter, pattern, lags_s, starts, fits)
+    return _favoured(meter, load, [fit for fit in fits if fit.evidence > 0.4 * fits[0].evidence])
+
+
+def _favoured(meter: Meter, load: Reference, fits: list[Fit]) -> tuple[list[Fit], bool]:
+    """Drop the offsets at which the meter's levels are far worse explained than at the best.
+
+    Each counter may only add power. With free signs, a few counters can be bent to fit any
+    few levels, and a wrong offset would often win.
+    """
+    from scipy.optimize import nnls  # slow to import
+
+    counts, errors = np.zeros(len(fits)), np.ones(len(fits))
+    for index, response in enumerate(fit.response for fit in fits):
+        middle_s = response.to_node(meter.stamp_s)
+        rows = np.flatnonzero(load.holds(middle_s, response.window_s))
+        counts[index], rows = len(rows), rows[spread(len(rows), MAX_READINGS)]
+        if len(rows) > 2 * len(load.levels) + 4 and np.ptp(watts := meter.values[rows]):
+            design = load.means(middle_s[rows], response.window_s).T
+            watts = (watts - watts.mean()) / watts.std()
+            residual = nnls(design - design.mean(axis=0), watts, maxiter=1000)[1]
+            errors[index] = residual**2 / len(rows) + LINEAR_ERROR
+    judged = counts >= 0.5 * counts.max()
+    if (least := errors[judged].min()) > 1 - MIN_COUNTER_R2:
         return fits, False
-    favoured = [fit for fit, vote in votes if vote.evidence > 0.85 * top.evidence - MIN_LEAD]
-    return favoured, len(favoured) == 1 and top.evidence > 2 * MIN_EVIDENCE
+    winner = fits[int(np.where(judged, errors, np.inf).argmin())]
+    # One that the counters hardly overlap stays a rival only if it fits well by itself.
+    left = [
+        fit
+        for fit, error, seen in zip(fits, errors, judged, strict=True)
+        if (error < MIN_RATIO * least if seen else fit.evidence > 0.75 * winner.evidence)
+    ]
+    return left, len(left) == 1
 
 
 def _independence(fit: Fit, lags_s: tuple[float, float]) -> float:
@@ -196,7 +242,8 @@ def _needed(meter: Meter, reference: Reference, lags_s: tuple[float, float]) -> 
 
 
 def _ambiguous(meter: Meter, fits: list[Fit], what: str) -> NoMatch:
-    responses = [fit.response.about(float(meter.stamp_s[0])) for fit in fits[:2]]
+    responses = [fit.response.about(float(meter.stamp_s[0])) for fit in fits]
+    responses = sorted(responses, key=lambda response: abs(response.middle_s))[:2]
     lags = " and ".join(f"{r.middle_s - r.window_s / 2:.2f} s" for r in responses)
     return NoMatch(f"is ambiguous: it matches {what} about as well at lags of {lags}")
 

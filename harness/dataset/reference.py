@@ -13,6 +13,8 @@ from harness.dataset.signal import Signal
 
 MAX_KNOTS = 200_000
 MAX_COUNTERS = 24
+# Over more patterns than this, the unevenness of their load averages out.
+MAX_NOISY_PATTERNS = 40
 MAX_SLOT_PAUSE_S = 0.25
 # These follow power late, or measure it, so they say nothing sure of when the load changed.
 SLOW_UNITS = ("C", "rpm", "V", "A", "W", "J", "B")
@@ -117,7 +119,7 @@ def with_load(pattern: Reference, features: Sequence[Signal]) -> Reference:
     loads = [
         s for s in quick_counters(features) if s.channel.kind == "mean" and s.channel.unit == "%"
     ]
-    if not loads:
+    if not loads or len(pattern.start_s) > MAX_NOISY_PATTERNS:
         return pattern
     step_s = max(loads[0].period_s, float((pattern.end_s - pattern.start_s).sum()) / MAX_KNOTS)
     steps = [
@@ -138,8 +140,12 @@ def with_load(pattern: Reference, features: Sequence[Signal]) -> Reference:
     return replace(pattern, knots_s=knots_s, levels=np.array(rows))
 
 
-def counter_reference(features: Sequence[Signal]) -> Reference | None:
+def counter_reference(
+    features: Sequence[Signal], *, temperatures: bool = False
+) -> Reference | None:
     signals = quick_counters(features)[:MAX_COUNTERS]
+    if temperatures and signals:
+        signals += [signal for signal in features if signal.channel.unit == "C"][:4]
     if not signals:
         return None
     first_s = min(signal.span_s[0] for signal in signals)

@@ -97,7 +97,7 @@ class Fit:
     drift_uncertainty: float = 0.0
 
 
-def select(
+def _select(
     meter: Meter, reference: Reference, response: Response, margin: float, limit: int
 ) -> Problem | None:
     window_s = response.window_s + 2 * margin * max(meter.period_s, response.window_s)
@@ -111,7 +111,7 @@ def select(
         second = second.clip(max=len(held) - 1)
         near = held[second] & (meter.stamp_s[second] - meter.stamp_s[first] < 3 * apart_s)
         rows, signs = np.array([first[near], second[near]]), np.array([-1.0, 1.0])
-    rows = rows[:, _spread(rows.shape[1], limit)]
+    rows = rows[:, spread(rows.shape[1], limit)]
     observed = signs @ meter.values[rows]
     if reference.is_pattern and len(observed) >= 20:  # a glitch would outweigh the whole pattern
         low, high = np.quantile(observed, [0.1, 0.9])
@@ -122,7 +122,7 @@ def select(
     return Problem(reference, meter.stamp_s[rows], signs, observed)
 
 
-def _spread(count: int, limit: int) -> Indices:
+def spread(count: int, limit: int) -> Indices:
     """Choose rows evenly, but with no period of their own that could beat with the pattern."""
     if count <= limit:
         return np.arange(count)
@@ -130,9 +130,9 @@ def _spread(count: int, limit: int) -> Indices:
     return np.unique(((steps + steps * 0.618034 % 1) * count / limit).astype(int))
 
 
-def assess(meter: Meter, reference: Reference, response: Response) -> Fit | None:
+def _assess(meter: Meter, reference: Reference, response: Response) -> Fit | None:
     """Score a response as it stands, on all the readings."""
-    if (problem := select(meter, reference, response, 0.04, 100_000)) is None:
+    if (problem := _select(meter, reference, response, 0.04, 100_000)) is None:
         return None
     if not reference.is_pattern:
         problem = _with_best_counters(problem, response)
@@ -175,7 +175,7 @@ def refine(meter: Meter, reference: Reference, response: Response, *, final: boo
     uncertainty_s, drift_uncertainty, doubt = math.inf, 0.0, 1.0
     for margin in (0.2, 0.08, 0.04) if final else (0.2,):
         limit = MAX_READINGS if final else MAX_READINGS // 3
-        problem = select(meter, reference, response, margin, limit)
+        problem = _select(meter, reference, response, margin, limit)
         if problem is None:
             continue
         if not reference.is_pattern:
@@ -187,7 +187,7 @@ def refine(meter: Meter, reference: Reference, response: Response, *, final: boo
         response, uncertainty_s = _lag_and_window(meter, problem, response, reach_s, doubt)
         if meter.drift is None and np.ptp(problem.stamp_s) > MIN_DRIFT_SPAN_S:
             response, drift_uncertainty = _drift(problem, response, reach_s, doubt)
-    if (fit := assess(meter, reference, response)) is None:
+    if (fit := _assess(meter, reference, response)) is None:
         return None
     return replace(fit, uncertainty_s=uncertainty_s, drift_uncertainty=drift_uncertainty)
 

@@ -42,11 +42,23 @@ def test_h100_window_and_lag_at_any_offset(tmp_path, apps, first, offset_s, coun
 def test_counters_settle_which_pattern_is_which(tmp_path, apps):
     """The patterns are evenly spaced, and the meter's log holds only the middle ones."""
     meter, counters, events = apps
-    cut = (meter.iloc[1500:5000], counters, events)
+    cut = (meter.iloc[1000:5600], counters, events)
     found = build_dataset(write_h100(tmp_path / "with", cut, offset_s=7200)).metadata.alignment[0]
     assert middle_s(found) == pytest.approx(7200.56, abs=0.1)
     with pytest.raises(DataError, match=r"ambiguous.*--lag node/power_avg_w=SECONDS"):
         build_dataset(write_h100(tmp_path / "without", cut, offset_s=7200, counters=False))
+
+
+def test_a_hole_over_one_of_many_even_patterns_is_no_obstacle(tmp_path, apps):
+    meter = apps[0].drop(range(3000, 3400))
+    dataset = build_dataset(write_h100(tmp_path, (meter, *apps[1:]), offset_s=40, counters=False))
+    assert middle_s(dataset.metadata.alignment[0]) == pytest.approx(40.56, abs=0.1)
+    assert set(dataset.runs.status) == {"ok", "low_coverage"}
+
+
+def test_another_recording_s_meter_is_refused(tmp_path, apps):
+    with pytest.raises(DataError, match="--lag"):
+        build_dataset(write_h100(tmp_path, (h100("generic")[0], *apps[1:])))
 
 
 def test_counters_align_a_log_with_no_pattern(tmp_path, apps):
