@@ -3,5 +3,5 @@
 from pathlib import Path
 
 
-def build_report(path: Path) -> Path:
+def build_report(path: Path, out: Path | None = None) -> Path:
     return path / "report.html"

@@ -1,0 +1,45 @@
+"""`harness report`, and how other commands leave their scores for it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+
+from harness.cli.output import emit, json_option, say, tell
+from harness.core.errors import ConfigError, HarnessError
+
+
+@click.command()
+@click.argument("directory", type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="FILE.html",
+    help="Default: report.html in DIRECTORY.",
+)
+@json_option
+def report_command(directory: Path, out: Path | None) -> None:
+    """Write the report of DIRECTORY, a result directory or a deposit, as one HTML file."""
+    from harness.report.page import build_report
+
+    if out is not None and out.suffix.lower() not in (".html", ".htm"):
+        raise ConfigError(f"--out {out}: name a file that ends in .html")
+    report = build_report(directory, out)
+    say(f"Report: {report}")
+    emit({"report": report, "bytes": report.stat().st_size})
+
+
+def keep(
+    data: Sequence[Path], name: Literal["comparison", "ablation"], document: Mapping[str, Any]
+) -> None:
+    """Add a command's scores to the report, if they are of one result directory."""
+    from harness.report.page import build_report
+    from harness.report.results import is_own_directory, store
+
+    if len(data) == 1 and is_own_directory(data[0]):
+        try:
+            store(data[0], name, document)
+            say(f"\nReport: {build_report(data[0])}")
+        except (OSError, HarnessError) as error:  # the scores themselves still stand
+            tell(f"The report does not show these scores: {error}")

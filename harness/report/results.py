@@ -1,0 +1,122 @@
+"""What a directory holds for the report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from harness.core.channel import Origin
+from harness.core.errors import DataError
+from harness.core.files import replacing
+from harness.core.recording import JOURNAL, Recording, read_recording, require_format
+from harness.dataset.tables import Dataset, is_dataset, load
+from harness.models import model, tuning
+from harness.models.model import Card
+from harness.models.scores import Score
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+class Comparison(msgspec.Struct, kw_only=True):
+    """`comparison.json`."""
+
+    target: str
+    unit: str
+    origin: Origin
+    scores: list[Score]
+
+
+class Cleaning(msgspec.Struct, kw_only=True):
+    steps: str
+    training_mae_w: float | None = None
+    held_out_mae_w: float | None = None
+    all_rows_mae_w: float | None = None
+
+
+class Ablation(msgspec.Struct, kw_only=True):
+    """`ablation.json`."""
+
+    model: str
+    origin: Origin
+    ablation: list[Cleaning]
+
+
+class Tuning(msgspec.Struct, kw_only=True):
+    """`tuning.json`."""
+
+    title: str
+    origin: Origin
+    covers: str = ""
+    objective: str
+    power_cap_w: float | None = None
+    slowdown_pct: float | None = None
+    parameters: list[str]
+    best: tuning.Row | None = None
+    baseline: tuning.Row | None = None
+    pareto: list[tuning.Row] = []
+    history: list[tuning.Row]
+    notes: list[str] = []
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+@dataclass(frozen=True)
+class Results:
+    dataset: Dataset | None
+    recording: Recording | None
+    card: Card | None
+    comparison: Comparison | None
+    ablation: Ablation | None
+    tuning: Tuning | None
+    unread: list[str] = field(default_factory=list)
+    """Why a file that is there is not shown."""
+
+
+def read_results(path: Path) -> Results:
+    unread: list[str] = []
+
+    def optional(name: str, kind: type[T], supported: int) -> T | None:
+        file = path / name
+        if not file.is_file():
+            return None
+        try:
+            if file.stat().st_size > model.MAX_BYTES:
+                raise DataError(f"it is over the limit of {model.MAX_BYTES >> 20} MiB")
+            content = file.read_bytes()
+            version = msgspec.json.decode(content, type=_Version).format
+            require_format(Path(name), version, supported)
+            return msgspec.json.decode(content, type=kind)
+        except (DataError, msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            unread.append(f"{name} cannot be read, and is left out: {error}")
+            return None
+
+    tuned = optional("tuning.json", Tuning, tuning.FORMAT)
+    recorded = (path / JOURNAL).is_file()
+    if not (tuned or recorded or is_dataset(path)):
+        why = unread[0] if unread else "give a result directory or a deposit"
+        raise DataError(f"{path} holds no recording, dataset or tuning; {why}")
+    return Results(
+        dataset=load(path) if is_dataset(path) or not tuned else None,
+        recording=read_recording(path) if recorded else None,
+        card=optional("model.json", Card, model.FORMAT),
+        comparison=optional("comparison.json", Comparison, FORMAT),
+        ablation=optional("ablation.json", Ablation, FORMAT),
+        tuning=tuned,
+        unread=unread,
+    )
+
+
+def is_own_directory(path: Path) -> bool:
+    """A deposit is sealed by its checksums, so nothing is added to it unasked."""
+    return (path / JOURNAL).is_file() and not (path / "datapackage.json").exists()
+
+
+def store(path: Path, name: str, document: Mapping[str, Any]) -> None:
+    content = msgspec.json.encode({"format": FORMAT, **document}, enc_hook=lambda v: v.tolist())
+    with replacing(path / f"{name}.json") as scratch:
+        scratch.write_bytes(content + b"\n")
