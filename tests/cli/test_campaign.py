@@ -24,7 +24,8 @@ def here(tmp_path, monkeypatch):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys\nfrom harness.cli.main import main\ntry: main(['--help'])\nfinally: print(*sys.modules)"
+    code = "import sys\nfrom harness.cli.main import main\ntry: main(['--help'])\n"
+    code += "finally: print(*sys.modules)"
     loaded = set(
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
     )
@@ -102,7 +103,8 @@ def test_a_plan_is_seeded_shuffled_and_complete():
 
 
 def test_failures_are_rows_and_bytes_are_kept(tmp_path):
-    script = 'case {how} in raw) printf "\\353" >&2; exit 3;; hang) sleep 600;; mute) ;; *) echo fine;; esac'
+    script = 'case {how} in raw) printf "\\353" >&2; exit 3;; hang) sleep 600;; mute) ;; '
+    script += "*) echo fine;; esac"
     more = 'expect = "fine"\ntimeout_s = 2\n[parameters]\nhow = ["good", "raw", "hang", "mute"]'
     result = harness("campaign", workload(tmp_path / "w", script, more), "--out", "out", status=1)
     runs = api.load("out").runs.set_index("how")
@@ -166,7 +168,8 @@ def test_repeat_auto_stops_for_the_steady_run_and_goes_on_for_the_unsteady(tmp_p
     meter = '[[meter]]\ndriver = "wattsup"\n'
     (tmp_path / "lab.toml").write_text("emulate = true\n" + LOCAL + "cores = 1\n" + meter)
     count = tmp_path / "count"
-    script = f"if [ {{kind}} = steady ]; then sleep 2; else echo >> {count}; sleep $(wc -l < {count}); fi"
+    script = f"if [ {{kind}} = steady ]; then sleep 2; else echo >> {count}; "
+    script += f"sleep $(wc -l < {count}); fi"
     own = workload(tmp_path / "w", script, '[parameters]\nkind = ["steady", "growing"]')
     harness(
         "campaign", own, "--out", "out", "--repeat", "auto", "--max-repeat", 4, "--ci-width", 80

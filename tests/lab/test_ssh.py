@@ -76,7 +76,7 @@ def test_a_jump_hosts_key_is_checked_too(ssh, server):
 
 
 def test_the_agent_supplies_the_key(ssh, server, tmp_path_factory, monkeypatch):
-    with pytest.raises(LabError, match="accepted none of your keys.*ssh-add"):
+    with pytest.raises(LabError, match=r"accepted none of your keys.*ssh-add"):
         log_in(ssh, "127.0.0.1", port=server[1])
     path = tmp_path_factory.mktemp("a") / "socket"
     with subprocess.Popen(
@@ -99,7 +99,7 @@ def test_an_unknown_host_key_is_refused(ssh):
 
 def test_a_changed_host_key_is_refused(ssh, server):
     (ssh / "known_hosts").write_text(f"[127.0.0.1]:{server[1]} {make_key(ssh / 'other')}")
-    with pytest.raises(LabError, match="has changed.*ssh-keygen -R"):
+    with pytest.raises(LabError, match=r"has changed.*ssh-keygen -R"):
         log_in(ssh)
 
 
@@ -112,9 +112,9 @@ def test_a_hashed_entry_for_the_servers_other_key_type(ssh, server):
 
 
 def test_a_closed_port_and_a_missing_python(ssh):
-    with pytest.raises(LabError, match="node n1: cannot reach .*`host` in the inventory"):
+    with pytest.raises(LabError, match=r"node n1: cannot reach .*`host` in the inventory"):
         log_in(ssh, "127.0.0.1", port=free_port())
-    with pytest.raises(LabError, match="python9.*needs Python 3.6"):
+    with pytest.raises(LabError, match=r"python9.*needs Python 3.6"):
         log_in(ssh, python="python9")
 
 

@@ -187,8 +187,12 @@ NVML = """
 int nvmlInit_v2(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *n) { *n = 1; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned i, void **d) { *d = (void *)0x123456789; return 0; }
-int nvmlDeviceGetPowerUsage(void *d, unsigned *mw) { *mw = 123456; return d != (void *)0x123456789; }
-int nvmlDeviceGetTotalEnergyConsumption(void *d, unsigned long long *mj) { *mj = 5000000000500; return 0; }
+int nvmlDeviceGetPowerUsage(void *d, unsigned *mw) {
+    *mw = 123456; return d != (void *)0x123456789;
+}
+int nvmlDeviceGetTotalEnergyConsumption(void *d, unsigned long long *mj) {
+    *mj = 5000000000500; return 0;
+}
 int nvmlDeviceGetTemperature(void *d, int sensor, unsigned *c) { return 3; }
 int nvmlDeviceGetUtilizationRates(void *d, unsigned *u) { u[0] = 90; u[1] = 40; return 0; }
 """

@@ -35,7 +35,7 @@ def test_a_rounded_request_takes_the_nearest_step(tmp_path):
 
 def test_a_frequency_that_did_not_take_is_an_error(tmp_path):
     frequency = Frequency(Search(str(cpufreq(tmp_path / "root"))), str(tmp_path))
-    with pytest.raises(OSError, match="asked for 1500000 kHz, but .* reads 1733000"):
+    with pytest.raises(OSError, match=r"asked for 1500000 kHz, but .* reads 1733000"):
         frequency.set(1500000, None)
 
 
