@@ -36,6 +36,7 @@ class Attempt:
     _services: list[tuple[Stage, Probe, Future[Any]]] = field(default_factory=list)
     _extents_ns: dict[str, tuple[int, int]] = field(default_factory=dict)
     _units: dict[str, str] = field(default_factory=dict)
+    _partial: set[str] = field(default_factory=set)
     _outputs: list[Path] = field(default_factory=list)
 
     def perform(self) -> None:
@@ -57,6 +58,7 @@ class Attempt:
             message=self.message,
             metrics={node: self.script.facts | self.metrics[node] for node in self.script.nodes},
             units=self._units,
+            partial=sorted(self._partial),
             outputs=[str(path.relative_to(session.writer.path)) for path in self._outputs],
         )
 
@@ -145,8 +147,9 @@ class Attempt:
             values = [
                 self.metrics[node][name] for node in sorted(clients) if name in self.metrics[node]
             ]
-            for node in servers if values and metric.combine != "text" else ():
-                self.metrics[node].setdefault(name, proof.combined(metric.across, values))
+            if values and metric.across:
+                for node in servers:
+                    self.metrics[node].setdefault(name, proof.combined(metric.across, values))
 
     def _judge(self) -> None:
         found: dict[tuple[str, str], tuple[Metric, list[Scalar]]] = {}
@@ -167,6 +170,8 @@ class Attempt:
                 name = name if metric.combine == "text" else stage.prefix + name
                 _, values = found.setdefault((probe.name, name), (metric, []))
                 values += proof.readings(metric, files)
+                if metric.partial or stage.prefix:
+                    self._partial.add(name)
         for (node, name), (metric, values) in found.items():
             if values:
                 self.metrics[node][name] = proof.combined(metric.combine, values)

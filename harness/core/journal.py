@@ -121,6 +121,8 @@ class RunEnd(Base, frozen=True, kw_only=True, tag="run_end"):
     metrics: dict[str, dict[str, Scalar]] = {}
     """For each node: numbers such as `mops`, and facts such as `implementation`."""
     units: dict[str, str] = {}
+    partial: list[str] = []
+    """Metrics that cover only a part of the run, so that its energy is not theirs."""
     outputs: list[str] = []
     """The workload's output files, relative to the result directory."""
 
