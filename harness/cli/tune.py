@@ -41,6 +41,8 @@ class Tuning:
         with progress("Measuring variants") as update:
             self.search.on_batch = lambda history: update(len(history), self.search.budget)
             getattr(self.search, self.strategy)()
+        if self.search.noisy and (best := self.best) and best["measurements"] == 1:
+            self.notes.append("The winner was measured only once, and may owe its place to noise.")
 
     @property
     def best(self) -> Row | None:
@@ -280,9 +282,8 @@ def _show_extremes(history: Sequence[Row], objective: str) -> None:
         if row["stage"] in ("lowest", "highest")
     ]
     if misses:
-        say(
-            f"\nOn the {len(misses)} extremes, the network was off by {statistics.mean(misses):.1%}."
-        )
+        error = statistics.mean(misses)
+        say(f"\nOn the {len(misses)} extremes, the network was off by {error:.1%}.")
 
 
 def _why_no_winner(history: Sequence[Row], goal: Goal) -> str:

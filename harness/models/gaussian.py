@@ -58,9 +58,10 @@ class Kernel:
 
 def distances(a: Array, b: Array, block: int = 2**40, *, squared: bool = False) -> Iterator[Array]:
     """Yield the distances from the rows of `a` to those of `b`, about `block` at a time."""
-    left = np.column_stack([a, np.einsum("ij,ij->i", a, a), np.ones(len(a), a.dtype)])
+    left = np.ones((len(a), a.shape[1] + 2), a.dtype)
+    left[:, :-2], left[:, -2] = a, np.einsum("ij,ij->i", a, a)
     right = np.vstack([-2 * b.T, np.ones(len(b), b.dtype), np.einsum("ij,ij->i", b, b)])
-    left, step = np.ascontiguousarray(left), max(1, block // len(b))
+    step = max(1, block // len(b))
     for start in range(0, len(a), step):
         squares = left[start : start + step] @ right
         yield squares if squared else np.sqrt(np.abs(squares, out=squares), out=squares)

@@ -1,5 +1,6 @@
 """Choosing which variants to measure. A live lab and a replayed table drive the same code."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -21,7 +22,6 @@ Levels = tuple[int, ...]
 
 OPENING = 10
 FINALISTS = 3
-REMEASUREMENTS = 2
 RESTART_EVERY = 20
 MAX_MODELLED = 300
 # The model is surer of itself than it should be, until no budget is left to follow up a find.
@@ -121,15 +121,22 @@ class Search:
                 self._record([rest[i] for i in chosen], stage, notes)
         self._confirm()
 
+    def _finals(self) -> tuple[int, int]:
+        """Return the number of finalists, and how often each is measured again."""
+        count = min(FINALISTS, -(-self.budget // 10)) if self.noisy and self.budget > 3 else 0
+        return count, 2 if self.budget < 60 else 3
+
     def _exploring_budget(self) -> int:
-        finalists = min(FINALISTS, -(-self.budget // 10)) if self.noisy and self.budget > 3 else 0
-        return self.budget - finalists * REMEASUREMENTS
+        return self.budget - math.prod(self._finals())
 
     def _confirm(self) -> None:
         """Measure the best again, in turns, so that drift does not favour one."""
-        count = (self.budget - self._exploring_budget()) // REMEASUREMENTS
-        finalists = [self._levels(row) for row in self.goal.ranked(self._variants())[:count]]
-        self._record(finalists * REMEASUREMENTS, "finalist")
+        (count, repeats), ranked = self._finals(), self.goal.ranked(self._variants())
+        finalists = ranked[:count]
+        if self.goal.slowdown_pct is not None and len(finalists) > 1:
+            fastest = min(ranked, key=lambda row: row["runtime_s"])  # the limit hangs on it
+            finalists[-1] = finalists[-1] if fastest in finalists else fastest
+        self._record([self._levels(row) for row in finalists] * repeats, "finalist")
 
     def _draw_pool(self, count: int) -> None:
         points = self.space.sample(count, self.seed)

@@ -130,7 +130,8 @@ def require_idle(frame: pd.DataFrame, node: str, temperature: Floats, power: Flo
         low, high = np.quantile(watts, [0.02, 0.98])
         if high - low > IDLE_POWER_SPREAD * high:
             raise DataError(
-                f"the reference server {node} is not idle: it drew {low:.0f} to {high:.0f} W; {remedy}"
+                f"the reference server {node} is not idle: it drew {low:.0f} to {high:.0f} W; "
+                f"{remedy}"
             )
         return
     hours = pd.Series(temperature[own]).groupby(frame["time_s"].to_numpy()[own] // 3600)

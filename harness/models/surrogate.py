@@ -5,7 +5,7 @@ cross-validation sets their shares and the width of the interval.
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import msgspec
@@ -26,8 +26,10 @@ MAX_FEATURES = 100
 # A process costs the cube of its rows: this many choose its kernel, and this many condition it.
 KERNEL_ROWS, PROCESS_ROWS = 400, 2500
 # Draws times rows, which sets the cost of a prediction.
-PROCESS_TERMS = 3000
+PROCESS_TERMS = 2400
 MAX_DRAWS = 30
+# So does the number of the metric's axes that are kept, longest last.
+MAX_AXES = 30
 NETWORK_COUNT = 3
 KINDS = ("process", "trees", "networks")
 # A blend must beat the process alone by this much, and a member hold this share, to be worth it.
@@ -56,6 +58,7 @@ class Process:
 
     @classmethod
     def of(cls, encoding: Encoding, kernel: Kernel, x: Array, y: Floats) -> Self:
+        kernel = replace(kernel, projection=kernel.projection[:, -MAX_AXES:])
         whitener = kernel.whitener(x)
         weights = whitener.T @ (whitener @ y)
         parts = (
@@ -230,6 +233,9 @@ class Surrogate(Estimator):
         if self.logged:
             return estimate * np.exp(-half), estimate * np.exp(half)
         return estimate - half, estimate + half
+
+    def reads_labels(self) -> bool:
+        return False
 
     def state(self) -> State:
         return {

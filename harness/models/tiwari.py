@@ -17,8 +17,8 @@ from harness.models.parallel import spread
 from harness.models.scores import mape_pct
 
 FOLDS = 5
-EPOCHS = 100
-DECAY = 1e-3
+EPOCHS = 50
+DECAY = 0.03
 MAX_PREDICTORS = 40
 TIME = "runtime_s"
 RAILS = (("cpu_power_w", "dimm_power_w"), ("cpu_w", "dimm_w"))
@@ -35,7 +35,7 @@ class LogNetwork:
     fold_mape_pct: float
 
     @classmethod
-    def fit(cls, x: Array, outcome: Floats, seed: int, best_fold: bool = True) -> Self:
+    def fit(cls, x: Array, outcome: Floats, seed: int, best_fold: bool = False) -> Self:
         """Train on each fold's complement. Keep the network that did best on its fold, or all."""
         if x.shape[1] > MAX_PREDICTORS:
             raise DataError(
@@ -62,7 +62,7 @@ class LogNetwork:
 
 
 def factors(frame: pd.DataFrame, target: Floats, task: Task) -> dict[str, Floats]:
-    """Split energy into time and the powers that add up to it. Any other target stays whole."""
+    """Split energy into time and the powers that add up to it, where the rails were measured."""
     known = {name: frame[name].to_numpy() for name in task.outcomes if (frame[name] > 0).all()}
     if task.unit != "J" or TIME not in known:
         return {task.target: target}
@@ -76,7 +76,7 @@ def factors(frame: pd.DataFrame, target: Floats, task: Task) -> dict[str, Floats
             # The rails alone would be a believable wrong answer for a whole node's energy.
             if (rest > 0).all():
                 return {TIME: known[TIME], **parts, REST: rest}
-    return {TIME: known[TIME], "power": power}
+    return {task.target: target}
 
 
 @dataclass
@@ -107,6 +107,9 @@ class Tiwari(Estimator):
         x = self._encode(frame)
         first, *powers = (model.predict(x) for model in self.networks.values())
         return first * np.sum(powers, axis=0) if powers else first
+
+    def reads_labels(self) -> bool:
+        return False
 
     def state(self) -> State:
         # Pairs, since the order matters and a JSON object need not keep it.

@@ -81,7 +81,10 @@ def typical(rows: Sequence[Row]) -> Row:
 
 
 def variants_of(history: Sequence[Row], parameters: Sequence[str]) -> list[Row]:
-    """Return one row a point. A point that failed its last measurement is left out."""
+    """Return one row a point. A point that failed its last measurement is left out.
+
+    A finalist's first measurement is dropped: it was picked for being low, perhaps by luck.
+    """
     by_point: dict[tuple[Scalar, ...], list[Row]] = {}
     for row in history:
         by_point.setdefault(tuple(row[name] for name in parameters), []).append(row)
@@ -89,6 +92,7 @@ def variants_of(history: Sequence[Row], parameters: Sequence[str]) -> list[Row]:
     for values, rows in by_point.items():
         if rows[-1]["status"] == "ok":
             good = [row for row in rows if row["status"] == "ok"]
+            good = [row for row in good if row["stage"] == "finalist"] or good
             point = dict(zip(parameters, values, strict=True))
             medians = {k: v for k, v in typical(good).items() if not k.startswith("predicted_")}
             variants.append(point | medians | point | {"measurements": len(good)})
@@ -96,9 +100,10 @@ def variants_of(history: Sequence[Row], parameters: Sequence[str]) -> list[Row]:
 
 
 def winner(history: Sequence[Row], parameters: Sequence[str], goal: Goal) -> Row | None:
-    """Return the best variant among those measured again, if any were: luck does not repeat."""
-    ranked = goal.ranked(variants_of(history, parameters))
-    return next((row for row in ranked if row["measurements"] > 1), ranked[0] if ranked else None)
+    """Return the best of the variants that were measured again, or failing that of all."""
+    variants = variants_of(history, parameters)
+    ranked = goal.ranked([row for row in variants if row["measurements"] > 1])
+    return next(iter(ranked or goal.ranked(variants)), None)
 
 
 def pareto_front(variants: Sequence[Row]) -> list[Row]:
