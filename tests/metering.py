@@ -54,6 +54,7 @@ def recording(path, drivers, **options):
         Writer(path, new_header("record", "test")) as writer,
         recorder.recording(writer),
     ):
+        writer.sync()  # so that the test can read the journal at once
         yield recorder
         writer.sync()
 

@@ -77,13 +77,19 @@ def secret(variable: str) -> str:
     return os.environ[variable]
 
 
+def meter_name(table: Mapping[str, Any], number: int) -> Any:
+    """Return a table's `name`, or else one such as `snmp1` or `powermon2-1`."""
+    kind = str(table.get("driver", ""))
+    return table.get("name", f"{kind}{'-' * kind[-1:].isdigit()}{number}")
+
+
 def configure(lab: Lab) -> list[Driver]:
     """Check every meter table, without touching a device."""
     known = entry_points(group=ENTRY_POINTS)
     drivers: dict[str, Driver] = {}
     for number, table in enumerate(lab.meters, 1):
         kind = str(table.get("driver", ""))
-        name = table.get("name", f"{kind}{number}")
+        name = meter_name(table, number)
         where = f"meter {name}"
         if kind not in known.names:
             problem = f"unknown driver {kind!r}" if kind else "add the missing key `driver`"

@@ -16,7 +16,7 @@ from harness.core.config import convert
 from harness.core.errors import ConfigError, LabError, suggest
 from harness.core.inventory import Lab, Node
 from harness.meters.child import Child
-from harness.meters.driver import configure
+from harness.meters.driver import configure, meter_name
 from harness.sim.server import DEVICES
 from harness.sim.spec import Behaviour, FaultKind, Follow, MeterSpec, NodeSpec, SetFault, Spec
 
@@ -34,7 +34,7 @@ def described(lab: Lab) -> Lab:
     tables = []
     for number, table in enumerate(lab.meters, 1):
         kind = str(table.get("driver", ""))
-        name = table.get("name", f"{kind}{number}")
+        name = meter_name(table, number)
         if kind not in DEVICES:
             raise ConfigError(
                 f"meter {name}: there is no emulator for driver {kind!r}; {suggest(kind, DEVICES)}"
