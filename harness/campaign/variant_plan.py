@@ -37,6 +37,8 @@ class VariantPlan(msgspec.Struct, frozen=True, kw_only=True):
     runs: list[tuple[int, int]] = []
     """In order: a position in `points`, and the repetition."""
     notes: list[str] = []
+    variables: list[str] | None = None
+    """The only counters to sample."""
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,17 @@ class Choice:
     kernel: Kernel
     tools: Tools
     axes: dict[str, list[Number]]
+    on_loan: bool
+    """The nodes are this machine playing a simulated lab, so its frequency is left alone."""
 
-    def space_in(self, lab: Lab, probes: Sequence[Probe]) -> tuple[Space, list[str]]:
+    def space_in(self, probes: Sequence[Probe]) -> tuple[Space, list[str]]:
         """Return the space at frequencies that these nodes have, and what to tell the user."""
         needs = (preflight.missing_programs(probe, [self.tools.compiler]) for probe in probes)
         preflight.require_sound(finding for findings in needs for finding in findings)
         if FREQUENCY in self.axes:
             preflight.require_sound(_faults(probes, self.axes[FREQUENCY]))
         elif listed := self.kernel.manifest.parameters.get(FREQUENCY):
-            found, note = _frequencies(lab, probes, listed)
+            found, note = _frequencies(probes, listed, self.on_loan)
             return self.kernel.space(self.axes | {FREQUENCY: found}), [note] * bool(note)
         return self.kernel.space(self.axes), []
 
@@ -99,14 +103,15 @@ def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -
                 f"give the path of CHiLL, or {BUILT_IN!r}"
             )
         tools["generator"] = found
-    if lab.emulate and FREQUENCY in axes:
+    on_loan = lab.emulate and any(n.host == "local" and n.sysroot == "/" for n in lab.workers)
+    if on_loan and FREQUENCY in axes:
         raise ConfigError("a simulated lab leaves this machine's frequency alone; do not set freq")
     try:
         flags = shlex.split(tools["flags"])
     except ValueError as error:
         raise ConfigError(f"flags = {tools['flags']!r} cannot be read: {error}") from None
     chosen = Tools(generator=tools["generator"], compiler=tools["compiler"], flags=flags)
-    return Choice(kernel, chosen, axes)
+    return Choice(kernel, chosen, axes, on_loan)
 
 
 def _faults(probes: Sequence[Probe], listed_mhz: Sequence[Number]) -> list[preflight.Finding]:
@@ -127,13 +132,13 @@ def _holds(probes: Sequence[Probe], mhz: Number) -> bool:
 
 
 def _frequencies(
-    lab: Lab, probes: Sequence[Probe], listed_mhz: list[Number]
+    probes: Sequence[Probe], listed_mhz: list[Number], on_loan: bool
 ) -> tuple[list[Number], str]:
     dropped = "The frequency axis was dropped: "
-    if lab.emulate:
+    if on_loan:
         return [], dropped + "a simulated lab does not use cpufreq."
     if closed := _faults(probes, []):
-        return [], f"{dropped}{closed[0].subject}: {closed[0].detail}."
+        return [], f"{dropped}node {closed[0].subject} has no cpufreq that this user can set."
     if not _faults(probes, listed_mhz) and _holds(probes, max(listed_mhz)):
         return listed_mhz, ""
     cpufreq = probes[0].facts["cpufreq"]

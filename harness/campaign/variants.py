@@ -241,7 +241,7 @@ class VariantRunner:
             failed = Result(probe.name, "failed", build.fault)
             result = failed if build.fault else self._run(probe, trial, number)
         except NodeLostError as error:
-            session.end(number, "node_lost", message=str(error))
+            session.end(number, "node_lost", [], message=str(error))
             raise
         if self._stopping.is_set():
             return None
@@ -253,7 +253,7 @@ class VariantRunner:
             (kept := session.writer.path / outputs[0]).parent.mkdir(parents=True, exist_ok=True)
             kept.write_text(build.code)
         details = {"metrics": {probe.name: metrics}, "units": UNITS, "outputs": outputs}
-        session.end(number, result.status, message=result.message, **details)
+        session.end(number, result.status, [probe], message=result.message, **details)
         self._done += 1
         count = f"[{self._done}/{self._total}] " if self._total else ""
         verdict = result.message or f"{float(result.metrics['runtime_s']):.4g} s a call"
@@ -280,6 +280,7 @@ class VariantRunner:
             return Result(probe.name, "timeout" if ended.problem == "timeout" else "failed", why)
         metrics |= msgspec.json.decode(output, type=dict[str, int | float])
         for _, start_ns, end_ns in measured:
+            session.await_readings({probe.name: end_ns})
             coverage = session.watch.coverage(probe.name, start_ns, end_ns)
             if coverage < session.lab.campaign.min_coverage:
                 message = f"its meter saw {coverage:.0%} of the run"

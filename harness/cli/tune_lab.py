@@ -41,7 +41,7 @@ class Live:
         self._needs_power = needs_power
         self.probes = _alike(session, needs_power)
         self.batch = len(self.probes)
-        self._space, more = choice.space_in(session.lab, self.probes)
+        self._space, more = choice.space_in(self.probes)
         self.notes, self.axes = [*notes, *more], self._space.axes
         if others := [probe.name for probe in session.probes if probe not in self.probes]:
             self.notes.append(

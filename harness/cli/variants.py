@@ -22,6 +22,7 @@ from harness.core.inventory import Lab
 from harness.core.journal import Header, Note
 from harness.core.recording import Recording
 from harness.core.writer import new_header
+from harness.dataset.options import Options
 from harness.kernels.kernel import FREQUENCY, load_kernel
 
 DEFAULT_SAMPLE = 100
@@ -37,6 +38,8 @@ def variant_campaign(
     repeat: int,
     seed: int,
     dry_run: bool,
+    options: Options | None = None,
+    variables: list[str] | None = None,
 ) -> None:
     kernel = load_kernel(folder)
     choice = choose(kernel, lab, assignments(settings))
@@ -51,9 +54,9 @@ def variant_campaign(
         with (
             powered(lab) as wired,
             live_view(lab.simulated) as watch,
-            open_session(wired, watch) as session,
+            open_session(wired, watch, variables) as session,
         ):
-            space, notes = choice.space_in(lab, session.probes)
+            space, notes = choice.space_in(session.probes)
             points, runs = draw(space, count, repeat, seed)
             tell(f"{kernel.name}: {len(points):,} of {space.size:,} variants, drawn uniformly")
             plan = VariantPlan(
@@ -64,14 +67,15 @@ def variant_campaign(
                 points=points,
                 runs=runs,
                 notes=notes,
+                variables=variables,
             )
             header = new_header("variants", kernel.name, lab, plan=msgspec.to_builtins(plan))
             _carry_out(session, plan, (), path, header)
 
-    conclude(path, acquire, SIMULATED if lab.emulate else "")
+    conclude(path, acquire, SIMULATED if lab.emulate else "", options)
 
 
-def resume_variants(recording: Recording, lab: Lab) -> None:
+def resume_variants(recording: Recording, lab: Lab, options: Options | None = None) -> None:
     plan = convert(recording.header.plan, VariantPlan, f"the plan in {recording.path}")
     done = finished(recording)
     tell(f"{len(done)} of {len(plan.runs)} runs are finished")
@@ -81,11 +85,11 @@ def resume_variants(recording: Recording, lab: Lab) -> None:
             with (
                 powered(lab) as wired,
                 live_view(lab.simulated) as watch,
-                open_session(wired, watch) as session,
+                open_session(wired, watch, plan.variables) as session,
             ):
                 _carry_out(session, plan, done, recording.path, None)
 
-    conclude(recording.path, acquire, SIMULATED if lab.emulate else "")
+    conclude(recording.path, acquire, SIMULATED if lab.emulate else "", options)
 
 
 def _carry_out(

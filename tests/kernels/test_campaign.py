@@ -1,6 +1,7 @@
 """Variant campaigns and live tuning, through the command line."""
 
 import json
+import os
 import signal
 import subprocess
 
@@ -126,7 +127,7 @@ def test_tuning_for_time_needs_no_meter_and_no_cpufreq(bed, tmp_path):
 
 
 @pytest.mark.system
-def test_energy_is_for_one_call_in_the_search_and_in_the_dataset(tmp_path):
+def test_energy_is_for_one_call_in_the_search_and_in_the_dataset(bed, tmp_path):
     (tmp_path / "lab.toml").write_text(
         'emulate = true\n[campaign]\nmin_run_s = 2\nsync = "short"\n'
         '[[node]]\nname = "n1"\nhost = "local"\ncores = 1\ntarget = ["cpu_w", "dimm_w"]\n'
@@ -135,10 +136,28 @@ def test_energy_is_for_one_call_in_the_search_and_in_the_dataset(tmp_path):
         'rails = [{ name = "cpu", sensor = 3 }, { name = "dimm", sensor = 4 }]\n'
     )
     options = ["--set", "size=60", "--budget", 2, "--out", "out"]
-    best = harness_json("tune", "stencil", *options, cwd=tmp_path)["best"]
+    best = json.loads(bed.harness("tune", "stencil", "--json", *options, cwd=tmp_path).stdout)[
+        "best"
+    ]
 
     assert best["energy_j"] == pytest.approx(best["power_w"] * best["runtime_s"])
     runs = harness.load(tmp_path / "out").runs
     assert (runs["calls"] > 10).all() and set(runs["origin"]) == {"simulated"}
     for energy, power in (("energy_j", "mean_power_w"), ("cpu_energy_j", "cpu_power_w")):
         assert list(runs[energy]) == pytest.approx(list(runs[power] * runs["runtime_s"]), rel=1e-3)
+
+
+@pytest.mark.system
+def test_a_lost_nodes_variants_are_run_again(bed, tmp_path):
+    out = tmp_path / "out"
+    lab = bed.lab(tmp_path / "lab.toml", "[campaign]\nmin_run_s = 1", nodes=["n1", "n2"])
+    options = ["--sample", "4", "--set", "size=30", "--lab", lab, "--out", out]
+    with subprocess.Popen([*bed.inside(), *HARNESS, "campaign", "stencil", *options]) as controller:
+        try:
+            wait_until(lambda: len(journal(out, RunStart)) > 1, "both nodes are measured")
+            os.kill(bed.probe_pid("n2"), signal.SIGKILL)
+            assert controller.wait(300) == 0
+        finally:
+            controller.kill()
+    runs = harness.load(out).runs
+    assert list(runs["status"]) == ["ok"] * 4 and sorted(runs["index"]) == [0, 1, 2, 3]
