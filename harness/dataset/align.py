@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from harness.core.channel import Channel
 from harness.core.errors import DataError
 from harness.core.journal import Phase
-from harness.dataset.cleaning import near, refresh_period_s
+from harness.dataset.cleaning import refresh_period_s
 from harness.dataset.match import CLEAR_R2, NoMatch, match_counters, match_pattern
 from harness.dataset.options import Options, by_hand
 from harness.dataset.raw import Series, series_of
@@ -188,10 +188,10 @@ class _Node:
             return signal
         stamp_s, values = signal.series.between(-math.inf, signal.first_s + 5000 * signal.period_s)
         refresh_s = refresh_period_s(stamp_s, values, signal.period_s)
-        if refresh_s and len(edges_s := self.schedule.edges_s):
+        if refresh_s and len(edges_s := self.schedule.edges_s) > 1:
             # A load that steps on a beat is not a meter that does.
-            changes_s = stamp_s[1:][np.diff(values) != 0]
-            if len(changes_s) < 1.5 * near(edges_s, changes_s, refresh_s / 2).sum():
+            changes_hz = np.count_nonzero(np.diff(values)) / np.ptp(stamp_s)
+            if changes_hz < 1.3 * len(self.schedule.phases) / np.ptp(edges_s):
                 refresh_s = 0.0
         return replace(signal, refresh_s=refresh_s)
 

@@ -135,7 +135,7 @@ def _counter_scorer(
     reach = max(round(window_s / bin_s), 1)
     padded = np.pad(level, reach, mode="edge")
     change = padded[2 * reach :] - padded[: -2 * reach]
-    spectrum = np.fft.rfft(change / np.linalg.norm(change), size)
+    spectrum = np.fft.rfft(change / max(float(np.linalg.norm(change)), 1e-12), size)
 
     def scorer(time_s: Floats) -> tuple[Floats, Floats]:
         after, before = (

@@ -1,6 +1,12 @@
+import tempfile
+import warnings
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from harness.core.errors import ConfigError, DataError
 from harness.core.journal import Note, Phase, RunEnd, RunStart
@@ -222,3 +228,50 @@ def test_ablation_shows_what_timesync_is_worth(tmp_path):
     assert list(errors_w) == ["raw", "t", "s", "ts"]
     assert errors_w["t"] < errors_w["raw"] / 2
     assert not (path / "dataset").exists()
+
+
+MOMENTS = st.floats(-5, 40).map(lambda value: round(value, 1))
+READINGS = st.lists(
+    st.tuples(MOMENTS, st.sampled_from([0, 1, 50, 50.5, 200, -3, np.nan, 1e12])), max_size=60
+)
+PHASES = st.tuples(
+    MOMENTS, st.floats(0, 9), st.sampled_from(["sync_high", "sync_low", "idle", "run"])
+)
+
+
+@given(
+    READINGS,
+    READINGS,
+    st.lists(PHASES, max_size=8),
+    st.sampled_from(
+        [
+            {},
+            {"kind": "mean"},
+            {"kind": "mean", "window_s": 3},
+            {"kind": "counter", "unit": "J", "wrap": 300},
+        ]
+    ),
+    st.sampled_from(["import", "campaign"]),
+    st.sampled_from(
+        [Options(), Options(steps="raw"), Options(literal="tus"), Options(lag_s={"": 1})]
+    ),
+)
+def test_any_recording_builds_or_is_refused_in_words(
+    meter, counters, phases, fields, kind, options
+):
+    meter, counters = (np.array(rows).reshape(-1, 2).T for rows in (meter, counters))
+    streams = {
+        "meter": (T0 + meter[0], {channel(**fields): meter[1]}),
+        "counters": (T0 + counters[0], {feature(): counters[1]}),
+    }
+    events = [(T0 + at_s, T0 + at_s + length_s, "w", 1, name) for at_s, length_s, name in phases]
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="error"):
+        path = write(Path(folder), streams, entries_of(events), kind, targets={"node": ["wall_w"]})
+        try:
+            samples = build_dataset(path, options).samples
+        except DataError as error:
+            assert "--lag" in str(error)
+        else:
+            assert samples.time_s.is_monotonic_increasing
+            if fields.get("kind") != "counter":
+                assert samples.power_w.count() == np.isfinite(meter[1]).sum()
