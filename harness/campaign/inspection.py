@@ -33,10 +33,14 @@ MIN_SLOT_S = 7.0
 SLOT_PERIODS = 3
 
 
-def load_pattern(period_s: float, slot_s: float) -> sync.Pattern:
-    """Return two pulses, whose four edges each fall in another quarter of a reading."""
+def load_pattern(period_s: float, slot_s: float, turn: int = 0) -> sync.Pattern:
+    """Return two pulses, whose four edges each fall in another quarter of a reading.
+
+    Turns alternate their order, or a meter that is a whole turn late would follow the next node.
+    """
     unit_s = max(1.0, period_s)
-    lengths_s = [(round(share * slot_s / unit_s) + 0.25) * unit_s for share in (1, 0.7, 0.55, 1)]
+    shares = (0.45, 0.7, 1.1, 1) if turn % 2 else (1.1, 0.7, 0.45, 1)
+    lengths_s = [(round(share * slot_s / unit_s) + 0.25) * unit_s for share in shares]
     return list(zip(("sync_low", "sync_high") * 3, [0.5, *lengths_s], strict=False))
 
 
@@ -67,9 +71,7 @@ class Inspection:
             except HarnessError as error:
                 return explained("login", node.name, str(error).removeprefix(f"node {node.name}: "))
             self._sampled[node.name], self._problems[node.name] = found
-            detail = (
-                f"{probe.cores} cores, Python {probe.facts['python']}, {len(found[0])} counters"
-            )
+            detail = f"Python {probe.facts['python']}, {len(found[0])} counters"
             return Finding("login", node.name, "ok", detail)
 
         self.findings += in_parallel(connect, self.lab.workers, PARALLEL_LOGINS)
@@ -145,7 +147,8 @@ class Inspection:
         live = [source for source in self.recorder.sources if source.channels]
         slowest_s = max((source.period_s for source in live), default=0)
         limit_s = min(2 * slowest_s + LATE_READING_S, MAX_LISTEN_S)
-        time.sleep(MIN_LISTEN_S if live else 3 / self.lab.campaign.sample_hz * any(self.powers))
+        if live or self.powers:
+            time.sleep(MIN_LISTEN_S if live else 5 / self.lab.campaign.sample_hz)
         while time.monotonic() - start_s < limit_s and any(s.readings < 2 for s in live):
             time.sleep(0.1)
 
@@ -187,7 +190,10 @@ class Inspection:
 
     @property
     def powers(self) -> list[Channel]:
-        return [channel for channel in self.channels if channel.unit in ("W", "J")]
+        """What can be compared. Most meters' energy counters are too coarse to move so soon."""
+        own = (c for group in (*self._sampled.values(), *self.targets.values()) for c in group)
+        counters = {channel.key for channel in own if channel.unit == "J"}
+        return [c for c in self.channels if c.unit == "W" or c.key in counters]
 
     @property
     def can_load(self) -> bool:
@@ -196,14 +202,15 @@ class Inspection:
     def load(self, slot_s: float | None, announce: Callable[[str, float], None]) -> None:
         """Load the nodes in turn. `announce` gets each one's name, and the seconds left."""
         period_s = meter_period_s(channel for channel in self.powers if channel.unit == "W")
-        pattern = load_pattern(period_s, slot_s or max(MIN_SLOT_S, SLOT_PERIODS * period_s))
+        slot_s = max(slot_s or MIN_SLOT_S, SLOT_PERIODS * period_s)
+        pattern = load_pattern(period_s, slot_s)
         turn_s = sum(length_s for _, length_s in pattern)
         # Each turn ends with a rest that the next one builds on. This is the first one's.
         time.sleep(max(0, pattern[-1][1] - MIN_LISTEN_S))
         for number, probe in enumerate(self.probes):
             announce(probe.name, (len(self.probes) - number) * turn_s)
             try:
-                self._play(probe, pattern, turn_s)
+                self._play(probe, load_pattern(period_s, slot_s, number), turn_s)
             except LabError as error:
                 remedy = "see that it is up and stable under load, and check again"
                 self.findings.append(Finding("wiring", probe.name, "fault", str(error), remedy))
@@ -225,11 +232,11 @@ class Inspection:
             self._writer.log(Phase(node=probe.name, phase=phase, start_ns=span[0], end_ns=span[1]))
 
 
-def explained(check: str, subject: str, message: str) -> Finding:
-    """Return an error as a fault. Our messages end with their remedy, after `; ` or `. `."""
+def explained(check: str, subject: str, message: str, level: Level = "fault") -> Finding:
+    """Return a message as a finding. Our messages end with their remedy, after `; ` or `. `."""
     detail, *remedy = re.split(r"[;.] (?![^(]*\))", message, maxsplit=1)
     advice = remedy[0] if remedy else "mend that, or its entry in the inventory"
-    return Finding(check, subject, "fault", detail, advice)
+    return Finding(check, subject, level, detail, advice)
 
 
 @contextmanager

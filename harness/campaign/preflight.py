@@ -1,6 +1,7 @@
 """What is checked before anything runs."""
 
 import base64
+import os
 import posixpath
 import shutil
 import time
@@ -53,6 +54,8 @@ def inspect_lab(
 ) -> Iterator[Finding]:
     """Check all that needs no reading of a meter. It takes `glance_s`, however many the nodes."""
     existing = next(folder for folder in (path, *path.resolve().parents) if folder.exists())
+    if not os.access(existing, os.W_OK):
+        yield Finding("disk", "results", "fault", f"cannot write in {existing}", "use --out")
     yield _disk("results", shutil.disk_usage(existing).free, "make room, or use --out")
     loads = in_parallel(lambda probe: _busy_cores(probe, glance_s), probes, limit=1024)
     for probe, load in zip(probes, loads, strict=True):

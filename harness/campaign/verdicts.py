@@ -22,7 +22,12 @@ USUAL_RATIO = 1.2
 UNIT_RATIO = 5.0
 RAIL_TOLERANCE = 1.05
 LATE_S = 3.0
+PART_SITES = ("cpu", "dimm", "gpu")
 CHECK_UNIT = "check the unit that the device sends, and the driver's `scale`, `unit` or profile"
+
+
+def _apart(a: float, b: float) -> float:
+    return max(a / b, b / a)
 
 
 @dataclass(frozen=True)
@@ -48,9 +53,9 @@ class Gauge:
         return sum(part.responses[0].rise_w for part in self.parts if part.responses)
 
     @property
-    def feeds(self) -> set[str]:
+    def feeds(self) -> frozenset[str]:
         """The nodes that it really sees; without evidence, the inventory's."""
-        return {r.node for part in self.parts for r in part.responses} or {self.node}
+        return frozenset([r.node for part in self.parts for r in part.responses] or [self.node])
 
 
 @dataclass
@@ -63,15 +68,17 @@ class Judge:
     loaded: Collection[str]
 
     def findings(self) -> Iterator[Finding]:
-        impossible = [f for gauge in self._gauges if (f := self._impossible(gauge))]
-        yield from impossible
-        for gauge in self._sound:
-            yield from self._agreement(gauge)
+        unreadable: set[str] = set()
+        for gauge in self._gauges:
+            if impossible := self._impossible(gauge):
+                yield impossible
+                unreadable.update(part.channel.key for part in gauge.parts if not gauge.rise_w)
+            elif gauge.mean_w > 0:
+                yield from self._agreement(gauge)
         yield from self._rails()
-        explained = [g for g in self._gauges if g not in self._sound and not g.rise_w]
         for seen in self.observed:
             yield from self._sign(seen)
-            if not any(seen in gauge.parts for gauge in explained):
+            if seen.channel.key not in unreadable:
                 yield from self._wiring(seen)
             if seen.responses:
                 yield self._timing(seen)
@@ -79,8 +86,8 @@ class Judge:
     def figures(self, seen: "Observed") -> dict[str, Any]:
         """Return one flat row. The gain is its rise over that of the node's most trusted meter."""
         best = seen.responses[0] if seen.responses else None
-        own = next((gauge for gauge in self._gauges if seen in gauge.parts), None)
-        against = self._reference(own.feeds if own else {best.node}, own) if best else None
+        views = self._sound.get(frozenset([best.node]), []) if best else []
+        against = next((view for view in views if view.rise_w and seen not in view.parts), None)
         fitted = ("lag_s", "window_s", "uncertainty_s", "idle_w", "rise_w", "r2")
         return {
             "node": seen.channel.node,
@@ -92,31 +99,40 @@ class Judge:
             **{name: best and getattr(best, name) for name in fitted},
             "step_w": seen.step_w,
             "refresh_s": seen.refresh_s,
-            "gain": round(best.rise_w / against.rise_w, 4)
-            if best and against and against.rise_w
-            else None,
-            "against": against.name if against and against.rise_w else None,
+            "gain": round(best.rise_w / against.rise_w, 4) if best and against else None,
+            "against": against and against.name,
         }
 
     @cached_property
     def _gauges(self) -> list[Gauge]:
         """With the most trusted first: wall meters before BMCs, and targets before the rest."""
         groups: dict[str, list[Observed]] = {}
-        whole = (seen for seen in self.observed if seen.channel.site in WHOLE_NODE_SITES)
-        for seen in sorted(whole, key=self._trust):
+        for seen in sorted(filter(self._is_whole, self.observed), key=self._trust):
             key = seen.channel.node if seen.channel.key in self.targets else seen.channel.key
             groups.setdefault(key, []).append(seen)
         return [Gauge(tuple(parts)) for parts in groups.values()]
 
-    def _trust(self, seen: "Observed") -> tuple[int, bool]:
-        return WHOLE_NODE_SITES.index(seen.channel.site), seen.channel.key not in self.targets
+    def _is_whole(self, seen: "Observed") -> bool:
+        """A `command` may call its column anything, and be the node's target."""
+        of_a_part = seen.channel.site in PART_SITES or seen.driver in ("probe", "powermon2")
+        return seen.channel.site in WHOLE_NODE_SITES or (
+            seen.channel.key in self.targets and not of_a_part
+        )
+
+    def _trust(self, seen: "Observed") -> tuple[bool, bool]:
+        return seen.channel.site == "bmc", seen.channel.key not in self.targets
 
     @cached_property
-    def _sound(self) -> list[Gauge]:
-        return [gauge for gauge in self._gauges if gauge.mean_w > 0 and not self._absurdity(gauge)]
+    def _sound(self) -> dict[frozenset[str], list[Gauge]]:
+        """The believable gauges, by what they feed."""
+        found: dict[frozenset[str], list[Gauge]] = {}
+        for gauge in self._gauges:
+            if gauge.mean_w > 0 and not self._absurdity(gauge):
+                found.setdefault(gauge.feeds, []).append(gauge)
+        return found
 
-    def _reference(self, feeds: set[str], but: Gauge | None = None) -> Gauge | None:
-        return next((g for g in self._sound if g is not but and g.feeds == feeds), None)
+    def _reference(self, feeds: frozenset[str]) -> Gauge | None:
+        return next(iter(self._sound.get(feeds, ())), None)
 
     def _absurdity(self, gauge: Gauge) -> str:
         known = [self.facts[node] for node in gauge.feeds if node in self.facts]
@@ -127,7 +143,7 @@ class Judge:
         if 0 <= gauge.mean_w < (MIN_PC_W if pc else MIN_BOARD_W):
             return f"reads {gauge.mean_w:.3g} W, less than any running node draws"
         if gauge.rise_w > MAX_RISE_W + MAX_RISE_PER_CORE_W * cores:
-            return f"rises by {gauge.rise_w:.0f} W, more than loading {cores} cores can cause"
+            return f"rises by {gauge.rise_w:.0f} W, more than loading its processor can cause"
         return ""
 
     def _impossible(self, gauge: Gauge) -> Finding | None:
@@ -147,36 +163,40 @@ class Judge:
 
     def _agreement(self, gauge: Gauge) -> Iterator[Finding]:
         """Compare with the node's most trusted meter; or, if this is the only one, with twins'."""
-        first = self._reference(gauge.feeds)
-        if first and first is not gauge:
+        first, *others = self._sound[gauge.feeds]
+        twins_w = self._twins_w(gauge)
+        if first is not gauge and _apart(gauge.mean_w, first.mean_w) > USUAL_RATIO:
+            if twins_w:  # they tell which of the two is wrong
+                usual_w = statistics.median(twins_w)
+                first, gauge = sorted((first, gauge), key=lambda g: _apart(g.mean_w, usual_w))
             factor = gauge.mean_w / first.mean_w
-            apart = max(factor, 1 / factor)
             detail = f"reads {gauge.mean_w:.4g} W, {factor:.3g} times {first.name}"
             figures = {"mean_w": gauge.mean_w, "factor": factor, "against": first.name}
-            if apart > UNIT_RATIO:
-                yield Finding(
-                    "unit", gauge.name, "fault", detail, f"for both, {CHECK_UNIT}", figures
-                )
-            elif apart > USUAL_RATIO:
+            if _apart(factor, 1) > UNIT_RATIO:
+                remedy = f"for both, {CHECK_UNIT}"
+                yield Finding("unit", gauge.name, "fault", detail, remedy, figures)
+            else:
                 remedy = "see that both cover all of the node's supplies, and try a known load"
                 yield Finding("gain", gauge.name, "warning", detail, remedy, figures)
-        elif not self._reference(gauge.feeds, gauge) and len(twins := self._twins(gauge)) > 1:
-            factor = gauge.mean_w / statistics.median_low(twin.mean_w for twin in twins)
-            ratios = [gauge.mean_w / twin.mean_w for twin in twins]
-            if min(ratios) > UNIT_RATIO or max(ratios) < 1 / UNIT_RATIO:
-                detail = f"reads {factor:.3g} times what nodes with the same processor do"
-                figures = {"mean_w": gauge.mean_w, "factor": factor}
-                yield Finding("unit", gauge.name, "warning", detail, CHECK_UNIT, figures)
+        odd = all(_apart(gauge.mean_w, twin_w) > UNIT_RATIO for twin_w in twins_w)
+        if odd and len(twins_w) > 1 and not others:
+            factor = gauge.mean_w / statistics.median(twins_w)
+            detail = f"reads {factor:.3g} times what nodes with the same processor do"
+            figures = {"mean_w": gauge.mean_w, "factor": factor}
+            yield Finding("unit", gauge.name, "warning", detail, CHECK_UNIT, figures)
 
-    def _twins(self, gauge: Gauge) -> list[Gauge]:
-        cpu = self.facts.get(gauge.node, {}).get("cpu")
-        alike = {node for node, facts in self.facts.items() if facts["cpu"] == cpu} - {gauge.node}
-        return [other for other in self._sound if other.node in alike]
+    def _twins_w(self, gauge: Gauge) -> list[float]:
+        cpu = self.facts.get(min(gauge.feeds), {}).get("cpu")
+        twins = (node for node, facts in self.facts.items() if facts["cpu"] == cpu)
+        views = (
+            self._sound.get(frozenset([node]), []) for node in twins if node not in gauge.feeds
+        )
+        return [view.mean_w for own in views for view in own]
 
     def _rails(self) -> Iterator[Finding]:
         groups: dict[str, list[Observed]] = {}
         for seen in self.observed:
-            if seen.channel.site not in WHOLE_NODE_SITES:
+            if not self._is_whole(seen):
                 # Only a PowerMon2's rails are known not to overlap.
                 key = seen.meter if seen.driver == "powermon2" else seen.channel.key
                 groups.setdefault(key, []).append(seen)
@@ -197,7 +217,7 @@ class Judge:
 
     def _sign(self, seen: "Observed") -> Iterator[Finding]:
         # An unloaded rail's noise may dip below zero.
-        if seen.mean_w < 0 or (seen.lowest_w < 0 and seen.channel.site in WHOLE_NODE_SITES):
+        if seen.mean_w < 0 or (seen.lowest_w < 0 and self._is_whole(seen)):
             yield Finding(
                 "sign",
                 seen.channel.key,
@@ -232,7 +252,7 @@ class Judge:
             span = f"{seen.lowest_w:.4g} to {seen.highest_w:.4g} W"
             detail = f"{seen.meter} follows no node's load (it read {span})"
             own = [other for other in self.observed if other.channel.node == node]
-            if seen.channel.site not in (*WHOLE_NODE_SITES, "cpu"):
+            if not (self._is_whole(seen) or seen.channel.site == "cpu"):
                 yield finding("info", f"{detail}, as is usual away from the processor")
                 return
             # A second supply may stand by.

@@ -13,9 +13,9 @@ import click
 import msgspec
 
 from harness.campaign import checked
-from harness.campaign.inspection import Inspection, open_inspection
+from harness.campaign.inspection import Inspection, explained, open_inspection
 from harness.campaign.needs import inspect_needs, wanted
-from harness.campaign.preflight import Finding, merged
+from harness.campaign.preflight import Finding, Level, merged
 from harness.campaign.settings import assignments
 from harness.campaign.verdicts import Judge
 from harness.cli.display import spell_duration
@@ -24,12 +24,13 @@ from harness.cli.output import emit, json_option, say, table, tell
 from harness.core.config import seconds
 from harness.core.errors import ConfigError
 from harness.core.files import replacing, result_directory
-from harness.core.journal import Header, Phase
+from harness.core.journal import Header, Note, Phase
 from harness.core.recording import read_recording
 from harness.core.writer import new_header
 
 SLOTS_S = (3, 600)
-LEVELS = ("ok", "info", "warning", "fault")  # the faults come last, where the eye is
+# The faults come last, where the eye is.
+LEVELS: tuple[Level, ...] = ("ok", "info", "warning", "fault")
 MAX_SUBJECTS_SHOWN = 4
 SIMULATED = "This lab's watts are SIMULATED."
 
@@ -46,7 +47,7 @@ SIMULATED = "This lab's watts are SIMULATED."
 @click.option(
     "--slot",
     metavar="TIME",
-    help="How long a load lasts (default: 7s, or three readings of the slowest meter).",
+    help="How long a load lasts (default 7s; never under three readings of the slowest meter).",
 )
 @click.option(
     "--set",
@@ -117,7 +118,7 @@ def check_command(
     if full and not loading:
         say("\nNo node was loaded: that takes a login, a meter and room for the results.")
     totals = (f"{counts[level]} {level}{'s' * (counts[level] != 1)}" for level in LEVELS[:1:-1])
-    say(f"\n{', '.join(totals)}." + f" Results: {path}" * kept + f" {SIMULATED}" * lab.simulated)
+    say(f"\n{', '.join(totals)}." + f" {SIMULATED}" * lab.simulated + f"\nResults: {path}" * kept)
     emit(document | {"directory": path if kept else None})
     click.get_current_context().exit(1 if counts["fault"] else 0)
 
@@ -128,24 +129,26 @@ def _announce(node: str, left_s: float) -> None:
 
 def _judge(path: Path, inspection: Inspection) -> tuple[list[Finding], list[dict[str, Any]]]:
     targets = {channel.key for own in inspection.targets.values() for channel in own}
-    # A meter's own energy counter is too coarse to move in so short a time.
-    keys = [c.key for c in inspection.powers if c.unit == "W" or c.period_s < 1]
-    if not keys:
-        return [], []
+    recording = read_recording(path)
+    findings = []
+    for note in (note for note in recording.of(Note) if note.level != "info"):
+        meter, _, text = note.text.removeprefix("meter ").partition(": ")
+        findings.append(explained("meter", meter, text, "warning"))
+    if not (keys := [channel.key for channel in inspection.powers]):
+        return findings, []
     from harness.dataset.wiring import observe
 
-    recording = read_recording(path)
     facts = {probe.name: probe.facts | {"cores": probe.cores} for probe in inspection.probes}
     loaded = {phase.node for phase in recording.of(Phase)}
     judge = Judge(observe(recording, keys), targets, facts, loaded)
-    return list(judge.findings()), [judge.figures(seen) for seen in judge.observed]
+    return [*findings, *judge.findings()], [judge.figures(seen) for seen in judge.observed]
 
 
 def _remember(
     header: Header, findings: Sequence[Finding], channels: list[dict[str, Any]]
 ) -> list[Finding]:
     now = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())
-    doubts = [f"{f.subject}: {f.detail}" for f in findings if f.level in ("fault", "warning")]
+    doubts = [f"{f.subject}: {f.detail}" for f in merged(findings) if f.level in LEVELS[2:]]
     summary = checked.Checked(
         format=checked.FORMAT, checked_at=now, channels=channels, doubts=doubts
     )
@@ -160,7 +163,8 @@ def _remember(
 
 def _show(findings: Sequence[Finding], channels: Sequence[dict[str, Any]], loaded: bool) -> None:
     if channels and loaded:
-        numbers = {"lag_s": 2, "window_s": 2, "idle_w": 2, "rise_w": 2, "step_w": 6, "gain": 3}
+        numbers = {"lag_s": 2, "uncertainty_s": 2, "window_s": 2, "idle_w": 2, "rise_w": 2}
+        numbers |= {"step_w": 6, "gain": 3}
         rows = [
             [
                 f"{row['node']}/{row['channel']}",

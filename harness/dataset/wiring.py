@@ -1,6 +1,7 @@
 """What each power channel showed while the nodes were loaded one at a time."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import msgspec
 import numpy as np
@@ -10,15 +11,19 @@ from harness.core.errors import DataError
 from harness.core.journal import Phase, Stream
 from harness.core.recording import Recording
 from harness.dataset.align import fit_channel
-from harness.dataset.cleaning import refresh_period_s
+from harness.dataset.cleaning import refresh_period_s, repeats
 from harness.dataset.raw import Floats, read_raw
+from harness.dataset.reference import pattern_reference
 from harness.dataset.signal import Signal
+from harness.dataset.tables import Alignment
 
 MAX_READINGS = 200_000
 MAX_RIVALS = 3
-# To say that a meter is on another node than the inventory's takes a clear fit, and more of a rise
-# than a neighbour's warm air can cause.
-FOREIGN_R2 = 0.7
+MIN_R2 = 0.5
+# To say that a meter is on another node than the inventory's takes more: in no turn may more than
+# this share of the rise be left unexplained. The outlet of a busy server matches a turn by chance.
+MAX_MISFIT = 0.3
+# A neighbour's warm air and fans cause a rise too, but a small one.
 MIN_SHARE = 0.25
 MIN_LEVELS = 5
 MAX_STEPS_BETWEEN = 20
@@ -58,15 +63,15 @@ def observe(recording: Recording, keys: Sequence[str]) -> list[Observed]:
         turns.setdefault(phase.node, []).append(phase)
     for phases in turns.values():
         # Every node rested for as long before a turn as at its end.
-        start_ns = phases[0].start_ns - (phases[-1].end_ns - phases[-1].start_ns)
+        start_ns = phases[0].start_ns - round(_rest_s(phases) * 1e9)
         phases[0] = msgspec.structs.replace(phases[0], start_ns=start_ns)
     found = []
     with read_raw(recording, set(keys)) as raw:
         for series in (series for series in raw.series.values() if series.blocks):
             signal = Signal.declared(series)
             stamp_s, watts = signal.thinned(MAX_READINGS)
-            if series.channel.kind == "counter" and not len(watts) and series.count > 2:
-                stamp_s, watts = np.array([series.first_s]), np.zeros(1)  # it stands still
+            if not len(watts) and series.count > 2 and series.stream.source == "probe":
+                stamp_s, watts = np.array([series.first_s]), np.zeros(1)  # a counter stands still
             if len(watts):
                 found.append(_observed(signal, series.stream, stamp_s, watts, turns))
     return found
@@ -78,6 +83,8 @@ def _observed(
     channel = signal.channel
     counted = channel.kind == "counter"
     rate = msgspec.structs.replace(channel, kind="mean", unit="W") if counted else channel
+    refresh_s = refresh_period_s(stamp_s, watts, signal.period_s)
+    fresh = ~repeats(stamp_s, watts, refresh_s, signal.period_s) if refresh_s else slice(None)
     return Observed(
         channel=channel,
         meter=stream.name,
@@ -86,8 +93,8 @@ def _observed(
         lowest_w=float(watts.min()),
         highest_w=float(watts.max()),
         step_w=None if counted else resolution(watts) or channel.step,
-        refresh_s=round(refresh_period_s(stamp_s, watts, signal.period_s), 3) or None,
-        responses=_responses(rate, stamp_s, watts, turns),
+        refresh_s=round(refresh_s, 3) or None,
+        responses=_responses(rate, stamp_s[fresh], watts[fresh], turns),
     )
 
 
@@ -98,18 +105,16 @@ def _responses(
     for node, phases in turns.items():
         edges_s = phases[0].start_ns / 1e9, phases[1].start_ns / 1e9, phases[-1].end_ns / 1e9
         first, loaded, last = np.searchsorted(stamp_s, edges_s)
-        if last - loaded > 3:
-            parts[node], swings[node] = slice(first, last), float(watts[loaded:last].std())
+        if last - loaded > 3:  # a late meter ends in the next turn
+            parts[node] = slice(first, last + (last - loaded) // 2)
+            swings[node] = float(watts[loaded:last].std())
     # Fitting every channel to every node would take quadratic time.
     rivals = sorted(swings, key=swings.__getitem__, reverse=True)[:MAX_RIVALS]
     rivals = [node for node in rivals if swings[node] > MIN_SHARE / 2 * swings[rivals[0]]]
     found = []
     for node in (node for node in parts if node in rivals or node == channel.node):
-        try:
-            fit = fit_channel(channel, stamp_s[parts[node]] * 1e9, watts[parts[node]], turns[node])
-        except DataError:
-            continue
-        if fit.gain_w and fit.r2 and (node == channel.node or fit.r2 >= FOREIGN_R2):
+        fit = _fit(channel, stamp_s[parts[node]], watts[parts[node]], turns[node])
+        if fit and fit.gain_w and fit.r2 and fit.r2 >= MIN_R2:
             found.append(
                 Response(
                     node=node,
@@ -122,7 +127,34 @@ def _responses(
                 )
             )
     found.sort(key=lambda response: -response.rise_w)
-    return [r for r in found if r.rise_w >= MIN_SHARE * found[0].rise_w > 0]
+    found = [r for r in found if r.rise_w >= MIN_SHARE * found[0].rise_w > 0]
+    if 0 < len(found) < MAX_RIVALS:  # with more, it is on nodes that were not even tried
+        left_w = watts - found[0].idle_w - sum(_rise_w(r, stamp_s, turns[r.node]) for r in found)
+        misfit_w = max(float(np.mean(left_w[part] ** 2)) for part in parts.values()) ** 0.5
+        late_s = _rest_s(turns[found[0].node])
+        if misfit_w > MAX_MISFIT * found[0].rise_w or found[0].lag_s > late_s:
+            return [response for response in found if response.node == channel.node]
+    return found
+
+
+def _rest_s(turn: list[Phase]) -> float:
+    return (turn[-1].end_ns - turn[-1].start_ns) / 1e9
+
+
+def _rise_w(response: Response, stamp_s: Floats, turn: list[Phase]) -> Floats:
+    pattern = pattern_reference(turn)
+    assert pattern
+    middle_s = stamp_s - response.lag_s - response.window_s / 2
+    level: Floats = pattern.means(middle_s, response.window_s)[0]
+    return response.rise_w * level
+
+
+def _fit(channel: Channel, stamp_s: Floats, watts: Floats, turn: list[Phase]) -> Alignment | None:
+    """Try the meter as it describes itself, and then as one that is as slow as a turn can show."""
+    for trial in (channel, msgspec.structs.replace(channel, kind="mean", window_s=_rest_s(turn))):
+        with suppress(DataError):
+            return fit_channel(trial, stamp_s * 1e9, watts, turn)
+    return None
 
 
 def resolution(values: Floats) -> float | None:

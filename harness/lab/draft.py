@@ -11,7 +11,6 @@ COVERS = {"cpu": "the processors", "dimm": "the memory", "gpu": "the GPUs"}
 
 OPENING = """\
 # A lab for harness. Add your meters below, and then run `harness check`.
-# A line that starts with `#` and holds a key shows its default, or an example.
 name = "lab"
 
 [campaign]
@@ -74,11 +73,10 @@ def _node(survey: Survey, *, main: bool) -> Iterator[str]:
         yield "main = true  # runs single-node jobs, servers and mpirun"
     if survey.error:
         return
-    yield from _comment(
-        f"{facts['cpu']}, {facts['cores']} cores, {facts['memory_bytes'] / 2**30:.0f} GiB. "
-        f"It has {len(survey.channels)} counters, of which "
-        f"{sum(channel.unit == 'C' for channel in survey.channels)} are temperatures."
-    )
+    size = f"{facts['cores']} cores, {facts['memory_bytes'] / 2**30:.0f} GiB"
+    yield from _comment(f"{facts['cpu']}, {size}, {len(survey.channels)} counters.")
+    if heat := [channel.name for channel in survey.channels if channel.unit == "C"]:
+        yield from _comment(f"Temperatures: {textwrap.shorten(', '.join(heat), 160)}")
     sensors = ", ".join(channel.name for channel in survey.powers)
     yield from _comment(f"Its own power sensors: {sensors or 'none, so it needs a [[meter]]'}.")
     for problem in survey.problems:
