@@ -1,7 +1,91 @@
-"""Assembling `report.html`."""
+"""Assembling `report.html`: one file that needs no network. The same data gives the same bytes."""
 
+from importlib.util import find_spec
 from pathlib import Path
+
+import jinja2
+import msgspec
+
+from harness import __version__
+from harness.core.files import replacing
+from harness.core.journal import NodeFacts
+from harness.core.recording import Recording
+from harness.report import parts
+from harness.report.meters import meter_section
+from harness.report.models import model_section
+from harness.report.parts import Section
+from harness.report.power import read_power
+from harness.report.results import read_results
+from harness.report.traces import clock_of, power_section
+from harness.report.variants import tuning_section, variant_section
+from harness.report.verdict import judge
+from harness.report.workloads import workload_section
+
+ASSETS = Path(__file__).parent / "assets"
+FACTS = {
+    "cpu": "Processor",
+    "cores": "Cores",
+    "kernel": "Kernel",
+    "governor": "Governor",
+    "compiler": "Compiler",
+    "probe_cpu_pct": "Probe's CPU (%)",
+}
 
 
 def build_report(path: Path, out: Path | None = None) -> Path:
-    return path / "report.html"
+    """Write the report of a result directory or a deposit, and return where it is."""
+    results = read_results(path)
+    dataset, recording = results.dataset, results.recording
+    nodes = read_power(dataset, recording) if dataset else {}
+    clock = clock_of(dataset, nodes) if dataset else None
+    sections = [tuning_section(results.tuning)] if results.tuning else []
+    if dataset:
+        sections.append(power_section(dataset, nodes, clock))
+        if dataset.metadata.rows.get("runs") and not results.tuning:
+            of_variants = "calls" in dataset.runs and "runtime_s" in dataset.runs
+            sections.append((variant_section if of_variants else workload_section)(dataset))
+        sections.append(meter_section(dataset))
+    sections.append(model_section(results, clock))
+    if recording:
+        sections.append(_hardware(recording))
+    sections = [section for section in sections if section.figures or section.tables]
+    figures = msgspec.json.encode([figure for section in sections for figure in section.figures])
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ASSETS),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("page.html").generate(
+        verdict=judge(results, nodes, clock),
+        sections=sections,
+        cell=parts.cell,
+        version=__version__,
+        # No text of a user's can then end the script element that holds it.
+        figures=figures.replace(b"<", rb"\u003c").decode(),
+        style=(ASSETS / "page.css").read_text("utf-8"),
+        scripts=[
+            file.read_text("utf-8") for file in (_plotly(), ASSETS / "trace.js", ASSETS / "page.js")
+        ],
+    )
+    out = out or path / "report.html"
+    with replacing(out) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.writelines(page)
+    return out
+
+
+def _plotly() -> Path:
+    """Find the installed plotly.js without importing its package."""
+    found = find_spec("plotly")
+    assert found is not None and found.origin is not None
+    return Path(found.origin).parent / "package_data/plotly.min.js"
+
+
+def _hardware(recording: Recording) -> Section:
+    latest = {entry.node: entry.facts for entry in recording.of(NodeFacts)}
+    rows = [[node, *(facts.get(name) for name in FACTS)] for node, facts in latest.items()]
+    tables = parts.table(
+        "What ran the workloads", ["Node", *FACTS.values()], rows, opened=len(rows) < 9
+    )
+    return Section("Nodes", [], tables)

@@ -1,7 +1,8 @@
 """What a directory holds for the report."""
 
+import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from harness.core.channel import Origin
 from harness.core.errors import DataError
 from harness.core.files import replacing
 from harness.core.recording import JOURNAL, Recording, read_recording, require_format
-from harness.dataset.tables import Dataset, is_dataset, load
+from harness.dataset.tables import DIRECTORY, METADATA, Dataset, is_dataset, load
 from harness.models import model, tuning
 from harness.models.model import Card
 from harness.models.scores import Score
@@ -63,6 +64,7 @@ class Tuning(msgspec.Struct, kw_only=True):
 
 class _Version(msgspec.Struct):
     format: int
+    dataset_sha256: str | None = None
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Results:
     comparison: Comparison | None
     ablation: Ablation | None
     tuning: Tuning | None
-    unread: list[str] = field(default_factory=list)
+    unread: list[str]
     """Why a file that is there is not shown."""
 
 
@@ -88,11 +90,13 @@ def read_results(path: Path) -> Results:
             if file.stat().st_size > model.MAX_BYTES:
                 raise DataError(f"it is over the limit of {model.MAX_BYTES >> 20} MiB")
             content = file.read_bytes()
-            version = msgspec.json.decode(content, type=_Version).format
-            require_format(Path(name), version, supported)
+            version = msgspec.json.decode(content, type=_Version)
+            require_format(Path(name), version.format, supported)
+            if version.dataset_sha256 and version.dataset_sha256 != _digest(path):
+                raise DataError("the dataset has changed since; score it again")
             return msgspec.json.decode(content, type=kind)
         except (DataError, msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
-            unread.append(f"{name} cannot be read, and is left out: {error}")
+            unread.append(f"{name} is left out: {error}")
             return None
 
     tuned = optional("tuning.json", Tuning, tuning.FORMAT)
@@ -117,6 +121,12 @@ def is_own_directory(path: Path) -> bool:
 
 
 def store(path: Path, name: str, document: Mapping[str, Any]) -> None:
-    content = msgspec.json.encode({"format": FORMAT, **document}, enc_hook=lambda v: v.tolist())
+    stamped = {"format": FORMAT, "dataset_sha256": _digest(path), **document}
+    content = msgspec.json.encode(stamped, enc_hook=lambda value: value.tolist())
     with replacing(path / f"{name}.json") as scratch:
         scratch.write_bytes(content + b"\n")
+
+
+def _digest(path: Path) -> str | None:
+    file = path / DIRECTORY / METADATA
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else None
