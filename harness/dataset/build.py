@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from harness.core.channel import Channel, targets, weakest
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import replacing
-from harness.core.journal import Gap, Note
+from harness.core.journal import Gap, Note, Stream
 from harness.core.recording import Recording, read_recording
 from harness.dataset.align import Aligned, align_node
 from harness.dataset.columns import PSU_FLAG, SAMPLE_FLAGS, SAMPLES, channel_columns
@@ -222,7 +222,7 @@ def _sample_columns(
         for node in nodes
         if "power_w" in node.signals
     )
-    names, described = channel_columns(recording.channels(), own_power)
+    names, described = channel_columns(recording.of(Stream), own_power)
     chosen = [target for node in nodes for target in node.targets]
     sites = sorted({"dc" if t.supply else t.channel.site for t in chosen} - {""})
     power = msgspec.structs.replace(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from harness.core.channel import Channel, weakest
+from harness.core.journal import Stream
 from harness.dataset.tables import Column
 
 
@@ -75,15 +76,18 @@ def unused(name: str, taken: Collection[str], prefix: str) -> str:
 
 
 def channel_columns(
-    channels: Iterable[Channel], own_power: bool
+    streams: Iterable[Stream], own_power: bool
 ) -> tuple[dict[str, str], dict[str, Column]]:
     """Return the column of `samples` for each channel name, and those columns' descriptions.
 
     `own_power` says that every channel named `power_w` is that column as it stands.
     """
     alike: dict[str, list[Channel]] = {}
-    for channel in channels:
-        alike.setdefault(channel.name, []).append(channel)
+    sources: dict[str, str] = {}
+    for stream in streams:
+        for channel in stream.channels:
+            alike.setdefault(channel.name, []).append(channel)
+            sources.setdefault(channel.name, stream.source)
     names: dict[str, str] = {}
     columns: dict[str, Column] = {}
     reserved = {*SAMPLES, *SAMPLE_FLAGS, *PSU_FLAG, "source"}
@@ -106,6 +110,7 @@ def channel_columns(
             origin=weakest(other.origin for other in (channel, *others)),
             site=channel.site,
             group=channel.group,
+            source=sources[name],
         )
     return names, columns
 

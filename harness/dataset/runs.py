@@ -217,7 +217,7 @@ def _add_own_columns(table: Table, attempts: list[tuple[Run, Row]]) -> None:
             is_rate = unit.endswith("/s")
             work = value * row["duration_s"] if is_rate else value
             is_work = is_rate or not ("/" in unit or NOT_WORK.fullmatch(unit))
-            if is_work and work > 0 and name not in getattr(end, "partial", ()):
+            if is_work and work > 0 and name not in end.partial:
                 # Work that every node reports is each node's own; otherwise all nodes share it.
                 alone = sum(name in metrics for metrics in end.metrics.values()) > 1
                 energy_j = row["energy_j"] if alone else totals_j[run.start.attempt]

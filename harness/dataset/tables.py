@@ -32,6 +32,8 @@ class Column(msgspec.Struct, frozen=True, kw_only=True):
     origin: Origin | None = None
     site: str = ""
     group: str = ""
+    source: str = ""
+    """For a channel: the driver, `probe`, or the imported format that gave it."""
 
 
 class ChannelSummary(msgspec.Struct, frozen=True, kw_only=True):
