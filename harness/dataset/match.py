@@ -18,7 +18,8 @@ MIN_EVIDENCE = 6.0
 MIN_NEAR_EVIDENCE = 3.0
 MIN_CONFIRMED_EVIDENCE = 2.0
 MIN_LEAD = 4.0
-MAX_HOPS = 8
+MAX_HOPS = 4
+ENOUGH_EDGES = 6
 MAX_ALIASES = 48
 # The share of the variance that a linear model in counters misses even at the true offset.
 LINEAR_ERROR = 0.01
@@ -45,7 +46,12 @@ def match_pattern(
     if (doubtful or fits[0].evidence < needed) and (load := counters()):
         fits, confirmed = _settle(meter, pattern, load, lags_s, fits)
     best = refine(meter, pattern, _leader(meter, fits).response, final=True)
-    if best is None or best.r2 < MIN_PATTERN_R2 or not _rises_and_falls(best):
+    if (
+        best is None
+        or best.r2 < MIN_PATTERN_R2
+        or not _is_whole(best)
+        or not _rises_and_falls(best)
+    ):
         raise NoMatch("does not show the sync pattern")
     if best.evidence * _independence(best, lags_s) < (
         MIN_CONFIRMED_EVIDENCE if confirmed else needed
@@ -59,13 +65,27 @@ def match_pattern(
 def _with_neighbours(
     meter: Meter, pattern: Reference, lags_s: tuple[float, float], fits: list[Fit]
 ) -> list[Fit]:
-    """Add the rivals that matter most: one pattern sooner and later than the most complete fit."""
-    if len(pattern.start_s) < 2:
+    """Add the rivals that matter most to the most complete fit.
+
+    They lie one pattern sooner and later, and where the patterns off the log's ends come into it.
+    """
+    ends_s = pattern.end_s
+    if len(ends_s) < 2:
         return fits
-    spacing_s = float(np.median(np.diff(pattern.end_s)))
+    spacing_s = float(np.median(np.diff(ends_s)))
     for _ in range(MAX_HOPS):
         best = max(_equals(fits), key=lambda fit: _patterns_shown(meter, fit)).response
-        moved = [replace(best, middle_s=best.middle_s + s) for s in (-spacing_s, spacing_s)]
+        first_s, last_s = best.to_node(meter.stamp_s[[0, -1]])
+        inside_s = ends_s[(ends_s > first_s) & (pattern.start_s < last_s)]
+        moves_s = [
+            -spacing_s,
+            spacing_s,
+            *(inside_s[:1] - ends_s[0]),
+            *(inside_s[-1:] - ends_s[-1]),
+        ]
+        moved = [
+            replace(best, middle_s=best.middle_s + float(s) / (1 - best.drift)) for s in moves_s
+        ]
         count = len(fits)
         if len(fits := _fits(meter, pattern, lags_s, moved, fits)) == count:
             break
@@ -246,6 +266,16 @@ def _ambiguous(meter: Meter, fits: list[Fit], what: str) -> NoMatch:
     responses = sorted(responses, key=lambda response: abs(response.middle_s))[:2]
     lags = " and ".join(f"{r.middle_s - r.window_s / 2:.2f} s" for r in responses)
     return NoMatch(f"is ambiguous: it matches {what} about as well at lags of {lags}")
+
+
+def _is_whole(fit: Fit) -> bool:
+    """The stump of a code at the end of a log looks like any run."""
+    pattern = fit.problem.reference
+    edges_s = pattern.knots_s[np.flatnonzero(np.diff(pattern.levels[0], prepend=0, append=0))]
+    first_s, last_s = fit.response.to_node(fit.problem.stamp_s[0, [0, -1]])
+    reach_s = fit.response.window_s / 2
+    seen = np.count_nonzero((edges_s > first_s - reach_s) & (edges_s < last_s + reach_s))
+    return bool(seen >= min(len(edges_s) // len(pattern.start_s), ENOUGH_EDGES))
 
 
 def _rises_and_falls(fit: Fit) -> bool:
