@@ -31,6 +31,7 @@ SYNC_EVERY_S = 60
 OPENING_PULSES = 3
 MAX_ATTEMPTS = 3
 MIN_CORE_SHARE = 0.9
+MAX_NAMED_IN_LABEL = 8
 BUILD_TIMEOUT_S = 600
 # The smallest tiles take some tens of times as long as the plain kernel.
 TIMEOUT_PLAIN_CALLS = 200
@@ -64,7 +65,8 @@ class _Build:
 
 
 def label(kernel: Kernel, trial: Trial) -> str:
-    words = (f"{name}{value}" for name, value in trial.point.items())
+    named = len(trial.point) <= MAX_NAMED_IN_LABEL
+    words = (f"{name * named}{value}" for name, value in trial.point.items())
     return "_".join([kernel.name, *["plain"] * (not trial.repetition), *words])
 
 
