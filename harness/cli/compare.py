@@ -52,6 +52,7 @@ def compare_command(
     data: tuple[Path, ...],
     target: str,
     features: list[str] | None,
+    without: list[str],
     seed: int,
     splits: list[str],
     cases: list[str],
@@ -62,7 +63,7 @@ def compare_command(
     from harness.models.estimator import kind
     from harness.models.problem import pose
 
-    problem = pose(data, target, features, seed)
+    problem = pose(data, target, features, seed, without)
     splits = [*splits, *(f"case{case}" for case in cases)]
     evaluation = compare(problem, splits=splits, progress=progress, **settings)
     unit, headline = problem.task.unit, kind(evaluation.scores[0].model).score

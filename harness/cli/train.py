@@ -44,6 +44,13 @@ def fitting_options(command: Callable[..., None]) -> Callable[..., None]:
             help="Use these columns only. Default: all that cannot give the target away.",
         ),
         click.option(
+            "--without",
+            multiple=True,
+            callback=comma_separated,
+            metavar="A,B",
+            help="Leave these columns out. A name may be a pattern, such as '*_temp_c'.",
+        ),
+        click.option(
             "--set",
             "options",
             multiple=True,

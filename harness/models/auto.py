@@ -18,6 +18,7 @@ from harness.models.members import HIGHEST, LOWEST, PRIORS, Inputs, Lesson, Memb
 from harness.models.parallel import spread
 from harness.models.physical import Basis
 from harness.models.signals import Signals, is_slow_state
+from harness.models.splits import position
 
 # More rows than these add time and no accuracy, since neighbouring readings are near copies.
 FIT_ROWS, TRIAL_ROWS, IMPORTANCE_ROWS = 20_000, 3000, 300
@@ -64,7 +65,9 @@ class Auto(Estimator):
 
         tried, trial_weights = _balanced(workloads, TRIAL_ROWS, random, weights)
         trial = Lesson(inputs[tried], scaled[tried], trial_weights, lesson.terms, rising)
-        folds = blending.folds(blending.kinds_of_load(workloads[tried], signals[tried]))
+        labels = frame[["time_s", "node"]].iloc[rows[tried]]
+        kinds = blending.kinds_of_load(workloads[tried], signals[tried])
+        folds = blending.folds(kinds, position(labels), labels["node"].nunique())
         folds = folds or [(np.arange(len(tried)) == 0,) * 2]
         jobs: list[Callable[[], Any]] = [partial(Members.fit, lesson, NETWORKS, task.seed)]
         jobs += [partial(Trial.run, trial, *fold, task.seed + k) for k, fold in enumerate(folds, 1)]
@@ -79,12 +82,18 @@ class Auto(Estimator):
 
     def _choose_signals(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         columns = all_features(task)
-        self.slow = [] if self.slow_state else list(filter(is_slow_state, columns))
-        if len(self.slow) == len(columns):
-            self.slow = []
-        columns = [column for column in columns if column not in self.slow]
+        reasons = {
+            "read by a meter, which `harness estimate` lacks": list(task.metered),
+            "slow state, which only tells runs apart": (
+                [] if self.slow_state else list(filter(is_slow_state, columns))
+            ),
+        }
+        self.left_out = {}
+        for reason, names in reasons.items():
+            if rest := [column for column in columns if column not in names]:
+                self.left_out[reason], columns = [c for c in columns if c in names], rest
         self.signals, self.inputs = Signals.learn(matrix(frame, columns), target, columns, task)
-        self.unused = [column for column in columns if column not in self.inputs]
+        self.left_out["mostly missing or weak"] = [c for c in columns if c not in self.inputs]
         if not self.inputs:
             raise DataError("no feature varies in the rows to learn from; measure under more loads")
 
@@ -168,13 +177,8 @@ class Auto(Estimator):
                 f"It uses the last {self.memory_s():.0f} s of temperatures, where a node's rows "
                 "have time_s and no gaps."
             )
-        if self.slow:
-            notes.append(
-                "Left out as slow state, which only tells runs apart: " + ", ".join(self.slow)
-            )
-        if self.unused:
-            notes.append("Left out as mostly missing or weak: " + ", ".join(self.unused))
-        return notes
+        dropped = ((reason, ", ".join(names)) for reason, names in self.left_out.items() if names)
+        return [*(f"Left out as {reason}: {names}" for reason, names in dropped), *notes]
 
     def importances(self) -> dict[str, float]:
         """Measure how far estimates move when one variable takes another row's values."""

@@ -60,11 +60,14 @@ def kinds_of_load(workloads: Codes, signals: Floats) -> Codes:
     return np.unique(nearest, return_inverse=True)[1]
 
 
-def folds(kinds: Codes) -> list[tuple[Mask, Mask]]:
-    """Return, for each fold, the rows held out and those of them whose whole kind is."""
-    count = len(kinds)
+def folds(kinds: Codes, position: Floats, nodes: int) -> list[tuple[Mask, Mask]]:
+    """Return, for each fold, the rows held out and those of them whose whole kind is.
+
+    The others are short stretches of time, the same on all nodes, which run the same work.
+    """
+    moments = len(kinds) // nodes
     fold_of_kind = np.argsort(np.argsort(-np.bincount(kinds), kind="stable")) % FOLDS
-    stretch = np.arange(count) // max(min(4, count // 20), count // 200, 1) % (2 * FOLDS)
+    stretch = (position * np.clip(moments // 4, 20, 200)).astype(int) % (2 * FOLDS)
     novel = [fold_of_kind[kinds] == k for k in range(FOLDS)]
     held = [(whole | (stretch == k), whole) for k, whole in enumerate(novel)]
     return [(out, whole) for out, whole in held if out.any() and (~out).sum() >= 2]

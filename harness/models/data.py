@@ -68,25 +68,29 @@ def _from_dataset(dataset: Dataset, target: str) -> Rows:
     by_run = target in runs and (target not in dataset.samples or about.kind in VARIANT_KINDS)
     frame = (runs if by_run else dataset.samples).reset_index(drop=True)
     unusable = _unusable(frame)
-    key = [label for label in ("source", "workload", "run") if label in runs and label in frame]
-    if not by_run and key and "status" in runs:
-        key += ["node"]
-        ok = runs["status"] == "ok"
-        # A run that failed and was then repeated has both rows, and only failed time is dropped.
-        failed = runs[~ok]
-        if {"start_s", "end_s"} <= set(runs) and failed[["start_s", "end_s"]].notna().all(
-            axis=None
-        ):
-            lost = np.zeros(len(frame), dtype=bool)
-            for node, start_s, end_s in failed[["node", "start_s", "end_s"]].to_numpy():
-                lost |= (
-                    (frame["node"] == node) & frame["time_s"].between(start_s, end_s)
-                ).to_numpy()
-        else:
-            lost = pd.MultiIndex.from_frame(frame[key]).isin(pd.MultiIndex.from_frame(failed[key]))
-        unusable["in failed runs"] = np.asarray(lost)
+    if not by_run and len(runs):
+        unusable["in failed runs"] = _in_failed_runs(frame, runs)
     columns = about.columns.get("runs" if by_run else "samples", {})
     return Rows(str(dataset.path), frame, about.origin, unusable, columns, about.reference, by_run)
+
+
+def _in_failed_runs(samples: pd.DataFrame, runs: pd.DataFrame) -> Mask:
+    """A run that failed and was repeated has its labels twice: then only the good time is kept."""
+    lost = np.zeros(len(samples), dtype=bool)
+    ok = (runs["status"] == "ok").to_numpy()
+    if ok.all():
+        return lost
+    key = [label for label in TEXT_LABELS if label in runs and label in samples]
+    places, time_s = samples.groupby(key, observed=True).indices, samples["time_s"].to_numpy()
+    for name, attempts in runs.groupby(key, observed=True).indices.items():
+        if name in places and not ok[attempts].all():
+            good, rows = runs.iloc[attempts][ok[attempts]], places[name]
+            spans = zip(good["start_s"], good["end_s"], strict=True)
+            inside = [
+                (start_s <= time_s[rows]) & (time_s[rows] <= end_s) for start_s, end_s in spans
+            ]
+            lost[rows] = ~np.any(inside, axis=0)
+    return lost
 
 
 def _unusable(frame: pd.DataFrame) -> dict[str, Mask]:

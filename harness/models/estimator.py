@@ -39,6 +39,8 @@ class Task:
     """Other measured outcomes. `fit` may learn from these columns; `predict` never has them."""
     constants: tuple[str, ...] = ()
     """Columns that would be features if they varied. Frames do not hold them."""
+    metered: tuple[str, ...] = ()
+    """Features that nobody named and a meter read, in data whose others came from the probe."""
     reference: str | None = None
     """The node that stays idle, where the dataset names one."""
     variants: bool = False

@@ -62,7 +62,10 @@ def add_scores(
     evaluation: Evaluation, problem: Problem, split: str, estimates: Mapping[str, Floats]
 ) -> None:
     """Score models on the rows for which all of them gave an estimate."""
-    given = {name: ~np.isnan(values[:, 0]) & problem.usable for name, values in estimates.items()}
+    # The reference node stays idle, so it would flatter every model.
+    others = problem.usable & (problem.frame["node"] != problem.task.reference).to_numpy()
+    scored = others if others.any() else problem.usable
+    given = {name: ~np.isnan(values[:, 0]) & scored for name, values in estimates.items()}
     given = {name: rows for name, rows in given.items() if rows.any()}
     if not given or not (rows := np.logical_and.reduce(list(given.values()))).any():
         return

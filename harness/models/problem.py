@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 
 import numpy as np
 import pandas as pd
 
 from harness.core.channel import Origin
-from harness.core.errors import ConfigError, DataError
+from harness.core.errors import ConfigError, DataError, suggest
 from harness.dataset.tables import FLAGS, LABELS
 from harness.models import columns, data
 from harness.models.data import Data, Rows
@@ -61,9 +62,13 @@ class Problem:
 
 
 def pose(
-    sources: Data, target: str = "power_w", features: Sequence[str] | None = None, seed: int = 0
+    sources: Data,
+    target: str = "power_w",
+    features: Sequence[str] | None = None,
+    seed: int = 0,
+    without: Sequence[str] = (),
 ) -> Problem:
-    """Read the data and settle its features: those named, or else all that are safe."""
+    """Read the data and settle its features: those named or all safe ones, less `without`."""
     rows = data.combine(sources, target, features or ())
     values, rows_left_out = usable_target(rows, target)
     usable = ~np.isnan(values)
@@ -78,6 +83,10 @@ def pose(
         if barred := [name for name in features if name in (*LABELS, target)]:
             raise ConfigError(f"{barred[0]} is the target or a label, so it cannot be a feature")
         reasons = {name: _useless(rows.frame[name][usable], text_allowed=True) for name in features}
+    for pattern in without:
+        if not (found := [name for name in reasons if name == pattern or fnmatch(name, pattern)]):
+            raise DataError(f"--without {pattern} matches no column; {suggest(pattern, reasons)}")
+        reasons |= {name: reasons[name] or "asked" for name in found}
     chosen = [name for name, reason in reasons.items() if reason is None]
     if len(chosen) > MAX_FEATURES:
         raise DataError(
@@ -104,6 +113,10 @@ def pose(
         values = np.where(blind, np.nan, values)
     constants = tuple(name for name, reason in reasons.items() if reason == "constant")
     task = replace(_task(rows, target, inputs), outcomes=outcomes, constants=constants, seed=seed)
+    sources_of = {name: rows.columns[name].source for name in inputs if name in rows.columns}
+    if features is None and "probe" in sources_of.values():
+        metered = tuple(name for name, source in sources_of.items() if source not in ("", "probe"))
+        task = replace(task, metered=metered)
     left_out = {name: reason for name, reason in reasons.items() if reason}
     transient = data.flag(rows.frame, "transient")
     return Problem(

@@ -38,6 +38,7 @@ def train(
     model: str | None = None,
     target: str = "power_w",
     features: Sequence[str] | str | None = None,
+    without: Sequence[str] = (),
     evaluate: bool = True,
     options: Mapping[str, Any] | None = None,
     splits: Sequence[str] = (),
@@ -55,9 +56,8 @@ def train(
     """
     if model:
         create(model, options)  # A misspelling is refused before any data is read.
-    problem = pose(
-        data, target, features.split(",") if isinstance(features, str) else features, seed
-    )
+    named = features.split(",") if isinstance(features, str) else features
+    problem = pose(data, target, named, seed, without)
     name, notes = (model, []) if model and model != "auto" else default_model(problem.task)
     estimator, learnt = create(name, options), problem.usable
     if case is not None:
@@ -162,7 +162,7 @@ def evaluate(model: Model, data: Data) -> tuple[Evaluation, Problem]:
     rows = tables.combine(data, card.target, card.features)
     target, left_out = usable_target(rows, card.target, at_least=1)
     frame = model.prepared(rows)
-    task = Task(card.target, tuple(model.estimator.inputs), card.unit, variants=rows.variants)
+    task = Task(card.target, tuple(model.estimator.inputs), card.unit, reference=rows.reference)
     transient = tables.flag(rows.frame, "transient")
     problem = Problem(frame, target, transient, task, rows.origin, {}, {}, left_out, rows.notes)
     estimates = {card.model: problem.estimate(model.estimator, np.ones(len(frame), dtype=bool))}

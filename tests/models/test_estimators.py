@@ -128,7 +128,7 @@ def test_auto_leaves_out_state_that_only_tells_runs_apart():
     frame = campaign()
     frame["mem_free"] = frame.groupby(["workload", "run"])["power_w"].transform("mean") ** 2
     model = train(frame, evaluate=False)
-    assert "mem_free" not in model.features and "mem_free" in model.card.notes[-1]
+    assert "mem_free" not in model.features and "mem_free" in model.card.notes[0]
 
 
 @settings(max_examples=12)

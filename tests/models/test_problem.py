@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from harness import train
 from harness.core.errors import ConfigError, DataError
+from harness.dataset.tables import Column, Dataset, Metadata
 from harness.models import cases, history, splits
 from harness.models.problem import pose
 from harness.models.scores import score
@@ -71,6 +72,31 @@ def test_no_split_has_a_unit_on_both_sides(workloads, runs, nodes):
             )
             assert seen and unseen and not seen & unseen
         assert sum(fold.test for fold in folds).max() == 1
+
+
+def test_a_campaigns_failed_runs_reference_node_and_bmc_are_set_aside(tmp_path):
+    samples = campaign(6, 1, 20, nodes=2)
+    runs = samples.groupby(["workload", "run", "node"])["time_s"].agg(start_s="min", end_s="max")
+    runs = runs.reset_index().assign(status="ok")
+    runs.loc[:1, "status"] = "failed"
+    retried = runs[2:4].assign(status="failed", end_s=runs["start_s"] + 4)
+    runs.loc[2:3, "start_s"] += 5
+    columns = {name: Column(role="feature", source="probe") for name in samples.columns[4:-1]}
+    columns["core0_temp_c"] = Column(role="feature", source="ipmi")
+    about = Metadata(
+        title="t", kind="campaign", origin="measured", reference="n2", columns={"samples": columns}
+    )
+    (tmp_path / "dataset").mkdir()
+    samples.to_parquet(tmp_path / "dataset/samples.parquet")
+    pd.concat([retried, runs]).to_parquet(tmp_path / "dataset/runs.parquet")
+    dataset = Dataset(tmp_path, about)
+
+    card = train(dataset, splits=["workload"], folds=2, without=["net_*"]).card
+    assert card.rows_left_out == {"in failed runs": 2 * (20 + 5)} and card.origin == "measured"
+    assert [part.name for part in card.scores[0].by_node] == ["n1"]
+    assert not {"core0_temp_c", "net_tx_bytes_per_s"} & set(card.features)
+    named = ["cpu_util_pct", "core0_temp_c"]
+    assert train(dataset, features=named, evaluate=False).features == named
 
 
 def test_two_sources_runs_are_kept_apart():
