@@ -17,7 +17,7 @@ MAX_KNOTS = 10
 MAX_CATEGORIES = 64
 MAX_PRODUCTS = 2000
 # Speed hangs on products and ratios of parameters: a tile's area, the work of one thread.
-POWERS = {
+POWERS: dict[str, list[tuple[int, ...]]] = {
     "pair": [(1, 1), (1, -1)],
     "triple": [(1, 1, 1), (1, 1, -1), (1, -1, 1), (1, -1, -1)],
     "quadruple": [(1, 1, -1, -1), (1, -1, 1, -1), (1, -1, -1, 1)],
@@ -116,7 +116,10 @@ class Encoding(msgspec.Struct, frozen=True):
         unit = np.eye(len(self.numbers), dtype=int)
         return {
             family: np.vstack(
-                [powers @ unit[[*group]] for group in itertools.combinations(wide, len(powers[0]))]
+                [
+                    np.array(powers) @ unit[[*group]]
+                    for group in itertools.combinations(wide, len(powers[0]))
+                ]
             )
             for family, powers in POWERS.items()
             if 0 < math.comb(len(wide), len(powers[0])) * len(powers) <= MAX_PRODUCTS

@@ -5,6 +5,7 @@ is a sparse mix of many candidate directions; see `Encoding.directions`. On a fe
 the single most likely kernel overfits, and an average over draws does not.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri, dtrtri
 from scipy.optimize import minimize
 
-from harness.models.encoding import Array, Columns, Encoding, Product, knots_of, ramps
+from harness.models.encoding import POWERS, Array, Columns, Encoding, Product, knots_of, ramps
 
 # For each family of directions: the typical sum of its weights, and the spread of their logs.
 PRIORS = {
@@ -78,9 +79,13 @@ def matern(r: Array) -> Array:
 class Chain:
     """A Markov chain over kernels. It goes on from where it was when the data grow."""
 
-    def __init__(self, encoding: Encoding, rng: np.random.Generator) -> None:
+    def __init__(
+        self, encoding: Encoding, rng: np.random.Generator, *, products: bool = True
+    ) -> None:
         self.encoding, self._rng = encoding, rng
-        families = encoding.directions()
+        families = {
+            f: rows for f, rows in encoding.directions().items() if products or f not in POWERS
+        }
         self._directions = np.vstack(list(families.values()))
         self._count = len(self._directions)
         priors = [
@@ -184,16 +189,20 @@ class Chain:
 def start_chain(
     encoding: Encoding, columns: Columns, y: Array, rng: np.random.Generator, effort: int = 60
 ) -> Chain:
-    """Return a chain at a likely kernel, after giving a curve to each product that earns one."""
-    while True:
-        chain, x = Chain(encoding, rng), encoding.encode(columns)
-        chain.climb(x, y, effort)
+    """Return a chain at a likely kernel, after giving a curve to each product that earns one.
+
+    The first look is from a metric without products, which cannot have half explained one away.
+    """
+    for looks in itertools.count():
+        chain, x = Chain(encoding, rng, products=looks > 0), encoding.encode(columns)
+        chain.climb(x, y, effort if looks else effort // 2)
         if len(encoding.products) == MAX_PROMOTED:
-            return chain
-        product = _best_product(encoding, columns, y, chain.kernel().whitener(x))
-        if product is None:
-            return chain
-        encoding = msgspec.structs.replace(encoding, products=[*encoding.products, product])
+            break
+        if product := _best_product(encoding, columns, y, chain.kernel().whitener(x)):
+            encoding = msgspec.structs.replace(encoding, products=[*encoding.products, product])
+        elif looks:
+            break
+    return chain
 
 
 def _best_product(

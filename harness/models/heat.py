@@ -9,7 +9,7 @@ import pandas as pd
 
 from harness.models import sensors
 from harness.models.encoding import Array
-from harness.models.estimator import Codes, Floats, Mask, State, filled, matrix
+from harness.models.estimator import Codes, Floats, Mask, State, filled, matrix, medians
 from harness.models.forest import Forest
 from harness.models.perceptron import Perceptron
 from harness.models.sensors import Sensors, Timeline
@@ -18,6 +18,7 @@ from harness.models.sensors import Sensors, Timeline
 MEMORIES = (0.5, 1.5, 4, 16, 64)
 # Trees see only the fastest changes: slow ones would let them tell the runs apart.
 FAST_BANDS = 2
+LEAST_MARGIN_C = 25.0
 RIDGE = 3e-4
 SAMPLED_ROWS = 30_000
 MAX_STEPS = 10_000
@@ -37,6 +38,17 @@ class Layout(msgspec.Struct, frozen=True):
     period_s: float
     memories_s: list[float]
     fill: list[float] = []
+    fences: list[tuple[float, float]] = []
+    """For each temperature, the readings beyond which the sensor is taken to have failed."""
+
+    def fitted(self, frame: pd.DataFrame) -> Self:
+        values = self.readings(frame, Timeline(frame, self.labels, self.period_s))
+        fill = medians(values)
+        temperatures = filled(values, fill)[:, : len(fill) - len(self.sensors.fans)]
+        low, high = np.quantile(temperatures, [0.005, 0.995], axis=0)
+        margin = np.maximum(high - low, LEAST_MARGIN_C)
+        fences = list(zip((low - margin).tolist(), (high + margin).tolist(), strict=True))
+        return msgspec.structs.replace(self, fill=fill.tolist(), fences=fences)
 
     def readings(self, frame: pd.DataFrame, timeline: Timeline) -> Floats:
         """Return heated sensors, then the coolant, then fans, in the timeline's order."""
@@ -46,6 +58,8 @@ class Layout(msgspec.Struct, frozen=True):
             chips = sensors.mean_of(frame, found.chips)
             columns.append(sensors.reference_temperature(frame, self.reference, chips)[:, None])
         values = np.hstack([*columns, matrix(frame, found.fans)])[timeline.order]
+        for column, (low, high) in zip(values.T, self.fences, strict=False):
+            column[(column < low) | (column > high)] = np.nan
         return timeline.held(values, sensors.STALE_PERIODS * self.period_s)
 
     def inputs(self, frame: pd.DataFrame) -> tuple[Array, Mask]:
@@ -66,6 +80,11 @@ class Layout(msgspec.Struct, frozen=True):
             parts.append((faster - slower).astype(np.float32))
             faster = slower
         return timeline.restored(np.hstack(parts)), timeline.restored(sighted)
+
+    def complete(self, frame: pd.DataFrame) -> Mask:
+        """Return whether every sensor is fresh in each row."""
+        timeline = Timeline(frame, self.labels, self.period_s)
+        return timeline.restored(~np.isnan(self.readings(frame, timeline)).any(axis=1))
 
     def bands(self) -> Codes:
         """Return each input's band; the readings themselves are band 0."""

@@ -67,7 +67,7 @@ class Replay:
         rows = self._rows[key]
         row = self._outcomes.iloc[[rows[self._visits[key] % len(rows)]]]
         self._visits[key] += 1
-        found: Row = {n: data.numbers(row[n]).item() for n in row if n != "status"}
+        found: Row = {n: data.numbers(row[n]).item() for n in row.columns if n != "status"}
         status = data.text(row["status"]).item().lower() if "status" in row else ""
         return found | {"status": "ok" if status in ("", "success", "correct") else status}
 
@@ -137,7 +137,8 @@ def _require_outcomes(path: Path, frame: pd.DataFrame, goal: Goal) -> None:
 
 def _parameters(frame: pd.DataFrame, notes: list[str]) -> list[str]:
     """Tell settings from outcomes. A column of many fractions, such as GFLOP/s, was measured."""
-    names, measured = [], []
+    names: list[str] = []
+    measured: list[str] = []
     for name in frame.columns:
         if name in _NOT_PARAMETERS or columns.is_outcome(name, is_setting=True):
             continue

@@ -35,7 +35,7 @@ class Space(Protocol):
     @property
     def axes(self) -> Mapping[str, Sequence[Scalar]]: ...
 
-    def sample(self, count: int, seed: int) -> Sequence[Point]:
+    def sample(self, count: int, seed: int) -> Sequence[Mapping[str, Scalar]]:
         """Return distinct valid points, drawn uniformly; all of them if there are fewer."""
 
     def valid(self, point: Point) -> bool: ...
@@ -55,7 +55,7 @@ class Search:
     noisy: bool = True
     """Whether measuring a point again tells anything new."""
     pool_size: int = 5000
-    starts: Sequence[Point] = ()
+    starts: Sequence[Mapping[str, Scalar]] = ()
     on_batch: Callable[[Sequence[Row]], None] | None = None
     history: list[Row] = field(init=False, default_factory=list)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from harness.core.errors import DataError
 from harness.models.baselines import mapped
 from harness.models.columns import matching
 from harness.models.data import codes
+from harness.models.encoding import Array
 from harness.models.estimator import Codes, Floats, Mask, Task
 
 _COOLANT = r"(.* )?(inlet|intake|ambient|amb|coolant|water|room)( .*)?"
@@ -96,7 +97,7 @@ class Timeline:
         bands = np.array([np.ones(len(kept)), np.r_[-kept[1:], 0]])
         return np.asarray(dtbtrs(bands, (1 - kept)[:, None] * values, uplo="L", diag="U")[0])
 
-    def restored(self, values: Floats) -> Floats:
+    def restored(self, values: Any) -> Array:
         """Put rows back in the frame's order."""
         result = np.empty_like(values)
         result[self.order] = values

@@ -67,8 +67,8 @@ class Process:
             kernel.matern * weights,
             np.r_[kernel.trend * (weights @ x), weights.sum()],
         )
-        projection, anchors, weights, slopes = (part.astype(np.float32) for part in parts)
-        return cls(encoding, projection, anchors, weights, slopes, kernel.noise / kernel.matern)
+        projection, anchors, scaled, slopes = (part.astype(np.float32) for part in parts)
+        return cls(encoding, projection, anchors, scaled, slopes, kernel.noise / kernel.matern)
 
     def predict(self, x: Array) -> Array:
         blocks = distances(x @ self.projection, self.anchors, BLOCK)
@@ -217,7 +217,8 @@ class Surrogate(Estimator):
                 encoded[key] = encoding.encode(columns, np.float32)
             return _output(member, encoded[key])
 
-        groups = zip(self.shares, (self.processes, self.forests, self.networks), strict=True)
+        members: list[list[Any]] = [self.processes, self.forests, self.networks]
+        groups = zip(self.shares, members, strict=True)
         parts = [share * np.mean([*map(output, group)], axis=0) for share, group in groups if share]
         return np.asarray(np.sum(parts, axis=0))
 

@@ -15,7 +15,7 @@ import pandas as pd
 from harness.core.errors import DataError
 from harness.models import heat, sensors
 from harness.models.encoding import Array
-from harness.models.estimator import COVERAGE, Codes, Estimator, Floats, Mask, State, Task, medians
+from harness.models.estimator import COVERAGE, Codes, Estimator, Floats, Mask, State, Task
 from harness.models.heat import KINDS, NETWORKS, Correction, Layout, Line
 from harness.models.history import runs_overlap
 from harness.models.parallel import spread
@@ -113,7 +113,7 @@ class Thermal(Estimator):
         frame, x, y = frame.iloc[rows], x[rows], target[rows]
         self.metered = dict(sorted(Counter(frame["node"].tolist()).items()))
         servers = self._servers(frame)
-        self.bounds = [0.9 * float(np.quantile(y, 0.001)), 1.25 * float(y.max())]
+        self.bounds = 0.9 * float(np.quantile(y, 0.001)), 1.25 * float(y.max())
         blend = self._validate(x, y, servers, position(frame), task.seed)
         self.line = Line.fit(x, y, self.layout.bands())
         kinds = [kind for kind in blend for _ in range(NETWORK_COUNT if kind == NETWORKS else 1)]
@@ -142,11 +142,9 @@ class Thermal(Estimator):
                 self._doubts.append(f"No reference is used, as {error}.")
                 reference = None
         labels = ["source", "node"] + ["workload", "run"] * runs_overlap(frame)
-        timeline = Timeline(frame, labels)
-        period_s = timeline.period_s()
-        layout = Layout(found, reference, labels, period_s, [m * period_s for m in heat.MEMORIES])
-        fill = medians(layout.readings(frame, timeline)).tolist()
-        self.layout = msgspec.structs.replace(layout, fill=fill)
+        period_s = Timeline(frame, labels).period_s()
+        memories_s = [memory * period_s for memory in heat.MEMORIES]
+        self.layout = Layout(found, reference, labels, period_s, memories_s).fitted(frame)
 
     def _validate(
         self, x: Array, y: Floats, servers: Codes, place: Floats, seed: int
@@ -178,7 +176,7 @@ class Thermal(Estimator):
     def _trust(self, frame: pd.DataFrame) -> Floats:
         """Return how far each row's server is known, from 0 for a stranger towards 1."""
         rows = frame["node"].map(self.metered).fillna(0).to_numpy(dtype=np.float64)
-        trust = rows / (rows + HALF_TRUST_ROWS)
+        trust: Floats = rows / (rows + HALF_TRUST_ROWS)
         if len(self.metered) == 1:  # Where either side has no name, it is the same machine.
             return np.where((frame["node"] == "") | ("" in self.metered), 1.0, trust)
         return trust
@@ -199,7 +197,9 @@ class Thermal(Estimator):
         return np.where(sighted, np.clip(estimate, *self.bounds), np.nan)
 
     def interval(self, frame: pd.DataFrame, estimate: Floats) -> tuple[Floats, Floats]:
-        trust = self._trust(frame)
+        if frame.empty:
+            return estimate, estimate
+        trust = self._trust(frame) * self.layout.complete(frame)
         factor = np.exp(trust * self.widths[0] + (1 - trust) * self.widths[1])
         return estimate / factor, estimate * factor
 

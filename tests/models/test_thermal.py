@@ -81,11 +81,18 @@ def test_gaps_and_irregular_readings_are_borne(model, rows):
     assert mape_pct(late["power_w"].to_numpy(), model.predict(late)) < 5
 
 
-def test_a_dead_sensor_gives_no_estimate_rather_than_a_guess(model, rows):
+@pytest.mark.parametrize("reading", [np.nan, 255, -128])
+def test_a_dead_sensor_gives_no_estimate_rather_than_a_guess(model, rows, reading):
     dead = (rows["node"] == "s2") & (rows["time_s"] > 1000)
-    estimate = model.predict(rows.assign(cpu_temp_c=rows["cpu_temp_c"].mask(dead)))
+    estimate = model.predict(rows.assign(cpu_temp_c=rows["cpu_temp_c"].mask(dead, reading)))
     assert np.isnan(estimate[dead & (rows["time_s"] > 1200)]).all()
     assert not np.isnan(estimate[~dead]).any()
+
+
+def test_a_silent_reference_widens_the_interval(model, rows):
+    rows = rows[(rows["node"] != "s0") | (rows["time_s"] < 2000)].reset_index(drop=True)
+    widths = model.estimates(rows).eval("upper_power_w / lower_power_w")[rows["node"] == "s1"]
+    assert widths.iloc[-1] > widths.iloc[100]
 
 
 def test_the_reference_must_be_in_the_rows(model, rows):
