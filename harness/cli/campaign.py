@@ -128,6 +128,8 @@ def campaign_command(
             int(repeat or 1),
             seed,
             dry_run,
+            options,
+            _variables(variables),
         )
         return
     if sample:
@@ -262,7 +264,7 @@ def resume_command(path: Path, lab_name: str | None, options: Options) -> None:
     elif header.kind == "variants":
         from harness.cli.variants import resume_variants
 
-        resume_variants(recording, lab)
+        resume_variants(recording, lab, options)
     else:
         plan = msgspec.convert(header.plan, Plan)
         for source, was in plan.digests.items():

@@ -36,7 +36,7 @@ class Cluster:
         self.lab = lab
         self._probes: dict[str, Probe] = {}
         # Simulated watts cannot be spoilt by a neighbour, so such labs share their machine.
-        self._campaign = None if lab.emulate else secrets.token_hex(8)
+        self._campaign = None if lab.simulated else secrets.token_hex(8)
 
     def __enter__(self) -> Self:
         try:

@@ -1,7 +1,7 @@
 """A node's counters as they happen, without a recording."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 
 from harness.core.errors import LabError
@@ -12,7 +12,7 @@ from harness.lab.remote import NodeLostError, Probe
 
 def live_features(
     node: Node, ssh: Ssh, names: Sequence[str], period_s: float
-) -> Iterator[tuple[float, dict[str, float | None]]]:
+) -> Generator[tuple[float, dict[str, float | None]], None, None]:
     """Yield the Unix time and the named counters, each over the period that has just ended."""
     with closing(Probe(node, ssh, watch_only=True)) as probe:
         rows: list[Row] = []
@@ -20,7 +20,7 @@ def live_features(
         channels, problems = probe.sample(period_s, names)
         columns = [channel.name for channel in channels]
         if missing := [name for name in names if name not in columns]:
-            cause = problems[0] if problems else "train with --features that this node has"
+            cause = problems[0] if problems else f"train again with --without {','.join(missing)}"
             raise LabError(f"node {node.name} does not offer {', '.join(missing)}; {cause}")
         while not probe.lost:
             time.sleep(period_s / 4)
