@@ -34,10 +34,12 @@ def keep(
     data: Sequence[Path], name: Literal["comparison", "ablation"], document: Mapping[str, Any]
 ) -> None:
     """Add a command's scores to the report, if they are of one result directory."""
+    from harness.core.recording import JOURNAL
     from harness.report.page import build_report
-    from harness.report.results import is_own_directory, store
+    from harness.report.results import store
 
-    if len(data) == 1 and is_own_directory(data[0]):
+    # A deposit has no journal of its own, and nothing is added to one unasked.
+    if len(data) == 1 and (data[0] / JOURNAL).is_file():
         try:
             store(data[0], name, document)
             say(f"\nReport: {build_report(data[0])}")

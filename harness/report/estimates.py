@@ -10,12 +10,12 @@ from harness.models.model import Card
 from harness.models.scores import Points
 from harness.models.splits import SPLITS
 from harness.report import parts
+from harness.report.clock import Clock
 from harness.report.parts import BLUE, GREY, INK, ORANGE, Figure, View, axis, dots, label, line
-from harness.report.traces import Clock
 
 BINS = 50
 # A step this many times the usual one is a pause, and no line crosses it.
-PAUSE_STEPS = 8
+PAUSE_STEPS = 3
 
 
 def held_out_on(split: str) -> str:
@@ -63,8 +63,9 @@ def _in_time(card: Card, node: str, rows: pd.DataFrame, clock: Clock) -> tuple[V
     ]
     style = {"color": BLUE, "size": 4, "opacity": 0.7}
     residuals = dots("residual", time, rows["residual"].round(6).tolist(), style, text=text)
-    upper = {"xaxis": clock.axis(), "yaxis": axis(card.target, card.unit, fixedrange=True)}
-    lower = {"xaxis": clock.axis(), "yaxis": axis("Residual", card.unit), "height": 230}
+    across = clock.axis() | {"range": clock.shown([clock.start_s, clock.end_s])}
+    upper = {"xaxis": across, "yaxis": axis(card.target, card.unit, fixedrange=True)}
+    lower = {"xaxis": across, "yaxis": axis("Residual", card.unit), "height": 230}
     return View(node, both, upper | {"height": 320}), View(node, [residuals], lower)
 
 

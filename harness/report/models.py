@@ -7,10 +7,10 @@ import msgspec
 from harness.models.model import Card
 from harness.models.scores import Score
 from harness.report import parts
+from harness.report.clock import Clock
 from harness.report.estimates import estimate_figures, held_out_on
 from harness.report.parts import Figure, Section, Series, Table, View, axis, dot_plot, first_of
 from harness.report.results import Ablation, Results
-from harness.report.traces import Clock
 
 MAX_FEATURES = 15
 # Beyond this many models, the dots of a row hide each other; the legend brings the others back.
@@ -69,7 +69,9 @@ def _errors(scores: Sequence[Score], unit: str, origin: str, *, relative: bool) 
         ("workload", "by_workload", (MAPE, MAE) if relative else (MAE, ENERGY, MAPE)),
         ("server", "by_node", (MAPE, MAE)),
     ):
-        if (count := len(getattr(scores[0], field))) > 1:
+        count = len(getattr(scores[0], field))
+        # Each variant is a workload of its own, with one row.
+        if count > 1 and not (what == "workload" and scores[0].split == "points"):
             views = [
                 _by_part(split, own, field, measure, unit)
                 for split, own in splits.items()

@@ -1,5 +1,6 @@
 """Assembling `report.html`: one file that needs no network. The same data gives the same bytes."""
 
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,12 +15,12 @@ from harness.report import parts
 from harness.report.meters import meter_section
 from harness.report.models import model_section
 from harness.report.parts import Section
-from harness.report.power import read_power
+from harness.report.power import read_timelines
 from harness.report.results import read_results
-from harness.report.traces import clock_of, power_section
+from harness.report.traces import power_section
 from harness.report.variants import tuning_section, variant_section
 from harness.report.verdict import judge
-from harness.report.workloads import workload_section
+from harness.report.workloads import is_variant, workload_section
 
 ASSETS = Path(__file__).parent / "assets"
 FACTS = {
@@ -35,19 +36,17 @@ FACTS = {
 def build_report(path: Path, out: Path | None = None) -> Path:
     """Write the report of a result directory or a deposit, and return where it is."""
     results = read_results(path)
-    dataset, recording = results.dataset, results.recording
-    nodes = read_power(dataset, recording) if dataset else {}
-    clock = clock_of(dataset, nodes) if dataset else None
+    dataset = results.dataset
+    timelines = read_timelines(dataset, results.recordings) if dataset else []
     sections = [tuning_section(results.tuning)] if results.tuning else []
     if dataset:
-        sections.append(power_section(dataset, nodes, clock))
-        if dataset.metadata.rows.get("runs") and not results.tuning:
-            of_variants = "calls" in dataset.runs and "runtime_s" in dataset.runs
-            sections.append((variant_section if of_variants else workload_section)(dataset))
+        sections.append(power_section(dataset, timelines))
+        if not results.tuning:
+            for looped, runs in dataset.runs.groupby(is_variant(dataset.runs)):
+                sections.append((variant_section if looped else workload_section)(dataset, runs))
         sections.append(meter_section(dataset))
-    sections.append(model_section(results, clock))
-    if recording:
-        sections.append(_hardware(recording))
+    sections.append(model_section(results, timelines[0].clock if len(timelines) == 1 else None))
+    sections.append(_hardware(results.recordings.values()))
     sections = [section for section in sections if section.figures or section.tables]
     figures = msgspec.json.encode([figure for section in sections for figure in section.figures])
     environment = jinja2.Environment(
@@ -58,7 +57,7 @@ def build_report(path: Path, out: Path | None = None) -> Path:
         lstrip_blocks=True,
     )
     page = environment.get_template("page.html").generate(
-        verdict=judge(results, nodes, clock),
+        verdict=judge(results, timelines),
         sections=sections,
         cell=parts.cell,
         version=__version__,
@@ -82,8 +81,8 @@ def _plotly() -> Path:
     return Path(found.origin).parent / "package_data/plotly.min.js"
 
 
-def _hardware(recording: Recording) -> Section:
-    latest = {entry.node: entry.facts for entry in recording.of(NodeFacts)}
+def _hardware(recordings: Iterable[Recording]) -> Section:
+    latest = {entry.node: entry.facts for one in recordings for entry in one.of(NodeFacts)}
     rows = [[node, *(facts.get(name) for name in FACTS)] for node, facts in latest.items()]
     tables = parts.table(
         "What ran the workloads", ["Node", *FACTS.values()], rows, opened=len(rows) < 9

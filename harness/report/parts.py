@@ -23,7 +23,6 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
 INK, GREY = "#1c2430", "#8a93a0"
 COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, INK, GREY)
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "triangle-down", "cross")
-DASHES = ("solid", "dash", "dot")
 
 MAX_LABEL = 44
 MAX_VIEWS = 50

@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from harness.core.channel import Origin
+from harness.core.config import Scalar
 from harness.core.errors import DataError
 from harness.core.files import replacing
 from harness.core.recording import JOURNAL, Recording, read_recording, require_format
+from harness.dataset.publish.layout import recordings
 from harness.dataset.tables import DIRECTORY, METADATA, Dataset, is_dataset, load
 from harness.models import model, tuning
 from harness.models.model import Card
@@ -61,6 +63,20 @@ class Tuning(msgspec.Struct, kw_only=True):
     history: list[tuning.Row]
     notes: list[str] = []
 
+    def __post_init__(self) -> None:
+        """A file that was edited by hand is refused here, and not halfway through a figure."""
+        for rows, keys, numbers in (
+            (self.history, [*self.parameters, "stage", "status"], []),
+            (self.pareto, [], ["runtime_s", "energy_j"]),
+            ([self.best] if self.best else [], [], [self.objective]),
+            ([self.baseline] if self.baseline else [], [], []),
+        ):
+            for row in rows:
+                outcomes = [row.get(name) for name in tuning.OBJECTIVES.values()]
+                msgspec.convert(outcomes, list[float | None])
+                msgspec.convert([row.get(name) for name in numbers], list[float])
+                msgspec.convert([row.get(name) for name in keys], list[Scalar])
+
 
 class _Version(msgspec.Struct):
     format: int
@@ -70,7 +86,8 @@ class _Version(msgspec.Struct):
 @dataclass(frozen=True)
 class Results:
     dataset: Dataset | None
-    recording: Recording | None
+    recordings: dict[str, Recording]
+    """A result directory's own has the name "", and a deposit's are named as its sources."""
     card: Card | None
     comparison: Comparison | None
     ablation: Ablation | None
@@ -100,24 +117,19 @@ def read_results(path: Path) -> Results:
             return None
 
     tuned = optional("tuning.json", Tuning, tuning.FORMAT)
-    recorded = (path / JOURNAL).is_file()
-    if not (tuned or recorded or is_dataset(path)):
+    folders = {"": path} if (path / JOURNAL).is_file() else recordings(path)
+    if not (tuned or folders or is_dataset(path)):
         why = unread[0] if unread else "give a result directory or a deposit"
         raise DataError(f"{path} holds no recording, dataset or tuning; {why}")
     return Results(
         dataset=load(path) if is_dataset(path) or not tuned else None,
-        recording=read_recording(path) if recorded else None,
+        recordings={source: read_recording(folder) for source, folder in folders.items()},
         card=optional("model.json", Card, model.FORMAT),
         comparison=optional("comparison.json", Comparison, FORMAT),
         ablation=optional("ablation.json", Ablation, FORMAT),
         tuning=tuned,
         unread=unread,
     )
-
-
-def is_own_directory(path: Path) -> bool:
-    """A deposit is sealed by its checksums, so nothing is added to it unasked."""
-    return (path / JOURNAL).is_file() and not (path / "datapackage.json").exists()
 
 
 def store(path: Path, name: str, document: Mapping[str, Any]) -> None:

@@ -4,14 +4,18 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import pandas as pd
+
 from harness.dataset.tables import Dataset
-from harness.models.tuning import Row, pareto_front, variants_of
+from harness.models.tuning import Row, pareto_front, variants_of, within
 from harness.report import parts
 from harness.report.parts import BLUE, GREEN, GREY, RED, Figure, Json, Section, View, axis, dots
 from harness.report.results import Tuning
 from harness.report.workloads import FREQUENCY, boundary, good, run_table
 
 MAX_DOTS = 5000
+NEAR = 1.5
+FEWEST_NEAR = 10
 OUTCOMES = {
     "runtime_s": ("Time", "s"),
     "power_w": ("Power", "W"),
@@ -23,18 +27,10 @@ FRONT = "No variant beats one on the front in both time and energy."
 
 def tuning_section(tuning: Tuning) -> Section:
     names, origin = tuning.parameters, tuning.origin
-    measured = [{"stage": "", "status": "ok"} | row for row in tuning.history]
-    variants, figures = variants_of(measured, names), []
+    variants, figures = variants_of(tuning.history, names), []
     if tuning.pareto:
-        view = _front("", variants, tuning.pareto, names)
-        for name, row, style in (
-            ("winner", tuning.best, {"color": RED, "symbol": "star", "size": 15}),
-            ("untransformed", tuning.baseline, {"color": GREEN, "symbol": "x", "size": 11}),
-        ):
-            if row and "energy_j" in row:
-                view.data.append(_dots(name, [row], "runtime_s", "energy_j", style, names))
-        figures.append(Figure("Pareto front", [view], origin, FRONT))
-    if view_of_search := _progress(tuning, measured):
+        figures.append(Figure("Pareto front", _tuned_fronts(tuning, variants), origin, FRONT))
+    if view_of_search := _progress(tuning):
         figures.append(Figure("The search", [view_of_search], origin))
     winner = [tuning.best] if tuning.best else []
     tables = _table("The winner", winner, names, opened=True)
@@ -44,19 +40,40 @@ def tuning_section(tuning: Tuning) -> Section:
     return Section("Tuning", figures, tables, lead)
 
 
-def variant_section(dataset: Dataset) -> Section:
-    """A campaign over variants. Those of different problem sizes are not rivals."""
+def _tuned_fronts(tuning: Tuning, variants: list[Row]) -> list[View]:
+    """A few slow variants squeeze the front into a corner, so it gets a close view too."""
+    names, front = tuning.parameters, tuning.pareto
+    limits = {name: NEAR * max(row[name] for row in front) for name in ("runtime_s", "energy_j")}
+    near = within([row for row in variants if limits.keys() <= row.keys()], limits)
+    views = [_front("All variants", variants, front, names)]
+    if FEWEST_NEAR <= len(near) < len(variants):
+        views.insert(0, _front("Near the front", near, front, names))
+    for view in views:
+        for name, row, style in (
+            ("winner", tuning.best, {"color": RED, "symbol": "star", "size": 15}),
+            ("untransformed", tuning.baseline, {"color": GREEN, "symbol": "x", "size": 11}),
+        ):
+            if row and "energy_j" in row and (view is views[-1] or row is tuning.best):
+                view.data.append(_dots(name, [row], "runtime_s", "energy_j", style, names))
+    return views
+
+
+def variant_section(dataset: Dataset, attempts: pd.DataFrame) -> Section:
+    """A campaign over variants. Those of different problem sizes, or campaigns, are not rivals."""
     origin, columns = dataset.metadata.origin, dataset.metadata.columns["runs"]
     names = [name for name, column in columns.items() if column.role == "parameter"]
-    runs = good(dataset.runs).assign(power_w=lambda rows: rows["mean_power_w"])
+    names = [name for name in names if attempts[name].notna().any()]
+    names[:0] = ["source"] if "source" in attempts and attempts["source"].nunique() > 1 else []
+    runs = good(attempts).assign(power_w=lambda rows: rows["mean_power_w"])
     outcomes = [name for name in OUTCOMES if name in runs and runs[name].notna().any()]
     if "runtime_s" not in outcomes or not names:
-        return Section("Variants", [], run_table(dataset))
+        return Section("Variants", [], run_table(attempts))
     medians = runs.groupby(names, dropna=False)[outcomes].median().reset_index()
-    sizes = list(medians.groupby("size")) if "size" in names else [("", medians)]
+    apart = [name for name in ("source", "size") if name in names]
+    sizes = list(medians.groupby(apart, dropna=False)) if apart else [((), medians)]
     fronts, ranks, clocks, best = [], [], [], []
     for size, frame in sizes[: parts.MAX_VIEWS]:
-        title = f"size {size}" if size else ""
+        title = ", ".join(f"{name} {parts.cell(v)}" for name, v in zip(apart, size, strict=True))
         rows = [
             {str(name): value for name, value in row.items() if value == value}
             for row in frame.sort_values("runtime_s").to_dict("records")
@@ -76,7 +93,7 @@ def variant_section(dataset: Dataset) -> Section:
     lead = "Time and energy are for one call, as medians over a variant's runs. " + boundary(
         dataset
     )
-    tables = _table("The Pareto front", best, names) + run_table(dataset)
+    tables = _table("The Pareto front", best, names) + run_table(attempts)
     return Section("Variants", [figure for figure in figures if figure.views], tables, lead)
 
 
@@ -113,11 +130,11 @@ def _front(title: str, rows: list[Row], front: list[Row], names: list[str], view
     return view
 
 
-def _progress(tuning: Tuning, history: list[Row]) -> View | None:
+def _progress(tuning: Tuning) -> View | None:
     objective, names = tuning.objective, tuning.parameters
     rows = [
         row | {"order": order}
-        for order, row in enumerate(history, 1)
+        for order, row in enumerate(tuning.history, 1)
         if row["status"] == "ok" and row.get(objective) is not None
     ]
     if not rows or objective not in OUTCOMES:

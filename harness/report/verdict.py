@@ -12,13 +12,13 @@ from harness.dataset.tables import Dataset
 from harness.models.model import Card
 from harness.report.estimates import held_out_on
 from harness.report.parts import number, plural
-from harness.report.power import Nodes, gaps_s
+from harness.report.power import Timeline
 from harness.report.results import Results, Tuning
-from harness.report.traces import Clock
 from harness.report.variants import OUTCOMES
 
 MAX_WORRIES = 300
 MAX_WORRY = 600
+MAX_SCORES = 2
 GOOD_COVERAGE_PCT = 99
 ORIGINS = {
     "measured": "by the lab's meters",
@@ -49,14 +49,14 @@ class Verdict:
         return "bad" if self.failed else "doubt" if self.worries else "good"
 
 
-def judge(results: Results, nodes: Nodes, clock: Clock | None) -> Verdict:
+def judge(results: Results, timelines: list[Timeline]) -> Verdict:
     dataset, tuning = results.dataset, results.tuning
     sources = [source for source in (tuning, dataset and dataset.metadata) if source]
     verdict = Verdict(sources[0].title, weakest(source.origin for source in sources))
-    if results.recording:
-        _ending(verdict, results.recording)
+    for source, recording in results.recordings.items():
+        verdict.worries += [f"{source}: " * bool(source) + text for text in _ending(recording)]
     if dataset:
-        _data(verdict, dataset, nodes, clock)
+        _data(verdict, dataset, timelines)
     if tuning:
         _tuning(verdict, tuning)
     metered = not dataset or any(channel.target for channel in dataset.metadata.channels)
@@ -83,31 +83,35 @@ def _percent(share: float) -> str:
     return f"{np.floor(round(1000 * share, 6)) / 10:g}%"
 
 
-def _ending(verdict: Verdict, recording: Recording) -> None:
+def _ending(recording: Recording) -> list[str]:
     marks = [entry for entry in recording.entries if isinstance(entry, SessionStart | SessionEnd)]
     kind = recording.header.kind
     if not marks or kind == "import":
-        return
+        return []
     if isinstance(last := marks[-1], SessionStart):
-        verdict.worries.append("The recording has no end: it is still going, or it was killed.")
-    elif last.status == "failed" or (last.status == "interrupted" and kind != "record"):
-        how = "stopped on an error" if last.status == "failed" else "was interrupted"
-        remedy = "; `harness resume` does the rest" * (kind != "tune")
-        verdict.worries.append(f"It {how} before it was finished{remedy}.")
+        return ["The recording has no end: it is still going, or it was killed."]
+    if last.status == "done" or (last.status == "interrupted" and kind == "record"):
+        return []
+    how = "stopped on an error" if last.status == "failed" else "was interrupted"
+    remedy = "; harness resume does the rest" * (kind != "tune")
+    return [f"It {how} before it was finished{remedy}."]
 
 
-def _data(verdict: Verdict, dataset: Dataset, nodes: Nodes, clock: Clock | None) -> None:
+def _data(verdict: Verdict, dataset: Dataset, timelines: list[Timeline]) -> None:
     metadata = dataset.metadata
     names = {channel.node for channel in metadata.channels}
     verdict.about.append(plural(len(names), "node"))
-    if clock:
-        verdict.about += filter(None, [clock.started(), duration(clock.end_s - clock.start_s)])
+    length = duration(sum(timeline.clock.length_s for timeline in timelines))
+    if timelines:
+        first = min((timeline.clock for timeline in timelines), key=lambda clock: clock.start_s)
+        merged = f" in {len(timelines)} recordings" * (len(timelines) > 1)
+        verdict.about += filter(None, [first.started(), length + merged])
     if metadata.rows.get("runs"):
         _runs(verdict, dataset.runs)
     else:
-        length = f" over {duration(clock.end_s - clock.start_s)}" if clock else ""
-        verdict.headline = f"{plural(metadata.rows.get('samples', 0), 'sample')}{length}"
-        _recording(verdict, dataset, nodes, clock)
+        verdict.headline = plural(metadata.rows.get("samples", 0), "sample")
+        verdict.headline += f" over {length}" * bool(timelines)
+        _recording(verdict, dataset, timelines)
     targets = [found for found in metadata.alignment if found.target]
     if not targets:
         verdict.worries.append("No meter gave a node's power, so there is no energy.")
@@ -140,6 +144,7 @@ def _runs(verdict: Verdict, runs: pd.DataFrame) -> None:
     ):
         share = np.average(covered["coverage"], weights=covered["duration_s"])
         least = f"of the runs' time; the least is {_percent(covered['coverage'].min())}"
+        least = least if share < 1 else "of the runs' time"
         verdict.tiles.append(Tile("Meter coverage", _percent(share), least))
     doubted = runs[runs["suspect"] & (runs["status"] == "ok")].drop_duplicates(key)
     for row in pd.concat([bad, doubted]).head(MAX_WORRIES + 1).to_dict("records"):
@@ -149,23 +154,23 @@ def _runs(verdict: Verdict, runs: pd.DataFrame) -> None:
         verdict.worries.append(f"{row['workload']}, {which}, on {row['node']}: {what}{why}")
 
 
-def _recording(verdict: Verdict, dataset: Dataset, nodes: Nodes, clock: Clock | None) -> None:
-    targets = [power for powers in nodes.values() for power in powers if power.target]
-    if not targets or clock is None:
+def _recording(verdict: Verdict, dataset: Dataset, timelines: list[Timeline]) -> None:
+    targets = [(p, t.clock.end_s) for t in timelines for p in t.powers if p.target]
+    if not targets:
         return
-    missing_s = np.array([gaps_s(power, clock.end_s)[1] for power in targets])
-    lengths_s = np.array(
-        [(clock.end_s if p.down else p.line.time_s[-1]) - p.line.time_s[0] for p in targets]
+    missing_s = sum(power.gaps_s(end_s)[1] for power, end_s in targets)
+    total_s = sum(
+        (end_s if p.down else p.line.time_s[-1]) - p.line.time_s[0] for p, end_s in targets
     )
-    share = 1 - missing_s.sum() / max(lengths_s.sum(), 1e-9)
-    gaps = sum(len(gaps_s(power, clock.end_s)[0]) for power in targets)
-    detail = f"{duration(missing_s.sum())} missing, over all meters" if gaps else "no gaps"
+    share = 1 - missing_s / max(total_s, 1e-9)
+    detail = f"{duration(missing_s)} missing, over all meters" if missing_s else "no gaps"
     verdict.tiles.append(Tile("Meter coverage", _percent(share), detail))
     if 100 * share < GOOD_COVERAGE_PCT:
         verdict.worries.append(f"The meters' readings cover only {_percent(share)} of the time.")
-    means_w = [c.mean for c in dataset.metadata.channels if c.target and c.unit == "W" and c.mean]
-    metered = sum(any(power.target for power in powers) for powers in nodes.values())
-    if len(means_w) == len(targets):
+    channels = [channel for channel in dataset.metadata.channels if channel.target]
+    means_w = [c.mean for c in channels if c.unit == "W" and c.mean is not None]
+    if len(means_w) == len(channels):
+        metered = len({channel.node for channel in channels})
         mean_w = f"{number(sum(means_w) / metered)} W"
         verdict.tiles.append(Tile("Mean reading", mean_w, "a node" * (metered > 1)))
 
@@ -173,7 +178,7 @@ def _recording(verdict: Verdict, dataset: Dataset, nodes: Nodes, clock: Clock | 
 def _tuning(verdict: Verdict, tuning: Tuning) -> None:
     best, baseline, objective = tuning.best, tuning.baseline, tuning.objective
     quantity, unit = OUTCOMES.get(objective, (objective, ""))
-    failed = sum(row.get("status", "ok") != "ok" for row in tuning.history)
+    failed = sum(row["status"] != "ok" for row in tuning.history)
     tiles = [Tile("Measurements", f"{len(tuning.history):,}", f"{failed:,} failed")]
     limits = [f"at most {tuning.power_cap_w:g} W"] if tuning.power_cap_w is not None else []
     if tuning.slowdown_pct is not None:
@@ -203,10 +208,10 @@ def _model(verdict: Verdict, card: Card) -> None:
     verdict.worries += [
         f"The model: {note.removeprefix('WARNING: ')}" for note in card.notes if "WARNING" in note
     ]
-    own = next((score for score in card.scores if score.model == card.model), None)
-    # An error on simulated watts is no accuracy, so it is never a headline.
-    if own and card.origin != "simulated":
+    if card.origin == "simulated":  # an error on such watts is no accuracy
+        return
+    for own in [score for score in card.scores if score.model == card.model][:MAX_SCORES]:
         relative = card.headline != "mae" and own.mape_pct is not None
         value = f"{number(own.mape_pct or 0)}%" if relative else f"{number(own.mae)} {card.unit}"
-        detail = f"{'MAPE' if relative else 'MAE'} on {held_out_on(own.split)}"
-        verdict.tiles.append(Tile("Model error", value, detail))
+        name = f"Model's {'MAPE' if relative else 'mean error'}"
+        verdict.tiles.append(Tile(name, value, f"on {held_out_on(own.split)}"))

@@ -28,9 +28,16 @@ def good(runs: pd.DataFrame) -> pd.DataFrame:
     return runs[(runs["status"] == "ok") & ~runs["warmup"] & ~runs["suspect"]]
 
 
-def workload_section(dataset: Dataset) -> Section:
-    runs, origin = dataset.runs, dataset.metadata.origin
-    columns = dataset.metadata.columns["runs"]
+def is_variant(runs: pd.DataFrame) -> "pd.Series[bool]":
+    """Mark the runs that loop a kernel, whose time and energy are for one call."""
+    if "loop_energy_j" not in runs:
+        return pd.Series(False, runs.index)
+    # A variant that failed made no call, but lies among those that did.
+    return runs["calls"].notna().groupby(runs.get("source", runs["node"].notna())).transform("any")
+
+
+def workload_section(dataset: Dataset, runs: pd.DataFrame) -> Section:
+    origin, columns = dataset.metadata.origin, dataset.metadata.columns["runs"]
     names = sorted(good(runs)["workload"].unique())
     count = min(parts.MAX_CATEGORIES, max(MAX_MEANS // runs["node"].nunique(), 1))
     shown = good(runs)[lambda rows: rows["workload"].isin(names[:count])]
@@ -54,7 +61,7 @@ def workload_section(dataset: Dataset) -> Section:
     headers = ["Workload", "Node", "Runs", "Duration (s)", "± (s)", "Energy (J)", "± (J)"]
     repeated = (means["runs"] > 1).any()
     tables = parts.table("Means, with 95% intervals", headers, _rows(means) if repeated else [])
-    return Section("Workloads", figures, tables + run_table(dataset), lead)
+    return Section("Workloads", figures, tables + run_table(runs), lead)
 
 
 def boundary(dataset: Dataset) -> str:
@@ -64,9 +71,9 @@ def boundary(dataset: Dataset) -> str:
     return with_unit(f"Energy is from {sources}", site) + "." if sources else ""
 
 
-def run_table(dataset: Dataset) -> list[Table]:
-    runs = dataset.runs.sort_values("status", key=lambda status: status == "ok", kind="stable")
-    looped = "loop_energy_j" in runs
+def run_table(runs: pd.DataFrame) -> list[Table]:
+    runs = runs.sort_values("status", key=lambda status: status == "ok", kind="stable")
+    looped = is_variant(runs).all()
     shown = {
         "Workload": runs["workload"],
         "Run": runs["run"].astype(object).mask(runs["warmup"], "warm-up"),

@@ -9,6 +9,8 @@ const AXIS = {
   title: { standoff: 8, font: { size: 12 } },
   exponentformat: "SI",
   minexponent: 4,
+  minorloglabels: "complete",
+  ticklabelstandoff: 3,
 };
 const TEMPLATE = {
   layout: {
@@ -27,7 +29,7 @@ const WATERMARK = {
   x: 0.5,
   y: 0.5,
   showarrow: false,
-  font: { size: 30, weight: 700, color: "rgba(28,36,48,0.24)" },
+  font: { size: 30, weight: 700, color: "rgba(28,36,48,0.28)" },
 };
 // plotly's own toolbar can upload a figure, so the page has its own buttons.
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, responsive: true, typesetMath: false };
@@ -53,7 +55,8 @@ class Chart {
     this.view = this.figure.views[index];
     this.power = this.view.trace && new PowerTrace(this.view.trace);
     if (before?.start_s !== this.power?.start_s) this.zoom_s = null;
-    this.note.textContent = this.view.note;
+    const alone = this.figure.views.length === 1 && !this.figure.title.endsWith(this.view.name);
+    this.note.textContent = [alone && this.view.name, this.view.note].filter(Boolean).join(": ");
   }
 
   async start() {
@@ -80,7 +83,8 @@ class Chart {
   draw() {
     const layout = { height: 340, ...structuredClone(this.view.layout), template: TEMPLATE };
     let data = structuredClone(this.view.data);
-    if (this.figure.origin === "simulated") layout.annotations = [{ ...WATERMARK }];
+    const backing = data[0]?.type === "heatmap" ? { bgcolor: "rgba(255,255,255,0.8)" } : {};
+    if (this.figure.origin === "simulated") layout.annotations = [{ ...WATERMARK, ...backing }];
     if (this.power) {
       const span_s = this.zoom_s ?? [0, this.power.length_s];
       data = this.power.data(...span_s, this.plot.clientWidth - MARGINS_PX);
@@ -88,7 +92,7 @@ class Chart {
       for (const trace of data) if (hidden.some(({ name }) => name === trace.name)) trace.visible = "legendonly";
       layout.xaxis.range = span_s.map((end_s) => this.power.onAxis(end_s));
       // The phases lie on the first axis, under the lines; the strip at the top holds their names.
-      layout.yaxis2 = { ...layout.yaxis, overlaying: "y" };
+      layout.yaxis2 = { ...layout.yaxis, overlaying: "y", tickmode: "auto", showgrid: true };
       layout.yaxis = { range: [0, 1], visible: false, fixedrange: true };
       if (this.power.phases) layout.yaxis2.autorangeoptions = { include: 1.13 * highest(data) };
       layout.hovermode = "x unified";

@@ -8,7 +8,7 @@ const LETTER_PX = 6.2;
 // By kind of phase; an idle one is not shaded.
 const BANDS = [
   { name: "workload", fillcolor: "rgba(120,140,165,0.16)" },
-  { name: "sync pattern", fillcolor: "rgba(240,228,66,0.32)" },
+  { name: "sync pattern", fillcolor: "rgba(240,228,66,0.24)" },
   { name: "did not pass", fillcolor: "rgba(213,94,0,0.24)" },
 ];
 const [WORK, , FAILED] = BANDS.keys();
@@ -88,7 +88,9 @@ class PowerTrace {
       under.push(this.band(this.gaps_s, { name: "gap", fillpattern: hatched, line: edge }));
     }
     const lines = this.lines.map((line, i) => this.line(line, i, from_s, to_s));
-    return [...under, ...lines.reverse()]; // the target on top
+    // The target lies over the fast channels, and under the dotted ones that it would hide.
+    const dotted = ({ line }) => Number(line.dash === "dot");
+    return [...under, ...lines.reverse().sort((a, b) => dotted(a) - dotted(b))];
   }
 
   line({ name, style, time_s, watts }, index, from_s, to_s) {
