@@ -51,13 +51,18 @@ def read_table(path: str | Path, expect: Iterable[str] = ()) -> pd.DataFrame:
             "memory; split it, or use `harness import`"
         )
     table = reader.read()
-    if "time_s" in table.column_names and not is_number(table["time_s"].type):
+    if "time_s" in table.column_names and not _counts_seconds(table["time_s"]):
         stamps_ns = Clock(path, "time_s").stamps_ns(table["time_s"])
         seconds = pc.divide(pc.cast(stamps_ns, pa.float64(), safe=False), 1e9)
         table = table.set_column(table.column_names.index("time_s"), "time_s", seconds)
     frame: pd.DataFrame = table.to_pandas(ignore_metadata=True)
     frame.attrs["notes"] = reader.notes
     return frame
+
+
+def _counts_seconds(times: pa.ChunkedArray) -> bool:
+    """Unix milliseconds, and finer, would lie thousands of years ahead as seconds."""
+    return is_number(times.type) and (pc.max(times).as_py() or 0) < 1e11
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:

@@ -226,3 +226,8 @@ def test_daylight_saving(save):
 def test_times_of_day_pass_midnight():
     stamps = Clock(Path("log"), "time").stamps_ns(pa.array(["23:59:59", "00:00:01"])).to_pylist()
     assert stamps[1] - stamps[0] == 2 * 10**9
+
+
+def test_unix_milliseconds_under_time_s_become_seconds(tmp_path):
+    (tmp_path / "log.csv").write_text("time_s,power_w\n1798873892710,1\n1798873893710,2\n")
+    assert read_table(tmp_path / "log.csv")["time_s"].tolist() == [1798873892.71, 1798873893.71]
