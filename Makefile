@@ -1,37 +1,38 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
 .PHONY: demo test lint benchmarks system-deps lock
 
-demo: .venv/run.stamp
+demo: $(VENV)/run.stamp
 	$(BIN)/harness campaign npb
 
-test: .venv/dev.stamp
+test: $(VENV)/dev.stamp
 	$(BIN)/pytest $(ARGS)
 
-lint: .venv/dev.stamp
+lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: .venv/dev.stamp
+benchmarks: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks $(ARGS)
 
 system-deps:
 	.ci/system-deps
 
-lock: .venv/dev.stamp
+lock: $(VENV)/dev.stamp
 	$(BIN)/uv pip compile --quiet --all-extras --universal --python-version 3.11 \
 		--no-header --no-annotate pyproject.toml -o requirements.lock
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/run.stamp: pyproject.toml requirements.lock | $(BIN)/python
+$(VENV)/run.stamp: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c requirements.lock -e .
 	touch $@
 
-.venv/dev.stamp: pyproject.toml requirements.lock | $(BIN)/python
+$(VENV)/dev.stamp: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c requirements.lock -e '.[dev,dask]'
-	touch $@ .venv/run.stamp
+	touch $@ $(VENV)/run.stamp
