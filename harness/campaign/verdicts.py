@@ -55,7 +55,7 @@ class Gauge:
     @property
     def feeds(self) -> frozenset[str]:
         """The nodes that it really sees; without evidence, the inventory's."""
-        return frozenset([r.node for part in self.parts for r in part.responses] or [self.node])
+        return frozenset([node for part in self.parts for node in part.feeds] or [self.node])
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Judge:
         for gauge in self._gauges:
             if impossible := self._impossible(gauge):
                 yield impossible
-                unreadable.update(part.channel.key for part in gauge.parts if not gauge.rise_w)
+                unreadable.update(part.channel.key for part in gauge.parts if not part.feeds)
             elif gauge.mean_w > 0:
                 yield from self._agreement(gauge)
         yield from self._rails()
@@ -80,7 +80,7 @@ class Judge:
             yield from self._sign(seen)
             if seen.channel.key not in unreadable:
                 yield from self._wiring(seen)
-            if seen.responses:
+            if seen.feeds:
                 yield self._timing(seen)
 
     def figures(self, seen: "Observed") -> dict[str, Any]:
@@ -94,7 +94,7 @@ class Judge:
             "channel": seen.channel.name,
             "meter": seen.meter,
             "origin": seen.channel.origin,
-            "feeds": [response.node for response in seen.responses],
+            "feeds": seen.feeds,
             "mean_w": round(seen.mean_w, 4),
             **{name: best and getattr(best, name) for name in fitted},
             "step_w": seen.step_w,
@@ -228,8 +228,7 @@ class Judge:
             )
 
     def _wiring(self, seen: "Observed") -> Iterator[Finding]:
-        node, key = seen.channel.node, seen.channel.key
-        feeds = [response.node for response in seen.responses]
+        node, key, feeds = seen.channel.node, seen.channel.key, seen.feeds
 
         def finding(level: Level, detail: str, remedy: str = "") -> Finding:
             figures = {"meter": seen.meter, "node": node, "feeds": feeds}
@@ -256,7 +255,7 @@ class Judge:
                 yield finding("info", f"{detail}, as is usual away from the processor")
                 return
             # A second supply may stand by.
-            summed = any(other.responses and other.channel.key in self.targets for other in own)
+            summed = any(other.feeds and other.channel.key in self.targets for other in own)
             yield finding(
                 "fault" if key in self.targets and not summed else "warning",
                 detail,
@@ -265,10 +264,16 @@ class Judge:
 
     def _is_crossed(self, node: str, other: str) -> bool:
         theirs = (seen for seen in self.observed if seen.channel.node == other)
-        return any([response.node for response in seen.responses] == [node] for seen in theirs)
+        return any(seen.feeds == [node] for seen in theirs)
 
     def _timing(self, seen: "Observed") -> Finding:
-        channel, best = seen.channel, seen.responses[0]
+        channel = seen.channel
+        level: Level = "warning" if channel.key in self.targets else "info"
+        if not seen.responses:
+            detail = "follows the load too slowly or unevenly to be timed"
+            remedy = "check again when the node is idle, with --slot 60"
+            return Finding("timing", channel.key, level, detail, remedy, self.figures(seen))
+        best = seen.responses[0]
         detail = f"lags by {best.lag_s:.2f} s, and averages over {best.window_s:.2f} s"
         detail += f"; it is renewed every {seen.refresh_s:.3g} s" if seen.refresh_s else ""
         real_s = max(best.window_s, seen.refresh_s or 0, best.lag_s if best.lag_s > LATE_S else 0)
@@ -279,5 +284,4 @@ class Judge:
             f"set the meter's `window_s` or `period_s` to {real_s:.0f}, so that campaigns make "
             "their sync pattern and their runs long enough for it"
         )
-        level: Level = "warning" if channel.key in self.targets else "info"
         return Finding("timing", channel.key, level, detail, remedy, self.figures(seen))

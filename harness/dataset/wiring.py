@@ -25,6 +25,7 @@ MIN_R2 = 0.5
 MAX_MISFIT = 0.3
 # A neighbour's warm air and fans cause a rise too, but a small one.
 MIN_SHARE = 0.25
+PLAIN_RATIO, MIN_NOISE = 4, 0.01
 MIN_LEVELS = 5
 MAX_STEPS_BETWEEN = 20
 
@@ -53,7 +54,9 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True):
     refresh_s: float | None
     """Set if it is polled faster than it renews its value."""
     responses: list[Response]
-    """To each node whose load it follows, the strongest first."""
+    """To each node whose load it follows closely enough to be timed, the strongest first."""
+    feeds: list[str]
+    """Those nodes; or else the one that it plainly moves with."""
 
 
 def observe(recording: Recording, keys: Sequence[str]) -> list[Observed]:
@@ -85,6 +88,8 @@ def _observed(
     rate = msgspec.structs.replace(channel, kind="mean", unit="W") if counted else channel
     refresh_s = refresh_period_s(stamp_s, watts, signal.period_s)
     fresh = ~repeats(stamp_s, watts, refresh_s, signal.period_s) if refresh_s else slice(None)
+    responses = _responses(rate, stamp_s[fresh], watts[fresh], turns)
+    plain = (n for n, turn in turns.items() if _moves_with(stamp_s, watts, turn, n == channel.node))
     return Observed(
         channel=channel,
         meter=stream.name,
@@ -94,8 +99,29 @@ def _observed(
         highest_w=float(watts.max()),
         step_w=None if counted else resolution(watts) or channel.step,
         refresh_s=round(refresh_s, 3) or None,
-        responses=_responses(rate, stamp_s[fresh], watts[fresh], turns),
+        responses=responses,
+        feeds=[response.node for response in responses] or list(plain),
     )
+
+
+def _moves_with(stamp_s: Floats, watts: Floats, turn: list[Phase], own: bool) -> bool:
+    """Tell without a fit, which a slow meter or an uneven load can defeat.
+
+    It is enough that a node's own meter rose. Another's must show both pulses and both rests.
+    """
+    edges_s = np.array([phase.end_ns / 1e9 for phase in turn])
+    first, last, later = np.searchsorted(stamp_s, [*edges_s[[0, -1]], edges_s[-1] + _rest_s(turn)])
+    quiet_w = np.concatenate([watts[:first], watts[later:]])
+    middles, ends = np.searchsorted(stamp_s, [(edges_s[:-1] + edges_s[1:]) / 2, edges_s[1:]])
+    if len(quiet_w) < 3 or (ends <= middles).any():
+        return False
+    idle_w = float(np.median(quiet_w))
+    plain_w = PLAIN_RATIO * max(np.quantile(np.abs(quiet_w - idle_w), 0.9), MIN_NOISE * abs(idle_w))
+    if own:
+        return bool(watts[first:last].mean() - idle_w > plain_w / 2)
+    late_w = [watts[middle:end] - idle_w for middle, end in zip(middles, ends, strict=True)]
+    pulse_w, rest_w = np.concatenate(late_w[::2]).min(), np.abs(np.concatenate(late_w[1::2])).max()
+    return bool(pulse_w > plain_w and rest_w < MAX_MISFIT * pulse_w)
 
 
 def _responses(

@@ -50,6 +50,13 @@ def test_a_very_slow_meter_needs_longer_slots_and_is_told_so(tmp_path):
     assert found.figures["window_s"] == pytest.approx(60, rel=0.02)
 
 
+def test_a_meter_too_slow_to_be_timed_is_still_traced_to_its_node(tmp_path):
+    found = doubts(judged(tmp_path, [Meter("n2", window_s=12)]))
+    assert list(found) == [("warning", "timing", "n2/wall_w")]
+    figures = found["warning", "timing", "n2/wall_w"].figures
+    assert (figures["feeds"], figures["lag_s"], figures["gain"]) == (["n2"], None, None)
+
+
 def test_a_meter_that_repeats_its_value_shows_how_often_it_is_renewed(tmp_path):
     judge = judged(tmp_path, [Meter("n2", window_s=3, hold=3)])
     assert judge.observed[0].refresh_s == pytest.approx(3, rel=0.1)
@@ -80,7 +87,7 @@ def test_an_outlet_that_feeds_several_nodes_is_a_fault(tmp_path, count):
 def test_no_swap_is_claimed_for_busy_strangers_or_very_late_meters(tmp_path):
     busy = [Meter(f"w{n}", feeds=(), wander_w=100) for n in range(20)]
     judge = judged(tmp_path, [*busy, Meter("n1", lag_s=24), Meter("n2", lag_s=28)])
-    assert not [r for seen in judge.observed for r in seen.responses if r.node != seen.channel.node]
+    assert not [seen for seen in judge.observed if set(seen.feeds) - {seen.channel.node}]
 
 
 @pytest.mark.parametrize("gain", [1000, 10, 0.1, 1 / 230, 0.001])
