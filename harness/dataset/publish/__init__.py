@@ -1,0 +1,1 @@
+"""Turning result directories into a deposit, and checking one."""
