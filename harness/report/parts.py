@@ -121,7 +121,7 @@ def scale(values: Sequence[float | None], *, from_zero: bool = True) -> Json:
     """Choose a logarithmic axis where one value would flatten all the others."""
     known = [value for value in values if value is not None and math.isfinite(value)]
     if known and min(known) > 0 and max(known) > LOG_RATIO * min(known):
-        return {"type": "log", "dtick": "D2" if max(known) < 300 * min(known) else 1}
+        return {"type": "log", "dtick": "D2" if max(known) < 100 * min(known) else 1}
     return {"rangemode": "tozero"} if from_zero else {}
 
 

@@ -106,19 +106,21 @@ def _phases(timeline: Timeline, limit: int) -> dict[str, pd.DataFrame]:
     alone = frame.groupby(key, dropna=False)["own"].transform("sum") == 1
     workload, phase = frame["workload"].astype("str"), frame["phase"].astype("str")
     inside = frame["workload"].notna()
-    run = (", run " + frame["run"].astype("Int64").astype("str")).mask(frame["warmup"], ", warm-up")
     frame["short"] = workload.where(alone & inside, phase)
-    frame["full"] = (workload + run + ": " + phase).where(inside & (kind != SYNC), phase)
+    inside &= kind != SYNC
+    frame["full"] = (workload + ": " + phase).where(inside, phase)
+    frame["run"] = frame["run"].where(inside).fillna(-1)
     return {str(node): rows for node, rows in frame.groupby("node")}
 
 
 def _packed_phases(phases: pd.DataFrame, clock: Clock) -> Json:
-    codes, _ = pd.factorize(phases["full"])
-    names = phases.drop_duplicates("full")
+    codes = phases.groupby(["short", "full"], sort=False).ngroup()
+    names = phases.drop_duplicates(["short", "full"])
     return {
         "spans": clock.ticks(phases[["start_s", "end_s"]].to_numpy()),
         "kinds": packed(phases["kind"], "u1"),
         "names": packed(codes, "<u4"),
+        "runs": packed(phases["run"], "<i4"),
         "short": [label(name) for name in names["short"].tolist()],
         "full": [label(name, 120) for name in names["full"].tolist()],
     }

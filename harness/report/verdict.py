@@ -213,5 +213,5 @@ def _model(verdict: Verdict, card: Card) -> None:
     for own in [score for score in card.scores if score.model == card.model][:MAX_SCORES]:
         relative = card.headline != "mae" and own.mape_pct is not None
         value = f"{number(own.mape_pct or 0)}%" if relative else f"{number(own.mae)} {card.unit}"
-        name = f"Model's {'MAPE' if relative else 'mean error'}"
+        name = f"Model's error ({'MAPE' if relative else 'MAE'})"
         verdict.tiles.append(Tile(name, value, f"on {held_out_on(own.split)}"))

@@ -2,24 +2,23 @@
 // Draws each <figure> from its JSON, and wires up its menu and buttons.
 
 const AXIS = {
-  automargin: true,
   gridcolor: "#e9ecf0",
   zerolinecolor: "#b6bdc7",
   linecolor: "#b6bdc7",
   title: { standoff: 8, font: { size: 12 } },
   exponentformat: "SI",
-  minexponent: 4,
   minorloglabels: "complete",
   ticklabelstandoff: 3,
 };
 const TEMPLATE = {
   layout: {
     font: { family: 'system-ui, "Segoe UI", Helvetica, Arial, sans-serif', size: 11.5, color: "#3a4452" },
-    margin: { l: 56, r: 12, t: 10, b: 42 },
-    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", maxheight: 0.4, traceorder: "normal" },
+    margin: { l: 56, r: 16, t: 10, b: 46 },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", maxheight: 0.4, traceorder: "normal" },
     hoverlabel: { namelength: -1 },
-    xaxis: { ...AXIS, showline: true },
-    yaxis: AXIS,
+    // Labels that turn when margins grow, and margins that grow when labels turn, never settle.
+    xaxis: { ...AXIS, showline: true, tickangle: 0 },
+    yaxis: { ...AXIS, automargin: "left" },
   },
 };
 const WATERMARK = {
@@ -97,6 +96,7 @@ class Chart {
       if (this.power.phases) layout.yaxis2.autorangeoptions = { include: 1.13 * highest(data) };
       layout.hovermode = "x unified";
     }
+    if (layout.xaxis.type === "date") layout.margin = { b: 60 };
     this.reset.hidden = !this.zoom_s;
     this.plot.style.height = `${layout.height}px`;
     return Plotly.react(this.plot, data, layout, CONFIG);
@@ -108,7 +108,7 @@ class Chart {
     const title = this.figure.title + (name && !this.figure.title.endsWith(name) ? `: ${name}` : "");
     const text = asText(title + (note ? ` (${note})` : ""));
     const heading = { text, x: 0.01, y: 1, yanchor: "top", pad: { t: 10 }, font: { size: 13 } };
-    const layout = { ...this.plot.layout, title: heading, margin: { t: 76 } };
+    const layout = { ...this.plot.layout, title: heading, margin: { ...this.plot.layout.margin, t: 76 } };
     const stem = title.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 80);
     const filename = this.figure.origin === "simulated" ? `simulated-${stem}` : stem;
     const size = { width: Math.max(this.plot.clientWidth, 640), height: this.plot.clientHeight + 40 };

@@ -66,6 +66,7 @@ class PowerTrace {
       spans_s: seconds(packed.phases.spans),
       kinds: unpack(packed.phases.kinds, Uint8Array),
       names: unpack(packed.phases.names, Uint32Array),
+      runs: unpack(packed.phases.runs, Int32Array),
     };
   }
 
@@ -116,9 +117,10 @@ class PowerTrace {
   }
 
   phaseAt(time_s) {
-    const { spans_s, names, full } = this.phases;
+    const { spans_s, names, full, runs } = this.phases;
     const i = after(spans_s, time_s, 2) - 1;
-    return i >= 0 && time_s <= spans_s[2 * i + 1] ? `· ${full[names[i]]}` : " ";
+    if (i < 0 || time_s > spans_s[2 * i + 1]) return " ";
+    return `· ${full[names[i]]}${runs[i] < 0 ? "" : `, run ${runs[i]}`}`;
   }
 
   band(spans_s, style) {
