@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.campaign import proof
+from harness.campaign import phases, proof
 from harness.campaign.plan import Run
 from harness.campaign.script import Script, Stage
 from harness.campaign.session import Session
@@ -86,14 +86,16 @@ class Attempt:
         ended = self.session.run({self.probes[node]: job for node, job in stage.jobs.items()})
         self._ended += [(stage, probe, result) for probe, result in ended.items()]
         if measured:
+            writer = self.session.writer
             spans = {
-                p.name: self.session.spans(p, result, stage.label) for p, result in ended.items()
+                p.name: phases.spans(writer.timeline, p, result, stage.label)
+                for p, result in ended.items()
             }
             serving = [node for service in self.script.stages["service"] for node in service.nodes]
             for node in dict.fromkeys([*stage.nodes, *serving]):
                 # A server or an MPI rank follows the job that drives it.
                 if own := spans.get(node) or next(iter(spans.values())):
-                    self.session.log_phases(node, own, self.number)
+                    phases.log_phases(writer, node, own, self.number)
                     start_ns = self._extents_ns.get(node, own[0][1:])[0]
                     self._extents_ns[node] = start_ns, own[-1][2]
         return all(result.status == 0 for result in ended.values())

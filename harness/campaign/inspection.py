@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from harness.campaign.phases import log_pattern, pattern_jobs
 from harness.campaign.preflight import Finding, Level, inspect_lab
 from harness.campaign.recorder import Recorder
 from harness.campaign.session import meter_period_s
@@ -15,12 +16,11 @@ from harness.campaign.source import Source
 from harness.core import sync
 from harness.core.channel import WHOLE_NODE_SITES, Channel, targets
 from harness.core.errors import ConfigError, HarnessError, LabError
-from harness.core.files import PACKAGE
 from harness.core.inventory import Lab, Node
-from harness.core.journal import Header, NodeFacts, Phase, Stream
+from harness.core.journal import Header, NodeFacts, Stream
 from harness.core.writer import Row, Writer
 from harness.lab.cluster import PARALLEL_LOGINS, Cluster, in_parallel
-from harness.lab.remote import Job, Probe
+from harness.lab.remote import Probe
 from harness.meters.driver import configure
 
 ANSWER_S = 60.0
@@ -204,32 +204,18 @@ class Inspection:
         period_s = meter_period_s(channel for channel in self.powers if channel.unit == "W")
         slot_s = max(slot_s or MIN_SLOT_S, SLOT_PERIODS * period_s)
         pattern = load_pattern(period_s, slot_s)
-        turn_s = sum(length_s for _, length_s in pattern)
+        turn_s = sync.length_s(pattern)
         # Each turn ends with a rest that the next one builds on. This is the first one's.
         time.sleep(max(0, pattern[-1][1] - MIN_LISTEN_S))
         for number, probe in enumerate(self.probes):
             announce(probe.name, (len(self.probes) - number) * turn_s)
             try:
-                self._play(probe, load_pattern(period_s, slot_s, number), turn_s)
+                [job] = pattern_jobs([probe], load_pattern(period_s, slot_s, number)).values()
+                log_pattern(self._writer, probe, probe.run(job))
             except LabError as error:
                 remedy = "see that it is up and stable under load, and check again"
                 self.findings.append(Finding("wiring", probe.name, "fault", str(error), remedy))
             self._writer.check()
-
-    def _play(self, probe: Probe, pattern: sync.Pattern, length_s: float) -> None:
-        source = (PACKAGE / "probe/pulse.py").read_text()
-        numbers = [probe.cores, probe.clock.to_node_s(time.monotonic_ns())]
-        arguments = map(str, [*numbers, *(item for slot in pattern for item in slot)])
-        argv = [probe.python, "-ISc", source, *arguments]
-        log = f"{probe.workdir}/runs/pattern"
-        ended = probe.run(Job(argv, probe.workdir, log, timeout_s=60 + length_s))
-        if ended.status != 0:
-            raise LabError(f"the load failed ({ended.problem or ended.status})")
-        shift_ns = self._writer.timeline.at(probe.clock.to_controller_ns(0))
-        ends_ns = [*(t_ns for t_ns, _ in ended.marks[1:]), ended.end_ns]
-        for (start_ns, phase), end_ns in zip(ended.marks, ends_ns, strict=True):
-            span = start_ns + shift_ns, end_ns + shift_ns
-            self._writer.log(Phase(node=probe.name, phase=phase, start_ns=span[0], end_ns=span[1]))
 
 
 def explained(check: str, subject: str, message: str, level: Level = "fault") -> Finding:

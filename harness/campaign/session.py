@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.campaign.checked import earlier_check
+from harness.campaign.phases import log_pattern, log_phases, pattern_jobs
 from harness.campaign.preflight import inspect_lab, require_sound
 from harness.campaign.recorder import Recorder
 from harness.campaign.watch import Watch
@@ -17,7 +18,6 @@ from harness.core import sync
 from harness.core.channel import Channel, targets
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, LabError
-from harness.core.files import PACKAGE
 from harness.core.inventory import Lab, Node
 from harness.core.journal import (
     IDLE_PHASE,
@@ -26,7 +26,6 @@ from harness.core.journal import (
     Header,
     NodeFacts,
     Note,
-    Phase,
     RunEnd,
     RunStart,
     Status,
@@ -43,11 +42,6 @@ METER_PATIENCE_S = 20
 RECONNECT_PAUSES_S = (0, 2, 5)
 # Time to stop the jobs, restore the nodes and build the dataset before Slurm ends us.
 SLURM_MARGIN_S = 30
-# What a program does before it announces its first phase is that phase, if it is this short.
-STARTUP_NS = 100_000_000
-
-Span = tuple[str, int, int]
-"""A phase, and its start and end on the timeline."""
 
 
 def meter_period_s(channels: Iterable[Channel]) -> float:
@@ -241,57 +235,14 @@ class Session:
         replies = {p.name: p.request("frequency", khz=khz, boost=boost) for p in probes}
         return {node: found for node, reply in replies.items() if (found := reply.result())}
 
-    def spans(self, probe: Probe, ended: Outcome, label: str) -> list[Span]:
-        """Cut a job at the phases that it announced."""
-        marks = [(ended.start_ns, label), *ended.marks]
-        if ended.marks and ended.marks[0][0] - ended.start_ns < STARTUP_NS:
-            marks[:2] = [(ended.start_ns, ended.marks[0][1])]
-        marks = [next(same) for _, same in itertools.groupby(marks, key=lambda mark: mark[1])]
-        shift_ns = self.writer.timeline.at(probe.clock.to_controller_ns(0))
-        edges = [t_ns + shift_ns for t_ns in (*(t_ns for t_ns, _ in marks), ended.end_ns)]
-        return [
-            (name, start_ns, end_ns)
-            for (_, name), (start_ns, end_ns) in zip(marks, itertools.pairwise(edges), strict=True)
-            if end_ns > start_ns
-        ]
-
-    def log_phases(self, node: str, spans: Iterable[Span], attempt: int | None) -> None:
-        for name, start_ns, end_ns in spans:
-            self.writer.log(
-                Phase(node=node, phase=name, start_ns=start_ns, end_ns=end_ns, attempt=attempt)
-            )
-
     def play(
         self, pattern: sync.Pattern, attempt: int | None = None, nodes: Sequence[str] = ()
     ) -> None:
         """Load every node with a pattern. On `nodes` it is part of the `attempt`."""
         if not self.period_s:
             return
-        slots = [str(item) for slot in pattern for item in slot]
-        source, now_ns = (PACKAGE / "probe/pulse.py").read_text(), time.monotonic_ns()
-        jobs = {
-            probe: Job(
-                [
-                    probe.python,
-                    "-ISc",
-                    source,
-                    str(probe.cores),
-                    str(probe.clock.to_node_s(now_ns)),
-                    *slots,
-                ],
-                probe.workdir,
-                f"{probe.workdir}/runs/pattern",
-                timeout_s=60 + sum(length_s for _, length_s in pattern),
-            )
-            for probe in self.probes
-        }
-        for probe, ended in self.run(jobs).items():
-            if ended.status != 0:
-                raise LabError(
-                    f"node {probe.name}: the sync pattern failed ({ended.problem or ended.status})"
-                )
-            spans = self.spans(probe, ended, pattern[0][0])
-            self.log_phases(probe.name, spans, attempt if probe.name in nodes else None)
+        for probe, ended in self.run(pattern_jobs(self.probes, pattern)).items():
+            log_pattern(self.writer, probe, ended, attempt if probe.name in nodes else None)
 
     def begin(
         self,
@@ -321,7 +272,9 @@ class Session:
         """Idle while the meters catch up, and log that as each node's closing phase."""
         self.pause(sync.settle_s(self.period_s) if self.period_s else 0)
         for node, end_ns in ends_ns.items():
-            self.log_phases(node, [(IDLE_PHASE, end_ns, self.writer.timeline.now_ns())], attempt)
+            log_phases(
+                self.writer, node, [(IDLE_PHASE, end_ns, self.writer.timeline.now_ns())], attempt
+            )
 
     def end(
         self, attempt: int, status: Status, probes: Iterable[Probe] | None = None, **details: Any

@@ -15,13 +15,9 @@ LONG_CAMPAIGN_S = 600
 USUAL_METER_PERIOD_S = 1.0
 
 
-def length_s(pattern: sync.Pattern) -> float:
-    return sum(slot_s for _, slot_s in pattern)
-
-
 def added_s(period_s: float) -> float:
     """Return the mean time that the pattern and the settling add to each run."""
-    patterns_s = [length_s(sync.short_pattern(period_s, index)) for index in range(8)]
+    patterns_s = [sync.length_s(sync.short_pattern(period_s, index)) for index in range(8)]
     return sum(patterns_s) / 8 + sync.settle_s(period_s) if period_s else 0
 
 
@@ -45,5 +41,5 @@ def total_s(lab: Lab, own_s: Sequence[float]) -> float:
     period_s = USUAL_METER_PERIOD_S
     runs_s = sum(own_s) + len(own_s) * added_s(period_s)
     if is_long(lab, runs_s):
-        return runs_s + 2 * length_s(sync.full_pattern(period_s))
-    return runs_s + length_s(sync.short_pattern(period_s, 0))
+        return runs_s + 2 * sync.length_s(sync.full_pattern(period_s))
+    return runs_s + sync.length_s(sync.short_pattern(period_s, 0))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness.campaign import proof
+from harness.campaign import phases, proof
 from harness.campaign.session import Session
 from harness.campaign.timing import is_long
 from harness.campaign.variant_plan import Tools
@@ -232,7 +232,7 @@ class VariantRunner:
                 self._reference(probe, build.trial.point)
                 if why := self._link(probe, f"variant{build.trial.index}", build.code):
                     build.fault = f"it did not compile: {why}"
-        self.session.log_phases(probe.name, [("build", start_ns, now_ns())], None)
+        phases.log_phases(self.session.writer, probe.name, [("build", start_ns, now_ns())], None)
 
     def _attempt(self, probe: Probe, build: _Build) -> Result | None:
         """Return None if the run was cut short, so that it is still to be done."""
@@ -272,10 +272,12 @@ class VariantRunner:
         timeout_s = 60 + session.min_run_s + TIMEOUT_PLAIN_CALLS * plain_s
         job = self._job(probe, [f"./{program}", "measure", file, *limits], timeout_s)
         ended = session.run({probe: job})[probe]
-        spans = session.spans(probe, ended, "setup")
+        spans = phases.spans(session.writer.timeline, probe, ended, "setup")
         measured = [span for span in spans if span[0] == MEASURED_PHASE]
-        session.log_phases(probe.name, measured, attempt)
-        session.log_phases(probe.name, [span for span in spans if span not in measured], None)
+        phases.log_phases(session.writer, probe.name, measured, attempt)
+        phases.log_phases(
+            session.writer, probe.name, [span for span in spans if span not in measured], None
+        )
         why, output = self._verdict(probe, job, ended)
         probe.call("remove", path=f"{job.cwd}/{program}")
         if why:

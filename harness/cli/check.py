@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 from harness.campaign import checked
 from harness.campaign.inspection import Inspection, explained, open_inspection
@@ -23,7 +22,7 @@ from harness.cli.labs import choose_lab, lab_option, out_option, powered
 from harness.cli.output import emit, json_option, say, table, tell
 from harness.core.config import seconds
 from harness.core.errors import ConfigError
-from harness.core.files import replacing, result_directory
+from harness.core.files import replacing, result_directory, to_json
 from harness.core.journal import Header, Note, Phase
 from harness.core.recording import read_recording
 from harness.core.writer import new_header
@@ -113,7 +112,7 @@ def check_command(
     }
     if kept:
         with replacing(path / "check.json") as scratch:
-            scratch.write_bytes(msgspec.json.encode(document))
+            scratch.write_bytes(to_json(document))
     _show(findings, channels, loading)
     if full and not loading:
         say("\nNo node was loaded: that takes a login, a meter and room for the results.")

@@ -162,7 +162,7 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
         "steps": metadata.steps,
         "rows": metadata.rows,
         "flagged": metadata.flagged,
-        "channels": msgspec.to_builtins(metadata.channels),
+        "channels": metadata.channels,
         "alignment": [{k: v for k, v in fields.items() if k != "trace"} for fields in alignment],
         "runs": runs,
         "repetitions": repeated,

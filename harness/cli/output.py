@@ -5,10 +5,11 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import PurePath
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
+
+from harness.core.files import to_json
 
 _JSON = "harness.json"
 
@@ -66,17 +67,7 @@ def _cell(value: object) -> str:
 def emit(document: object) -> None:
     """Print the command's JSON document, if one was asked for. NaN becomes null."""
     if wants_json():
-        import msgspec
-
-        click.echo(msgspec.json.encode(document, enc_hook=_plain))
-
-
-def _plain(value: Any) -> object:
-    if isinstance(value, PurePath):
-        return str(value)
-    if hasattr(value, "tolist"):  # NumPy
-        return value.tolist()
-    raise TypeError(f"{type(value).__name__} has no JSON form")
+        click.echo(to_json(document))
 
 
 @contextmanager

@@ -5,7 +5,10 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Any
+
+import msgspec
 
 from harness.core.errors import ConfigError
 
@@ -30,6 +33,15 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def to_json(document: object) -> bytes:
+    """Encode records, paths and NumPy's numbers alike. NaN becomes null."""
+    return msgspec.json.encode(document, enc_hook=_plain)
+
+
+def _plain(value: Any) -> object:
+    return str(value) if isinstance(value, PurePath) else value.tolist()
 
 
 def result_directory(out: Path | None, title: str, *, simulated: bool = False) -> Path:

@@ -31,3 +31,7 @@ def full_pattern(period_s: float) -> Pattern:
 def settle_s(period_s: float) -> float:
     """Return the length of the idle phase that closes a run, while the meter catches up."""
     return 1.5 * _unit_s(period_s)
+
+
+def length_s(pattern: Pattern) -> float:
+    return sum(slot_s for _, slot_s in pattern)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from harness.core.channel import Channel, targets, weakest
 from harness.core.errors import ConfigError, DataError, suggest
-from harness.core.files import replacing
+from harness.core.files import replacing, to_json
 from harness.core.journal import Gap, Note, Stream
 from harness.core.recording import Recording, read_recording
 from harness.dataset.align import Aligned, align_node
@@ -114,7 +114,7 @@ def build_dataset(
             options=options,
             warnings=warnings,
         )
-        described.write_bytes(msgspec.json.format(msgspec.json.encode(metadata), indent=1) + b"\n")
+        described.write_bytes(msgspec.json.format(to_json(metadata), indent=1) + b"\n")
     return Dataset(out, metadata)
 
 
