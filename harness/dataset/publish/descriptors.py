@@ -18,6 +18,7 @@ from harness.core.recording import Recording
 from harness.dataset.publish import layout
 from harness.dataset.publish.about import About, Author
 from harness.dataset.publish.layout import Manifest, write_json
+from harness.dataset.publish.meanings import meaning_of
 from harness.dataset.publish.merge import Merged, table_file
 from harness.dataset.tables import DIRECTORY, TABLES, Column
 
@@ -130,12 +131,12 @@ def table_fields(file: Path, columns: Mapping[str, Column], origin: Origin) -> l
     fields = []
     for field in pq.read_schema(file):
         column = columns[field.name]
-        of = f" of the {column.site}" if column.site else ""
+        meaning = column.meaning or meaning_of(field.name, column.unit, column.site, column.source)
         fields.append(
             {
                 "name": field.name,
                 "type": TYPES[field.type][0],
-                "description": column.meaning or f"The channel {field.name}{of}, for this reading",
+                "description": meaning,
                 "unit": column.unit,
                 "origin": column.origin or origin,
                 "role": column.role,
@@ -149,8 +150,10 @@ def _stream_fields(stream: Stream, origin: Origin) -> Iterator[Json]:
     stamp = "When the reading was stamped, in Unix time, before any alignment"
     yield {"name": "t_ns", "type": "integer", "description": stamp, "unit": "ns", "origin": origin}
     for channel in stream.channels:
-        meaning = f"{channel.meaning or channel.name}, as read ({channel.kind})"
-        facts = {"unit": channel.unit, "origin": channel.origin}
+        meaning = channel.meaning or meaning_of(
+            channel.name, channel.unit, channel.site, stream.source
+        )
+        facts = {"unit": channel.unit, "origin": channel.origin, "kind": channel.kind}
         yield {"name": channel.key, "type": "number", "description": meaning, **facts}
 
 
@@ -184,9 +187,12 @@ def _datapackage(contents: Contents) -> Json:
                 resource["type"] = "table"
         if suffix == ".csv":
             resource |= {"encoding": "utf-8", "dialect": {"csv": {"delimiter": ","}}}
+        if suffix == ".parquet":  # it reads Parquet through pandas, and counts no bytes
+            resource["schema"]["missingValues"] = ["", "<NA>"]
+        else:
+            resource["bytes"] = (folder / path).stat().st_size
         resource |= {"format": suffix[1:], "mediatype": MEDIA[suffix]}
-        resource |= {"hash": f"sha256:{contents.sums[path]}"}
-        resources.append(resource | {"bytes": (folder / path).stat().st_size})
+        resources.append(resource | {"hash": f"sha256:{contents.sums[path]}"})
     people = [
         _given(title=a.name, organization=a.affiliation, path=_orcid_url(a), role="author")
         for a in about.people

@@ -7,6 +7,7 @@ import msgspec
 
 from harness.core.channel import Origin
 from harness.core.errors import DataError
+from harness.core.files import to_json
 from harness.core.recording import require_format
 from harness.dataset.options import Options
 
@@ -93,4 +94,4 @@ def recordings(deposit: Path) -> dict[str, Path]:
 
 def write_json(file: Path, document: object) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n")
+    file.write_bytes(msgspec.json.format(to_json(document), indent=1) + b"\n")

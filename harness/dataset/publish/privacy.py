@@ -35,6 +35,8 @@ PRIVATE_KEY = re.compile(
     r"(?i)pass(w|phrase|$|_)|pwd|secret|token$|credential|community|(^|_|api)(key|pin|auth)$"
     r"|^(user(name)?|login|account|e?mail)$|(^|_)(host(name)?|address|addr|ip|url|serial)$"
 )
+# A number, as in ms_per_token, is private under fewer names.
+_PRIVATE_NUMBER = re.compile(r"(?i)passw|pwd|secret|^token$|(^|_)(pin|serial|account)$")
 _DOMAIN = (
     r"(?:[a-z0-9-]+\.)+(?:com|org|edu|gov|lan|local|localdomain|internal|intranet|corp|example"
     r"|invalid|arpa)|(?:[a-z0-9-]+\.){2,}(?:net|test|cloud|eu|fr|de|uk|ch|it|es|nl|be|se|no|dk|fi"
@@ -92,7 +94,7 @@ def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(value, dict):
         for name, item in value.items():
             yield "", name
-            yield from _texts(item, name)
+            yield from _texts(item, "" if key == "units" else name)
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _texts(item, key)
@@ -207,7 +209,8 @@ class Censor:
         """Return a parameter or metric if it is known to be harmless, or else its stand-in."""
         if key in self._keep:
             return self.clean(value) if isinstance(value, str) else value
-        if not PRIVATE_KEY.search(key) or value in ("", 0, 1):
+        telling = PRIVATE_KEY if isinstance(value, str) else _PRIVATE_NUMBER
+        if not telling.search(key) or value in ("", 0, 1):
             if not isinstance(value, str) or set(value.split("+")) <= declared_values():
                 return value
             if _PLAIN_VALUE.fullmatch(value) and not self.is_private(value):

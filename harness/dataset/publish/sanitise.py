@@ -233,7 +233,7 @@ class Sanitiser:
 
     def _message(self, text: str) -> str:
         def published(word: str) -> str | None:
-            if word in ("a", "node"):  # these are English even where a node has the name
+            if word in ("a", "node") or (len(word) < 4 and word.isdigit()):  # even if a node's name
                 return None
             found = self._known(word) or self._streams.get(word)
             found = found or self._censor.published("workload").get(word)
