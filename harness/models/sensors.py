@@ -16,7 +16,7 @@ from harness.models.estimator import Codes, Floats, Mask, Task
 
 _COOLANT = r"(.* )?(inlet|intake|ambient|amb|coolant|water|room)( .*)?"
 _TEMPERATURE = (
-    r".*(temp(?!o|l)|tmp|therm|celsius).*|(.* )?(outlet|exhaust|tctl|tdie|tjunc\w*)( .*)?"
+    r".*(temp(?![olt])|tmp|therm|celsius).*|(.* )?(outlet|exhaust|tctl|tdie|tjunc\w*)( .*)?"
 )
 _FAN = r".*(fan|pump).*|(.* )?rpm( .*)?"
 _CHIP = r"(.* )?(cpu|gpu|core|package|pkg|proc|processor|socket|die|tctl|tdie)(temp)?( .*)?"
@@ -99,7 +99,7 @@ class Timeline:
 
     def restored(self, values: Any) -> Array:
         """Put rows back in the frame's order."""
-        result = np.empty_like(values)
+        result: Array = np.empty_like(values)
         result[self.order] = values
         return result
 

@@ -28,7 +28,7 @@ MAX_SENSORS = 200
 # From here on, one held-out stretch is enough, and processes pay for their start.
 LARGE_ROWS = 20_000
 NETWORK_COUNT = 4
-# The shares of each of KINDS to choose from. The first that is within MARGIN of the best wins.
+# The shares of each of KINDS to choose from, mixes first. The first within MARGIN of the best wins.
 BLENDS = (
     np.array(
         [
@@ -45,7 +45,7 @@ BLENDS = (
     )
     / 6
 )
-MARGIN = 0.01
+MARGIN = 0.03
 # With this many metered rows, a server's own calibration counts as much as the fleet's.
 HALF_TRUST_ROWS = 3
 # A stranger's interval over a metered server's: at least, and where no fleet can show it.

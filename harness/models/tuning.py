@@ -25,6 +25,10 @@ class Goal:
     slowdown_pct: float | None = None
     """How much slower than the fastest variant measured (under the cap) the winner may be."""
 
+    def __post_init__(self) -> None:
+        if not math.isfinite((self.power_cap_w or 0) + (self.slowdown_pct or 0)):
+            raise ConfigError("a power cap or a slowdown limit must be a finite number")
+
     @property
     def needs(self) -> list[str]:
         """The outcomes without which a measurement is of no use."""
