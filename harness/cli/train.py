@@ -135,6 +135,8 @@ def evaluate_command(model_path: Path, data: tuple[Path, ...]) -> None:
     show_left_out({}, problem.rows_left_out, problem.notes)
     show_scores(evaluation.scores, card.unit, card.headline, "Error")
     show_parts(own, card.unit)
+    if own.by_workload and all(part.name in card.workloads for part in own.by_workload):
+        say("\nThe model learnt from these workloads; expect more error on a new one.")
     if outside:
         say(f"\n{outside} rows lie outside the range that the model was trained on.")
     if origin == "simulated":

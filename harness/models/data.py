@@ -23,6 +23,8 @@ Data = Source | Sequence[Source]
 TEXT_LABELS = ("node", "workload", "run", "source")
 RUN_KEY = ["source", "workload", "run"]
 VARIANT_KINDS = ("variants", "tune")
+# Trees work in single precision, and instruments write 9.9e37 for "no reading".
+LARGEST = 1e37
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,7 @@ def numbers(column: "pd.Series[Any]") -> Floats:
         words = column.astype("string").str.strip().str.lower()
         column = pd.to_numeric(words.replace({"true": "1", "false": "0"}), errors="coerce")
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    return np.where(np.isfinite(values), values, np.nan)
+    return np.where(np.abs(values) < LARGEST, values, np.nan)
 
 
 def text(column: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -199,7 +201,7 @@ def encoded(
     chosen = frame[list(features)]
     if not categories and all(dtype.kind in "fiub" for dtype in set(chosen.dtypes)):
         values = chosen.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
-        values[np.isinf(values)] = np.nan
+        values[np.abs(values) >= LARGEST] = np.nan
         return values, list(features)
     columns: dict[str, Any] = {}
     for name in features:

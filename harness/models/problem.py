@@ -70,6 +70,11 @@ def pose(
 ) -> Problem:
     """Read the data and settle its features: those named or all safe ones, less `without`."""
     rows = data.combine(sources, target, features or ())
+    if (count := len(features or rows.frame.columns.difference([*LABELS, target]))) > MAX_FEATURES:
+        raise DataError(
+            f"{rows.title} offers {count} features, and the limit is {MAX_FEATURES}; "
+            "name some with --features"
+        )
     values, rows_left_out = usable_target(rows, target)
     usable = ~np.isnan(values)
     if features is None:
@@ -88,11 +93,6 @@ def pose(
             raise DataError(f"--without {pattern} matches no column; {suggest(pattern, reasons)}")
         reasons |= {name: reasons[name] or "asked" for name in found}
     chosen = [name for name, reason in reasons.items() if reason is None]
-    if len(chosen) > MAX_FEATURES:
-        raise DataError(
-            f"{rows.title} has {len(chosen)} features, and the limit is {MAX_FEATURES}; "
-            "name some with --features"
-        )
     categories = {
         name: sorted(set(data.text(rows.frame[name][usable]).str.casefold()) - {""})
         for name in chosen

@@ -13,7 +13,7 @@ from harness.models.comparison import compare
 from harness.models.live import Watcher
 from harness.models.problem import pose
 from tests.models.planted import campaign
-from tests.support import shared
+from tests.support import ROOT, shared
 
 NETWORKS = ["ann-all", "ann-red-pow", "ann-red-res"]
 MODELS = ["avg", "load", "cap", "capleak", "aggr", "lr-all", "xgboost", "auto", *NETWORKS]
@@ -93,6 +93,15 @@ def test_a_bad_model_file_is_named(damage, message, tmp_path):
     path.write_text(damage(path.read_text()))
     with pytest.raises(DataError, match=message):
         load_model(path)
+
+
+@pytest.mark.parametrize("name", ["auto", "aggr", "ann-red-res", "xgboost"])
+def test_a_model_of_format_1_still_gives_the_estimates_that_it_gave(name):
+    folder = ROOT / "tests/models/format1"
+    rows = pd.read_csv(folder / "rows.csv")
+    np.testing.assert_allclose(
+        load_model(folder / f"{name}.json").predict(rows), rows[name], rtol=1e-6
+    )
 
 
 def test_a_missing_feature_is_named(auto):
