@@ -50,10 +50,11 @@ def estimate_figures(card: Card, points: Points, clock: Clock | None) -> list[Fi
 
 def _in_time(card: Card, node: str, rows: pd.DataFrame, clock: Clock) -> tuple[View, View]:
     steps_s = np.diff(rows["time_s"])
-    pauses = np.flatnonzero(steps_s > PAUSE_STEPS * np.median(steps_s)) + 1 if len(steps_s) else []
+    usual_s = np.median(steps_s) if len(steps_s) else 0
+    pauses = np.flatnonzero(steps_s > PAUSE_STEPS * usual_s) + 1
 
     def broken(values: Sequence[object]) -> list[object]:
-        return list(np.insert(np.array(values, dtype=object), pauses, None))
+        return list(np.insert(np.array(values, dtype=object), pauses, np.array(None)))
 
     time, text = clock.shown(rows["time_s"]), [label(name) for name in rows["workload"].tolist()]
     measured, estimated = (broken(rows[name].tolist()) for name in ("measured", "estimated"))

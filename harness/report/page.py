@@ -5,10 +5,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import jinja2
-import msgspec
 
 from harness import __version__
-from harness.core.files import replacing
+from harness.core.files import replacing, to_json
 from harness.core.journal import NodeFacts
 from harness.core.recording import Recording
 from harness.report import parts
@@ -48,7 +47,7 @@ def build_report(path: Path, out: Path | None = None) -> Path:
     sections.append(model_section(results, timelines[0].clock if len(timelines) == 1 else None))
     sections.append(_hardware(results.recordings.values()))
     sections = [section for section in sections if section.figures or section.tables]
-    figures = msgspec.json.encode([figure for section in sections for figure in section.figures])
+    figures = to_json([figure for section in sections for figure in section.figures])
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,

@@ -11,7 +11,7 @@ import msgspec
 from harness.core.channel import Origin
 from harness.core.config import Scalar
 from harness.core.errors import DataError
-from harness.core.files import replacing
+from harness.core.files import replacing, to_json
 from harness.core.recording import JOURNAL, Recording, read_recording, require_format
 from harness.dataset.publish.layout import recordings
 from harness.dataset.tables import DIRECTORY, METADATA, Dataset, is_dataset, load
@@ -134,9 +134,8 @@ def read_results(path: Path) -> Results:
 
 def store(path: Path, name: str, document: Mapping[str, Any]) -> None:
     stamped = {"format": FORMAT, "dataset_sha256": _digest(path), **document}
-    content = msgspec.json.encode(stamped, enc_hook=lambda value: value.tolist())
     with replacing(path / f"{name}.json") as scratch:
-        scratch.write_bytes(content + b"\n")
+        scratch.write_bytes(to_json(stamped) + b"\n")
 
 
 def _digest(path: Path) -> str | None:

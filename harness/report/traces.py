@@ -42,7 +42,7 @@ def power_section(dataset: Dataset, timelines: list[Timeline]) -> Section:
         figures.insert(0, Figure("Power of all nodes", fleets, origin, caption, wide=True))
     lead = "Drag to zoom, and double-click to go back. Fitted lags are taken out."
     if any(power.line.thinned for power in powers):
-        lead += " Long traces keep the highest and lowest reading of each stretch."
+        lead += " A thinned trace keeps the highest and lowest reading of each stretch."
     lead += first_of(MAX_NODES, len({found.node for found in dataset.metadata.alignment}), "nodes")
     lead += first_of(MAX_PHASES, dataset.metadata.rows.get("phases", 0), "phases")
     return Section("Power", figures, lead=lead)
@@ -59,6 +59,7 @@ def _view(
     lines = [
         {
             "name": label(power.name),
+            "thinned": power.line.thinned,
             "style": _style(power, channels.index(power.name)),
             "ticks": clock.ticks(power.line.time_s),
             "watts": packed(power.line.values, "<f4"),

@@ -152,7 +152,7 @@ def _progress(tuning: Tuning) -> View | None:
     ]
     for index, stage in enumerate(dict.fromkeys(row["stage"] for row in rows), 1):
         own = [row for row in rows[::stride] if row["stage"] == stage]
-        data.append(_dots(stage, own, "order", objective, parts.marker(index, 6), names))
+        data.append(_dots(str(stage), own, "order", objective, parts.marker(index, 6), names))
     return View("", data, {"xaxis": axis("Measurement, in order"), "yaxis": _axis(objective, rows)})
 
 

@@ -40,7 +40,7 @@ def workload_section(dataset: Dataset, runs: pd.DataFrame) -> Section:
     origin, columns = dataset.metadata.origin, dataset.metadata.columns["runs"]
     names = sorted(good(runs)["workload"].unique())
     count = min(parts.MAX_CATEGORIES, max(MAX_MEANS // runs["node"].nunique(), 1))
-    shown = good(runs)[lambda rows: rows["workload"].isin(names[:count])]
+    shown = good(runs[runs["workload"].isin(names[:count])])
     caption = INTERVALS + first_of(count, len(names), "workloads")
     efficiency = [(n, n, c.unit) for n, c in columns.items() if n.startswith("energy_j_per_")]
     energy = [ENERGY, POWER, ("dynamic_energy_j", "Energy above idle", "J"), *efficiency]
@@ -100,9 +100,14 @@ def _means(runs: pd.DataFrame, column: str) -> pd.DataFrame:
     return repetitions(runs.assign(energy_j=runs[column])).dropna(subset="energy_j")
 
 
+def _natural(names: "pd.Series[str]") -> "pd.Series[str]":
+    """Sort 800MHz before 1200MHz."""
+    return names.str.replace(r"\d+", lambda digits: digits[0].zfill(12), regex=True)
+
+
 def _by_workload(runs: pd.DataFrame, measure: Measure) -> View:
     column, name, unit = measure
-    means = _means(runs, column)
+    means = _means(runs, column).sort_values("workload", key=_natural, kind="stable")
     few = means["node"].nunique() <= MAX_NODE_SERIES
     series = [
         Series(str(node), *(rows[c].tolist() for c in ("workload", "energy_j", "energy_ci_j")))

@@ -109,7 +109,7 @@ class Chart {
     const text = asText(title + (note ? ` (${note})` : ""));
     const heading = { text, x: 0.01, y: 1, yanchor: "top", pad: { t: 10 }, font: { size: 13 } };
     const layout = { ...this.plot.layout, title: heading, margin: { ...this.plot.layout.margin, t: 76 } };
-    const stem = title.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 80);
+    const stem = title.toLowerCase().match(/[\p{L}\p{N}]+/gu).join("-").slice(0, 80);
     const filename = this.figure.origin === "simulated" ? `simulated-${stem}` : stem;
     const size = { width: Math.max(this.plot.clientWidth, 640), height: this.plot.clientHeight + 40 };
     return Plotly.downloadImage({ data: this.plot.data, layout }, { format: "svg", filename, ...size });

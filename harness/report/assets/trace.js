@@ -94,7 +94,7 @@ class PowerTrace {
     return [...under, ...lines.reverse().sort((a, b) => dotted(a) - dotted(b))];
   }
 
-  line({ name, style, time_s, watts }, index, from_s, to_s) {
+  line({ name, thinned, style, time_s, watts }, index, from_s, to_s) {
     const first = Math.max(after(time_s, from_s) - 1, 0);
     const last = Math.min(after(time_s, to_s) + 1, watts.length);
     const places = [
@@ -104,7 +104,7 @@ class PowerTrace {
     ];
     const labelled = index === 0 && this.phases;
     return {
-      name,
+      name: thinned ? `${name} (thinned)` : name,
       line: style,
       yaxis: "y2",
       legendrank: index,
