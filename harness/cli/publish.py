@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,8 +23,10 @@ MAX_LISTED = 40
 # A fit is a long iteration, which lets the last digits of another machine's libraries grow.
 SCORE_TOLERANCE = 0.02
 
+Command = Callable[..., None]
 
-def _words(name: str, metavar: str, text: str) -> Any:
+
+def _words(name: str, metavar: str, text: str) -> Callable[[Command], Command]:
     return click.option(name, multiple=True, callback=comma_separated, metavar=metavar, help=text)
 
 

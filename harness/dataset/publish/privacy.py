@@ -104,6 +104,7 @@ def private_words(recording: Recording, keep: Collection[str]) -> Iterator[str]:
     """Yield the hosts, accounts, paths and secrets that a journal shows or points to."""
     lab = recording.header.lab
     yield lab.get("name", "")
+    yield from _shaped(str(recording.path.resolve()))
     yield from (node["name"] for node in lab.get("node", ()))
     worded = [entry for entry in recording.entries if not isinstance(entry, Phase | ClockOffset)]
     texts = set(_texts(msgspec.to_builtins(worded)))
@@ -215,7 +216,7 @@ class Censor:
                 return value
             if _PLAIN_VALUE.fullmatch(value) and not self.is_private(value):
                 return value
-            if key.endswith(("version", "generator")) and (number := version_in(value)):
+            if key.endswith("version") and (number := version_in(value)):
                 return number
         self.withheld.add(key)
         return self._values.setdefault(spell(value), f"withheld{len(self._values) + 1}")

@@ -240,7 +240,9 @@ class Sanitiser:
             return found or (WITHHELD if self._censor.is_private(word) else None)
 
         if text not in self._messages:
-            self._messages[text] = text and own_words(text, published)
+            node, colon, rest = text.partition(": ")
+            about = f"{self._aliases[node]}: " if colon and node in self._aliases else ""
+            self._messages[text] = text and about + own_words(rest if about else text, published)
         return self._messages[text]
 
 

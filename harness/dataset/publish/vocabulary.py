@@ -16,13 +16,15 @@ WRITERS = ("campaign", "cli", "dataset", "lab", "meters", "probe")
 
 _EDGED = re.compile(r"([(\[`'\"]*)(.*?)((?:'s)?[)\]`'\",.:;]*)")
 _NUMBER = re.compile(r"[-+]?\d{1,5}(,\d{3})*(\.\d{1,6})?(%|x)?")
-_UNIT = re.compile(r"[mµnkMG]?(s|W|J|V|A|Hz|i?B|C)|min|h|ppm|ohm|of|and|to|in|for|is|at|on")
+_UNIT = re.compile(
+    r"[mµnkMG]?(s|W|J|V|A|Hz|i?B|C)|min|h|ppm|ohm|readings|rows|runs|of|and|to|in|for|is|at|on"
+)
 
 
 @cache
 def declared_values() -> frozenset[str]:
     """Return the bundled workloads' names, and the values of their parameters and facts."""
-    values = set()
+    values = {"harness", "none"}  # what generates a kernel's variants
     for file in bundled("workloads").glob(f"*/{WORKLOAD_FILE}"):
         workload = load_workload(file.parent)
         values.add(workload.name)
