@@ -120,7 +120,7 @@ class Session:
         # pyghmi logs in from its constructor, and a half-made session must still be closed.
         session = self._session = _Session.__new__(_Session)
         session.timeout_s = self._timeout_s
-        _Session.__init__(session, *self._arguments, privlevel=self._privilege)
+        simplesession.Session.__init__(session, *self._arguments, privlevel=self._privilege)
         return session
 
     def _silence(self) -> str:
