@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from harness.cli.output import emit, json_option, progress, say, table
+from harness.cli.report import keep
 from harness.cli.train import (
     MAX_PARTS,
     SIMULATED,
@@ -84,7 +85,9 @@ def compare_command(
         say(f"\n{SIMULATED}")
     about = {"target": target, "unit": unit, "origin": problem.origin, "rows": rows}
     dropped = {"left_out": problem.left_out, "rows_left_out": problem.rows_left_out}
-    emit({**about, **dropped, "skipped": evaluation.skipped, "scores": evaluation.scores})
+    document = {**about, **dropped, "skipped": evaluation.skipped, "scores": evaluation.scores}
+    keep(data, "comparison", document)
+    emit(document)
 
 
 def _by_workload(scores: Sequence[Score], unit: str) -> None:

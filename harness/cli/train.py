@@ -64,8 +64,8 @@ def fitting_options(command: Callable[..., None]) -> Callable[..., None]:
             multiple=True,
             callback=comma_separated,
             metavar="NAME",
-            help="What to hold out: workload, run, node, time, blocks, points, or shuffled "
-            "(optimistic).",
+            help="What to hold out: workload, run, node, time, blocks, points, published, or "
+            "shuffled (optimistic).",
         ),
         click.option("--folds", type=click.IntRange(2, 100), default=5, help="Default: 5."),
         click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Default: 0."),

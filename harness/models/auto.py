@@ -132,7 +132,7 @@ class Auto(Estimator):
             result[start : start + BATCH_ROWS] = middle[:, None] + half[:, None] * [0, -1, 1]
         result[np.isnan(values[wanted]).all(axis=1), 1:] = LOWEST, HIGHEST
         result = self.low + self.span * result
-        return result.clip(0) if self.low >= 0 else result
+        return np.asarray(result.clip(0) if self.low >= 0 else result)
 
     def predict(self, frame: pd.DataFrame) -> Floats:
         return self.bounded(frame)[:, 0]

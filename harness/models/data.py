@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,8 @@ class Rows:
     variants: bool = False
     notes: Sequence[str] = ()
     """What the reader passed over."""
+    published: tuple[Mask, Mask] | None = None
+    """The fixed training and test rows of a deposit that is read alone."""
 
 
 def read(source: Source, target: str, wanted: Iterable[str] = ()) -> Rows:
@@ -73,7 +75,11 @@ def _from_dataset(dataset: Dataset, target: str) -> Rows:
     if not by_run and len(runs):
         unusable["in failed runs"] = _in_failed_runs(frame, runs)
     columns = about.columns.get("runs" if by_run else "samples", {})
-    return Rows(str(dataset.path), frame, about.origin, unusable, columns, about.reference, by_run)
+    rows = Rows(str(dataset.path), frame, about.origin, unusable, columns, about.reference, by_run)
+    if {"source", "split"} <= set(columns) and columns["split"].role == "label":
+        learnt, tested = (frame["split"].isin([side]).to_numpy() for side in ("train", "test"))
+        return replace(rows, published=(learnt, tested))
+    return rows
 
 
 def _in_failed_runs(samples: pd.DataFrame, runs: pd.DataFrame) -> Mask:
@@ -146,6 +152,7 @@ def combine(data: Data, target: str, wanted: Iterable[str] = ()) -> Rows:
         reference=next((part.reference for part in parts if part.reference), None),
         variants=all(part.variants for part in parts),
         notes=[note for part in parts for note in part.notes],
+        published=parts[0].published if len(parts) == 1 else None,
     )
 
 

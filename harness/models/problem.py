@@ -35,6 +35,7 @@ class Problem:
     """Each column that is not a feature, with the reason."""
     rows_left_out: dict[str, int]
     notes: Sequence[str] = ()
+    published: tuple[Mask, Mask] | None = None
 
     @property
     def usable(self) -> Mask:
@@ -119,9 +120,10 @@ def pose(
         task = replace(task, metered=metered)
     left_out = {name: reason for name, reason in reasons.items() if reason}
     transient = data.flag(rows.frame, "transient")
-    return Problem(
+    problem = Problem(
         frame, values, transient, task, rows.origin, categories, left_out, rows_left_out, rows.notes
     )
+    return replace(problem, published=rows.published)
 
 
 def usable_target(

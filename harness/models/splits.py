@@ -13,6 +13,7 @@ from harness.models.estimator import Codes, Floats, Mask
 from harness.models.problem import Problem
 
 SPLITS = {
+    "published": "the published test set",
     "workload": "unseen workloads",
     "run": "unseen runs",
     "node": "unseen nodes",
@@ -23,6 +24,7 @@ SPLITS = {
     **cases.CASES,
 }
 _NEEDS = {
+    "published": "one deposit, and no other source,",
     "workload": "two workloads",
     "run": "a workload that ran twice",
     "node": "two nodes",
@@ -48,7 +50,7 @@ def choose(
             raise ConfigError(f"there is no split {name!r}; {suggest(name, SPLITS)}")
     if problem.task.variants and not named:
         suitable = ["points"]
-    found = {name: folds(problem, name, count) for name in named or suitable}
+    found = {name: folds(problem, name, count) for name in named or ["published", *suitable]}
     for name in named:
         if not found[name]:
             raise DataError(f"--split {name} needs {_NEEDS.get(name, 'more rows')} in the data")
@@ -61,7 +63,10 @@ def folds(problem: Problem, name: str, count: int = FOLDS) -> list[Fold]:
     usable = np.flatnonzero(problem.usable)
     frame = problem.frame.iloc[usable]
     random = np.random.default_rng(problem.task.seed)
-    if name == "time":
+    if name == "published":
+        sides = problem.published
+        pairs = [(sides[0][usable], sides[1][usable])] if sides else []
+    elif name == "time":
         pairs = _later(frame)
     elif name in cases.CASES:
         pairs = [cases.divide(frame, name)]
