@@ -131,10 +131,12 @@ def _runs(verdict: Verdict, runs: pd.DataFrame) -> None:
     total, bad = len(runs.drop_duplicates(key)), runs[runs["status"] != "ok"].drop_duplicates(key)
     warmups = len(runs[runs["warmup"]].drop_duplicates(key))
     verdict.failed = not bad.empty
-    if verdict.failed:
-        verdict.headline = f"{len(bad):,} of {plural(total, 'run')} did not pass"
+    if total == 1:
+        verdict.headline = "The run did not pass" if verdict.failed else "The run passed"
+    elif verdict.failed:
+        verdict.headline = f"{len(bad):,} of {total:,} runs did not pass"
     else:
-        verdict.headline = f"All {total:,} runs passed" if total > 1 else "The run passed"
+        verdict.headline = f"All {total:,} runs passed"
     detail = plural(runs["workload"].nunique(), "workload")
     detail += f", {plural(warmups, 'warm-up')}" * bool(warmups)
     verdict.tiles.append(Tile("Runs passed", f"{total - len(bad):,} of {total:,}", detail))

@@ -1,9 +1,10 @@
-import contextlib
-import io
+import json
 
 import pytest
+from click.testing import CliRunner
 
 from harness.cli.main import main
+from harness.cli.report import keep
 from harness.report.page import build_report
 from tests.report import labs
 from tests.support import H100
@@ -11,9 +12,10 @@ from tests.support import H100
 
 def run(*arguments):
     """Run a command in this process, which has its libraries loaded already."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        command = main.get_command(None, arguments[0])
-        command.main(list(map(str, arguments[1:])), standalone_mode=False)
+    command = main.get_command(None, arguments[0])
+    result = CliRunner().invoke(command, list(map(str, arguments[1:])), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 @pytest.fixture(scope="session")
@@ -21,8 +23,8 @@ def campaign(tmp_path_factory):
     path = labs.campaign(tmp_path_factory.mktemp("campaign") / "result")
     run("train", path, "--model", "linear", "--out", path / "model.json")
     run("ablate", path, "--model", "linear", "--steps", "ts")
-    run("compare", path, "--models", "linear,load,mean")
-    build_report(path)
+    compared = run("compare", path, "--models", "linear,xgboost", "--folds", 2, "--json")
+    keep([path], "comparison", json.loads(compared))
     return path
 
 
