@@ -1,10 +1,7 @@
-import json
-
 import pytest
 from click.testing import CliRunner
 
 from harness.cli.main import main
-from harness.cli.report import keep
 from harness.report.page import build_report
 from tests.report import labs
 from tests.support import H100
@@ -15,7 +12,6 @@ def run(*arguments):
     command = main.get_command(None, arguments[0])
     result = CliRunner().invoke(command, list(map(str, arguments[1:])), catch_exceptions=False)
     assert result.exit_code == 0, result.output
-    return result.stdout
 
 
 @pytest.fixture(scope="session")
@@ -23,8 +19,7 @@ def campaign(tmp_path_factory):
     path = labs.campaign(tmp_path_factory.mktemp("campaign") / "result")
     run("train", path, "--model", "linear", "--out", path / "model.json")
     run("ablate", path, "--model", "linear", "--steps", "ts")
-    compared = run("compare", path, "--models", "linear,xgboost", "--folds", 2, "--json")
-    keep([path], "comparison", json.loads(compared))
+    run("compare", path, "--models", "linear,xgboost", "--folds", 2)
     return path
 
 
