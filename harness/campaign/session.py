@@ -200,6 +200,8 @@ class Session:
         def arrived() -> bool:
             return all(self.watch.has_seen(node, t_ns) for node, t_ns in ends_ns.items())
 
+        for collected in [probe.collect() for probe in self.probes if probe.name in ends_ns]:
+            collected.result()
         self.pause(METER_PATIENCE_S + 2 * self.period_s, arrived)
         return arrived()
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from harness.core.channel import Channel
 from harness.core.journal import Stream
 from harness.core.writer import Row, Writer, is_reading
+from harness.lab.remote import HEARTBEAT_S
 
 GAP_PERIODS = 2.5
 MIN_GAP_S = 1.0
@@ -62,8 +63,9 @@ class Watch:
         writer.listeners.append(listen)
 
     def silent(self, node: str) -> bool:
-        # A probe's samples come once a second.
-        return any(trace.is_hole(self._now_ns() - 10**9) for trace in self._nodes.get(node, ()))
+        # A probe's samples come with its heartbeat.
+        since_ns = self._now_ns() - round(HEARTBEAT_S * 1e9)
+        return any(trace.is_hole(since_ns) for trace in self._nodes.get(node, ()))
 
     def has_seen(self, node: str, t_ns: int) -> bool:
         return all(trace.last_ns >= t_ns for trace in self._nodes.get(node, ()))

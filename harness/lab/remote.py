@@ -25,8 +25,8 @@ from harness.core.writer import Row
 from harness.lab.clock import NodeClock
 from harness.lab.link import EXIT_WAIT_S, Link, ProcessLink
 
-HEARTBEAT_S = 1.0
-LOST_AFTER_S = 7.0
+HEARTBEAT_S = 2.0
+LOST_AFTER_S = 8.0
 START_TIMEOUT_S = 30.0
 CHUNK_BYTES = 192 * 1024
 GREETING = b"\nharness-probe\n"

@@ -9,7 +9,7 @@ import select
 import signal
 import sys
 import time
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from . import host
 from .frequency import Frequency
@@ -17,7 +17,7 @@ from .jobs import OWNER_VARIABLE, Job, stop_all
 from .sampler import Sampler
 from .sources import Search
 
-SILENCE_S = 8.0
+SILENCE_S = 10.0
 PR_SET_CHILD_SUBREAPER = 36
 GREETING = b"harness-probe\n"
 
@@ -88,6 +88,9 @@ class Agent:
 
     def _pause(self) -> None:
         time.sleep(0.02)
+        self._sample_if_due()
+
+    def _sample_if_due(self) -> None:
         if self._sampler and time.monotonic() >= self._sampler.due_s:
             self._sampler.tick(time.monotonic())
 
@@ -173,11 +176,18 @@ class Agent:
         finally:
             self._clean_up()
 
+    def _wait(self, due_s: float) -> List[Tuple[int, int]]:
+        """Sample until something happens. Most wake-ups do nothing else, so this loop is short."""
+        sampler, poll, now_s = self._sampler, self._poller.poll, time.monotonic
+        while sampler and sampler.due_s < due_s:
+            events = poll(max(0.0, sampler.due_s - now_s()) * 1000)
+            if events:
+                return events
+            sampler.tick(now_s())
+        return poll(max(0.0, due_s - now_s()) * 1000)
+
     def _turn(self, signals: int) -> None:
         due_s = self._heard_s + SILENCE_S
-        sampler = self._sampler
-        if sampler and sampler.due_s < due_s:
-            due_s = sampler.due_s
         for job in self._jobs:
             # poll counts in milliseconds, so wake early for a start and sleep off the rest.
             due_s = min(due_s, job.due_s - (0 if job.process else 0.002))
@@ -185,7 +195,7 @@ class Agent:
             self._flush()
             if self._outbox:
                 due_s = min(due_s, time.monotonic() + 0.002)
-        for descriptor, _ in self._poller.poll(max(0.0, due_s - time.monotonic()) * 1000):
+        for descriptor, _ in self._wait(due_s):
             if descriptor == 0:
                 self._receive()
             elif descriptor == signals:
@@ -205,8 +215,7 @@ class Agent:
                 self._finish(job, None, "timeout")
                 self._sweep()
                 self._heard_s = time.monotonic()
-        if sampler and now_s >= sampler.due_s:
-            sampler.tick(time.monotonic())
+        self._sample_if_due()
         if now_s > self._heard_s + SILENCE_S:
             self._alive = False
 

@@ -28,22 +28,23 @@ def processor(search: Search) -> Iterator[Source]:
         return ticks, [int(tail.split(None, 1)[0]), int(switches.split(None, 1)[0])]
 
     def derive(before: Ticks, after: Ticks, elapsed_s: float) -> List[Number]:
-        values: List[Number] = []
-        for a, b in zip(before[0], after[0]):
-            total = sum(b) - sum(a)
-            user = b[0] + b[1] - a[0] - a[1]
-            system = b[2] + b[5] + b[6] - a[2] - a[5] - a[6]
-            parts = [user + system] if values else [user + system, user, system, b[4] - a[4]]
-            shares = (
-                [min(max(1000 * p // total, 0), 1000) / 10 for p in parts] if total > 0 else None
-            )
-            first = not values
-            values += shares or [None] * len(parts)
-            if first:
-                values += rates(before[1], after[1], elapsed_s)
-        return values
+        loads = list(map(_shares_pct, before[0], after[0]))
+        return loads[0] + rates(before[1], after[1], elapsed_s) + [load[0] for load in loads[1:]]
 
     yield Source(channels + each, reader(path, 2 * len(text(path)) + 4096), parse, derive)
+
+
+def _shares_pct(a: List[int], b: List[int]) -> List[Number]:
+    """Return the busy, user, system and I/O-wait shares of the ticks between two readings."""
+    user = b[0] + b[1] - a[0] - a[1]
+    system = b[2] + b[5] + b[6] - a[2] - a[5] - a[6]
+    waiting = b[4] - a[4]
+    total = sum(b) - sum(a)
+    if total <= 0 or user < 0 or system < 0 or user + system > total:
+        return [None] * 4
+    # The kernel may move time from I/O wait to idle after the fact.
+    ticks = (user + system, user, system, waiting if waiting > 0 else 0)
+    return [1000 * part // total / 10 for part in ticks]
 
 
 def memory(search: Search) -> Iterator[Source]:

@@ -38,7 +38,9 @@ class Sampler:
         self._period_s = period_s
         self.due_s = time.monotonic()
         self._raw: List[Tuple[float, List[Any]]] = []
-        self._last: Optional[Tuple[float, List[Any]]] = None
+        self._last_s: Optional[float] = None
+        self._was: List[Any] = [None] * len(self.sources)
+        self._known = self._was
 
     def tick(self, now_s: float) -> None:
         raw = []
@@ -55,18 +57,22 @@ class Sampler:
         """Return the rows since the last call: monotonic nanoseconds, then each channel."""
         rows = []
         for now_s, raw in self._raw:
-            parsed = [_parse(source, data) for source, data in zip(self.sources, raw)]
-            if self._last is not None:
-                elapsed_s = now_s - self._last[0]
+            # On a quiet node, where the probe's cost matters most, few files change.
+            parsed = [
+                known if data == was else _parse(source, data)
+                for source, data, was, known in zip(self.sources, raw, self._was, self._known)
+            ]
+            if self._last_s is not None:
+                elapsed_s = now_s - self._last_s
                 values: List[Number] = []
-                for source, before, after in zip(self.sources, self._last[1], parsed):
+                for source, before, after in zip(self.sources, self._known, parsed):
                     if before is None or after is None:
                         values += [None] * len(source.channels)
                     else:
                         values += source.derive(before, after, elapsed_s)
                 stamp: List[Number] = [int(now_s * 1e9)]
                 rows.append(stamp + [values[i] for i in self._kept])
-            self._last = now_s, parsed
+            self._last_s, self._was, self._known = now_s, raw, parsed
         self._raw = []
         return rows
 
