@@ -80,7 +80,7 @@ def read_about(file: Path | None, **given: Any) -> About:
 
 
 def _one_line(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
 
 
 def _license(text: str) -> str:
