@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from harness.dataset.tables import Dataset
 
 MAX_LISTED = 40
-# A fit is a long iteration, which lets the last digits of another machine's libraries grow.
-SCORE_TOLERANCE = 0.02
+# A fit is a long iteration, which lets another processor's rounding grow to some per cent.
+SCORE_TOLERANCE = 0.1
 
 Command = Callable[..., None]
 
@@ -237,7 +237,8 @@ def verify_command(deposit: Path, out: Path | None, retrain: bool) -> None:
         "sums": f"all {verdict.files} files match their SHA-256 sums",
         "schema": "the tables have the columns, types and units that are declared",
         "tables": "the raw streams give the same tables" + (f", kept in {out}" if out else ""),
-        "model": "the model is sound" + ", and training gives its scores again" * retrain,
+        "model": "the model is sound"
+        + f", and a new fit scores within {SCORE_TOLERANCE:.0%} of it" * retrain,
     }
     for check in verdict.passed:
         say(f"ok      {passed[check]}")

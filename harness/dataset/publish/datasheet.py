@@ -221,7 +221,9 @@ def _scores(baseline: Baseline | None) -> Iterator[str]:
         return
     yield (
         f"Errors in estimating {_text(baseline.target)}. For each score the model was fitted anew "
-        "without the rows that it is scored on. This command, run here, gives them again:"
+        "without the rows that it is scored on. The command below, run here, gives them again: "
+        "exactly with the same libraries on the same kind of processor, and to a few per cent "
+        "elsewhere, since a network's fit amplifies rounding."
     )
     yield f"    {' '.join(train_command(baseline, '.').splitlines())}"
     rows = [
