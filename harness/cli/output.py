@@ -3,6 +3,7 @@
 import math
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
@@ -11,6 +12,7 @@ import click
 
 from harness.core.files import to_json
 
+PLAIN_PROGRESS_S = 5
 _JSON = "harness.json"
 
 json_option = click.option(
@@ -72,7 +74,7 @@ def emit(document: object) -> None:
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield `update(done, total)`: a bar on a terminal, and a line for each tenth elsewhere."""
+    """Yield `update(done, total)`: a bar on a terminal, and a line now and then elsewhere."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.markup import escape
@@ -82,11 +84,12 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
             task = bar.add_task(escape(title), total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
         return
-    shown = 0
+    due_s = time.monotonic() + PLAIN_PROGRESS_S
 
     def update(done: int, total: int) -> None:
-        nonlocal shown
-        if shown != (shown := 10 * done // max(total, 1)):
+        nonlocal due_s
+        if time.monotonic() >= due_s:
+            due_s = time.monotonic() + PLAIN_PROGRESS_S
             tell(f"{title}: {done} of {total}")
 
     yield update
