@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
 from harness.core.journal import IDLE_PHASE, SYNC_PHASES, Phase, RunEnd, RunStart
@@ -98,4 +99,9 @@ def read_schedules(recording: Recording) -> dict[str, Schedule]:
             schedule.phases.append(phase)
             if phase.attempt in schedule.runs:
                 schedule.runs[phase.attempt].phases.append(phase)
+    if recording.header.kind == "check":
+        for turn in (schedule.phases for schedule in schedules.values()):
+            # Every node rested for as long before its turn as at its end.
+            start_ns = turn[0].start_ns - (turn[-1].end_ns - turn[-1].start_ns)
+            turn[0] = msgspec.structs.replace(turn[0], start_ns=start_ns)
     return schedules

@@ -14,6 +14,7 @@ from harness.dataset.align import fit_channel
 from harness.dataset.cleaning import refresh_period_s, repeats
 from harness.dataset.raw import Floats, read_raw
 from harness.dataset.reference import pattern_reference
+from harness.dataset.schedule import read_schedules
 from harness.dataset.signal import Signal
 from harness.dataset.tables import Alignment
 
@@ -61,13 +62,7 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True):
 
 def observe(recording: Recording, keys: Sequence[str]) -> list[Observed]:
     """Describe these channels. One that has no reading is left out."""
-    turns: dict[str, list[Phase]] = {}
-    for phase in recording.of(Phase):
-        turns.setdefault(phase.node, []).append(phase)
-    for phases in turns.values():
-        # Every node rested for as long before a turn as at its end.
-        start_ns = phases[0].start_ns - round(_rest_s(phases) * 1e9)
-        phases[0] = msgspec.structs.replace(phases[0], start_ns=start_ns)
+    turns = {node: schedule.phases for node, schedule in read_schedules(recording).items()}
     found = []
     with read_raw(recording, set(keys)) as raw:
         for series in (series for series in raw.series.values() if series.blocks):

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.dataset.build import build_dataset
 from harness.dataset.wiring import resolution
 from tests.check.rig import LAG_S, RISE_W, WINDOW_S, Meter, judged
 
@@ -140,3 +141,11 @@ def test_the_resolution_divides_every_difference(step, counts):
 def test_values_without_a_step_have_no_resolution():
     assert resolution(np.random.default_rng(0).normal(60, 1, 50)) is None
     assert resolution(np.array([60.0, 105.0, 60.0])) is None
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_readings_of_a_check_give_an_aligned_dataset(tmp_path, seed):
+    judged(tmp_path, [Meter("n1"), *OTHERS], seed=seed)
+    metadata = build_dataset(tmp_path).metadata
+    assert not metadata.warnings
+    assert [found.method for found in metadata.alignment] == ["pattern"] * 3
