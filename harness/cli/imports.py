@@ -66,10 +66,12 @@ def import_command(
     from harness.dataset.importers.recording import import_logs
 
     sources = [source for file in files for source in _sources(file)]
-    examples = [EXAMPLES[file[8:]][1] for file in files if file.startswith("example:")]
-    settings = _settings(tuple(options.power or examples), **choices)
-    out = result_directory(out, f"import-{sources[0].path.name.partition('.')[0]}")
-    import_logs(sources, out, settings, events)
+    examples = [file[8:] for file in files if file.startswith("example:")]
+    settings = _settings(tuple(options.power or (EXAMPLES[e][1] for e in examples)), **choices)
+    # Not the files' own folder, which may be a person's home.
+    title = "+".join(examples) or (out.name if out and sources[1:] else "")
+    out = result_directory(out, f"import-{title or sources[0].path.name.partition('.')[0]}")
+    import_logs(sources, out, settings, events, title)
     try:
         # The recording's header now names the target, whichever way --power spelt it.
         emit(finish(out, train=False, options=msgspec.structs.replace(options, power=[])))

@@ -17,6 +17,8 @@ FORMAT = 1
 
 SYNC_PHASES = ("sync_high", "sync_low")
 IDLE_PHASE = "idle"
+# In the plan of an import: only one of its events and its counters came with a time zone.
+ZONE_IN_DOUBT = "zone_in_doubt"
 
 Status = Literal["ok", "failed", "timeout", "node_lost", "low_coverage", "interrupted"]
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from harness.core.channel import Channel, targets, weakest
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import replacing, to_json
-from harness.core.journal import Gap, Note, Stream
+from harness.core.journal import ZONE_IN_DOUBT, Gap, Note, Stream
 from harness.core.recording import Recording, read_recording
 from harness.dataset.align import Aligned, align_node
 from harness.dataset.columns import PSU_FLAG, SAMPLE_FLAGS, SAMPLES, channel_columns
@@ -40,6 +40,7 @@ from harness.dataset.tables import (
 
 MAX_WARNINGS = 200
 MIN_EFFICIENCY = 0.6
+MIN_ZONE_OFFSET_S = 1500
 
 
 def stored_options(path: Path) -> Options:
@@ -154,6 +155,8 @@ def _nodes(
             options,
             imported=recording.header.kind == "import",
         )
+        if recording.header.plan.get(ZONE_IN_DOUBT):
+            _require_one_zone(aligned)
         alignment.append(aligned)
         warnings += aligned.warnings
         node = Node(
@@ -171,6 +174,18 @@ def _nodes(
     if options.runs("p") and asked and not calibrated:
         warnings.append(f"the psu step was left out: it needs a wall meter and --psu; {FORMS}")
     return nodes, alignment
+
+
+def _require_one_zone(aligned: Aligned) -> None:
+    """Events in the meter's zone, if taken to be in the counters', would label the wrong watts."""
+    for found in aligned.alignment:
+        if found.target and found.method == "counters" and abs(found.lag_s) > MIN_ZONE_OFFSET_S:
+            raise DataError(
+                f"the clock of {found.node}/{found.channel} is {abs(found.lag_s) / 3600:.2f} h "
+                "from the counters', and some times have no zone, so the events could be on "
+                "either; import again to another --out, with --timezone (such as Europe/Paris, "
+                f"or UTC). If they are on the counters' clock, --lag {found.lag_s:.3f} also does"
+            )
 
 
 def _targets(

@@ -15,7 +15,7 @@ def test_real_watts_go_from_import_to_a_scored_model(tmp_path):
     (target,) = (channel for channel in document["channels"] if channel["name"] == "power_avg_w")
     assert (target["unit"], target["samples"]) == ("W", len(meter))
     assert target["mean"] == pytest.approx(meter["power_avg_w"].mean())
-    assert len(load(out).runs) == 23
+    assert (load(out).metadata.title, len(load(out).runs)) == ("h100", 23)
     harness("train", out, "--model", "linear", "--out", tmp_path / "model.json")
     features = json.dumps(json.loads((tmp_path / "model.json").read_text())["features"])
     assert "sm_pct" in features
@@ -66,3 +66,23 @@ def test_repeated_timestamps_are_kept_and_named(tmp_path):
     document = harness_json("import", table, "--out", tmp_path / "out")
     assert document["rows"]["samples"] == 11_799
     assert any("repeat a timestamp" in warning for warning in document["warnings"])
+
+
+def test_events_in_local_time_do_not_label_the_watts_of_another_hour(tmp_path):
+    random = np.random.default_rng(0)
+    load_pct = np.repeat(random.uniform(0, 100, 90), 60)
+    local = pd.date_range("2027-01-20 10:00", periods=len(load_pct), freq="s")
+    unix_s = local[0].timestamp() - 3600 + np.arange(len(local))
+    tables = {
+        "meter": {"time": local, "power_w": 60 + load_pct + random.normal(0, 1, len(local))},
+        "cpu": {"time_s": unix_s, "cpu_pct": load_pct},
+        "events": {"start": [local[120]], "end": [local[180]], "workload": "a"},
+    }
+    for name, table in tables.items():
+        pd.DataFrame(table).to_csv(tmp_path / f"{name}.csv", index=False)
+    files = [tmp_path / f"{name}.csv" for name in tables]
+    refusal = harness("import", *files, "--out", tmp_path / "unsure", status=2).stderr
+    assert "1.00 h" in refusal and "--timezone" in refusal
+    document = harness_json("import", *files, "--timezone", "+01:00", "--out", tmp_path / "rack")
+    assert document["runs"][0]["mean_power_w"] == pytest.approx(60 + load_pct[150], abs=1)
+    assert load(tmp_path / "rack").metadata.title == "rack"

@@ -3,14 +3,14 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.core.channel import WHOLE_NODE_SITES, Channel
 from harness.core.errors import ConfigError, DataError, suggest
-from harness.core.journal import SYNC_PHASES, Note
+from harness.core.journal import SYNC_PHASES, ZONE_IN_DOUBT, Note
 from harness.core.writer import Writer, new_header
 from harness.dataset import text
 from harness.dataset.importers import databases, meters, monitors, tables
@@ -43,15 +43,19 @@ def recognise(path: Path) -> Format:
 
 
 def import_logs(
-    sources: Sequence[Source], out: Path, settings: Settings, event_files: Sequence[Path] = ()
+    sources: Sequence[Source],
+    out: Path,
+    settings: Settings,
+    event_files: Sequence[Path] = (),
+    title: str = "",
 ) -> None:
-    """Write a recording to `out`, which must not hold anything."""
+    """Write a recording to `out`, which must be empty. The default title is the first log's."""
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     folder = out.with_name(f".{os.getpid()}.{out.name}")
     folder.mkdir()
     try:
-        _write(folder, sources, settings, event_files)
+        _write(folder, sources, settings, event_files, title)
         out.mkdir(exist_ok=True)  # it may be the working directory, so it is filled, not replaced
         for item in sorted(folder.iterdir(), reverse=True):  # the journal comes last
             shutil.move(item, out)
@@ -60,7 +64,11 @@ def import_logs(
 
 
 def _write(
-    folder: Path, sources: Sequence[Source], settings: Settings, event_files: Sequence[Path]
+    folder: Path,
+    sources: Sequence[Source],
+    settings: Settings,
+    event_files: Sequence[Path],
+    title: str,
 ) -> None:
     forms = {source: recognise(source.path) for source in sources}
     listed = [s for s, form in forms.items() if form is tables.PLAIN and _lists_events(s.path)]
@@ -93,8 +101,13 @@ def _write(
     every = [*logs.values(), *schedules.values()]
     _check_clocks(every, settings)
     nodes, targets = streams.nodes(), _targets(streams.parts, settings.power)
-    title = next(iter(forms)).path.name.partition(".")[0]
-    header = new_header("import", title, targets=targets, main=None if nodes[1:] else nodes[0])
+    header = new_header(
+        "import",
+        title or next(iter(forms)).path.name.partition(".")[0],
+        targets=targets,
+        main=None if nodes[1:] else nodes[0],
+        plan={ZONE_IN_DOUBT: True} if _zone_in_doubt(schedules.values(), streams.parts) else {},
+    )
     runs = entries(events or [log.events for log in logs.values()], nodes)
     with Writer(folder, header) as writer:
         for entry in (*streams.entries(), *runs, *_notes(every, streams.parts, targets)):
@@ -138,6 +151,17 @@ def _check_clocks(logs: list[Log], settings: Settings) -> None:
             f"{dateless[0].path} has no dates and {dated[0].path} has; say what moment its time 0 "
             "stands for, as in --start '2027-01-31 14:05:09'"
         )
+
+
+def _zone_in_doubt(schedules: Iterable[Log], parts: list[Part]) -> bool:
+    """Whether UTC was assumed for the events and not for the counters, or the other way round."""
+    metered = {p.log.path for p in parts if any(c.channel.unit in ("W", "J") for c in p.columns)}
+    counters = [part.log for part in parts if part.log.path not in metered]
+
+    def assumed(log: Log) -> bool:
+        return log.settings.zone is None and any(clock.zoneless for clock in log.clocks)
+
+    return any(assumed(events) != assumed(log) for events in schedules for log in counters)
 
 
 def _targets(parts: list[Part], wanted: Sequence[str]) -> dict[str, list[str]]:
