@@ -12,6 +12,7 @@ from harness.core.errors import ConfigError, suggest
 
 MAX_TOML_BYTES = 4 * 2**20
 MAX_TOML_DEPTH = 32
+MOVE_UP = "move it to the top of the file, above the first [table]"
 
 T = TypeVar("T")
 Scalar = bool | int | float | str
@@ -57,7 +58,12 @@ def convert(document: Any, kind: type[T], where: str) -> T:
     except msgspec.ValidationError as error:
         message = str(error).replace("`$.", "`").replace(" - at ", " at ")
     if unknown := re.match(r"Object contains unknown field `(.*?)`(.*)", message):
-        remedy = suggest(unknown[1], set(_keys(msgspec.inspect.type_info(kind))) - {unknown[1]})
+        info = msgspec.inspect.type_info(kind)
+        remedy = suggest(unknown[1], set(_keys(info)) - {unknown[1]})
+        # In TOML, a line added at the end of a file joins its last table.
+        top = [field.encode_name for field in getattr(info, "fields", ())]
+        if unknown[1] in top and unknown[1] not in document:
+            remedy = MOVE_UP
         message = f"unknown key {unknown[1]!r}{unknown[2]}; {remedy}"
     message = message.replace("Object missing required field", "add the missing key")
     raise ConfigError(f"{where}: {message}")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from harness.core.config import Record, Scalar, convert, read_toml
+from harness.core.config import MOVE_UP, Record, Scalar, convert, read_toml
 from harness.core.errors import ConfigError, suggest
 
 # Names become file names and column names.
@@ -102,7 +102,17 @@ def load_lab(path: Path) -> Lab:
             raise ConfigError(f"{path}: {count} nodes are named {name!r}; give each its own name")
     if len(mains := [node.name for node in lab.nodes if node.main]) > 1:
         raise ConfigError(f"{path}: {' and '.join(mains)} all say main = true; keep one")
-    if lab.ssh.config:
-        config = path.resolve().parent / Path(lab.ssh.config).expanduser()
-        lab = msgspec.structs.replace(lab, ssh=msgspec.structs.replace(lab.ssh, config=str(config)))
-    return lab
+    if any("emulate" in meter for meter in lab.meters):
+        raise ConfigError(f"{path}: `emulate` is in a [[meter]] table; {MOVE_UP}")
+
+    def located(file: str) -> str:
+        return str(path.resolve().parent / Path(file).expanduser())
+
+    meters = [
+        meter | {"ca_file": located(file)}
+        if isinstance(file := meter.get("ca_file"), str) and file
+        else meter
+        for meter in lab.meters
+    ]
+    ssh = msgspec.structs.replace(lab.ssh, config=lab.ssh.config and located(lab.ssh.config))
+    return msgspec.structs.replace(lab, meters=meters, ssh=ssh)

@@ -52,7 +52,7 @@ def trusting(ca_file: str | None = None) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=ca_file and Path(ca_file).expanduser())
     except OSError as error:
         raise ConfigError(
-            f"cannot use ca_file {ca_file}: {error.strerror}; give the full path of a PEM file"
+            f"cannot use ca_file {ca_file}: {error.strerror}; give the path of a PEM file"
         ) from None
 
 

@@ -25,6 +25,8 @@ def test_a_file_saved_on_windows(tmp_path):
     ("text", "message"),
     [
         (NODES.replace("main", "mian"), r"unknown key 'mian' at `node\[1\]`; did you mean 'main'"),
+        (NODES + "emulate = true", "move it to the top"),
+        (NODES + "[[meter]]\nemulate = true", "move it to the top"),
         (NODES.replace('"b"', '"a"'), "2 nodes are named 'a'"),
         (NODES.replace('"b"', '"../b"'), r"node\[1\].name"),
         (NODES.replace('name = "a"\n', ""), "add the missing key `name`"),
@@ -47,3 +49,10 @@ def test_durations():
     assert [seconds(text) for text in ("90", "1.5h", "10 min", "5d")] == [90, 5400, 600, 432000]
     with pytest.raises(ConfigError, match="like 45s"):
         seconds("soon")
+
+
+def test_files_are_found_from_the_inventory_and_not_the_working_directory(tmp_path):
+    tables = '[[meter]]\nca_file = "ca.pem"\n[[meter]]\nca_file = "/etc/ca.pem"\n'
+    lab = load(tmp_path, f'{NODES}{tables}[ssh]\nconfig = "ssh"')
+    assert [meter["ca_file"] for meter in lab.meters] == [f"{tmp_path}/ca.pem", "/etc/ca.pem"]
+    assert lab.ssh.config == f"{tmp_path}/ssh"
