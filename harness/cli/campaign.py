@@ -30,7 +30,11 @@ from harness.core.suite import find, is_bundled, kind_of, load_suite
 from harness.core.writer import new_header
 from harness.dataset.options import Options
 
-SIMULATED = "SIMULATED WATTS (demo lab): the workloads and counters are real, the power is not."
+
+def simulated_notice(lab: Lab) -> str:
+    which = "demo lab" if lab.name == "demo" else "emulate = true"
+    notice = f"SIMULATED WATTS ({which}): the workloads and counters are real, the power is not."
+    return notice if lab.emulate else ""
 
 
 class _WithCommand(click.Command):
@@ -39,7 +43,15 @@ class _WithCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
         ctx.meta["command"] = args[cut + 1 :]
-        return super().parse_args(ctx, args[:cut])
+        own, program = args[:cut], "command" in args[:cut]
+        try:
+            return super().parse_args(ctx, own)
+        except click.NoSuchOption as error:
+            name = error.option_name
+            hint = f"A workload's parameter is given as --set {name.lstrip('-')}=VALUE."
+            if program:
+                hint = "A program follows `--`: harness campaign command -- ./my-program"
+            raise click.UsageError(f"{error.format_message()}\n{hint}", ctx) from None
 
 
 @click.command(cls=_WithCommand)
@@ -112,7 +124,7 @@ def campaign_command(
     if repeat not in (None, "auto") and not (str(repeat).isdecimal() and int(str(repeat)) > 0):
         raise ConfigError(f"--repeat {repeat!r} is neither a positive number nor `auto`")
     if lab.emulate:
-        tell(SIMULATED)
+        tell(simulated_notice(lab))
     if len(folders) == 1 and kind_of(folders[0]) == "kernel":
         from harness.cli.variants import variant_campaign
 
@@ -194,8 +206,6 @@ def _show_plan(lab: Lab, plan: Plan, estimates_s: dict[str, float]) -> None:
         f"\n{measured} measured runs{' and a warm-up' * (measured < len(rows))}. "
         f"Total time: {bound} {spell_duration(total_s)}, with a 1 Hz meter."
     )
-    if lab.emulate:
-        tell(SIMULATED)
     emit({"runs": rows, "measured_runs": measured, "duration_s": total_s, "seed": plan.seed})
 
 
@@ -218,7 +228,7 @@ def _carry_out(
             with session.record(path, header):
                 runner.run()
 
-    conclude(path, acquire if pending else lambda: None, SIMULATED if lab.emulate else "", options)
+    conclude(path, acquire if pending else lambda: None, simulated_notice(lab), options)
 
 
 def _steady(path: Path, width_pct: float) -> Callable[[], list[str]]:
@@ -256,7 +266,7 @@ def resume_command(path: Path, lab_name: str | None, options: Options) -> None:
     )
     require_same_lab(recording, lab)
     if lab.emulate:
-        tell(SIMULATED)
+        tell(simulated_notice(lab))
     if header.kind == "record":
         from harness.cli.record import resume_recording
 

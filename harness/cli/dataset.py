@@ -2,6 +2,8 @@
 
 import functools
 import math
+import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +13,7 @@ import msgspec
 
 from harness.cli.output import emit, json_option, say, table, tell
 from harness.core.errors import ConfigError
-from harness.dataset.options import Options, parse_steps
+from harness.dataset.options import STEPS, Options, parse_steps
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 MAX_ROWS = 60
 MAX_METRICS = 4
+RUN_COLUMNS_WIDTH = 56
 _BY_HAND = "[CHANNEL=]"
 _OPTIONS = [
     click.option(
@@ -151,8 +154,10 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
     literal = f" ({metadata.options.literal} as in the paper)" if metadata.options.literal else ""
     say(
         f"\nDataset{mark}: {count} samples{f' ({shares})' if shares else ''}, "
-        f"cleaning steps {metadata.steps}{literal}, in {dataset.path / 'dataset'}"
+        f"in {dataset.path / 'dataset'}"
     )
+    steps = ", ".join(STEPS[step] for step in parse_steps(metadata.steps))
+    say(f"Cleaning steps: {steps or 'none'}{literal}")
     for warning in metadata.warnings:
         tell(f"warning: {warning}")
     alignment = [msgspec.structs.asdict(alignment) for alignment in metadata.alignment]
@@ -221,9 +226,13 @@ def _runs(metadata: "Metadata", runs: list[dict[Any, Any]], mark: str) -> None:
     metrics = [n for n, c in columns.items() if c.meaning == METRIC and c.role == "outcome"]
     metrics = sorted(metrics, key=lambda name: "/" not in columns[name].unit)[:MAX_METRICS]
     headers = ["workload", "run", "node", "time s"]
-    headers += [
-        f"{name} ({columns[name].unit})" if columns[name].unit else name for name in metrics
-    ]
+    titles = {n: f"{n} ({columns[n].unit})" if columns[n].unit else n for n in metrics}
+    if sys.stdout.isatty():  # rows that wrap cannot be read; the dataset has every metric
+        room = shutil.get_terminal_size().columns - RUN_COLUMNS_WIDTH
+        room -= max(len(run["workload"]) for run in runs)
+        while len(metrics) > 1 and sum(len(titles[name]) + 2 for name in metrics) > room:
+            metrics.pop()
+    headers += [titles[name] for name in metrics]
     headers += ["energy J", "± J", "mean W", "status"]
     shown = ["node", "duration_s", *metrics, "energy_j", "energy_uncertainty_j", "mean_power_w"]
     rows = []

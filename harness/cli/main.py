@@ -1,6 +1,7 @@
 """The `harness` command. Each subcommand is imported only when it runs."""
 
 from importlib import import_module
+from itertools import takewhile
 from typing import Any
 
 import click
@@ -45,13 +46,34 @@ class Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["--json"] and args[1:]:
+            args = [args[1], "--json", *args[2:]]
+        return super().parse_args(ctx, ["--help"] if args == ["help"] else args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        from harness.core.errors import suggest
+
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"there is no command {args[0]!r}; {suggest(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        from harness.cli.output import fail, interrupt_on_termination
+        from harness.cli.output import choose_json, emit, fail, interrupt_on_termination
         from harness.core.errors import HarnessError, LabError
 
         interrupt_on_termination()
+        # Bad usage stops click before it reads --json.
+        asked_for_json = "--json" in takewhile(lambda word: word != "--", ctx.args)
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            if asked_for_json:
+                choose_json(ctx)
+                emit({"error": error.format_message()})
+            raise
         except HarnessError as error:
             fail(ctx, str(error), 1 if isinstance(error, LabError) else 2)
         except BrokenPipeError:

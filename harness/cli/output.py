@@ -20,9 +20,13 @@ json_option = click.option(
     is_flag=True,
     expose_value=False,
     is_eager=True,
-    callback=lambda ctx, _, value: ctx.meta.__setitem__(_JSON, value),
+    callback=lambda ctx, _, value: choose_json(ctx) if value else None,
     help="Print one JSON document on stdout.",
 )
+
+
+def choose_json(context: click.Context) -> None:
+    context.meta[_JSON] = True
 
 
 def wants_json() -> bool:

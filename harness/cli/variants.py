@@ -11,7 +11,7 @@ from harness.campaign.session import Session, min_run_s, open_session
 from harness.campaign.settings import assignments
 from harness.campaign.variant_plan import Choice, VariantPlan, choose, draw
 from harness.campaign.variants import Trial, VariantRunner
-from harness.cli.campaign import SIMULATED
+from harness.cli.campaign import simulated_notice
 from harness.cli.display import live_view, spell_duration
 from harness.cli.finish import conclude
 from harness.cli.labs import powered
@@ -72,7 +72,7 @@ def variant_campaign(
             header = new_header("variants", kernel.name, lab, plan=msgspec.to_builtins(plan))
             _carry_out(session, plan, (), path, header)
 
-    conclude(path, acquire, SIMULATED if lab.emulate else "", options)
+    conclude(path, acquire, simulated_notice(lab), options)
 
 
 def resume_variants(recording: Recording, lab: Lab, options: Options | None = None) -> None:
@@ -89,7 +89,7 @@ def resume_variants(recording: Recording, lab: Lab, options: Options | None = No
             ):
                 _carry_out(session, plan, done, recording.path, None)
 
-    conclude(recording.path, acquire, SIMULATED if lab.emulate else "", options)
+    conclude(recording.path, acquire, simulated_notice(lab), options)
 
 
 def _carry_out(
@@ -121,7 +121,5 @@ def _show_plan(choice: Choice, lab: Lab, sample: int, repeat: int, seed: int) ->
     )
     if FREQUENCY in space.axes and FREQUENCY not in choice.axes:
         say("Where the nodes lack these frequencies, the space and so the draw will differ.")
-    if lab.emulate:
-        tell(SIMULATED)
     document = {"runs": rows, "measured_runs": len(runs), "duration_s": total_s, "seed": seed}
     emit(document | {"space_size": space.size})

@@ -1,6 +1,6 @@
 """A dataset as it is stored, and `harness.load`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from harness.core.channel import Origin
 from harness.core.errors import DataError
-from harness.core.recording import require_format
+from harness.core.recording import JOURNAL, require_format
 from harness.dataset.options import Options
 
 FORMAT = 1
@@ -125,7 +125,7 @@ class Dataset:
     """Each table is read when it is first used."""
 
     path: Path
-    metadata: Metadata
+    metadata: Metadata = field(repr=False)
 
     @cached_property
     def samples(self) -> pd.DataFrame:
@@ -160,11 +160,22 @@ class _Version(msgspec.Struct):
     format: int
 
 
+def _why_not(path: Path) -> str:
+    if not path.exists():
+        return "does not exist; give a result directory or a deposit"
+    if path.is_file():
+        remedy = "unpack it" if path.suffix == ".zip" else f"`harness import {path}` makes one"
+        return f"is not a result directory or a deposit; {remedy}"
+    if (path / JOURNAL).exists():
+        return f"holds no dataset; `harness dataset {path}` builds one"
+    return "holds no dataset; give a result directory or a deposit, not a folder in or above it"
+
+
 def load(path: str | Path) -> Dataset:
     """Open a result directory or a published dataset."""
     path = Path(path)
     if not is_dataset(path):
-        raise DataError(f"{path} holds no dataset; `harness dataset {path}` builds one")
+        raise DataError(f"{path} {_why_not(path)}")
     file = path / DIRECTORY / METADATA
     text = file.read_bytes()
     try:
