@@ -69,7 +69,7 @@ def measure(quick: bool) -> Iterator[Figure]:
                 for c in channels
                 if c.name.startswith(BASIC) and not c.name.endswith(("_mhz", "_c"))
             ]
-            pids[name] = int(Path(node.workdir, "probe.pid").read_text())
+            pids[name] = int(Path(probe.workdir, "probe.pid").read_text())
         time.sleep(3)  # past everyone's start-up
         before = {name: cpu_s(pid) for name, pid in pids.items()}
         time.sleep(length_s)

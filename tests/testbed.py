@@ -88,11 +88,11 @@ def meter_tables(tables):
     return f"meter = {spell(list(tables))}\n"
 
 
-def workload(folder, script, more=""):
-    """Write a workload that runs a shell script on every node."""
+def workload(folder, script, more="", on="all"):
+    """Write a workload that runs a shell script."""
     folder.mkdir()
     argv = json.dumps(["sh", "-c", script])
-    (folder / "workload.toml").write_text(f'[[phase]]\non = "all"\nrun = {argv}\n{more}\n')
+    (folder / "workload.toml").write_text(f'[[phase]]\non = "{on}"\nrun = {argv}\n{more}\n')
     return folder
 
 
@@ -162,7 +162,7 @@ class Bed:
                 assert libc.setns(home.fileno(), 0) == 0
 
     def probe_pid(self, node):
-        return int((self.folder / node / "probe.pid").read_text())
+        return int((self.folder / node / f"harness-{node}/probe.pid").read_text())
 
     def cut(self, node):
         run(*self.inside(node), program("nft"), CUT)

@@ -10,7 +10,7 @@ from typing import Any
 from harness.campaign import phases, proof
 from harness.campaign.plan import Run
 from harness.campaign.script import Script, Stage
-from harness.campaign.session import Session
+from harness.campaign.session import Session, require_present
 from harness.core import sync
 from harness.core.config import Scalar
 from harness.core.journal import Status
@@ -30,8 +30,8 @@ class Attempt:
     probes: dict[str, Probe]
     status: Status = "ok"
     message: str = ""
-    meters_answer: bool = True
     metrics: dict[str, dict[str, Scalar]] = field(default_factory=lambda: defaultdict(dict))
+    _meters_answer: bool = True
     _ended: list[tuple[Stage, Probe, Outcome]] = field(default_factory=list)
     _services: list[tuple[Stage, Probe, Future[Any]]] = field(default_factory=list)
     _extents_ns: dict[str, tuple[int, int]] = field(default_factory=dict)
@@ -48,7 +48,8 @@ class Attempt:
                 session.sweep(self.probes.values())
             ends_ns = {node: end_ns for node, (_, end_ns) in self._extents_ns.items()}
             session.settle(self.number, ends_ns)
-            self.meters_answer = session.await_readings(ends_ns)
+            self._meters_answer = session.await_readings(ends_ns)
+            require_present(self.probes.values())
             self._judge()
         except NodeLostError as error:
             self.status, self.message = "node_lost", str(error)
@@ -61,6 +62,10 @@ class Attempt:
             partial=sorted(self._partial),
             outputs=[str(path.relative_to(session.writer.path)) for path in self._outputs],
         )
+
+    @property
+    def is_worth_repeating(self) -> bool:
+        return self.status == "node_lost" or (self.status == "low_coverage" and self._meters_answer)
 
     @property
     def duration_s(self) -> float:
@@ -83,7 +88,8 @@ class Attempt:
         self._services_alive()
 
     def _succeeds(self, stage: Stage, *, measured: bool = False) -> bool:
-        ended = self.session.run({self.probes[node]: job for node, job in stage.jobs.items()})
+        jobs = {self.probes[node]: job for node, job in stage.jobs.items()}
+        ended = self.session.run(jobs, needing=self.probes.values())
         self._ended += [(stage, probe, result) for probe, result in ended.items()]
         if measured:
             writer = self.session.writer
@@ -135,9 +141,7 @@ class Attempt:
         log = stage.jobs[probe.name].log
         label = re.sub(r"[^\w.+-]", "_", self.run.label)[:80]
         stem = f"raw/output/{self.number:04}-{label}/{probe.name}.{Path(log).name}"
-        remote = {".out": log + ".out", ".err": log + ".err", ".txt": stage.outputs.get(probe.name)}
-        local = {suffix: self.session.writer.path / (stem + suffix) for suffix in remote}
-        files = [local[s] for s, path in remote.items() if path and probe.fetch(path, local[s])]
+        files = probe.fetch_logs(log, self.session.writer.path / stem)
         self._outputs += files
         return files
 

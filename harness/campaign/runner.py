@@ -13,7 +13,7 @@ from harness.campaign import preflight, proof
 from harness.campaign.attempt import Attempt
 from harness.campaign.plan import Plan, Run, folder_files
 from harness.campaign.script import Place, Scene, Script, source_folder, work_folder, write_script
-from harness.campaign.session import Session
+from harness.campaign.session import Session, require_present
 from harness.campaign.timing import added_s, is_long
 from harness.core import sync
 from harness.core.config import Scalar
@@ -22,7 +22,7 @@ from harness.core.journal import Note
 from harness.core.suite import find
 from harness.core.workload import Workload, load_workload
 from harness.lab.cluster import in_parallel
-from harness.lab.remote import NodeLostError, Probe
+from harness.lab.remote import Job, NodeLostError, Probe
 
 MAX_ATTEMPTS = 3
 MIN_REPETITIONS = 3
@@ -38,6 +38,7 @@ def place_of(probe: Probe) -> Place:
         probe.python,
         probe.owner,
         probe.node.host == "local",
+        probe.node.env,
     )
 
 
@@ -63,8 +64,9 @@ class Runner:
 
     def _script(self, run: Run, attempt: int = 0) -> Script:
         session, plan = self.session, self.plan
-        places = [place_of(probe) for probe in session.probes]
-        port = session.probes[0].call("free_port")
+        if not (probes := session.probes):
+            raise NodeLostError("every node was lost")
+        places, port = list(map(place_of, probes)), probes[0].call("free_port")
         scene = Scene(places, session.lab.mpi, session.min_run_s, plan.command, plan.cwd, port)
         return write_script(self._workloads[run.source], run.source, run.parameters, scene, attempt)
 
@@ -82,6 +84,11 @@ class Runner:
 
         found = in_parallel(lambda probe: list(inspect(probe)), self.session.probes)
         preflight.require_sound(finding for findings in found for finding in findings)
+        # Only trying tells: a frequency above the base one, for example, needs boost.
+        for run, script in self._distinct:
+            probes = [probe for probe in self.session.probes if probe.name in script.nodes]
+            self.session.set_frequency(probes, run.freq_mhz, run.boost)
+        self.session.set_frequency(self.session.probes, None, None)
         self.session.watch.activity = "building"
         for run, script in self._distinct:
             self._install(run, script)
@@ -95,15 +102,14 @@ class Runner:
                     remote = (
                         f"{source_folder(place_of(probe), run.source)}/{path.relative_to(folder)}"
                     )
-                    probe.put(remote, path.read_bytes(), path.stat().st_mode & 0o777)
+                    probe.put(remote, path)
                 self._installed.add((probe, run.source))
             for stage in script.stages["build"]:
                 job = stage.jobs[probe.name]
                 if (probe, job.log) not in self._installed:
                     ended = probe.run(job)
                     with tempfile.TemporaryDirectory() as scratch:
-                        logs = {s: Path(scratch, "build" + s) for s in (".out", ".err")}
-                        files = [path for s, path in logs.items() if probe.fetch(job.log + s, path)]
+                        files = probe.fetch_logs(job.log, Path(scratch, "build"))
                         if why := proof.fault(stage.step, ended, files):
                             raise LabError(f"node {probe.name}: building {run.label} failed: {why}")
                     self._installed.add((probe, job.log))
@@ -138,53 +144,61 @@ class Runner:
         session, watch, run = self.session, self.session.watch, self.plan.runs[index]
         which = f"run {run.repetition}" if run.repetition else "warm-up"
         watch.activity = f"[{index + 1}/{len(self.plan.runs)}] {run.label}, {which}"
+        whole = next(script for planned, script in self._distinct if planned.label == run.label)
+        obstacle = None
         for _ in range(MAX_ATTEMPTS):
             session.recover()
             session.check(self._took_s[run.label])
+            if obstacle := self._lacking(whole):
+                break
             start_s = time.monotonic()
             try:
                 attempt = self._attempt(index, run)
             except NodeLostError as error:
-                watch.say(str(error))
+                watch.say(obstacle := str(error))
                 continue
-            if attempt is None:
-                return
             verdict = attempt.message or f"{attempt.duration_s:.1f} s"
             watch.say(f"{watch.activity}: {attempt.status}, {verdict}")
             if attempt.status == "ok":
                 self._took_s[run.label] = time.monotonic() - start_s
-            if attempt.status != "node_lost" and not (
-                attempt.status == "low_coverage" and attempt.meters_answer
-            ):
+            if not attempt.is_worth_repeating:
                 return
+        if obstacle:
+            session.end(self._begin(index, run, whole), "node_lost", message=obstacle)
+            session.note(Note(text=f"{run.label} is left for `harness resume`: {obstacle}"))
 
-    def _attempt(self, index: int, run: Run) -> Attempt | None:
-        session = self.session
-        whole = next(script for planned, script in self._distinct if planned.label == run.label)
+    def _lacking(self, whole: Script) -> str | None:
+        absent = [node.name for node in self.session.cluster.absent]
+        needs_one = whole.needs_main and self.session.lab.workers[0].name in absent
+        if absent and (whole.needs_every_node or needs_one or not self.session.probes):
+            return f"it needs {', '.join(absent)}"
+        return None
+
+    def _begin(self, index: int, run: Run, script: Script) -> int:
         parameters: dict[str, Scalar | None] = {"freq_mhz": run.freq_mhz, "boost": run.boost}
         parameters |= {"command": shlex.join(self.plan.command) or None, **run.parameters}
         stated = {name: value for name, value in parameters.items() if value is not None}
-        absent = [node.name for node in session.cluster.absent]
-        main = session.lab.workers[0].name
-        if (
-            not session.probes
-            or (absent and whole.needs_every_node)
-            or (main in absent and whole.needs_main)
-        ):
-            number = session.begin(index, run.label, run.repetition, whole.nodes, stated)
-            message = f"it needs {', '.join(absent)}"
-            session.end(number, "node_lost", message=message)
-            session.note(Note(text=f"{run.label} is left for `harness resume`: {message}"))
-            return None
+        return self.session.begin(index, run.label, run.repetition, script.nodes, stated)
+
+    def _attempt(self, index: int, run: Run) -> Attempt:
+        session, probes = self.session, self.session.probes
         script = self._script(run)
         self._install(run, script)
-        number = session.begin(index, run.label, run.repetition, script.nodes, stated)
-        probes = {probe.name: probe for probe in session.probes if probe.name in script.nodes}
-        in_parallel(lambda probe: self._furnish(probe, number), probes.values())
-        attempt = Attempt(session, run, self._script(run, number), number, probes)
+        number = self._begin(index, run, script)
+        taking_part = {probe.name: probe for probe in probes if probe.name in script.nodes}
+        in_parallel(lambda probe: self._furnish(probe, number), taking_part.values())
+        require_present(probes)  # so that the script is for the same nodes
+        attempt = Attempt(session, run, self._script(run, number), number, taking_part)
         attempt.perform()
-        for probe in probes.values():
-            probe.request("remove", path=work_folder(place_of(probe), number))
+        # As a job, since the probe must go on answering while a large folder is removed.
+        removals = {
+            probe: Job(
+                ["rm", "-rf", work_folder(place_of(probe), number)], "/", f"{probe.workdir}/runs/rm"
+            )
+            for probe in taking_part.values()
+        }
+        with suppress(NodeLostError):
+            session.run(removals, together=False)
         return attempt
 
     def _furnish(self, probe: Probe, attempt: int) -> None:
@@ -195,4 +209,4 @@ class Runner:
             path = Path(self.plan.cwd, argument)
             if argument.startswith("./") and ".." not in path.parts and path.is_file():
                 remote = f"{work_folder(place, attempt)}/{argument}"
-                probe.put(remote, path.read_bytes(), path.stat().st_mode & 0o777)
+                probe.put(remote, path)

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from harness.core.config import Scalar, seconds
@@ -36,6 +36,7 @@ class Place:
     python: str = "python3"
     owner: str = ""
     local: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,6 @@ class Stage:
     jobs: dict[str, Job]
     nodes: list[str]
     """All that it loads: for MPI, more than the one that starts the job."""
-    outputs: dict[str, str]
     ports: dict[str, int]
     estimate_s: float
 
@@ -240,11 +240,6 @@ class _Author:
             prefix,
             jobs,
             [place.name for place in chosen],
-            {
-                node: posixpath.join(job.cwd, fill(step.output, values[node]))
-                for node, job in jobs.items()
-                if step.output
-            },
             {node: int(_number(step.port, values[node])) for node in jobs if step.port},
             max(_number(step.estimate_s, main), first.min_s),
         )
@@ -268,6 +263,7 @@ class _Author:
             {name: fill(value, values) for name, value in step.env.items()},
             _number(step.timeout_s, values) + min_s,
             min_s,
+            step.output and posixpath.join(cwd, fill(step.output, values)),
         )
 
     def _mpi(self, jobs: dict[str, Job], ranks: int) -> tuple[list[Place], dict[str, Job]]:
@@ -286,14 +282,13 @@ class _Author:
                     "another program; pass it from a script"
                 )
             # The mark lets each node's probe find ranks that it did not start itself.
-            env = [f"{k}={v}" for k, v in {**job.env, "HARNESS_OWNER": place.owner}.items()]
+            variables = {**place.env, **job.env, "HARNESS_OWNER": place.owner}
+            env = [f"{name}={value}" for name, value in variables.items()]
             argv += ["-np", str(count), "-host", f"{place.address}:{count}", "-wdir", job.cwd]
             argv += ["env", *env, *job.argv, ":"]
-        lead = jobs[places[0].name]
         self.script.needs[places[0].name].add(argv[0])
         self.script.facts["mpi_ranks"] = ranks
-        job = Job(argv[:-1], lead.cwd, lead.log, lead.env, lead.timeout_s, lead.min_s)
-        return used, {places[0].name: job}
+        return used, {places[0].name: replace(jobs[places[0].name], argv=argv[:-1])}
 
 
 def _number(template: float | str, values: Values) -> float:

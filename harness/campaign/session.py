@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,7 +17,7 @@ from harness.campaign.watch import Watch
 from harness.core import sync
 from harness.core.channel import Channel, targets
 from harness.core.config import Scalar
-from harness.core.errors import ConfigError, LabError
+from harness.core.errors import ConfigError, LabError, suggest
 from harness.core.inventory import Lab, Node
 from harness.core.journal import (
     IDLE_PHASE,
@@ -39,6 +39,8 @@ from harness.meters.driver import configure
 
 READINGS_A_RUN = 20
 METER_PATIENCE_S = 20
+# A killed job may take this long to give back a large memory.
+DYING_S = 120
 RECONNECT_PAUSES_S = (0, 2, 5)
 # Time to stop the jobs, restore the nodes and build the dataset before Slurm ends us.
 SLURM_MARGIN_S = 30
@@ -52,6 +54,12 @@ def min_run_s(lab: Lab, period_s: float) -> float:
     return lab.campaign.min_run_s or max(1, READINGS_A_RUN * period_s)
 
 
+def require_present(probes: Iterable[Probe]) -> None:
+    for probe in probes:
+        if probe.lost:
+            raise NodeLostError(probe.lost)
+
+
 class Session:
     """Made by `open_session`. Until `record` is called, nothing is written."""
 
@@ -63,6 +71,7 @@ class Session:
         self.lab, self.cluster, self.watch = cluster.lab, cluster, watch
         self._recorder, self._variables = recorder, variables
         self._sampled = dict(in_parallel(lambda p: (p.name, self._sample(p)), cluster.probes))
+        self._require_variables()
         self._usage: dict[Probe, dict[str, float]] = {}
         self._given_up: set[str] = set()
         self.targets = {
@@ -82,6 +91,16 @@ class Session:
     def _sample(self, probe: Probe) -> tuple[list[Channel], list[str]]:
         names = None if self._variables is None else [*self._variables, *probe.node.target_names]
         return probe.sample(1 / self.lab.campaign.sample_hz, names)
+
+    def _require_variables(self) -> None:
+        offered = {c.name for node in self.lab.nodes for c in self.channels(node.name)}
+        for name in self._variables or ():
+            if name not in offered:
+                everything, problems = self.probes[0].sample(1, None)
+                remedy = suggest(name, (channel.name for channel in everything))
+                raise ConfigError(
+                    "; ".join([f"--variables: no node offers {name!r}", *problems, remedy])
+                )
 
     def _targets(self, node: str, named: list[str]) -> list[Channel]:
         sampled, problems = self._sampled.get(node, ([], []))
@@ -211,12 +230,18 @@ class Session:
         at_ns = time.monotonic_ns() + 20_000_000 + 1_000_000 * len(jobs) + 4 * trip_ns
         return {probe: probe.start(job, at_ns) for probe, job in jobs.items()}
 
-    def run(self, jobs: Mapping[Probe, Job], *, together: bool = True) -> dict[Probe, Outcome]:
-        """Run jobs to their end. If they belong `together`, one that fails stops the rest."""
+    def run(
+        self, jobs: Mapping[Probe, Job], *, together: bool = True, needing: Collection[Probe] = ()
+    ) -> dict[Probe, Outcome]:
+        """Run jobs to their end. If they belong `together`, one that fails stops the rest.
+
+        `needing` are nodes that take part without a job of their own, such as MPI's.
+        """
         replies = self.start(jobs)
         pending = set(replies.values())
         while pending:
             self.check()
+            require_present(needing)
             done, pending = wait(pending, 0.5, FIRST_COMPLETED)
             if together and pending and any(r.exception() or outcome(r).status != 0 for r in done):
                 self.sweep(jobs)
@@ -224,9 +249,13 @@ class Session:
 
     def sweep(self, probes: Iterable[Probe]) -> None:
         """End all that runs on these nodes. A process that will not die spoils later runs."""
+        deadline_s = time.monotonic() + DYING_S
         for probe, reply in [(probe, probe.request("sweep")) for probe in probes]:
             with suppress(NodeLostError):
-                if survivors := reply.result():
+                survivors = reply.result()
+                while survivors and time.monotonic() < deadline_s:
+                    survivors = probe.call("sweep")
+                if survivors:
                     raise LabError(f"node {probe.name}: processes {survivors} cannot be ended")
 
     def set_frequency(

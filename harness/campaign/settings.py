@@ -45,4 +45,6 @@ def frequency_mhz(value: Scalar) -> int:
     match = re.fullmatch(r"(\d+\.?\d*)\s*([gmk])hz", str(value).strip().lower())
     if not match:
         raise ConfigError(f"freq = {value!r} needs a unit; write it like 1.2GHz or 1200MHz")
-    return round(float(match[1]) * {"g": 1e3, "m": 1, "k": 1e-3}[match[2]])
+    if not (mhz := round(float(match[1]) * {"g": 1e3, "m": 1, "k": 1e-3}[match[2]])):
+        raise ConfigError(f"freq = {value!r} is under 1 MHz; write it like 1.2GHz or 1200MHz")
+    return mhz

@@ -12,6 +12,7 @@ import click
 import msgspec
 
 from harness.cli.output import emit, json_option, say, table, tell
+from harness.cli.report import refresh
 from harness.core.errors import ConfigError
 from harness.dataset.options import STEPS, Options, parse_steps
 
@@ -123,7 +124,9 @@ def dataset_command(directory: Path, options: Options, reset: bool) -> None:
     from harness.dataset.build import build_dataset, stored_options
 
     options = options if reset else stored_options(directory).updated(options)
-    emit(summarise(build_dataset(directory, options)))
+    document = summarise(build_dataset(directory, options))
+    refresh(directory)
+    emit(document)
 
 
 def summarise(dataset: "Dataset") -> dict[str, Any]:

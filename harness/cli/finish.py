@@ -31,7 +31,9 @@ def finish(path: Path, *, train: bool, options: "Options | None" = None) -> dict
         target = "power_w"
         if dataset.metadata.kind == "variants":
             target = "energy_j" if dataset.runs["energy_j"].notna().any() else "runtime_s"
-        document["model"] = _train(path, target)
+        # A lab with no meter has been told so already.
+        metered = target != "power_w" or any(c.target for c in dataset.metadata.channels)
+        document["model"] = _train(path, target) if metered else None
     report = write_report(path)
     say(f"\nResults: {path}\nReport:  {report}")
     return document | {"directory": path, "report": report}
@@ -55,12 +57,14 @@ def conclude(
     """Run a campaign, and then `finish` it. If it stops early, the finished runs still count."""
     try:
         acquire()
-    except (KeyboardInterrupt, LabError) as stop:
+    except (KeyboardInterrupt, LabError, OSError) as stop:
         if not (path / JOURNAL).exists():
             raise
         tell(f"Stopped. The finished runs are kept; `harness resume {path}` does the rest.")
         _salvage(path, options)
-        raise stop
+        if isinstance(stop, OSError):
+            raise LabError(f"cannot write to {path}: {stop.strerror}; make room") from None
+        raise
     document = finish(path, train=True, options=options)
     ends = [end for _, end in read_recording(path).runs()]
     if failed := sum(end is None or end.status != "ok" for end in ends):

@@ -1,11 +1,12 @@
 """What every command shares: results on stdout, progress on stderr, and `--json`."""
 
 import math
+import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import click
@@ -41,7 +42,8 @@ def say(text: str = "") -> None:
 
 def tell(text: str) -> None:
     """Print progress or a warning."""
-    click.echo(printable(text), err=True)
+    with suppress(OSError):  # a campaign must outlast whoever was reading
+        click.echo(printable(text), err=True)
 
 
 def printable(text: str) -> str:
@@ -107,6 +109,12 @@ def fail(context: click.Context, message: str, status: int) -> NoReturn:
 
 def interrupt_on_termination() -> None:
     """Clean up after SIGTERM and a closed terminal as after Ctrl-C; but honour `nohup`."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+
+    def hang_up(*_: object) -> None:
+        for descriptor in (1, 2):  # writing to a closed terminal would fail
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        raise KeyboardInterrupt
+
+    for number, handler in ((signal.SIGTERM, signal.default_int_handler), (signal.SIGHUP, hang_up)):
         if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, handler)

@@ -1,6 +1,7 @@
 """Suites of workloads, and finding a workload, suite or kernel by name or path."""
 
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -22,7 +23,7 @@ class Member(Record, frozen=True, kw_only=True):
 
 class Suite(Record, frozen=True, kw_only=True):
     description: str = ""
-    repeat: int | None = None
+    repeat: Annotated[int, msgspec.Meta(gt=0)] | None = None
     members: list[Member] = msgspec.field(name="member")
 
 

@@ -1,5 +1,6 @@
 """All of a lab's probes together."""
 
+import re
 import secrets
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -55,7 +56,8 @@ class Cluster:
             lost.close()
         # A local job inherits our environment, and could print a meter's password into its log.
         secret = [v for meter in self.lab.meters for k, v in meter.items() if k.endswith("_env")]
-        probe = Probe(node, self.lab.ssh, campaign=self._campaign, hidden=secret)
+        hidden = [*map(re.escape, secret), *["SLURM_.*"] * (node.host == "slurm")]
+        probe = Probe(node, self.lab.ssh, campaign=self._campaign, hidden="|".join(hidden))
         self._probes[node.name] = probe
         return probe
 

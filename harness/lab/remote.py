@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import functools
+import io
 import itertools
 import shlex
 import sys
@@ -24,6 +25,7 @@ from harness.core.inventory import Node, Ssh
 from harness.core.writer import Row
 from harness.lab.clock import NodeClock
 from harness.lab.link import EXIT_WAIT_S, Link, ProcessLink
+from harness.lab.slurm import allocation_env, srun
 
 HEARTBEAT_S = 2.0
 LOST_AFTER_S = 8.0
@@ -62,8 +64,6 @@ def _open_link(node: Node, ssh: Ssh) -> Link:
     if node.host == "local":
         return ProcessLink(argv, "localhost")
     if node.host == "slurm":
-        from harness.lab.slurm import srun
-
         return ProcessLink([*srun(node.name), *argv], node.name)
     from harness.lab.ssh import SshLink
 
@@ -84,6 +84,8 @@ class Job:
     timeout_s: float = 3600
     min_s: float = 0
     """Start it again, while it succeeds, until this long has passed."""
+    output: str | None = None
+    """A results file. If the job writes it, a copy is kept with `.txt` added to `log`."""
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -103,7 +105,7 @@ class Probe:
     """Connects on creation.
 
     `campaign` locks the whole machine, and `watch_only` locks and changes nothing. Jobs do not see
-    the `hidden` environment variables.
+    the environment variables whose names match `hidden`.
     """
 
     def __init__(
@@ -112,7 +114,7 @@ class Probe:
         ssh: Ssh,
         *,
         campaign: str | None = None,
-        hidden: Sequence[str] = (),
+        hidden: str = "",
         watch_only: bool = False,
     ) -> None:
         self.node, self.name = node, node.name
@@ -139,7 +141,7 @@ class Probe:
                 workdir=node.workdir,
                 campaign=campaign,
                 root=node.sysroot,
-                env=node.env,
+                env=node.env if node.host != "slurm" else allocation_env() | node.env,
                 hidden=hidden,
                 watch_only=watch_only,
             )
@@ -233,10 +235,13 @@ class Probe:
         for _ in range(trips):
             self.collect(rows=False).result()
 
-    def put(self, path: str, data: bytes, mode: int = 0o644) -> None:
-        for offset in range(0, max(len(data), 1), CHUNK_BYTES):
-            chunk = data[offset : offset + CHUNK_BYTES]  # msgspec sends bytes as base64
-            self.call("put", path=path, data=chunk, offset=offset, mode=mode)
+    def put(self, path: str, content: bytes | Path) -> None:
+        mode, offset = 0o644 if isinstance(content, bytes) else content.stat().st_mode & 0o777, 0
+        with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+            while (chunk := file.read(CHUNK_BYTES)) or not offset:
+                # msgspec sends bytes as base64. The owner must be able to append the next chunk.
+                self.call("put", path=path, data=chunk, offset=offset, mode=mode | 0o200)
+                offset += CHUNK_BYTES
 
     def fetch(self, path: str, local: Path) -> bool:
         """Copy a file from the node, unless it is absent or empty."""
@@ -247,12 +252,17 @@ class Probe:
                 offset += file.write(data)
         return offset > 0
 
+    def fetch_logs(self, log: str, stem: Path) -> list[Path]:
+        """Copy what a job wrote, and return the files that are not empty."""
+        files = {suffix: Path(f"{stem}{suffix}") for suffix in (".out", ".err", ".txt")}
+        return [local for suffix, local in files.items() if self.fetch(log + suffix, local)]
+
     def _beat(self) -> None:
         while not self._ended.wait(HEARTBEAT_S):
             self.collect()
 
     def _read(self) -> None:
-        reason = "its probe ended"
+        reason, stalled = "its probe ended", False
         parts: list[bytes] = []
         try:
             while data := self._link.receive(LOST_AFTER_S):
@@ -264,7 +274,7 @@ class Probe:
             if complaint := self._link.complaint().strip().rpartition("\n")[2]:
                 reason += f" ({complaint})"
         except TimeoutError:
-            reason = f"no answer for {LOST_AFTER_S:.0f} s"
+            reason, stalled = f"no answer for {LOST_AFTER_S:.0f} s", True
         except (OSError, EOFError, ValueError, msgspec.DecodeError) as error:
             reason = str(error)
         finally:
@@ -273,6 +283,8 @@ class Probe:
             self._ended.set()
             for reply in self._pending.values():
                 reply.set_exception(NodeLostError(self.lost))
+            if stalled:
+                self._link.close()  # or a sender would wait for ever
 
     def _dispatch(self, message: dict[str, Any]) -> None:
         reply = self._pending.pop(message["id"])

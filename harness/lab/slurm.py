@@ -15,6 +15,11 @@ def srun(node: str) -> list[str]:
     return ["srun", *one, "--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--quiet"]
 
 
+def allocation_env() -> dict[str, str]:
+    """Return what `mpirun` must see: the whole allocation, and not the probe's own step."""
+    return {k: v for k, v in os.environ.items() if k.startswith("SLURM_")} | {"SLURM_OVERLAP": "1"}
+
+
 def _ask(*argv: str) -> str:
     try:
         result = subprocess.run(argv, capture_output=True, text=True, timeout=60)

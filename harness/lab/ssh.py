@@ -1,5 +1,6 @@
 """One held SSH channel to a node, through Fabric."""
 
+import getpass
 import glob
 import logging
 import re
@@ -8,6 +9,7 @@ import socket
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import fabric
 import paramiko
@@ -16,7 +18,7 @@ from harness.core.errors import ConfigError, LabError, TransientError
 from harness.core.inventory import Node, Ssh
 from harness.lab.hostkeys import KnownHost, known_keys
 
-MAX_INCLUDE_DEPTH = 16
+MAX_DEPTH = 16
 
 # Without a handler, paramiko's thread prints a traceback for each fault that we report ourselves.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -34,12 +36,13 @@ def read_config(settings: Ssh) -> paramiko.SSHConfig:
 
 
 def _with_includes(file: Path, depth: int = 0) -> str:
-    """Expand `Include`, which paramiko ignores."""
-    if depth > MAX_INCLUDE_DEPTH:
+    """Expand `Include`, which paramiko ignores, and drop comments."""
+    if depth > MAX_DEPTH:
         raise ConfigError(f"{file} includes itself")
     base = Path("/etc/ssh") if file.is_relative_to("/etc/ssh") else Path.home() / ".ssh"
     lines, block = [], "Host *"
     for line in file.read_text(errors="replace").splitlines():
+        line = re.sub(r'\s+#[^"]*$', "", line)  # paramiko would keep a comment in the value
         if include := re.match(r"(?i)\s*include[\s=]+(.*)", line):
             for pattern in shlex.split(include[1]):
                 for name in sorted(glob.glob(str(base / Path(pattern).expanduser()))):
@@ -50,40 +53,75 @@ def _with_includes(file: Path, depth: int = 0) -> str:
     return "\n".join(lines)
 
 
-def _harden(connection: fabric.Connection, settings: Ssh) -> None:
-    """Make this hop, and each jump host before it, check host keys and wait for a bounded time."""
-    options = connection.ssh_config
-    host = connection.host if connection.port == 22 else f"[{connection.host}]:{connection.port}"
-    name = options.get("hostkeyalias", host)
+def _route(
+    config: paramiko.SSHConfig,
+    settings: Ssh,
+    host: str,
+    user: str | None = None,
+    port: int | None = None,
+    before: Sequence[str] | None = None,
+    depth: int = 0,
+) -> fabric.Connection:
+    """Return a connection that checks host keys, through the jump hosts `before` or its own.
+
+    The options are read here, since Fabric dials a list of jump hosts backwards and takes `none`
+    for one.
+    """
+    if depth > MAX_DEPTH:
+        raise ValueError("its ProxyJump leads in a circle")
+    given = urlsplit(host if host.startswith("ssh://") else f"ssh://{host}")
+    plain = host.count(":") > 1 and "[" not in host  # an IPv6 address
+    alias = host if plain else re.sub(r"^.*@|:\d+$|[\[\]]", "", given.netloc)
+    options = config.lookup(alias)
+    port = port or (None if plain else given.port) or int(options.get("port", 22))
+    jumps = before or [
+        j.strip() for j in options.get("proxyjump", "none").split(",") if j != "none"
+    ]
+    gateway = options.get("proxycommand")
+    if jumps:
+        gateway = _route(config, settings, jumps[-1], before=jumps[:-1], depth=depth + 1)
+    identities = options.get("identityfile", [])
+    name = options["hostname"] if port == 22 else f"[{options['hostname']}]:{port}"
+    name = options.get("hostkeyalias", name)
     files = shlex.split(options.get("userknownhostsfile", "~/.ssh/known_hosts"))
     files += shlex.split(options.get("globalknownhostsfile", "/etc/ssh/ssh_known_hosts"))
+    user = user or given.username or options.get("user") or getpass.getuser()
     login = ["ssh", *(["-F", settings.config] if settings.config else [])]
-    login += ["-p", str(connection.port)] if connection.port != 22 else []
-    policy = KnownHost(
-        name,
-        shlex.join([*login, f"{connection.user}@{connection.original_host}"]),
-        known_keys(name, (Path(file).expanduser() for file in files)),
+    login += [*(["-p", str(port)] if port != 22 else []), f"{user}@{alias}"]
+    keys = known_keys(name, (Path(file).expanduser() for file in files))
+    policy = KnownHost(name, shlex.join(login), keys)
+    connection = fabric.Connection(
+        options["hostname"],
+        user,
+        port,
+        config=fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True),
+        gateway=gateway or False,
+        forward_agent=options.get("forwardagent", "no").lower() != "no",
+        connect_timeout=settings.timeout_s,
+        connect_kwargs={
+            "key_filename": [file for file in identities if Path(file).is_file()],
+            "look_for_keys": not (identities and options.get("identitiesonly") == "yes"),
+            "disabled_algorithms": {"keys": policy.unknown_algorithms()},
+            "banner_timeout": settings.timeout_s,
+            "auth_timeout": settings.timeout_s,
+        },
     )
     connection.client.set_missing_host_key_policy(policy)
-    identities = connection.connect_kwargs.get("key_filename", [])
-    connection.connect_timeout = settings.timeout_s
-    connection.connect_kwargs = {
-        "key_filename": [file for file in identities if Path(file).is_file()],
-        "look_for_keys": not (identities and options.get("identitiesonly") == "yes"),
-        "disabled_algorithms": {"keys": policy.unknown_algorithms()},
-        "banner_timeout": settings.timeout_s,
-        "auth_timeout": settings.timeout_s,
-    }
-    if isinstance(connection.gateway, fabric.Connection):
-        _harden(connection.gateway, settings)
+    return connection
 
 
 class SshLink:
     def __init__(self, node: Node, settings: Ssh, argv: Sequence[str]) -> None:
-        config = fabric.Config(ssh_config=read_config(settings), lazy=True)
-        self._connection = fabric.Connection(node.host, node.user, node.port, config=config)
+        try:
+            self._connection = _route(
+                read_config(settings), settings, str(node.host), node.user, node.port
+            )
+        except (KeyError, ValueError, paramiko.SSHException) as error:
+            raise ConfigError(
+                f"node {node.name}: cannot use host {node.host!r} with its SSH configuration "
+                f"({error}); correct it, or name a plainer file as [ssh] config"
+            ) from None
         self.address: str = self._connection.host
-        _harden(self._connection, settings)
         where = f"{self._connection.user}@{self.address}:{self._connection.port}"
         # Fabric's timeout covers neither a jump host's channel nor starting the command.
         watchdog = threading.Timer(2 * settings.timeout_s, self.close)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import re
 import resource
 import select
 import signal
@@ -54,11 +55,12 @@ class Agent:
         campaign: Optional[str],
         root: str,
         env: Dict[str, str],
-        hidden: List[str],
+        hidden: str,
         watch_only: bool,
     ) -> Dict[str, Any]:
         self._root = root
-        self._environment = {k: v for k, v in dict(os.environ, **env).items() if k not in hidden}
+        self._environment = {k: v for k, v in os.environ.items() if not re.fullmatch(hidden, k)}
+        self._environment.update(env)
         self._environment["PATH"] = self._environment.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
         self._workdir = "/" if watch_only else host.claim(workdir, node, campaign)
         frequency = Frequency(Search(root), self._workdir)
@@ -112,7 +114,7 @@ class Agent:
         number = request.pop("id")
         try:
             self._send(id=number, result=self._operations[operation](**request))
-        except OSError as error:
+        except (OSError, ValueError) as error:
             self._send(id=number, error=str(error))
         if operation == "ping":
             self._flush()  # at once, since the round trip bounds the clock's error

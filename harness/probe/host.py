@@ -15,29 +15,29 @@ from .sysfs import CPUS
 
 CHUNK_BYTES = 256 * 1024
 # A probe whose controller has just died needs this long to stop its jobs and leave.
-PATIENCE_S = 5.0
+PATIENCE_S = 4.0
 _held: List[object] = []
 
 
 def claim(workdir: Optional[str], node: str, campaign: Optional[str]) -> str:
     """Lock the node's folder, and with `campaign` the whole machine. Return the folder."""
     if workdir is None:
-        shared = "/var/tmp/harness-%d" % os.getuid()
-        os.makedirs(shared, mode=0o700, exist_ok=True)
-        if os.lstat(shared).st_uid != os.getuid():
-            raise OSError("%s belongs to another user; set this node's `workdir`" % shared)
-        workdir = os.path.join(shared, node)
-    workdir = os.path.abspath(os.path.expanduser(workdir))
-    os.makedirs(workdir, mode=0o700, exist_ok=True)
+        workdir = "/var/tmp/harness-%d" % os.getuid()
+        os.makedirs(workdir, mode=0o700, exist_ok=True)
+        if os.lstat(workdir).st_uid != os.getuid():
+            raise OSError("%s belongs to another user; set this node's `workdir`" % workdir)
+    # A folder of our own, since we delete in it, and the user's may be a home or shared by nodes.
+    folder = os.path.join(os.path.abspath(os.path.expanduser(workdir)), "harness-" + node)
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    descriptor = os.open(os.path.join(folder, "probe.pid"), os.O_RDWR | os.O_CREAT, 0o600)
+    _wait_for(lambda: _lock(descriptor))
     # An abstract socket is a lock that all users see, and that no crash can leave behind.
     # Several nodes of one campaign may share a machine: the first locks it for them all.
     if campaign and _bind("harness-campaign-" + campaign):
         _wait_for(lambda: _bind("harness-node"))
-    descriptor = os.open(os.path.join(workdir, "probe.pid"), os.O_RDWR | os.O_CREAT, 0o600)
-    _wait_for(lambda: _lock(descriptor))
     os.ftruncate(descriptor, 0)
     os.write(descriptor, str(os.getpid()).encode())
-    return workdir
+    return folder
 
 
 def _bind(name: str) -> bool:

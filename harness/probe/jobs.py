@@ -30,6 +30,7 @@ class Job:
         self._rounds: List[Tuple[int, int]] = []
         self._marks: List[Tuple[int, str]] = []
         self._partial = b""
+        self._output_was: object = None
 
     def launch(self) -> None:
         request = self._request
@@ -38,6 +39,7 @@ class Job:
         mode = "ab" if self._rounds else "wb"
         with open(request["log"] + ".out", mode) as out, open(request["log"] + ".err", mode) as err:
             if self._start_s is None:
+                self._output_was = _version(request["output"])
                 self._start_s = time.monotonic()
                 self.due_s = self._start_s + request["timeout_s"]
             self._rounds.append((out.tell(), err.tell()))
@@ -70,6 +72,10 @@ class Job:
         self.read_marks()
         os.close(self.marks_fd)
         os.close(self._marks_writer)
+        output = self._request["output"]
+        # Only what this job wrote is its proof, and a later job may write the file again.
+        if self._rounds and _version(output) not in (None, self._output_was):
+            subprocess.run(["cp", "--", output, self._request["log"] + ".txt"])
         return {
             "status": status,
             "problem": problem,
@@ -78,6 +84,13 @@ class Job:
             "end_ns": int(end_s * 1e9),
             "marks": self._marks,
         }
+
+
+def _version(path: Optional[str]) -> object:
+    if not path or not os.path.isfile(path):
+        return None
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def owned(owner: str) -> Set[int]:

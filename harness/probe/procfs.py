@@ -89,8 +89,9 @@ def network(search: Search) -> Iterator[Source]:
 
 
 def disk(search: Search) -> Iterator[Source]:
-    # Only real drives have a device; loop, RAID and mapper devices would count twice.
-    drives = [d for d in search.entries("sys/block", ".+") if os.path.exists(d + "/device")]
+    # Loop, RAID and mapper devices have no device, and would count twice; so would an NVMe path.
+    blocks = search.entries("sys/block", r"(?!nvme\d+c\d+n).+")
+    drives = [block for block in blocks if os.path.exists(block + "/device")]
     readers = [reader(drive + "/stat") for drive in drives if text(drive, "stat")]
     if not readers:
         return

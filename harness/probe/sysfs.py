@@ -61,7 +61,7 @@ def hwmon(search: Search) -> Iterator[Source]:
     for chip in sorted(search.entries("sys/class/hwmon", r"hwmon\d+"), key=os.path.realpath):
         folder = chip if text(chip, "name") else chip + "/device"
         driver = slug(text(folder, "name"))
-        if driver == "drivetemp":  # reading it keeps a disk from spinning down
+        if driver in ("drivetemp", "nvme"):  # reading these keeps a drive from going to sleep
             continue
         on_cpu = driver in ("coretemp", "k10temp", "zenpower", "cpu_thermal")
         for path in search.entries(folder, r"temp\d+_input"):

@@ -128,7 +128,7 @@ def _node_spec(node: Node) -> NodeSpec:
         name=node.name,
         cores=node.cores or os.cpu_count() or 1,
         load="idle" if node.reference else "processes" if node.host else "tenants",
-        pid_file=node.workdir and f"{node.workdir}/probe.pid",
+        pid_file=node.workdir and f"{node.workdir}/harness-{node.name}/probe.pid",
     )
 
 

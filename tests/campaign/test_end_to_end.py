@@ -70,7 +70,9 @@ def test_npb_on_four_ssh_nodes(bed, tmp_path, monkeypatch):
     assert not any(PASSWORD.encode() in p.read_bytes() for p in out.rglob("*") if p.is_file())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda n: n.name)
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda n: n.name
+)
 def test_an_interruption_leaves_nothing_and_keeps_the_finished_runs(bed, tmp_path, number):
     for i in range(1, 5):
         original = sysfs.snapshot(sysfs.cpufreq(tmp_path / f"root{i}"))

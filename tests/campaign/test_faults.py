@@ -55,3 +55,15 @@ def test_a_node_that_stays_away_is_left_out_while_the_others_go_on(bed, tmp_path
     assert journal(out, RunStart)[-1].nodes == ["n1", "n2", "n4"]
     [kept] = [stream for stream in journal(out, Stream) if stream.name == "probe-n3"]
     assert len((out / kept.file).read_text().splitlines()) > 2
+
+
+def test_an_mpi_run_does_not_count_if_a_rank_s_node_was_lost(bed, tmp_path):
+    # Once only, the rank on n2 kills its node's probe. Each rank needs its node's `env`.
+    once = f"mkdir {tmp_path}/once && kill -9 $(cat ../../probe.pid)"
+    own = workload(
+        tmp_path / "w", f'test "$MARK" = n2 && {once}; sleep 2; test -n "$MARK"', on="mpi"
+    )
+    lab = bed.lab(tmp_path / "lab.toml", node='env = { MARK = "{node}" }')
+    options = ["--lab", lab, "--out", tmp_path / "out", "--repeat", 1, "--no-warmup"]
+    bed.harness("campaign", own, *options)
+    assert [end.status for end in journal(tmp_path / "out", RunEnd)] == ["node_lost", "ok"]

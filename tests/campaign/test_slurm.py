@@ -101,3 +101,16 @@ def test_a_campaign_stops_before_the_limit_and_resumes_in_the_next_allocation(al
     runs = harness.load(tmp_path / "out").runs
     assert len(runs) == 6 and set(runs["node"]) == {"n1", "n2"} and set(runs["status"]) == {"ok"}
     assert runs["step"].notna().all()
+
+
+def test_mpi_spans_the_allocation(allocate, tmp_path):
+    launcher = ["mpirun", "--allow-run-as-root", "--mca", "oob_tcp_if_include", f"{SUBNET}.0/24"]
+    nodes = "".join(f'[[node]]\nname = "{name}"\ncores = 1\n' for name in ("n1", "n2"))
+    (tmp_path / "lab.toml").write_text(f"[mpi]\nlauncher = {launcher}\n{nodes}")
+    more = 'metrics.addresses = { pattern = "10.77.0.(.)/", combine = "sum" }'
+    own = workload(tmp_path / "own", "ip -brief address", more, on="mpi")
+    result = allocate(
+        10, "campaign", own, "--lab", "slurm", "--out", "out", "--repeat", 1, cwd=tmp_path
+    )
+    assert result.returncode == 0, result.stderr
+    assert set(harness.load(tmp_path / "out").runs["addresses"].dropna()) == {1 + 2}

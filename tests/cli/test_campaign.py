@@ -54,6 +54,7 @@ def test_recording_loads_no_analysis():
         (LOCAL, ["npb", "--repeat", "often"], 2, "neither a positive number nor `auto`"),
         (LOCAL, ["npb", "--lab", "absent.toml"], 2, "cannot read absent.toml"),
         (LOCAL, ["npb", "--lab", "slurm"], 2, "inside an allocation"),
+        (LOCAL, ["npb", "--variables", "page_falts_per_s"], 2, "no node offers 'page_falts_per_s'"),
         (LOCAL, ["command"], 2, "name the program after `--`"),
         (
             LOCAL.replace('"local"', f'"127.0.0.1"\nport = {free_port()}'),
@@ -132,6 +133,24 @@ def test_a_command_runs_here_and_only_chosen_counters_are_sampled(tmp_path):
     [stream] = journal(tmp_path / "out", Stream)
     assert [channel.name for channel in stream.channels] == ["cpu_util_pct"]
     assert "load" in [phase.phase for phase in journal(tmp_path / "out", Phase)]
+
+
+def test_each_phase_is_judged_by_the_results_file_that_it_wrote(tmp_path):
+    more = 'each = "k"\noutput = "r.txt"\nexpect = "score"\n'
+    more += 'metrics.score = { pattern = "score (.*)" }\n[parameters]\nk = ["1+2", "1+idle"]'
+    own = workload(tmp_path / "w", "[ {k} = idle ] || echo score {k} > r.txt", more)
+    harness("campaign", own, "--out", "out", status=1)
+    runs = api.load("out").runs.set_index("k")
+    assert runs["status"].to_dict() == {"1+2": "ok", "1+idle": "failed"}
+    assert list(runs.loc["1+2", ["1_score", "2_score"]]) == [1, 2]
+
+
+def test_the_users_files_in_a_workdir_are_left_alone(tmp_path):
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/thesis").write_text("mine")
+    (tmp_path / "lab.toml").write_text(f'{LOCAL}workdir = "{tmp_path}"')
+    harness("campaign", "command", "--", "true")
+    assert (tmp_path / "runs/thesis").read_text() == "mine"
 
 
 def test_a_frequency_sweep_is_applied_and_undone_even_if_the_workload_fails(tmp_path):

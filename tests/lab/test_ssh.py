@@ -7,7 +7,7 @@ from contextlib import closing
 import paramiko
 import pytest
 
-from harness.core.errors import LabError
+from harness.core.errors import ConfigError, LabError
 from harness.core.inventory import Node, Ssh
 from harness.lab.hostkeys import known_keys
 from harness.lab.remote import Probe
@@ -66,6 +66,22 @@ def test_proxy_jump(ssh, server):
     logins = (server[0] / "log").read_text().count("Accepted")
     log_in(ssh, "far")
     assert (server[0] / "log").read_text().count("Accepted") == logins + 2
+
+
+def test_jump_hosts_are_dialled_in_order_and_none_is_not_one(ssh, server):
+    more = f"Host second\n Port {free_port()} # closed\n HostName 127.0.0.1\n"
+    more += "Host far\n ProxyJump lab,second\nHost lab\n ProxyJump none\n ConnectTimeout 10s\n"
+    (ssh / "config").write_text(f"{more}Host *\nInclude lab.conf\n")
+    assert log_in(ssh)
+    logins = (server[0] / "log").read_text().count("Accepted")
+    with pytest.raises(LabError, match="cannot reach"):
+        log_in(ssh, "far")
+    assert (server[0] / "log").read_text().count("Accepted") == logins + 1
+
+
+def test_a_host_that_makes_no_sense(ssh):
+    with pytest.raises(ConfigError, match="cannot use host 'lab:x'"):
+        log_in(ssh, "lab:x")
 
 
 def test_a_jump_hosts_key_is_checked_too(ssh, server):

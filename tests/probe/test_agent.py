@@ -122,7 +122,7 @@ def test_nothing_is_left_when_the_probe_ends(node, probe, tmp_path, ending):
     if ending == "close":
         probe.close()
     else:
-        os.kill(int(Path(node.workdir, "probe.pid").read_text()), signal.SIGTERM)
+        os.kill(int(Path(probe.workdir, "probe.pid").read_text()), signal.SIGTERM)
     with pytest.raises(NodeLostError):
         reply.result()
     assert not alive(pid)
@@ -134,7 +134,7 @@ def test_the_next_probe_clears_up_after_one_that_was_killed(node, probe, tmp_pat
     probe.call("frequency", khz=1200000, boost=None)
     probe.start(shell(tmp_path, "echo $$ > pid; exec sleep 600"))
     pid = started_pid(tmp_path)
-    os.kill(int(Path(node.workdir, "probe.pid").read_text()), signal.SIGKILL)
+    os.kill(int(Path(probe.workdir, "probe.pid").read_text()), signal.SIGKILL)
     wait_until(lambda: probe.lost, "the loss is noticed")
     assert alive(pid)
     Probe(node, Ssh()).close()
@@ -145,7 +145,7 @@ def test_the_next_probe_clears_up_after_one_that_was_killed(node, probe, tmp_pat
 def test_hidden_variables_do_not_reach_jobs(tmp_path, monkeypatch):
     monkeypatch.setenv("BMC_PASSWORD", "hunter2")
     node = Node(name="a", host="local", workdir=str(tmp_path / "a"), env={"SEEN": "yes"})
-    with closing(Probe(node, Ssh(), hidden=["BMC_PASSWORD"])) as probe:
+    with closing(Probe(node, Ssh(), hidden="BMC_PASSWORD")) as probe:
         probe.run(shell(tmp_path, "env"))
     assert "SEEN=yes" in (tmp_path / "log.out").read_text()
     assert "hunter2" not in (tmp_path / "log.out").read_text()

@@ -82,8 +82,8 @@ def test_a_meter_shows_the_truth_of_the_node_that_it_is_really_wired_to(tmp_path
     ):
         try:
             idle_w = bmc.read()[0].values[0]
-            (tmp_path / "n2").mkdir()
-            (tmp_path / "n2/probe.pid").write_text(str(load.pid))
+            (tmp_path / "n2/harness-n2").mkdir(parents=True)
+            (tmp_path / "n2/harness-n2/probe.pid").write_text(str(load.pid))
             shown_w = until(lambda: (w := bmc.read()[0].values[0]) > idle_w + 30 and w)
         finally:
             load.kill()
