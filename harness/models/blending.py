@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from harness.models.estimator import COVERAGE, Codes, Floats, Mask, State
-from harness.models.members import NEEDS_PAST, PRIORS, Lesson, Members
+from harness.models.members import NEEDS_PAST, SAY, Lesson, Members
 from harness.models.physical import least_squares
 
 FOLDS = 5
@@ -24,6 +24,8 @@ MERIT_POWER = 5
 PAST_GAIN = 0.1
 # The blend was fitted to the rows that size its interval, so they flatter it a little.
 MARGIN = 0.02
+# Nine tenths of a normal distribution lie within this many deviations.
+DISSENT = 1.645
 
 
 def landmarks(signals: Floats) -> Floats:
@@ -105,7 +107,7 @@ class Trial:
         errors = (self.estimates - self.target[:, None])[rows][:, allowed]
         shares = self.weights[rows] / self.weights[rows].sum()
         alone = shares @ np.abs(errors) + 1e-9
-        merit = np.array(list(PRIORS.values()))[allowed] * (alone.min() / alone) ** MERIT_POWER
+        merit = SAY[allowed] * (alone.min() / alone) ** MERIT_POWER
         weights = merit = merit / merit.sum()
         stiffness, sum_to_one = caution / (merit + 0.02), 1e3
         for _ in range(12):
@@ -129,6 +131,8 @@ class Blend:
     """Up to the first a row is familiar, and from the second it is novel."""
     widths: Floats
     """What each of `_doubts` adds to half the prediction interval."""
+    dissent: float = 0.0
+    """How many of the members' deviations from the blend widen a novel row's interval."""
 
     @classmethod
     def learn(cls, trial: Trial) -> Self:
@@ -158,17 +162,19 @@ class Blend:
             )
             for rows, _ in cases
         )
-        return cls(weights, blend.distances, widths * stretch)
+        return cls(weights, blend.distances, widths * stretch, DISSENT)
 
     @property
     def uses_past(self) -> bool:
         return bool(self.weights[1][:, NEEDS_PAST].any())
 
-    def _doubts(self, estimates: Floats, distance: Floats, has_past: Mask) -> tuple[Floats, Floats]:
+    def _newness(self, distance: Floats) -> Floats:
         near, far = self.distances
-        newness = np.clip((distance - near) / (far - near), 0, 1)
+        return np.asarray(np.clip((distance - near) / (far - near), 0, 1))
+
+    def _doubts(self, estimates: Floats, distance: Floats, has_past: Mask) -> tuple[Floats, Floats]:
         familiar, novel = self.weights[has_past.astype(int)].transpose(1, 0, 2)
-        weights = familiar + newness[:, None] * (novel - familiar)
+        weights = familiar + self._newness(distance)[:, None] * (novel - familiar)
         estimate = (weights * estimates).sum(axis=1)
         discord = (novel * np.abs(estimates - estimate[:, None])).sum(axis=1)
         return estimate, np.column_stack(
@@ -178,10 +184,20 @@ class Blend:
     def __call__(
         self, estimates: Floats, distance: Floats, has_past: Mask
     ) -> tuple[Floats, Floats]:
-        """Return the blended estimates, and half the width of their intervals."""
+        """Return the blended estimates, and half the width of their intervals.
+
+        Held-out errors show how good the blend is only if it chose the right members, and a few
+        workloads can choose wrongly. So on a novel row, those that it passed over count too.
+        """
         estimate, doubts = self._doubts(estimates, distance, has_past)
-        return estimate, doubts @ self.widths
+        say = SAY * (~NEEDS_PAST | (has_past & self.uses_past)[:, None])
+        variance = (say * (estimates - estimate[:, None]) ** 2).sum(axis=1) / say.sum(axis=1)
+        unsettled = self.dissent * self._newness(distance) * np.sqrt(variance)
+        return estimate, np.hypot(doubts @ self.widths, unsettled)
 
     @classmethod
     def restore(cls, state: State) -> Self:
-        return cls(**{name: np.array(value, float) for name, value in state.items()})
+        weights, distances, widths = (
+            np.array(state[name], float) for name in ("weights", "distances", "widths")
+        )
+        return cls(weights, distances, widths, float(state.get("dissent", 0)))

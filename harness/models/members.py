@@ -23,6 +23,7 @@ PRIORS = {
     "monotone trees": 0.1,
     "networks": 0.05,
 }
+SAY = np.array(list(PRIORS.values()))
 NEEDS_PAST = np.array([name.startswith("heat flow") for name in PRIORS])
 PHYSICAL = list(PRIORS).index("physical")
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -131,6 +132,22 @@ def test_rows_beyond_the_training_range_are_flagged(auto):
     frame = campaign()[:3].copy()
     frame.loc[1, "net_tx_bytes_per_s"], frame.loc[2, auto.features] = 1e9, np.nan
     assert auto.estimates(frame)["out_of_range"].tolist() == [False, True, True]
+
+
+def test_a_blend_that_bets_on_one_member_still_doubts_where_the_others_disagree(auto):
+    blend = auto.estimator.blend
+    weights = np.zeros_like(blend.weights)
+    weights[..., 2] = 1
+    estimates = np.full((3, weights.shape[-1]), 0.5)
+    estimates[1:, 3:] = 0.8
+    near, far = blend.distances
+    widths = np.array([0.01, 1, 0, 0])
+    _, half = replace(blend, weights=weights, widths=widths)(
+        estimates, np.array([far, far, near]), np.zeros(3, bool)
+    )
+    agreed, disputed, familiar = half
+    assert agreed == familiar == pytest.approx(0.01)
+    assert disputed > 0.3
 
 
 def test_auto_leaves_out_state_that_only_tells_runs_apart():
