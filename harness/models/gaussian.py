@@ -11,8 +11,6 @@ from dataclasses import dataclass
 
 import msgspec
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri, dtrtri
-from scipy.optimize import minimize
 
 from harness.models.encoding import POWERS, Array, Columns, Encoding, Product, knots_of, ramps
 
@@ -46,6 +44,8 @@ class Kernel:
 
     def whitener(self, x: Array) -> Array:
         """Return the inverse of the Cholesky factor of the covariance of measurements at `x`."""
+        from scipy.linalg.lapack import dtrtri
+
         factor = np.linalg.cholesky(self.between(x, x) + self.noise * np.eye(len(x)))
         return np.asarray(dtrtri(factor, lower=True)[0])
 
@@ -112,6 +112,8 @@ class Chain:
         The weights move as square roots under a lasso penalty: on the scale of logs, a direction
         that starts small has no slope to grow by.
         """
+        from scipy.optimize import minimize
+
         n, centre, spread = self._count, self._centre, self._spread
 
         def energy(point: Array) -> tuple[float, Array]:
@@ -157,6 +159,8 @@ class Chain:
 
     def _misfit(self, logs: Array, x: Array, y: Array) -> tuple[float, Array]:
         """Return the negative log marginal likelihood and its gradient."""
+        from scipy.linalg.lapack import dpotrf, dpotri
+
         metric, trend, values = self._unpack(logs)
         amplitude, noise = values[self._count : self._count + 2]
         inner = x @ metric @ x.T

@@ -35,8 +35,8 @@ KINDS = ("process", "trees", "networks")
 # A blend must beat the process alone by this much, and a member hold this share, to be worth it.
 MARGIN, SHARE_STEPS = 0.03, 5
 # Kernel values computed at a time: few enough to stay in the processor's cache.
-BLOCK = 2**17
-CHUNK = 2**15
+BLOCK = 2**16
+CHUNK = 2**13
 
 
 def _rows(columns: Columns, rows: Any) -> dict[str, Array]:
