@@ -30,6 +30,22 @@ def report_command(directory: Path, out: Path | None) -> None:
     emit({"report": report, "bytes": report.stat().st_size})
 
 
+def refresh(directory: Path) -> None:
+    """Write a directory's report again, if it has one, now that what it shows has changed."""
+    if not (report := directory / "report.html").is_file():
+        return
+    from harness.core.recording import JOURNAL
+    from harness.dataset.tables import is_dataset
+    from harness.report.page import build_report
+
+    if (directory / JOURNAL).is_file() or is_dataset(directory):  # or else the file is not ours
+        try:
+            say(f"Report: {build_report(directory)}")
+        except (OSError, HarnessError) as error:
+            report.unlink(missing_ok=True)
+            tell(f"{report} was out of date, and is removed; writing it again failed: {error}")
+
+
 def keep(
     data: Sequence[Path], name: Literal["comparison", "ablation"], document: Mapping[str, Any]
 ) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from harness.cli.output import emit, json_option, progress, say, table, tell
+from harness.cli.report import refresh
 from harness.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -112,7 +113,10 @@ def train_command(data: tuple[Path, ...], out: Path | None, **settings: Any) -> 
         refuse_overwriting(out, data)
     elif not settings["evaluate"]:
         raise ConfigError("with --no-evaluate, give --out MODEL.json to keep the model")
-    emit(show_model(train(data, out, progress=progress, **settings), out))
+    document = show_model(train(data, out, progress=progress, **settings), out)
+    if out is not None and out.name == "model.json":
+        refresh(out.parent)
+    emit(document)
 
 
 @click.command()

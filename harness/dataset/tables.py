@@ -1,5 +1,6 @@
 """A dataset as it is stored, and `harness.load`."""
 
+import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -158,6 +159,12 @@ def is_dataset(path: Path) -> bool:
 
 class _Version(msgspec.Struct):
     format: int
+
+
+def fingerprint(path: Path) -> str | None:
+    """Return what tells one build of a directory's dataset from another, if it has one."""
+    file = path / DIRECTORY / METADATA
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else None
 
 
 def _why_not(path: Path) -> str:

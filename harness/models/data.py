@@ -12,6 +12,7 @@ import pandas as pd
 
 from harness.core.channel import Origin, weakest
 from harness.core.errors import DataError, suggest
+from harness.core.recording import JOURNAL
 from harness.dataset import tables
 from harness.dataset.headers import find_column, quantity
 from harness.dataset.tables import Column, Dataset
@@ -43,6 +44,8 @@ class Rows:
     """What the reader passed over."""
     published: tuple[Mask, Mask] | None = None
     """The fixed training and test rows of a deposit that is read alone."""
+    datasets: Sequence[str] = ()
+    """The fingerprints of the result directories that were read."""
 
 
 def read(source: Source, target: str, wanted: Iterable[str] = ()) -> Rows:
@@ -76,6 +79,8 @@ def _from_dataset(dataset: Dataset, target: str) -> Rows:
         unusable["in failed runs"] = _in_failed_runs(frame, runs)
     columns = about.columns.get("runs" if by_run else "samples", {})
     rows = Rows(str(dataset.path), frame, about.origin, unusable, columns, about.reference, by_run)
+    if (dataset.path / JOURNAL).is_file() and (mark := tables.fingerprint(dataset.path)):
+        return replace(rows, datasets=[mark])
     if {"source", "split"} <= set(columns) and columns["split"].role == "label":
         learnt, tested = (frame["split"].isin([side]).to_numpy() for side in ("train", "test"))
         return replace(rows, published=(learnt, tested))
@@ -153,6 +158,7 @@ def combine(data: Data, target: str, wanted: Iterable[str] = ()) -> Rows:
         variants=all(part.variants for part in parts),
         notes=[note for part in parts for note in part.notes],
         published=parts[0].published if len(parts) == 1 else None,
+        datasets=[mark for part in parts for mark in part.datasets],
     )
 
 

@@ -38,6 +38,8 @@ class Card(msgspec.Struct, kw_only=True):
     target: str
     unit: str
     origin: Origin
+    datasets: list[str] = []
+    """The fingerprints of the result directories that it learnt from."""
     features: list[str]
     """Exactly the columns that the model needs."""
     units: dict[str, str] = {}

@@ -36,6 +36,7 @@ class Problem:
     rows_left_out: dict[str, int]
     notes: Sequence[str] = ()
     published: tuple[Mask, Mask] | None = None
+    datasets: Sequence[str] = ()
 
     @property
     def usable(self) -> Mask:
@@ -123,7 +124,7 @@ def pose(
     problem = Problem(
         frame, values, transient, task, rows.origin, categories, left_out, rows_left_out, rows.notes
     )
-    return replace(problem, published=rows.published)
+    return replace(problem, published=rows.published, datasets=rows.datasets)
 
 
 def usable_target(

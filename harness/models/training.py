@@ -136,6 +136,7 @@ def _card(
         target=task.target,
         unit=task.unit,
         origin=problem.origin,
+        datasets=list(problem.datasets),
         features=features,
         units={column: task.units.get(column, "") for column in features},
         ranges={task.target: (float(target.min()), float(target.max())), **ranges},

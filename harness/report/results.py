@@ -1,6 +1,5 @@
 """What a directory holds for the report."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from harness.core.errors import DataError
 from harness.core.files import replacing, to_json
 from harness.core.recording import JOURNAL, Recording, read_recording, require_format
 from harness.dataset.publish.layout import recordings
-from harness.dataset.tables import DIRECTORY, METADATA, Dataset, is_dataset, load
+from harness.dataset.tables import Dataset, fingerprint, is_dataset, load
 from harness.models import model, tuning
 from harness.models.model import Card
 from harness.models.scores import Score
@@ -81,6 +80,7 @@ class Tuning(msgspec.Struct, kw_only=True):
 class _Version(msgspec.Struct):
     format: int
     dataset_sha256: str | None = None
+    datasets: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,7 @@ class Results:
 
 def read_results(path: Path) -> Results:
     unread: list[str] = []
+    current = fingerprint(path)
 
     def optional(name: str, kind: type[T], supported: int) -> T | None:
         file = path / name
@@ -109,8 +110,10 @@ def read_results(path: Path) -> Results:
             content = file.read_bytes()
             version = msgspec.json.decode(content, type=_Version)
             require_format(Path(name), version.format, supported)
-            if version.dataset_sha256 and version.dataset_sha256 != _digest(path):
+            if version.dataset_sha256 and version.dataset_sha256 != current:
                 raise DataError("the dataset has changed since; score it again")
+            if version.datasets and current not in version.datasets:
+                raise DataError("it did not learn from the dataset as it is now; train it again")
             return msgspec.json.decode(content, type=kind)
         except (DataError, msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
             unread.append(f"{name} is left out: {error}")
@@ -133,11 +136,6 @@ def read_results(path: Path) -> Results:
 
 
 def store(path: Path, name: str, document: Mapping[str, Any]) -> None:
-    stamped = {"format": FORMAT, "dataset_sha256": _digest(path), **document}
+    stamped = {"format": FORMAT, "dataset_sha256": fingerprint(path), **document}
     with replacing(path / f"{name}.json") as scratch:
         scratch.write_bytes(to_json(stamped) + b"\n")
-
-
-def _digest(path: Path) -> str | None:
-    file = path / DIRECTORY / METADATA
-    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else None

@@ -85,6 +85,20 @@ def test_compare_and_ablate_leave_their_figures_until_the_dataset_changes(campai
     assert "ablation.json is left out: the dataset has changed" in verdict(report)
 
 
+def test_the_report_follows_training_and_rebuilding(campaign, tmp_path):
+    copy = shutil.copytree(campaign, tmp_path / "copy")
+    report, stale = copy / "report.html", "model.json is left out: it did not learn from"
+    train = ["train", copy, "--model", "mean", "--out", copy / "model.json"]
+    harness(*train)
+    harness("dataset", copy)
+    assert "The model mean estimates" in report.read_text()
+    harness("dataset", copy, "--steps", "t")
+    assert stale in verdict(report)
+    assert "The model mean estimates" not in report.read_text()
+    harness(*train)
+    assert stale not in verdict(report)
+
+
 def test_a_long_trace_keeps_its_spike_and_its_gap(fleet):
     drawn = figures(fleet / "report.html")
     assert [view["name"] for view in drawn["Power over time"]["views"]] == [
