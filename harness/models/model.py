@@ -20,6 +20,7 @@ from harness.core.recording import require_format
 from harness.models import data
 from harness.models.data import Rows, Source
 from harness.models.estimator import Estimator, Floats, Mask, State, create, matrix
+from harness.models.parallel import one_thread
 from harness.models.scores import Points, Score
 
 FORMAT = 1
@@ -88,12 +89,15 @@ class Model:
 
     def predict(self, frame: Source) -> Floats:
         """Return one estimate a row, in order. The target column need not be there."""
-        return self.estimator.predict(self.prepared(frame, labelled=self.estimator.reads_labels()))
+        prepared = self.prepared(frame, labelled=self.estimator.reads_labels())
+        with one_thread(fitting=False):
+            return self.estimator.predict(prepared)
 
     def estimates(self, source: Source | Rows) -> pd.DataFrame:
         """Return `predicted_<target>`, its 90% interval if any, and the flag `out_of_range`."""
         frame = self.prepared(source, labelled=self.estimator.reads_labels())
-        estimate, low, high = self.estimator.bounded(frame).T
+        with one_thread(fitting=False):
+            estimate, low, high = self.estimator.bounded(frame).T
         target = self.card.target
         columns = {f"predicted_{target}": estimate}
         if not np.isnan(low).all():

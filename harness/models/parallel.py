@@ -3,6 +3,7 @@
 Each job computes on one thread, since the order of a threaded sum changes its last digits.
 """
 
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -26,14 +27,20 @@ class _Place(threading.local):
 _place = _Place()
 
 
-def one_thread() -> AbstractContextManager[object]:
-    """Hold the numerical libraries to one thread, until the block ends if there is one."""
-    return cast(AbstractContextManager[object], _libraries().limit(limits=1))
+def one_thread(*, fitting: bool = True) -> AbstractContextManager[object]:
+    """Hold the numerical libraries to one thread, until the block ends if there is one.
+
+    On products as small as ours, their threads only spin against each other.
+    """
+    if fitting:
+        import scipy.linalg  # noqa: F401  (it brings its own BLAS, which must be loaded to be found)
+    libraries = _libraries(with_scipy="scipy.linalg" in sys.modules)
+    return cast(AbstractContextManager[object], libraries.limit(limits=1))
 
 
 @cache
-def _libraries() -> Any:
-    import scipy.linalg  # noqa: F401  (it brings its own BLAS, which must be loaded to be found)
+def _libraries(*, with_scipy: bool) -> Any:
+    """Find the libraries that are loaded: once before SciPy is, and once after."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

@@ -18,7 +18,7 @@ from harness.models.encoding import Array, Columns, Encoding, columns_of
 from harness.models.estimator import COVERAGE, Estimator, Floats, Mask, State, Task
 from harness.models.forest import Forest
 from harness.models.gaussian import Chain, Kernel, distances, matern, start_chain
-from harness.models.parallel import one_thread, spread
+from harness.models.parallel import spread
 from harness.models.perceptron import Perceptron
 
 FOLDS = 5
@@ -205,8 +205,7 @@ class Surrogate(Estimator):
     def _by_chunks(self, work: Any, frame: pd.DataFrame) -> Floats:
         columns = columns_of(frame, self.inputs)
         jobs = [(_rows(columns, slice(at, at + CHUNK)),) for at in range(0, len(frame), CHUNK)]
-        with one_thread():
-            return np.concatenate([np.empty(0), *spread(work, jobs, threads=True)])
+        return np.concatenate([np.empty(0), *spread(work, jobs, threads=True)])
 
     def _estimate(self, columns: Columns) -> Array:
         encoded: dict[str, Array] = {}

@@ -166,7 +166,8 @@ def evaluate(model: Model, data: Data) -> tuple[Evaluation, Problem]:
     task = Task(card.target, tuple(model.estimator.inputs), card.unit, reference=rows.reference)
     transient = tables.flag(rows.frame, "transient")
     problem = Problem(frame, target, transient, task, rows.origin, {}, {}, left_out, rows.notes)
-    estimates = {card.model: problem.estimate(model.estimator, np.ones(len(frame), dtype=bool))}
+    with one_thread(fitting=False):
+        estimates = {card.model: problem.estimate(model.estimator, np.ones(len(frame), bool))}
     if np.isnan(estimates[card.model][problem.usable, 0]).all():
         raise DataError(f"the model applies to no row of {rows.title}; it knows {card.nodes}")
     estimates.setdefault("mean", np.tile([card.mean, np.nan, np.nan], (len(frame), 1)))
