@@ -93,7 +93,8 @@ def _mpi(lab: Lab, probes: Sequence[Probe], level: Level) -> Finding:
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "err")
         text = log.read_text(errors="replace") if main.fetch(job.log + ".err", log) else ""
-    said = next((line.strip() for line in text.splitlines() if line.strip("- ")), "")[:200]
+    lines = [line.strip() for line in text.splitlines() if line.strip("- ")]
+    said = min(lines, key=lambda line: "Warning:" in line, default="")[:200]
     return Finding(
         "mpi",
         main.name,

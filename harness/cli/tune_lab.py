@@ -17,6 +17,7 @@ from harness.campaign.variant_plan import Choice, VariantPlan, choose
 from harness.campaign.variants import Result, Trial, VariantRunner
 from harness.cli.display import live_view
 from harness.cli.labs import choose_lab, powered, reference_to
+from harness.cli.output import tell
 from harness.core import sync
 from harness.core.channel import Origin, weakest
 from harness.core.errors import ConfigError, DataError, LabError
@@ -189,4 +190,7 @@ def live(
         with suppress(DataError, OSError):  # the first fault is the one to tell
             build_dataset(path)
         raise
-    build_dataset(path)
+    try:
+        build_dataset(path)
+    except DataError as error:  # each variant's watts came from an earlier build, which stands
+        tell(f"warning: the closing build failed: {error}, in `harness dataset {path}`")
