@@ -44,7 +44,7 @@ def test_behind_a_cut_link_the_node_is_given_up_and_tidies_itself(bed, tmp_path)
 
 def test_a_node_that_stays_away_is_left_out_while_the_others_go_on(bed, tmp_path):
     # In its first run, n3 takes its own link down.
-    script = 'if [ "$(hostname)" = n3 ]; then sleep 1.5; ip link set eth0 down; fi; sleep 1'
+    script = 'if [ "$(hostname)" = n3 ]; then sleep 5; ip link set eth0 down; fi; sleep 1'
     lab = bed.lab(tmp_path / "lab.toml", "[campaign]\nwarmup = false")
     lab.write_text(lab.read_text().replace("[ssh]", "[ssh]\ntimeout_s = 2"))
     out = tmp_path / "out"

@@ -85,9 +85,9 @@ def test_a_campaign_stops_before_the_limit_and_resumes_in_the_next_allocation(al
     (tmp_path / "lab.toml").write_text(
         nodes + '[[meter]]\ndriver = "wattsup"\nnode = "n9"\nport = "/absent"'
     )
-    more = 'estimate_s = "{claim_s}"\nmetrics.step = { pattern = "step (\\\\d+)" }\n'
+    more = 'estimate_s = "{claim_s}"\nmetrics.step = { pattern = "ID=(\\\\d+)" }\n'
     more += "[parameters]\nclaim_s = [1, 50]"
-    own = workload(tmp_path / "own", "echo step $SLURM_STEP_ID", more)
+    own = workload(tmp_path / "own", "grep -z SLURM_STEP_ID /proc/$PPID/environ", more)
     options = ["--lab", "slurm", "--out", "out", "--repeat", "1"]
 
     first = allocate(1, "campaign", own, *options, cwd=tmp_path)
