@@ -105,6 +105,8 @@ def raw_streams(folder: Path) -> Iterator[Figure]:
         yield Figure(
             f"auto on the H100, from {what}", error_w, "W", goal=goal, met=error_w <= limit_w
         )
+        inside = 100 * rows["power_w"].between(rows["lower_power_w"], rows["upper_power_w"]).mean()
+        yield Figure("  rows inside its 90% interval", inside, "%")
 
 
 def training_time(folder: Path, quick: bool) -> Iterator[Figure]:

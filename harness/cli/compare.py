@@ -38,7 +38,11 @@ ENERGY_LIMIT_PCT = 5
     metavar="A,B",
     help="Default: the default model, the paper's models for such data, and the baselines.",
 )
-@click.option("--quick", is_flag=True, help="Cut the papers' searches short: fewer fits and rows.")
+@click.option(
+    "--quick/--full",
+    default=None,
+    help="Cut the papers' searches short, or run them whole. Default: whole only for --models.",
+)
 @click.option(
     "--case",
     "cases",
@@ -64,6 +68,8 @@ def compare_command(
     from harness.models.estimator import kind
     from harness.models.problem import pose
 
+    if settings["quick"] is None:
+        settings["quick"] = not settings["models"]
     problem = pose(data, target, features, seed, without)
     splits = [*splits, *(f"case{case}" for case in cases)]
     evaluation = compare(problem, splits=splits, progress=progress, **settings)
@@ -74,7 +80,7 @@ def compare_command(
     )
     show_left_out(problem.left_out, problem.rows_left_out, problem.notes)
     if settings["quick"]:
-        say("With --quick, the papers' searches were cut short.")
+        say("The papers' searches were cut short, which may cost them accuracy; --full runs them.")
     for name, reason in evaluation.skipped.items():
         say(f"Not scored, {name}: {reason}")
     show_scores(evaluation.scores, unit, headline, "Held-out error", paired=True)
@@ -84,6 +90,7 @@ def compare_command(
     if problem.origin == "simulated":
         say(f"\n{SIMULATED}")
     about = {"target": target, "unit": unit, "origin": problem.origin, "rows": rows}
+    about["quick"] = settings["quick"]
     dropped = {"left_out": problem.left_out, "rows_left_out": problem.rows_left_out}
     document = {**about, **dropped, "skipped": evaluation.skipped, "scores": evaluation.scores}
     keep(data, "comparison", document)

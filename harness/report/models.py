@@ -50,7 +50,9 @@ def model_section(results: Results, clock: Clock | None) -> Section:
         relative = bool(card and card.headline != "mae")
         figures += _errors(scored.scores, scored.unit, scored.origin, relative=relative)
     if compared:
-        tables += _table(f"Models of {compared.target} compared", compared.scores, compared.unit)
+        short = ", with the papers' searches cut short" * compared.quick
+        title = f"Models of {compared.target} compared{short}"
+        tables += _table(title, compared.scores, compared.unit)
     if card:
         figures += _importances(card) + _learning_curves(card)
     if results.ablation:

@@ -29,6 +29,7 @@ class Comparison(msgspec.Struct, kw_only=True):
     unit: str
     origin: Origin
     scores: list[Score]
+    quick: bool = False
 
 
 class Cleaning(msgspec.Struct, kw_only=True):

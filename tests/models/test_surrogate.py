@@ -83,7 +83,8 @@ def test_text_zeros_blanks_and_a_signed_target_survive_saving(tmp_path):
 
 
 def test_trees_and_networks_predict_when_they_are_given_a_share(monkeypatch, tmp_path):
-    monkeypatch.setattr("harness.models.surrogate._shares", lambda *_: np.array([0, 0.5, 0.5]))
+    shares = np.array([0, 0.5, 0.5])
+    monkeypatch.setattr("harness.models.surrogate._shares", lambda *_: shares)
     harness.train(campaign(40), tmp_path / "m.json", target="energy_j", evaluate=False)
     test = campaign(100)
     estimate = harness.load_model(tmp_path / "m.json").predict(test)
