@@ -15,9 +15,9 @@ from xgboost import XGBRegressor
 
 from benchmarks.figures import Figure, timed
 from harness import load, load_model
-from harness.models import network
+from harness.models.learners import network
+from harness.models.learners.network import Network
 from harness.models.live import Watcher
-from harness.models.network import Network
 from harness.models.parallel import one_thread
 from tests.models.planted import PLANTED, decoys
 from tests.support import H100, harness, harness_json, shared

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.figures import Figure, timed
-from harness.models.scores import mape_pct
+from harness.models.scoring.scores import mape_pct
 from tests.support import H100, harness, shared
 
 Split = tuple[pd.DataFrame, pd.DataFrame]

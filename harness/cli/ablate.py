@@ -15,7 +15,7 @@ from harness.core.recording import JOURNAL
 from harness.dataset.options import Options, parse_steps
 
 if TYPE_CHECKING:
-    from harness.models.problem import Problem
+    from harness.models.inputs.problem import Problem
 
 FOLDS = 3
 SCORES = ("rows", "training_mae_w", "held_out_mae_w", "all_rows_mae_w")
@@ -34,7 +34,7 @@ def ablate_command(data: tuple[Path, ...], model: str, options: Options) -> None
     from harness.cli.report import keep
     from harness.dataset.build import build_dataset, stored_options
     from harness.models.estimator import create
-    from harness.models.problem import pose
+    from harness.models.inputs.problem import pose
 
     create(model)  # a misspelling is refused before any work
     for path in data:
@@ -92,9 +92,9 @@ def ablate_command(data: tuple[Path, ...], model: str, options: Options) -> None
 def _score(problem: "Problem", model: str) -> dict[str, Any]:
     import numpy as np
 
-    from harness.models import splits
     from harness.models.estimator import create
     from harness.models.parallel import one_thread
+    from harness.models.scoring import splits
 
     split, folds = next(iter(splits.choose(problem, create(model).splits, count=FOLDS).items()))
     kept = problem.usable & ~problem.transient

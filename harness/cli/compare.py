@@ -23,7 +23,7 @@ from harness.cli.train import (
 )
 
 if TYPE_CHECKING:
-    from harness.models.scores import Score
+    from harness.models.scoring.scores import Score
 
 ENERGY_LIMIT_PCT = 5
 
@@ -64,9 +64,9 @@ def compare_command(
     **settings: Any,
 ) -> None:
     """Score many models on the same held-out folds of DATA."""
-    from harness.models.comparison import compare
     from harness.models.estimator import kind
-    from harness.models.problem import pose
+    from harness.models.inputs.problem import pose
+    from harness.models.scoring.comparison import compare
 
     if settings["quick"] is None:
         settings["quick"] = not settings["models"]

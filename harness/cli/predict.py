@@ -37,7 +37,7 @@ MAX_DAYS_SHOWN = 100
 def predict_command(model_path: Path, data: Path, out: Path | None, daily: Path | None) -> None:
     """Write the rows of DATA, in order, with the model's estimate beside each."""
     from harness.models.daily import daily_energy
-    from harness.models.data import numbers
+    from harness.models.inputs.data import numbers
     from harness.models.model import load_model
 
     if out == daily:

@@ -14,7 +14,7 @@ from harness.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from harness.models.model import Model
-    from harness.models.scores import Part, Score
+    from harness.models.scoring.scores import Part, Score
 
 MAX_PARTS = 30
 SIMULATED = "The watts are SIMULATED, so these figures say nothing about real hardware."
@@ -197,7 +197,7 @@ def show_left_out(
 
 
 def split_title(split: str) -> str:
-    from harness.models.splits import SPLITS
+    from harness.models.scoring.splits import SPLITS
 
     return {**SPLITS, "all": "all rows", "known": "workloads seen in training"}.get(split, split)
 

@@ -13,11 +13,11 @@ from harness.cli.labs import lab_option, out_option
 from harness.cli.output import emit, json_option, progress, say, table
 from harness.core.errors import ConfigError, LabError
 from harness.core.files import replacing, result_directory
-from harness.models import tuning
-from harness.models.tuning import Goal, Row
+from harness.models.tune import tuning
+from harness.models.tune.tuning import Goal, Row
 
 if TYPE_CHECKING:
-    from harness.models.search import Search
+    from harness.models.tune.search import Search
 
 OUTCOMES = ("runtime_s", "power_w", "energy_j", tuning.EDP)
 SIMULATED = "The watts and joules are SIMULATED: they say nothing about any hardware."
@@ -192,8 +192,8 @@ def _replayed(
     strategy: str,
     settings: dict[str, Any],
 ) -> Tuning:
-    from harness.models.replay import open_replay
-    from harness.models.search import Search
+    from harness.models.tune.replay import open_replay
+    from harness.models.tune.search import Search
 
     chosen: dict[str, Sequence[str]] = {}
     for assignment in assignments:
@@ -220,7 +220,7 @@ def _live(
     settings: dict[str, Any],
 ) -> Tuning:
     from harness.cli.tune_lab import live
-    from harness.models.search import Search
+    from harness.models.tune.search import Search
 
     with live(
         kernel,

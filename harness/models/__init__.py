@@ -1,1 +1,7 @@
-"""Power models: their estimators, the choice of their inputs, and honest scores."""
+"""Fitting, scoring, saving and using power models.
+
+At the top is the framework: what a model provides (`estimator`), fitting (`training`), the saved
+file (`model`) and its uses (`live`, `daily`). `inputs` prepares the data and `scoring` judges the
+result. The models are in `baselines`, `counters`, `temperature` and `variants`, built on
+`learners`. `tune` searches among variants.
+"""

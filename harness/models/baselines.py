@@ -1,34 +1,16 @@
 """The models that any other has to beat: the mean, two linear fits, and xgboost as it comes."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Annotated
 
 import msgspec
 import numpy as np
 import pandas as pd
 
-from harness.core.errors import DataError, suggest
-from harness.models.columns import load_columns
+from harness.core.errors import DataError
 from harness.models.estimator import Estimator, Floats, State, Task, filled, matrix, medians, shares
-from harness.models.forest import Forest
-
-
-def all_features(task: Task) -> list[str]:
-    if not task.features:
-        raise DataError(f"the data has no column from which to estimate {task.target}")
-    return list(task.features)
-
-
-def mapped(option: str, task: Task) -> list[str]:
-    """Return the columns that an option names: `a,b` or a pattern such as `core_*`."""
-    found: list[str] = []
-    for pattern in filter(None, map(str.strip, option.split(","))):
-        matches = [name for name in task.features if name == pattern or fnmatchcase(name, pattern)]
-        if not matches:
-            raise DataError(f"no feature matches {pattern!r}; {suggest(pattern, task.features)}")
-        found += matches
-    return found
+from harness.models.inputs.columns import all_features, load_columns, mapped
+from harness.models.learners.forest import Forest
 
 
 @dataclass

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from harness.core.errors import ConfigError, suggest
 
+Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Codes = NDArray[np.intp]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.core.errors import DataError
-from harness.models import data
+from harness.models.inputs import data
 from harness.models.model import Model
 
 

@@ -17,11 +17,11 @@ from harness.core.channel import Origin
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import replacing
 from harness.core.recording import require_format
-from harness.models import data
-from harness.models.data import Rows, Source
 from harness.models.estimator import Estimator, Floats, Mask, State, create, matrix
+from harness.models.inputs import data
+from harness.models.inputs.data import Rows, Source
 from harness.models.parallel import one_thread
-from harness.models.scores import Points, Score
+from harness.models.scoring.scores import Points, Score
 
 FORMAT = 1
 MAX_BYTES = 128 * 2**20

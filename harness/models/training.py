@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from harness.core.errors import DataError
-from harness.models import data as tables
-from harness.models import history
-from harness.models import splits as holding
-from harness.models.curves import learning_curve
-from harness.models.data import Data
 from harness.models.estimator import Estimator, Mask, Progress, Task, create, kind
-from harness.models.evaluation import Evaluation, add_scores, cross_validate
+from harness.models.inputs import data as tables
+from harness.models.inputs import history
+from harness.models.inputs.data import Data
+from harness.models.inputs.problem import Problem, pose, usable_target
 from harness.models.model import Card, Model
 from harness.models.parallel import cluster, one_thread
-from harness.models.problem import Problem, pose, usable_target
+from harness.models.scoring import splits as holding
+from harness.models.scoring.evaluation import Evaluation, add_scores, cross_validate
+from harness.models.variants.curves import learning_curve
 
 Stages = Callable[[str], AbstractContextManager[Progress | None]]
 """Given a stage's title, opens what its progress is reported to."""

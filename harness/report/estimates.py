@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from harness.models.model import Card
-from harness.models.scores import Points
-from harness.models.splits import SPLITS
+from harness.models.scoring.scores import Points
+from harness.models.scoring.splits import SPLITS
 from harness.report import parts
 from harness.report.clock import Clock
 from harness.report.parts import BLUE, GREY, INK, ORANGE, Figure, View, axis, dots, label, line

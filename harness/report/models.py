@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from harness.models.model import Card
-from harness.models.scores import Score
+from harness.models.scoring.scores import Score
 from harness.report import parts
 from harness.report.clock import Clock
 from harness.report.estimates import estimate_figures, held_out_on

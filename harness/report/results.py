@@ -14,9 +14,10 @@ from harness.core.files import replacing, to_json
 from harness.core.recording import JOURNAL, Recording, read_recording, require_format
 from harness.dataset.publish.layout import recordings
 from harness.dataset.tables import Dataset, fingerprint, is_dataset, load
-from harness.models import model, tuning
+from harness.models import model
 from harness.models.model import Card
-from harness.models.scores import Score
+from harness.models.scoring.scores import Score
+from harness.models.tune import tuning
 
 FORMAT = 1
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from harness.dataset.tables import Dataset
-from harness.models.tuning import Row, pareto_front, variants_of, within
+from harness.models.tune.tuning import Row, pareto_front, variants_of, within
 from harness.report import parts
 from harness.report.parts import BLUE, GREEN, GREY, RED, Figure, Json, Section, View, axis, dots
 from harness.report.results import Tuning

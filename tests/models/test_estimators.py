@@ -10,9 +10,9 @@ from xgboost import XGBRegressor
 
 from harness import load_model, train
 from harness.core.errors import ConfigError, DataError
-from harness.models.comparison import compare
+from harness.models.inputs.problem import pose
 from harness.models.live import Watcher
-from harness.models.problem import pose
+from harness.models.scoring.comparison import compare
 from tests.models.planted import campaign
 from tests.support import ROOT, shared
 

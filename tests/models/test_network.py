@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import train
-from harness.models import network
-from harness.models.network import Network, weight_count
-from harness.models.topology import SHAPES, Search
+from harness.models.counters.topology import SHAPES, Search
+from harness.models.learners import network
+from harness.models.learners.network import Network, weight_count
 from tests.models.planted import PLANTED, campaign, decoys
 
 sizes = st.lists(st.integers(1, 6), min_size=2, max_size=3)

@@ -3,8 +3,8 @@ import pytest
 
 import harness
 from harness.core.errors import DataError
-from harness.models.powerheat import _parts
-from harness.models.scores import mape_pct
+from harness.models.scoring.scores import mape_pct
+from harness.models.temperature.powerheat import _parts
 from tests.models.racks import rack
 from tests.support import harness_json
 

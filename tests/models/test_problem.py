@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from harness import train
 from harness.core.errors import ConfigError, DataError
 from harness.dataset.tables import Column, Dataset, Metadata
-from harness.models import cases, history, splits
-from harness.models.problem import pose
-from harness.models.scores import score
+from harness.models.inputs import history
+from harness.models.inputs.problem import pose
+from harness.models.scoring import cases, splits
+from harness.models.scoring.scores import score
 from tests.models.planted import campaign
 
 

@@ -6,11 +6,11 @@ from scipy.optimize import approx_fprime
 import harness
 from benchmarks.bench_thermal import coverage_pct, scored
 from harness.core.errors import DataError
-from harness.models.curves import learning_curve
-from harness.models.encoding import Encoding, columns_of
-from harness.models.gaussian import Chain, _best_product
-from harness.models.problem import pose
-from harness.models.scores import mape_pct
+from harness.models.inputs.problem import pose
+from harness.models.scoring.scores import mape_pct
+from harness.models.variants.curves import learning_curve
+from harness.models.variants.encoding import Encoding, columns_of
+from harness.models.variants.gaussian import Chain, _best_product
 from tests.support import H100, shared
 
 VARIANTS = pd.read_csv(H100 / "variants.csv")
@@ -84,7 +84,7 @@ def test_text_zeros_blanks_and_a_signed_target_survive_saving(tmp_path):
 
 def test_trees_and_networks_predict_when_they_are_given_a_share(monkeypatch, tmp_path):
     shares = np.array([0, 0.5, 0.5])
-    monkeypatch.setattr("harness.models.surrogate._shares", lambda *_: shares)
+    monkeypatch.setattr("harness.models.variants.surrogate._shares", lambda *_: shares)
     harness.train(campaign(40), tmp_path / "m.json", target="energy_j", evaluate=False)
     test = campaign(100)
     estimate = harness.load_model(tmp_path / "m.json").predict(test)

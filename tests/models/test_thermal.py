@@ -8,8 +8,8 @@ import harness
 from benchmarks.bench_thermal import board, coverage_pct, fleet, scored
 from harness.core.errors import DataError
 from harness.models.daily import daily_energy
-from harness.models.scores import mape_pct
-from harness.models.sensors import Timeline
+from harness.models.inputs.history import Timeline
+from harness.models.scoring.scores import mape_pct
 from tests import support
 from tests.models.racks import rack
 

@@ -1,0 +1,219 @@
+"""The default model: constrained fits, trees and networks, blended for workloads yet unseen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness.core.errors import DataError
+from harness.models.counters import blending
+from harness.models.counters.blending import Blend, Trial
+from harness.models.counters.members import HIGHEST, LOWEST, PRIORS, Inputs, Lesson, Members
+from harness.models.counters.physical import Basis
+from harness.models.counters.signals import Signals
+from harness.models.estimator import Codes, Estimator, Floats, Mask, State, Task, matrix, shares
+from harness.models.inputs import history
+from harness.models.inputs.columns import all_features, is_slow_state
+from harness.models.inputs.data import codes
+from harness.models.parallel import spread
+from harness.models.scoring.splits import position
+
+# More rows than these add time and no accuracy, since neighbouring readings are near copies.
+FIT_ROWS, TRIAL_ROWS, IMPORTANCE_ROWS = 20_000, 3000, 300
+NETWORKS = 10
+BATCH_ROWS = 2048
+# In periods between readings: the windows of a temperature's trend, the gap that ends a node's
+# past, and how much of a past is enough.
+WINDOWS, GAP, ENOUGH_PAST = np.array([1.5, 3.5, 8.5, 24.5, 64.5]), 3.5, 12
+MAX_TRENDS = 8
+
+
+@dataclass
+class Auto(Estimator):
+    """Physically constrained fits, boosted trees and networks, blended for unseen workloads."""
+
+    history = True
+    # Features are means over each reading's own window, so a transient is as good a row as any.
+    learns_transients = True
+
+    slow_state: bool = False
+    """Whether to use levels such as free memory, which tell runs apart but draw no power."""
+
+    def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        random = np.random.default_rng(task.seed)
+        known = np.flatnonzero(~np.isnan(target))
+        workloads = codes(frame.iloc[known], ["workload"])
+        drawn, weights = _balanced(workloads, FIT_ROWS, random)
+        rows, workloads = known[drawn], workloads[drawn]
+        self._choose_signals(frame.iloc[rows], target[rows], task)
+        self.low, high = np.quantile(target[rows], [0.0005, 0.9995], method="nearest").tolist()
+        self.span = high - self.low
+        scaled = np.clip((target[rows] - self.low) / (self.span or 1), 0, 1)
+
+        values = matrix(frame, self.inputs)
+        signals = self.signals(values[rows])
+        self.period_s = 0.0
+        if len(self.signals.of_kind("temperature")):
+            self.period_s = history.period_s(frame["time_s"].to_numpy(), history.series(frame))
+        trends, has_past = self._past(frame, values)
+        self.basis = Basis(self.signals, trends.shape[1])
+        inputs = Inputs(signals, self.basis(signals, trends[rows]), has_past[rows])
+        rising = tuple(int(kind != "temperature") for kind in self.signals.kinds)
+        lesson = Lesson(inputs, scaled, weights, self.basis.terms, rising)
+
+        tried, trial_weights = _balanced(workloads, TRIAL_ROWS, random, weights)
+        trial = Lesson(inputs[tried], scaled[tried], trial_weights, lesson.terms, rising)
+        labels = frame[["time_s", "node"]].iloc[rows[tried]]
+        kinds = blending.kinds_of_load(workloads[tried], signals[tried])
+        folds = blending.folds(kinds, position(labels), labels["node"].nunique())
+        folds = folds or [(np.arange(len(tried)) == 0,) * 2]
+        jobs: list[Callable[[], Any]] = [partial(Members.fit, lesson, NETWORKS, task.seed)]
+        jobs += [partial(Trial.run, trial, *fold, task.seed + k) for k, fold in enumerate(folds, 1)]
+        self.members, *trials = spread(_call, zip(jobs), threads=True)
+        self.blend = Blend.learn(Trial.joined(trials))
+        self.landmarks = blending.landmarks(signals[tried])
+        self._trends = trends.shape[1]
+        sample = random.permutation(rows[tried])[:IMPORTANCE_ROWS]
+        self._sample = self.signals(values[sample]), trends[sample], has_past[sample]
+        if not self.blend.uses_past:
+            self.period_s = 0.0
+
+    def _choose_signals(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        columns = all_features(task)
+        reasons = {
+            "read by a meter, which `harness estimate` lacks": list(task.metered),
+            "slow state, which only tells runs apart": (
+                [] if self.slow_state else list(filter(is_slow_state, columns))
+            ),
+        }
+        self.left_out = {}
+        for reason, names in reasons.items():
+            if rest := [column for column in columns if column not in names]:
+                self.left_out[reason], columns = [c for c in columns if c in names], rest
+        self.signals, self.inputs = Signals.learn(matrix(frame, columns), target, columns, task)
+        self.left_out["mostly missing or weak"] = [c for c in columns if c not in self.inputs]
+        if not self.inputs:
+            raise DataError("no feature varies in the rows to learn from; measure under more loads")
+
+    def _past(self, frame: pd.DataFrame, values: Floats) -> tuple[Floats, Mask]:
+        """Return how each temperature lies against its recent means, and where that is known."""
+        has_past = np.zeros(len(frame), dtype=bool)
+        if not self.period_s:
+            return np.zeros((len(frame), 0)), has_past
+        time_s = frame["time_s"].to_numpy()
+        parts = history.unbroken(time_s, history.series(frame), GAP * self.period_s)
+        batches = np.array_split(values, 1 + len(values) // BATCH_ROWS)
+        wanted = self.signals.of_kind("temperature")[:MAX_TRENDS]
+        heat = np.vstack([self.signals(batch)[:, wanted] for batch in batches])
+        means = history.trailing_means(time_s, parts, heat, WINDOWS * self.period_s)
+        for part in parts:
+            has_past[part[ENOUGH_PAST:]] = True
+        trends = (means - heat[:, None]).reshape(len(frame), len(WINDOWS) * len(wanted))
+        return np.nan_to_num(trends), has_past
+
+    def _estimate(self, signals: Floats, trends: Floats, has_past: Mask) -> tuple[Floats, Floats]:
+        if not self.period_s:
+            trends = np.zeros((len(signals), self._trends))
+        estimates = self.members.predict(Inputs(signals, self.basis(signals, trends), has_past))
+        return self.blend(estimates, blending.novelty(signals, self.landmarks), has_past)
+
+    def bounded(self, frame: pd.DataFrame, rows: Mask | None = None) -> Floats:
+        values = matrix(frame, self.inputs)
+        trends, has_past = self._past(frame, values)
+        wanted = np.arange(len(frame)) if rows is None else np.flatnonzero(rows)
+        result = np.empty((len(wanted), 3))
+        for start in range(0, len(wanted), BATCH_ROWS):
+            batch = wanted[start : start + BATCH_ROWS]
+            middle, half = self._estimate(
+                self.signals(values[batch]), trends[batch], has_past[batch]
+            )
+            result[start : start + BATCH_ROWS] = middle[:, None] + half[:, None] * [0, -1, 1]
+        result[np.isnan(values[wanted]).all(axis=1), 1:] = LOWEST, HIGHEST
+        result = self.low + self.span * result
+        return np.asarray(result.clip(0) if self.low >= 0 else result)
+
+    def predict(self, frame: pd.DataFrame) -> Floats:
+        return self.bounded(frame)[:, 0]
+
+    def reads_labels(self) -> bool:
+        return bool(self.period_s)
+
+    def memory_s(self) -> float:
+        return float(WINDOWS[-1] * self.period_s)
+
+    def state(self) -> State:
+        return {
+            "low": self.low,
+            "span": self.span,
+            "period_s": self.period_s,
+            "trends": self._trends,
+            "signals": self.signals.state(),
+            "members": self.members.state(),
+            "blend": self.blend,
+            "landmarks": self.landmarks,
+        }
+
+    def restore(self, state: State) -> None:
+        self.low, self.span, self.period_s = (float(state[k]) for k in ("low", "span", "period_s"))
+        self._trends = int(state["trends"])
+        self.signals = Signals.restore(state["signals"])
+        self.basis = Basis(self.signals, self._trends)
+        self.members, self.blend = Members.restore(state["members"]), Blend.restore(state["blend"])
+        self.landmarks = np.array(state["landmarks"], float)
+
+    def notes(self) -> list[str]:
+        def listed(weights: Floats) -> str:
+            ranked = shares(dict(zip(PRIORS, weights, strict=True)), {}).items()
+            return ", ".join(f"{name} {share:.0%}" for name, share in ranked if share >= 0.05)
+
+        familiar, novel = self.blend.weights[1]
+        notes = [
+            f"Blend for new loads: {listed(novel)}",
+            f"Blend for familiar loads: {listed(familiar)}",
+        ]
+        if self.period_s:
+            notes.append(
+                f"It uses the last {self.memory_s():.0f} s of temperatures, where a node's rows "
+                "have time_s and no gaps."
+            )
+        dropped = ((reason, ", ".join(names)) for reason, names in self.left_out.items() if names)
+        return [*(f"Left out as {reason}: {names}" for reason, names in dropped), *notes]
+
+    def importances(self) -> dict[str, float]:
+        """Measure how far estimates move when one variable takes another row's values."""
+        signals, trends, has_past = self._sample
+        usual = self._estimate(signals, trends, has_past)[0]
+        names = np.array(self.signals.names)
+        sources = np.tile(names[self.signals.of_kind("temperature")[:MAX_TRENDS]], len(WINDOWS))
+        moved = {}
+        for name in dict.fromkeys(self.signals.names):
+            swapped = np.where(names == name, np.roll(signals, 1, axis=0), signals)
+            own = sources[: trends.shape[1]] == name
+            estimate = self._estimate(
+                swapped, np.where(own, np.roll(trends, 1, axis=0), trends), has_past
+            )[0]
+            moved[name] = float(np.abs(estimate - usual).mean())
+        return shares(moved, {})
+
+
+def _call(job: Callable[[], Any]) -> Any:
+    return job()
+
+
+def _balanced(
+    workloads: Codes, limit: int, random: np.random.Generator, weights: Floats | None = None
+) -> tuple[Codes, Floats]:
+    """Draw at most `limit` rows, and weigh them so that a workload counts by its size's root.
+
+    An hour of one workload says less about the next than ten minutes each of six.
+    """
+    if weights is None:
+        weights = np.asarray(np.bincount(workloads)[workloads] ** -0.5, float)
+    rows = np.arange(len(workloads))
+    if len(rows) > limit:
+        rows = np.sort(random.choice(rows, limit, replace=False, p=weights / weights.sum()))
+    drawn = workloads[rows]
+    return rows, np.bincount(workloads, weights)[drawn] / np.bincount(drawn)[drawn]

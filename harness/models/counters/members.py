@@ -1,0 +1,163 @@
+"""The models that `auto` blends. They share their inputs, and a target scaled to [0, 1]."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from harness.models.counters import physical
+from harness.models.counters.physical import Terms
+from harness.models.estimator import Floats, Mask, State
+from harness.models.learners import network
+from harness.models.learners.forest import Forest
+from harness.models.learners.network import Network
+
+# Each member, and the say that it has before any evidence.
+PRIORS = {
+    "constant": 0.002,
+    "linear": 0.05,
+    "physical": 0.15,
+    "physical committee": 0.3,
+    "heat flow": 0.1,
+    "heat flow with activity": 0.1,
+    "physical with trees": 0.3,
+    "monotone trees": 0.1,
+    "networks": 0.05,
+}
+SAY = np.array(list(PRIORS.values()))
+NEEDS_PAST = np.array([name.startswith("heat flow") for name in PRIORS])
+PHYSICAL = list(PRIORS).index("physical")
+
+# How far past the lowest and highest training values an estimate may go, as a share of their gap.
+LOWEST, HIGHEST = -0.02, 1.15
+TREES, TREES_FOR_FEW_ROWS, FEW_ROWS = 100, 30, 300
+NETWORK_ROWS, NETWORK_WEIGHTS, NETWORK_EPOCHS, NETWORK_DECAY = 1200, 260, 30, 0.02
+
+
+@dataclass(frozen=True)
+class Inputs:
+    signals: Floats
+    terms: Floats
+    has_past: Mask
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(*(getattr(self, part.name)[rows] for part in fields(self)))
+
+
+@dataclass(frozen=True)
+class Lesson:
+    inputs: Inputs
+    target: Floats
+    weights: Floats
+    terms: Terms
+    rising: tuple[int, ...]
+    """For each signal, 1 if power may only rise with it."""
+
+    def __getitem__(self, rows: Any) -> Self:
+        parts = self.inputs[rows], self.target[rows], self.weights[rows]
+        return type(self)(*parts, self.terms, self.rising)
+
+
+@dataclass(frozen=True)
+class Members:
+    weights: Floats
+    """A column for each linear member: the terms' weights, then the intercept."""
+    residual_trees: Forest
+    monotone_trees: Forest
+    networks: list[Network]
+
+    @classmethod
+    def fit(cls, lesson: Lesson, networks: int, seed: int) -> Self:
+        random = np.random.default_rng(seed)
+        signals, target = lesson.inputs.signals, lesson.target
+        linear = _linear(lesson, random)
+        base = np.clip(physical.apply(lesson.inputs.terms, linear[:, PHYSICAL]), LOWEST, HIGHEST)
+        return cls(
+            linear,
+            _trees(np.column_stack([signals, base]), target - base, lesson.weights, seed),
+            _trees(signals, target, lesson.weights, seed, monotone_constraints=str(lesson.rising)),
+            [_network(lesson, random) for _ in range(networks)],
+        )
+
+    def predict(self, inputs: Inputs) -> Floats:
+        """Return a column for each member."""
+        linear = physical.apply(inputs.terms, self.weights)
+        base, spread = np.clip(linear[:, PHYSICAL], LOWEST, HIGHEST), _spread(inputs.signals)
+        outputs = np.sort([net.output(spread) for net in self.networks], axis=0)
+        quarter = len(outputs) // 4
+        others = [
+            base + self.residual_trees.predict(np.column_stack([inputs.signals, base])),
+            self.monotone_trees.predict(inputs.signals),
+            (outputs[quarter : len(outputs) - quarter].mean(axis=0) + 1) / 2,
+        ]
+        return np.clip(np.column_stack([linear, *others]), LOWEST, HIGHEST)
+
+    def state(self) -> State:
+        return {
+            "weights": self.weights,
+            "residual_trees": self.residual_trees.state(),
+            "monotone_trees": self.monotone_trees.state(),
+            "networks": self.networks,
+        }
+
+    @classmethod
+    def restore(cls, state: State) -> Self:
+        return cls(
+            np.array(state["weights"], float),
+            Forest.restore(state["residual_trees"]),
+            Forest.restore(state["monotone_trees"]),
+            [Network.restore(saved) for saved in state["networks"]],
+        )
+
+
+def _linear(lesson: Lesson, random: np.random.Generator) -> Floats:
+    def moments(part: Lesson, used: Mask) -> physical.Moments:
+        return physical.robust_moments(part.inputs.terms, part.target, part.weights, terms, used)
+
+    terms = lesson.terms
+    present, everything = ~terms.trend, np.ones_like(terms.trend)
+    now = moments(lesson, present)
+    fits = [
+        np.append(np.zeros(len(present)), lesson.target.mean()),
+        now.solve(terms, present & (terms.penalty <= 1), signed=everything),
+        now.solve(terms, present),
+        physical.committee(now, terms, present, random),
+    ]
+    if terms.trend.any() and lesson.inputs.has_past.sum() > 2 * terms.trend.sum():
+        past = moments(lesson[lesson.inputs.has_past], everything)
+        fits.append(past.solve(terms, terms.source < 0))
+        fits.append(physical.committee(past, terms, everything, random))
+    else:
+        fits += [fits[-1]] * NEEDS_PAST.sum()
+    return np.column_stack(fits)
+
+
+def _trees(values: Floats, target: Floats, weights: Floats, seed: int, **more: str) -> Forest:
+    count = TREES if len(target) > FEW_ROWS else TREES_FOR_FEW_ROWS
+    settings = {
+        "max_depth": 4,
+        "eta": 10 / count,
+        "colsample_bynode": max(0.2, min(1, 3 / values.shape[1])),
+        "subsample": 0.7,
+        "min_child_weight": min(10, len(target) / 50),
+        "seed": seed,
+    }
+    return Forest.grow(values, target, count, settings | more, weights / weights.mean(), bins=64)
+
+
+def _spread(signals: Floats) -> Floats:
+    """Return a network's inputs: one column a row, near [-1, 1], with small values drawn apart."""
+    roots = np.sqrt(np.abs(signals))
+    return np.ascontiguousarray((2 * np.copysign(roots * np.sqrt(roots), signals) - 1).T)
+
+
+def _network(lesson: Lesson, random: np.random.Generator) -> Network:
+    count, width = lesson.inputs.signals.shape
+    chances = lesson.weights / lesson.weights.sum()
+    rows = random.choice(count, min(count, NETWORK_ROWS), replace=False, p=chances)
+    units = int(np.clip(min(NETWORK_WEIGHTS, count // 2) // (width + 2), 2, 10))
+    inputs = _spread(lesson.inputs.signals[rows]).astype(np.float32)
+    target = (2 * lesson.target[rows] - 1).astype(np.float32)
+    start = Network.start((width, units), random)
+    epochs = NETWORK_EPOCHS if count > FEW_ROWS else NETWORK_EPOCHS // 2
+    return network.fit(start, inputs, target, decay=NETWORK_DECAY, epochs=epochs)[0]

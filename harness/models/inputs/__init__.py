@@ -1,0 +1,1 @@
+"""From data of any kind to rows, features and a target."""

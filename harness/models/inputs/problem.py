@@ -1,0 +1,208 @@
+"""Which rows a model learns from, which columns it may use, and why not the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+
+import numpy as np
+import pandas as pd
+
+from harness.core.channel import Origin
+from harness.core.errors import ConfigError, DataError, suggest
+from harness.dataset.tables import FLAGS, LABELS
+from harness.models.estimator import Estimator, Floats, Mask, Task
+from harness.models.inputs import columns, data
+from harness.models.inputs.data import Data, Rows
+
+MIN_ROWS = 5
+MIN_STEADY_ROWS = 20
+MAX_LEVELS = 32
+MAX_FEATURES = 2000
+OUTCOME = "an outcome"
+
+
+@dataclass(frozen=True)
+class Problem:
+    frame: pd.DataFrame
+    """Every row that was read, as estimators get it."""
+    target: Floats
+    """NaN in rows that are neither learnt from nor scored."""
+    transient: Mask
+    task: Task
+    origin: Origin
+    categories: dict[str, list[str]]
+    left_out: dict[str, str]
+    """Each column that is not a feature, with the reason."""
+    rows_left_out: dict[str, int]
+    notes: Sequence[str] = ()
+    published: tuple[Mask, Mask] | None = None
+    datasets: Sequence[str] = ()
+
+    @property
+    def usable(self) -> Mask:
+        return ~np.isnan(self.target)
+
+    def learnable(self, estimator: Estimator, rows: Mask) -> Mask:
+        """Return the usable ones of these rows: the steady ones, unless too few are."""
+        rows = rows & self.usable
+        steady = rows & ~self.transient
+        return rows if estimator.learns_transients or steady.sum() < MIN_STEADY_ROWS else steady
+
+    def fit(self, estimator: Estimator, rows: Mask) -> None:
+        learn = self.learnable(estimator, rows)
+        if estimator.history:
+            frame = self.frame.assign(
+                **{name: self.frame[name].where(learn) for name in self.task.outcomes}
+            )
+            estimator.fit(frame, np.where(learn, self.target, np.nan), self.task)
+        else:
+            estimator.fit(self.frame[learn].reset_index(drop=True), self.target[learn], self.task)
+
+    def estimate(self, estimator: Estimator, rows: Mask) -> Floats:
+        """Return these rows' estimates and their lower and upper bounds, as three columns."""
+        return estimator.bounded(self.frame.drop(columns=list(self.task.outcomes)), rows)
+
+
+def pose(
+    sources: Data,
+    target: str = "power_w",
+    features: Sequence[str] | None = None,
+    seed: int = 0,
+    without: Sequence[str] = (),
+) -> Problem:
+    """Read the data and settle its features: those named or all safe ones, less `without`."""
+    rows = data.combine(sources, target, features or ())
+    if (count := len(features or rows.frame.columns.difference([*LABELS, target]))) > MAX_FEATURES:
+        raise DataError(
+            f"{rows.title} offers {count} features, and the limit is {MAX_FEATURES}; "
+            "name some with --features"
+        )
+    values, rows_left_out = usable_target(rows, target)
+    usable = ~np.isnan(values)
+    if features is None:
+        reasons = {
+            name: _objection(rows, name, values)
+            for name in rows.frame.columns
+            if name not in (*LABELS, *FLAGS, target)
+        }
+    else:
+        data.require(rows, features, "correct --features")
+        if barred := [name for name in features if name in (*LABELS, target)]:
+            raise ConfigError(f"{barred[0]} is the target or a label, so it cannot be a feature")
+        reasons = {name: _useless(rows.frame[name][usable], text_allowed=True) for name in features}
+    for pattern in without:
+        if not (found := [name for name in reasons if name == pattern or fnmatch(name, pattern)]):
+            raise DataError(f"--without {pattern} matches no column; {suggest(pattern, reasons)}")
+        reasons |= {name: reasons[name] or "asked" for name in found}
+    chosen = [name for name, reason in reasons.items() if reason is None]
+    categories = {
+        name: sorted(set(data.text(rows.frame[name][usable]).str.casefold()) - {""})
+        for name in chosen
+        if _is_text(rows.frame[name])
+    }
+    outcomes = tuple(
+        name
+        for name in rows.frame.columns
+        if rows.variants and name not in (*chosen, target) and columns.is_outcome(name)
+    )
+    frame = data.assembled(
+        *data.encoded(rows.frame, [*chosen, *outcomes], categories), data.labels(rows.frame)
+    )
+    inputs = tuple(name for name in frame.columns if name not in (*LABELS, *outcomes))
+    blind = usable & frame[list(inputs)].isna().all(axis="columns").to_numpy()
+    if inputs and blind.any():
+        rows_left_out["without any feature"] = int(blind.sum())
+        values = np.where(blind, np.nan, values)
+    constants = tuple(name for name, reason in reasons.items() if reason == "constant")
+    task = replace(_task(rows, target, inputs), outcomes=outcomes, constants=constants, seed=seed)
+    sources_of = {name: rows.columns[name].source for name in inputs if name in rows.columns}
+    if features is None and "probe" in sources_of.values():
+        metered = tuple(name for name, source in sources_of.items() if source not in ("", "probe"))
+        task = replace(task, metered=metered)
+    left_out = {name: reason for name, reason in reasons.items() if reason}
+    transient = data.flag(rows.frame, "transient")
+    problem = Problem(
+        frame, values, transient, task, rows.origin, categories, left_out, rows_left_out, rows.notes
+    )
+    return replace(problem, published=rows.published, datasets=rows.datasets)
+
+
+def usable_target(
+    rows: Rows, target: str, at_least: int = MIN_ROWS
+) -> tuple[Floats, dict[str, int]]:
+    """Return the target, NaN where a row cannot be used, and the count of such rows by reason."""
+    values = data.numbers(rows.frame[target])
+    counts = {}
+    dropped = np.zeros(len(values), dtype=bool)
+    for reason, mask in {**rows.unusable, f"without {target}": np.isnan(values)}.items():
+        if count := int((mask & ~dropped).sum()):
+            counts[reason] = count
+        dropped |= mask
+    if (left := int((~dropped).sum())) < at_least:
+        why = "".join(f"; {count} are {reason}" for reason, count in counts.items())
+        raise DataError(
+            f"{rows.title} has {left} usable rows, and at least {at_least} are needed{why}. "
+            "Measure for longer, or give more data"
+        )
+    return np.where(dropped, np.nan, values), counts
+
+
+def _task(rows: Rows, target: str, inputs: tuple[str, ...]) -> Task:
+    declared = {name: rows.columns[name] for name in (*inputs, target) if name in rows.columns}
+    units = {name: columns.unit_of(name) for name in (*inputs, target)}
+    units |= {name: column.unit for name, column in declared.items() if column.unit}
+    groups = columns.variables(inputs)
+    groups |= {name: name.partition("=")[0] for name in inputs if name not in rows.frame}
+    groups |= {name: column.group for name, column in declared.items() if column.group}
+    return Task(
+        target=target,
+        features=inputs,
+        unit=units.pop(target),
+        units=units,
+        groups=groups,
+        sites={name: column.site for name, column in declared.items() if column.site},
+        reference=rows.reference,
+        variants=rows.variants,
+    )
+
+
+def _objection(rows: Rows, name: str, target: Floats) -> str | None:
+    usable = ~np.isnan(target)
+    column = rows.frame[name][usable]
+    declared = rows.columns.get(name)
+    if declared and (declared.role == "outcome" or declared.unit in ("W", "J", "A")):
+        return OUTCOME
+    if declared and declared.role in ("label", "flag"):
+        return "a label"
+    if declared is None or declared.role != "parameter":
+        setting = rows.variants and column.nunique() <= MAX_LEVELS
+        setting = setting and bool((np.nan_to_num(data.numbers(column)) % 1 == 0).all())
+        if columns.is_outcome(name, is_setting=setting):
+            return OUTCOME
+        if (columns.is_identifier(name) and not setting) or column.dtype.kind in "Mm":
+            return "a time or an identifier"
+    if reason := _useless(column, text_allowed=rows.variants and name != "status"):
+        return reason
+    step = max(1, len(column) // 5000)
+    if columns.copies_target(data.numbers(column[::step]), target[usable][::step]):
+        return "all but equal to the target"
+    return None
+
+
+def _useless(column: "pd.Series[float]", *, text_allowed: bool) -> str | None:
+    if _is_text(column):
+        levels = column.nunique()
+        if not text_allowed or levels > MAX_LEVELS:
+            return "text"
+        return "constant" if levels < 2 else None
+    values = data.numbers(column)
+    if np.isnan(values).all():
+        return "empty"
+    return "constant" if np.nanmin(values) == np.nanmax(values) else None
+
+
+def _is_text(column: "pd.Series[float]") -> bool:
+    """A few words among numbers, such as `n/a`, are missing values."""
+    if pd.api.types.is_numeric_dtype(column):
+        return False
+    return bool((~np.isnan(data.numbers(column))).sum() < column.notna().sum() / 2)

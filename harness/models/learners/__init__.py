@@ -1,0 +1,1 @@
+"""Numerical methods that several models share. They know nothing of power."""

@@ -1,0 +1,184 @@
+"""Errors of estimates against measurements, with intervals from resampled runs."""
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from harness.models.estimator import Codes, Floats, Mask
+from harness.models.inputs.data import RUN_KEY, codes
+from harness.models.scoring.splits import independent_groups
+
+RESAMPLES = 1000
+MAX_UNITS = 2000
+MAX_POINTS = 1500
+
+
+class Part(msgspec.Struct, kw_only=True):
+    """One workload or node: means and standard deviations over its runs."""
+
+    name: str
+    runs: int
+    rows: int
+    measured: float
+    mae: float
+    mae_sd: float | None
+    mape_pct: float | None
+    energy_error_pct: float | None
+    energy_error_sd: float | None
+
+
+class Score(msgspec.Struct, kw_only=True):
+    model: str
+    split: str
+    rows: int
+    mae: float
+    mae_interval: tuple[float, float] | None
+    """A 95% interval, from resampling whole workloads or runs."""
+    mape_pct: float | None
+    mape_interval: tuple[float, float] | None
+    dynamic_error_pct: float | None
+    """MAE over the range of the measurements, from their 1st percentile to their 99th."""
+    energy_error_pct: float | None
+    """Signed: the estimates' sum over the measurements', less one. Errors cancel in it."""
+    rmse: float
+    r2: float | None
+    steady_mae: float | None
+    """Without the rows that are flagged as transient, if any are."""
+    coverage_pct: float | None
+    """The share of measurements inside the 90% prediction interval."""
+    difference_interval: tuple[float, float] | None = None
+    """A 95% interval of this MAE less that of the first model scored, on the same resamples."""
+    by_workload: list[Part] = []
+    by_node: list[Part] = []
+
+
+class Points(msgspec.Struct, kw_only=True):
+    """Held-out estimates beside their measurements, thinned evenly, for drawing."""
+
+    split: str
+    time_s: list[float | None]
+    node: list[str]
+    workload: list[str]
+    measured: list[float]
+    estimated: list[float]
+
+
+def mae(measured: Floats, estimated: Floats) -> float:
+    return float(np.abs(estimated - measured).mean())
+
+
+def mape_pct(measured: Floats, estimated: Floats) -> float:
+    """Rows that measure zero have no relative error, and are passed over."""
+    known = measured != 0
+    return 100 * float(np.abs(estimated[known] / measured[known] - 1).mean())
+
+
+def score(
+    model: str,
+    split: str,
+    frame: pd.DataFrame,
+    measured: Floats,
+    estimates: Floats,
+    transient: Mask,
+    rival: Floats | None = None,
+) -> Score:
+    """Score rows of estimate, lower bound and upper bound. `rival` holds another's estimates."""
+    estimated, low, high = estimates.T
+    error = estimated - measured
+    miss = np.abs(error)
+    relative = 100 * miss / np.where(measured == 0, np.nan, np.abs(measured))
+    runs = codes(frame, RUN_KEY)
+    if split in ("points", "shuffled"):
+        units = np.arange(len(frame)) % MAX_UNITS
+    elif split == "node":
+        units = codes(frame, ["node"]) % MAX_UNITS
+    else:
+        by_run = split != "workload"
+        units = independent_groups(frame.assign(workload=runs) if by_run else frame) % MAX_UNITS
+    steady = transient.any() and not transient.all()
+    inside = (low <= measured) & (measured <= high)
+    unexplained = _ratio(float(np.mean(error**2)), measured.var())
+    parts = np.column_stack([measured, error, relative])
+    return Score(
+        model=model,
+        split=split,
+        rows=len(measured),
+        mae=float(miss.mean()),
+        mae_interval=_resampled(miss, units),
+        mape_pct=mape_pct(measured, estimated) if measured.any() else None,
+        mape_interval=_resampled(relative, units),
+        dynamic_error_pct=_ratio(100 * miss.mean(), np.ptp(np.quantile(measured, [0.01, 0.99]))),
+        energy_error_pct=_ratio(100 * error.sum(), measured.sum()),
+        rmse=float(np.sqrt(np.mean(error**2))),
+        r2=None if unexplained is None else 1 - unexplained,
+        steady_mae=float(miss[~transient].mean()) if steady else None,
+        coverage_pct=None if np.isnan(low).all() else 100 * float(inside.mean()),
+        difference_interval=(
+            None if rival is None else _resampled(miss - np.abs(rival - measured), units)
+        ),
+        by_workload=_parts(frame["workload"], runs, parts),
+        by_node=_parts(frame["node"], runs, parts),
+    )
+
+
+def _ratio(top: float, bottom: float) -> float | None:
+    return float(top / bottom) if bottom else None
+
+
+def _resampled(values: Floats, units: Codes) -> tuple[float, float] | None:
+    known = ~np.isnan(values)
+    sums, counts = np.bincount(units[known], values[known]), np.bincount(units[known])
+    sums, counts = sums[counts > 0], counts[counts > 0]
+    if len(sums) < 3:
+        return None
+    drawn = np.random.default_rng(0).integers(len(sums), size=(RESAMPLES, len(sums)))
+    low, high = np.quantile(sums[drawn].sum(axis=1) / counts[drawn].sum(axis=1), [0.025, 0.975])
+    return float(low), float(high)
+
+
+def _parts(names: "pd.Series[str]", runs: Codes, rows: Floats) -> list[Part]:
+    """`rows` holds the measurement, the error and the relative error."""
+    numbers, found = pd.factorize(names, sort=True)
+    pairs, pair = np.unique(numbers * (runs.max() + 1) + runs, return_inverse=True)
+    counts = np.bincount(pair)
+    measured, error, relative = rows.T
+    columns = measured, error, np.abs(error), np.nan_to_num(relative), ~np.isnan(relative)
+    measured, error, miss, relative, known = (np.bincount(pair, c) / counts for c in columns)
+    relative /= np.where(known > 0, known, np.nan)
+    energy = 100 * error / np.where(measured != 0, measured, np.nan)
+    edges = np.searchsorted(pairs // (runs.max() + 1), np.arange(len(found) + 1))
+
+    def mean(values: Floats) -> float | None:
+        return None if np.isnan(values).any() else float(values.mean())
+
+    def deviation(values: Floats) -> float | None:
+        return None if len(values) < 2 or np.isnan(values).any() else float(values.std(ddof=1))
+
+    return [
+        Part(
+            name=name,
+            runs=len(counts[own]),
+            rows=int(counts[own].sum()),
+            measured=float(measured[own].mean()),
+            mae=float(miss[own].mean()),
+            mae_sd=deviation(miss[own]),
+            mape_pct=mean(relative[own]),
+            energy_error_pct=mean(energy[own]),
+            energy_error_sd=deviation(energy[own]),
+        )
+        for name, own in zip(found.tolist(), map(slice, edges[:-1], edges[1:]), strict=True)
+        if name
+    ]
+
+
+def points(split: str, frame: pd.DataFrame, measured: Floats, estimated: Floats) -> Points:
+    kept = np.unique(np.linspace(0, len(frame) - 1, MAX_POINTS).astype(int))
+    frame = frame.iloc[kept]
+    return Points(
+        split=split,
+        time_s=[None if np.isnan(time_s) else time_s for time_s in frame["time_s"].tolist()],
+        node=frame["node"].tolist(),
+        workload=frame["workload"].tolist(),
+        measured=measured[kept].tolist(),
+        estimated=[float(f"{value:.6g}") for value in estimated[kept]],
+    )

@@ -1,0 +1,143 @@
+"""Ways of holding rows out. Neighbouring readings are near copies, so they stay together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from harness.core.errors import ConfigError, DataError, suggest
+from harness.models.estimator import Codes, Floats, Mask
+from harness.models.inputs.data import RUN_KEY, codes
+from harness.models.inputs.problem import Problem
+from harness.models.scoring import cases
+
+SPLITS = {
+    "published": "the published test set",
+    "workload": "unseen workloads",
+    "run": "unseen runs",
+    "node": "unseen nodes",
+    "time": "later time",
+    "blocks": "unseen stretches of time",
+    "points": "unseen points",
+    "shuffled": "shuffled rows (optimistic)",
+    **cases.CASES,
+}
+_NEEDS = {
+    "published": "one deposit, and no other source,",
+    "workload": "two workloads",
+    "run": "a workload that ran twice",
+    "node": "two nodes",
+    "time": "a column time_s",
+}
+FOLDS = 5
+TRAINING_SHARE = 0.7
+MAX_GAP_S = 300.0
+
+
+@dataclass(frozen=True)
+class Fold:
+    train: Mask
+    test: Mask
+
+
+def choose(
+    problem: Problem, suitable: Sequence[str], named: Sequence[str] = (), count: int = FOLDS
+) -> dict[str, list[Fold]]:
+    """Return the folds of each split that is named, or else of each suitable one that applies."""
+    for name in named:
+        if name not in SPLITS:
+            raise ConfigError(f"there is no split {name!r}; {suggest(name, SPLITS)}")
+    if problem.task.variants and not named:
+        suitable = ["points"]
+    found = {name: folds(problem, name, count) for name in named or ["published", *suitable]}
+    for name in named:
+        if not found[name]:
+            raise DataError(f"--split {name} needs {_NEEDS.get(name, 'more rows')} in the data")
+    found = {name: split for name, split in found.items() if split}
+    return found or {"blocks": folds(problem, "blocks", count)}
+
+
+def folds(problem: Problem, name: str, count: int = FOLDS) -> list[Fold]:
+    """Return a split's folds, or none if the data has nothing of the kind to hold out."""
+    usable = np.flatnonzero(problem.usable)
+    frame = problem.frame.iloc[usable]
+    random = np.random.default_rng(problem.task.seed)
+    if name == "published":
+        sides = problem.published
+        pairs = [(sides[0][usable], sides[1][usable])] if sides else []
+    elif name == "time":
+        pairs = _later(frame)
+    elif name in cases.CASES:
+        pairs = [cases.divide(frame, name)]
+    elif name == "blocks":
+        pairs = _blocks(frame, count)
+    elif name == "run":
+        pairs = _dealt(_repetitions(frame), count)
+    elif name == "points":
+        points = codes(frame, problem.task.features or ["source"])
+        pairs = _dealt(random.permutation(points.max() + 1)[points], count)
+    elif name == "shuffled":
+        pairs = _dealt(random.permutation(len(frame)), count)
+    else:
+        named = (frame[name] != "").to_numpy()
+        pairs = _dealt(np.where(named, codes(frame, [name]) - int(not named.all()), -1), count)
+
+    def widened(rows: Mask) -> Mask:
+        mask = np.zeros(len(problem.frame), dtype=bool)
+        mask[usable[rows]] = True
+        return mask
+
+    return [Fold(widened(a), widened(b)) for a, b in pairs if a.sum() >= 2 and b.any()]
+
+
+def _dealt(groups: Codes, count: int) -> list[tuple[Mask, Mask]]:
+    """Deal groups to the folds in turn. Group -1 is always learnt from."""
+    if groups.max() < 1:
+        return []
+    tests = [(groups >= 0) & (groups % count == fold) for fold in range(count)]
+    return [(~test, test) for test in tests]
+
+
+def _repetitions(frame: pd.DataFrame) -> Codes:
+    """Number each workload's runs from 0, so that a held-out run leaves a sibling in training."""
+    runs = pd.Series(codes(frame, RUN_KEY)).groupby(frame["workload"].to_numpy())
+    rank = runs.rank(method="dense").to_numpy(dtype=np.intp) - 1
+    labelled = ((frame["workload"] != "") | (frame["run"] != "")).to_numpy()
+    repeated = runs.transform("nunique").to_numpy() > 1
+    return np.where(repeated & (labelled | ~labelled.any()), rank, -1)
+
+
+def _later(frame: pd.DataFrame) -> list[tuple[Mask, Mask]]:
+    time_s = frame["time_s"].to_numpy()
+    if np.isnan(time_s).all():
+        return []
+    gap_start_s, cut_s = np.nanquantile(time_s, [TRAINING_SHARE - 0.02, TRAINING_SHARE])
+    return [(time_s <= max(gap_start_s, cut_s - MAX_GAP_S), time_s > cut_s)]
+
+
+def position(frame: pd.DataFrame) -> Floats:
+    """Return how far through the data each row lies, from 0 to under 1, by time or by order."""
+    time_s = frame["time_s"]
+    if time_s.isna().any() or time_s.nunique() < FOLDS:
+        return np.arange(len(frame)) / len(frame)
+    return (time_s.rank(method="min").to_numpy() - 1) / len(frame)
+
+
+def _blocks(frame: pd.DataFrame, count: int) -> list[tuple[Mask, Mask]]:
+    place, gap = position(frame) * count, 0.1
+    return [
+        ((place < k - gap) | (place >= k + 1 + gap), (place >= k) & (place < k + 1))
+        for k in range(count)
+    ]
+
+
+def independent_groups(frame: pd.DataFrame, at_least: int = FOLDS) -> Codes:
+    """Number the largest units of which there are enough: workloads, runs, or their stretches."""
+    for labels in (["workload"], RUN_KEY):
+        if (groups := codes(frame, labels)).max() + 1 >= at_least:
+            return groups
+    pieces = -(-2 * at_least // (groups.max() + 1))
+    place = pd.Series(position(frame)).groupby(groups).rank(method="min", pct=True).to_numpy()
+    stretch = np.minimum(place * pieces, pieces - 1).astype(np.intp)
+    return np.unique(groups * pieces + stretch, return_inverse=True)[1]

@@ -1,0 +1,1 @@
+"""Power from temperatures: `thermal`, and the models of PowerHeat (Agusti et al., 2024)."""

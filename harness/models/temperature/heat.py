@@ -1,0 +1,174 @@
+"""The parts of the `thermal` model: its inputs, its linear fit and the corrections to that."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from harness.models.estimator import Array, Codes, Floats, Mask, State, filled, matrix, medians
+from harness.models.inputs.history import Timeline
+from harness.models.learners.forest import Forest
+from harness.models.learners.perceptron import Perceptron
+from harness.models.temperature import sensors
+from harness.models.temperature.sensors import Sensors
+
+# The trailing means' time constants, in usual intervals between readings.
+MEMORIES = (0.5, 1.5, 4, 16, 64)
+# Trees see only the fastest changes: slow ones would let them tell the runs apart.
+FAST_BANDS = 2
+LEAST_MARGIN_C = 25.0
+RIDGE = 3e-4
+SAMPLED_ROWS = 30_000
+MAX_STEPS = 10_000
+# For each kind of trees: the share of the line that they replace, their depth and their number.
+# Replacing some finds the levels that a machine dwells at; replacing none extrapolates better.
+TREES = {"trees": (0.0, 4, 150), "levelling trees": (0.5, 5, 200)}
+NETWORKS = "networks"
+KINDS = (NETWORKS, *TREES)
+
+
+class Layout(msgspec.Struct, frozen=True):
+    """How a frame becomes the model's inputs."""
+
+    sensors: Sensors
+    reference: str | None
+    labels: list[str]
+    period_s: float
+    memories_s: list[float]
+    fill: list[float] = []
+    fences: list[tuple[float, float]] = []
+    """For each temperature, the readings beyond which the sensor is taken to have failed."""
+
+    def fitted(self, frame: pd.DataFrame) -> Self:
+        values = self.readings(frame, Timeline(frame, self.labels, self.period_s))
+        fill = medians(values)
+        temperatures = filled(values, fill)[:, : len(fill) - len(self.sensors.fans)]
+        low, high = np.quantile(temperatures, [0.005, 0.995], axis=0)
+        margin = np.maximum(high - low, LEAST_MARGIN_C)
+        fences = list(zip((low - margin).tolist(), (high + margin).tolist(), strict=True))
+        return msgspec.structs.replace(self, fill=fill.tolist(), fences=fences)
+
+    def readings(self, frame: pd.DataFrame, timeline: Timeline) -> Floats:
+        """Return heated sensors, then the coolant, then fans, in the timeline's order."""
+        found = self.sensors
+        columns = [matrix(frame, found.heated + found.coolant)]
+        if self.reference:
+            chips = sensors.mean_of(frame, found.chips)
+            columns.append(sensors.reference_temperature(frame, self.reference, chips)[:, None])
+        values = np.hstack([*columns, matrix(frame, found.fans)])[timeline.order]
+        for column, (low, high) in zip(values.T, self.fences, strict=False):
+            column[(column < low) | (column > high)] = np.nan
+        return timeline.held(values, sensors.STALE_PERIODS * self.period_s)
+
+    def inputs(self, frame: pd.DataFrame) -> tuple[Array, Mask]:
+        """Return each row's readings and history, and whether any heated sensor is fresh in it.
+
+        History comes in bands: each is a trailing mean less the next slower one.
+        """
+        timeline = Timeline(frame, self.labels, self.period_s)
+        values = self.readings(frame, timeline)
+        sighted = ~np.isnan(values[:, : len(self.sensors.heated)]).all(axis=1)
+        tracked = filled(values, np.array(self.fill))
+        parts = [tracked.astype(np.float32)]
+        if fans := len(self.sensors.fans):
+            tracked = np.column_stack([tracked[:, :-fans], tracked[:, -fans:].mean(axis=1)])
+        faster = tracked
+        for memory_s in self.memories_s:
+            slower = timeline.trailing(tracked, memory_s)
+            parts.append((faster - slower).astype(np.float32))
+            faster = slower
+        return timeline.restored(np.hstack(parts)), timeline.restored(sighted)
+
+    def complete(self, frame: pd.DataFrame) -> Mask:
+        """Return whether every sensor is fresh in each row."""
+        timeline = Timeline(frame, self.labels, self.period_s)
+        return timeline.restored(~np.isnan(self.readings(frame, timeline)).any(axis=1))
+
+    def bands(self) -> Codes:
+        """Return each input's band; the readings themselves are band 0."""
+        tracked = len(self.fill) - max(0, len(self.sensors.fans) - 1)
+        counts = [len(self.fill), *[tracked] * len(self.memories_s)]
+        return np.repeat(np.arange(len(counts)), counts)
+
+
+@dataclass(frozen=True)
+class Line:
+    """The linear fit, and the scales on which its corrections work."""
+
+    bands: Floats
+    centre: Floats
+    gain: Floats
+    weights: Floats
+    """For each input, then the intercept."""
+    scales: Floats
+    """The target's mean and deviation, and the usual size of what the line leaves."""
+
+    @classmethod
+    def fit(cls, x: Array, y: Floats, bands: Codes) -> Self:
+        """Minimise relative errors, by reweighted least squares."""
+        centre, deviation = x.mean(0, dtype=float), x.std(0, dtype=float)
+        deviation[deviation < 1e-6] = np.inf
+        step = -(-len(x) // SAMPLED_ROWS)
+        y, ridge = y[::step], np.diag(np.r_[np.full(x.shape[1], RIDGE + 1 / len(x)), 0])
+        terms = np.column_stack([(x[::step] - centre) / deviation, np.ones(len(y))])
+        miss = y
+        for _ in range(12):
+            weight = 1 / y / np.maximum(miss, 0.02 * y)
+            weighted = terms.T * (weight / weight.sum())
+            weights = np.linalg.solve(weighted @ terms + ridge, weighted @ y)
+            miss = np.abs(y - terms @ weights)
+        scales = np.array([y.mean(), y.std(), 1.25 * miss.mean()]) + 1e-6 * y.mean()
+        return cls(bands.astype(float), centre, 1 / deviation, weights, scales)
+
+    def apply(self, x: Array) -> tuple[Floats, Array]:
+        """Return the estimate, and the inputs of its corrections: it and `x`, standardised."""
+        z = np.empty((len(x), 1 + x.shape[1]), np.float32)
+        z[:, 1:] = (x - self.centre.astype(np.float32)) * self.gain.astype(np.float32)
+        estimate = np.einsum("ij,j->i", z[:, 1:], self.weights[:-1]) + self.weights[-1]
+        z[:, 0] = (estimate - self.scales[0]) / self.scales[1]
+        return estimate, z.clip(-8, 8, out=z)
+
+    def for_trees(self, z: Array) -> Array:
+        """Return the estimate and the fast bands."""
+        return z[:, np.r_[True, (self.bands > 0) & (self.bands <= FAST_BANDS)]]
+
+
+@dataclass(frozen=True)
+class Correction:
+    """Networks or trees that estimate what the line leaves."""
+
+    kind: str
+    member: Perceptron | Forest
+    replaced: float = 0.0
+
+    @classmethod
+    def fit(cls, kind: str, line: Line, x: Array, y: Floats, servers: Codes, seed: int) -> Self:
+        step = 1 if kind == NETWORKS else -(-len(x) // SAMPLED_ROWS)
+        (fitted, z), y = line.apply(x[::step]), y[::step]
+        left = (y - fitted) / line.scales[2]
+        if kind == NETWORKS:
+            units, steps = (64 if len(z) > 5000 else 32), int(np.clip(len(z) / 3, 300, MAX_STEPS))
+            return cls(kind, Perceptron.fit(z, left, 1 / y, servers, units, steps, seed))
+        replaced, depth, rounds = TREES[kind]
+        replaced *= line.scales[1] / line.scales[2]
+        settings = {"objective": "reg:absoluteerror", "eta": 0.05, "subsample": 0.6, "seed": seed}
+        settings["max_depth"], goal = depth, left + replaced * z[:, 0]
+        trees = Forest.grow(line.for_trees(z), goal, rounds, settings, y.mean() / y, bins=64)
+        return cls(kind, trees, float(replaced))
+
+    def watts(self, line: Line, z: Array, servers: Codes) -> Floats:
+        if isinstance(self.member, Perceptron):
+            change = self.member.predict(z, servers)
+        else:
+            change = self.member.predict(line.for_trees(z)) - self.replaced * z[:, 0]
+        return np.asarray(change * line.scales[2], dtype=np.float64)
+
+    def state(self) -> State:
+        return {"kind": self.kind, "member": self.member.state(), "replaced": self.replaced}
+
+    @classmethod
+    def restore(cls, state: State) -> Self:
+        member = (Perceptron if state["kind"] == NETWORKS else Forest).restore(state["member"])
+        return cls(state["kind"], member, float(state["replaced"]))

@@ -1,0 +1,187 @@
+"""PowerHeat (Agusti et al., 2024): one boosted model a server, from its CPU temperature alone."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from harness.core.errors import ConfigError, DataError
+from harness.models.estimator import Codes, Estimator, Floats, State, Task
+from harness.models.learners.forest import Forest
+from harness.models.parallel import spread
+from harness.models.scoring.scores import mape_pct
+from harness.models.temperature import sensors
+from harness.models.temperature.sensors import Sensors
+
+FOLDS = 5
+MAX_TREES = 2000
+PATIENCE = 50
+MIN_ROWS = 10
+
+
+def _parts(count: int, literal: bool, seed: int) -> list[tuple[Codes, Codes, Codes]]:
+    """Return each fold's rows to learn from, to stop by and to score on. Rows are in time order."""
+    blocks, parts = np.array_split(np.arange(count), FOLDS), []
+    for k, test in enumerate(blocks):
+        rest = np.setdiff1d(np.arange(count), test)
+        stop = blocks[(k + 2) % FOLDS]
+        if literal:
+            stop = np.random.default_rng([seed, k]).choice(rest, len(test), replace=False)
+        parts.append((np.setdiff1d(rest, stop), stop, test))
+    return parts
+
+
+def _suggest(trial: Any, literal: bool) -> dict[str, float]:
+    settings = {
+        "eta": trial.suggest_float("eta", 0.01, 3 if literal else 0.3, log=True),
+        "max_depth": trial.suggest_int("max_depth", 1, 9),
+        "subsample": trial.suggest_float("subsample", 0.1, 1),
+        "gamma": trial.suggest_float("gamma", 1e-8, 1),
+    }
+    if literal:
+        settings["colsample_bytree"] = trial.suggest_float("colsample_bytree", 0.1, 1)
+    return settings
+
+
+def fit_server(x: Floats, y: Floats, trials: int, literal: bool, seed: int) -> State:
+    """Search by TPE for the lowest mean MAPE over five folds, then fit all rows with the winner."""
+    import optuna
+    import xgboost
+
+    def rows(chosen: Codes) -> Any:
+        return xgboost.DMatrix(x[chosen, None], y[chosen], nthread=1)
+
+    shared = {"nthread": 1, "seed": seed, "verbosity": 0}
+    folds = [(rows(a), rows(b), rows(c), y[b], y[c]) for a, b, c in _parts(len(y), literal, seed)]
+
+    def error(trial: Any) -> float:
+        settings, errors, sizes = _suggest(trial, literal) | shared, [], []
+        for train, stop, test, stop_y, test_y in folds:
+            # The same rule as xgboost's early stopping, whose callbacks cost more than the trees.
+            booster, least, size = xgboost.Booster(settings, [train, stop]), np.inf, 1
+            for trees in range(1, MAX_TREES + 1):
+                booster.update(train, trees - 1)
+                misses = booster.predict(stop, validate_features=False) - stop_y
+                if (loss := misses @ misses) < least:
+                    least, size = loss, trees
+                elif trees - size >= PATIENCE:
+                    break
+            errors.append(mape_pct(test_y, booster.predict(test, iteration_range=(0, size))))
+            sizes.append(size)
+        trial.set_user_attr("trees", int(np.median(sizes)))
+        return float(np.nan_to_num(np.mean(errors), nan=np.inf))  # A rate above 2 diverges.
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+    study.optimize(error, n_trials=trials)
+    trees = study.best_trial.user_attrs["trees"]
+    booster = xgboost.train(study.best_params | shared, rows(np.arange(len(y))), trees)
+    return {
+        "forest": Forest.from_xgboost(booster).state(),
+        "settings": study.best_params | {"trees": trees},
+        "search_mape_pct": study.best_value,
+    }
+
+
+@dataclass
+class AbsTemp(Estimator):
+    """PowerHeat's ABS_TEMP: xgboost for each server, on its mean CPU temperature."""
+
+    trials: int = 150
+    procedure: Literal["blocked", "paper"] = "blocked"
+    temperatures: str = ""
+    reference: str = ""
+
+    splits = ("blocks",)
+    score = "mape_pct"
+    baselines = ("mean", "linear")
+    history = True
+    learns_transients = True
+
+    def choose(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        """Settle the columns to read, and the idle server if there is one."""
+        found = Sensors.of(task, self.temperatures).require()
+        self.inputs = self.chips = found.heated if self.temperatures else found.chips
+        self.idle = self.reference or task.reference
+
+    def signal(self, frame: pd.DataFrame) -> Floats:
+        return sensors.mean_of(frame, self.chips)
+
+    def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        if self.trials < 1:
+            raise ConfigError(f"trials={self.trials} leaves nothing to choose from; give 1 or more")
+        self.choose(frame, target, task)
+        x = self.signal(frame)
+        usable = frame[~np.isnan(x) & (target > 0) & (frame["node"] != self.idle)]
+        by_node = usable.sort_values("time_s", kind="stable").groupby("node").groups
+        rows = {str(node): np.array(at) for node, at in by_node.items() if len(at) >= MIN_ROWS}
+        if not rows:
+            raise DataError(f"no server has {MIN_ROWS} rows with a temperature and {task.target}")
+        literal = self.procedure == "paper"
+        jobs = [(x[at], target[at], self.trials, literal, task.seed) for at in rows.values()]
+        fits = spread(fit_server, jobs, progress=task.progress)
+        self.servers = dict(zip(rows, fits, strict=True))
+
+    def predict(self, frame: pd.DataFrame) -> Floats:
+        x, estimate = self.signal(frame), np.full(len(frame), np.nan)
+        for node, rows in frame.groupby("node").indices.items():
+            # Where either side has no name, a lone server is the same machine.
+            lone = len(self.servers) == 1 and "" in (node, *self.servers)
+            if server := next(iter(self.servers.values())) if lone else self.servers.get(str(node)):
+                estimate[rows] = Forest.restore(server["forest"]).predict(x[rows, None])
+        return np.where(np.isnan(x), np.nan, estimate)
+
+    def state(self) -> State:
+        return {"chips": self.chips, "idle": self.idle, "servers": self.servers}
+
+    def restore(self, state: State) -> None:
+        self.chips, self.idle, self.servers = state["chips"], state["idle"], dict(state["servers"])
+
+    def notes(self) -> list[str]:
+        trees = np.median([server["settings"]["trees"] for server in self.servers.values()])
+        how = (
+            "the paper's ranges and random stopping rows"
+            if self.procedure == "paper"
+            else "a block of time to stop by (--set procedure=paper is the literal one)"
+        )
+        notes = [
+            f"One model for each of {len(self.servers)} servers, on the mean of "
+            f"{', '.join(self.chips)}; the median has {trees:.0f} trees. Others get no estimate.",
+            f"{self.trials} TPE trials on {FOLDS} folds, with {how}.",
+        ]
+        if self.idle:
+            notes.append(f"The reference server {self.idle} is left out of the scores.")
+        return notes
+
+    def details(self) -> State:
+        return {"servers": {node: server["settings"] for node, server in self.servers.items()}}
+
+
+@dataclass
+class RelTemp(AbsTemp):
+    """PowerHeat's REL_TEMP: the same, on the rise over an idle server's or the coolant's."""
+
+    coolant: str = ""
+
+    def choose(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        super().choose(frame, target, task)
+        if self.idle and not self.coolant:
+            sensors.require_idle(frame, self.idle, super().signal(frame), target)
+        elif coolant := Sensors.of(task, self.temperatures, self.coolant).coolant:
+            self.inputs = [*self.chips, *coolant]
+        else:
+            raise DataError(
+                "rel-temp needs an idle server (reference = true in the inventory, or --set "
+                "reference=NODE) or an inlet or coolant sensor (--set coolant=COLUMN)"
+            )
+
+    def signal(self, frame: pd.DataFrame) -> Floats:
+        own = super().signal(frame)
+        if coolant := self.inputs[len(self.chips) :]:
+            return own - sensors.mean_of(frame, coolant)
+        return own - sensors.reference_temperature(frame, str(self.idle), own)
+
+    def notes(self) -> list[str]:
+        base = ", ".join(self.inputs[len(self.chips) :]) or f"{self.idle}, which was found idle"
+        return [*super().notes(), f"Temperatures are relative to {base}."]

@@ -1,0 +1,241 @@
+"""Power from temperatures and fans, with one model for a whole fleet.
+
+A chip and its cooler are a chain of heat capacities, so power is close to a linear function of the
+temperatures and their trailing means. That fit comes first. Networks with a calibration for each
+server, and boosted trees, then correct it as far as held-out stretches of time show that they help.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from harness.core.errors import DataError
+from harness.models.estimator import COVERAGE, Array, Codes, Estimator, Floats, Mask, State, Task
+from harness.models.inputs.history import Timeline, runs_overlap
+from harness.models.parallel import spread
+from harness.models.scoring.splits import position
+from harness.models.temperature import heat, sensors
+from harness.models.temperature.heat import KINDS, NETWORKS, Correction, Layout, Line
+from harness.models.temperature.sensors import Sensors
+
+MIN_ROWS = 5
+MAX_ROWS = 300_000
+MAX_SENSORS = 200
+# From here on, one held-out stretch is enough, and processes pay for their start.
+LARGE_ROWS = 20_000
+NETWORK_COUNT = 4
+# The shares of each of KINDS to choose from, mixes first. The first within MARGIN of the best wins.
+BLENDS = (
+    np.array(
+        [
+            (2, 2, 2),
+            (0, 3, 3),
+            (3, 3, 0),
+            (3, 0, 3),
+            (6, 0, 0),
+            (0, 6, 0),
+            (0, 0, 6),
+            (1, 1, 1),
+            (0, 0, 0),
+        ]
+    )
+    / 6
+)
+MARGIN = 0.03
+# With this many metered rows, a server's own calibration counts as much as the fleet's.
+HALF_TRUST_ROWS = 3
+# A stranger's interval over a metered server's: at least, and where no fleet can show it.
+LEAST_WIDENING, ASSUMED_WIDENING = 1.5, 4.0
+
+
+def _trial(
+    kind: str, x: Array, y: Floats, bands: Codes, servers: Codes, train: Mask, test: Mask, seed: int
+) -> Floats:
+    """Return the line's estimates for held-out rows, and one kind of correction to them."""
+    line = Line.fit(x[train], y[train], bands)
+    correction = Correction.fit(kind, line, x[train], y[train], servers[train], seed)
+    estimate, z = line.apply(x[test])
+    known = np.where(np.isin(servers[test], servers[train]), servers[test], 0)
+    return np.array([estimate, correction.watts(line, z, known)])
+
+
+def _folds(place: Floats, servers: Codes) -> list[tuple[Mask, Mask]]:
+    """Hold out quarters of the time, and with each a fifth of a fleet's servers altogether."""
+    folds = []
+    for quarter in [3] if len(place) >= LARGE_ROWS else range(4):
+        test = (place >= quarter / 4) & (place < (quarter + 1) / 4)
+        train = (place < quarter / 4 - 0.02) | (place >= (quarter + 1) / 4 + 0.02)
+        if servers.max() >= 4:
+            train &= servers % 5 != quarter + 1
+        if train.sum() >= 2 and test.any():
+            folds.append((train, test))
+    if not folds:
+        raise DataError("the metered rows do not spread over time; record for longer")
+    return folds
+
+
+@dataclass
+class Thermal(Estimator):
+    """Temperatures, fans and their history; one model for a fleet, calibrated for each server."""
+
+    temperatures: str = ""
+    coolant: str = ""
+    reference: str = ""
+
+    splits = ("time", "node")
+    score = "mape_pct"
+    baselines = ("mean", "linear")
+    history = True
+    learns_transients = True
+
+    @classmethod
+    def suits(cls, task: Task) -> str | None:
+        found = Sensors.of(task)
+        others = set(task.features) - {*found.heated, *found.coolant, *found.fans}
+        if task.variants or not found.heated or any(task.units.get(n) != "V" for n in others):
+            return None
+        return "temperatures and fans are all that the data has"
+
+    def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        self._lay_out(frame, target, task)
+        x, sighted = self.layout.inputs(frame)
+        rows = np.flatnonzero(sighted & (target > 0))
+        if len(rows) < MIN_ROWS:
+            raise DataError(
+                f"only {len(rows)} rows have a temperature and a positive {task.target}"
+            )
+        if len(rows) > MAX_ROWS:
+            rows = np.sort(np.random.default_rng(task.seed).choice(rows, MAX_ROWS, replace=False))
+        frame, x, y = frame.iloc[rows], x[rows], target[rows]
+        self.metered = dict(sorted(Counter(frame["node"].tolist()).items()))
+        servers = self._servers(frame)
+        self.bounds = 0.9 * float(np.quantile(y, 0.001)), 1.25 * float(y.max())
+        blend = self._validate(x, y, servers, position(frame), task.seed)
+        self.line = Line.fit(x, y, self.layout.bands())
+        kinds = [kind for kind in blend for _ in range(NETWORK_COUNT if kind == NETWORKS else 1)]
+        jobs = [(kind, self.line, x, y, servers, task.seed + k) for k, kind in enumerate(kinds)]
+        self.corrections = spread(
+            Correction.fit, jobs, threads=len(y) < LARGE_ROWS, progress=task.progress
+        )
+        self.shares = [blend[kind] / kinds.count(kind) for kind in kinds]
+
+    def _lay_out(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        found = Sensors.of(task, self.temperatures, self.coolant).require()
+        self.inputs = found.heated + found.coolant + found.fans
+        if len(self.inputs) > MAX_SENSORS:
+            raise DataError(
+                f"there are {len(self.inputs)} temperatures and fans, and the limit is "
+                f"{MAX_SENSORS}; name some with --features"
+            )
+        self._doubts = []
+        reference = self.reference or (None if found.coolant else task.reference)
+        if reference:
+            try:
+                sensors.require_idle(frame, reference, sensors.mean_of(frame, found.chips), target)
+            except DataError as error:
+                if self.reference:
+                    raise
+                self._doubts.append(f"No reference is used, as {error}.")
+                reference = None
+        labels = ["source", "node"] + ["workload", "run"] * runs_overlap(frame)
+        period_s = Timeline(frame, labels).period_s()
+        memories_s = [memory * period_s for memory in heat.MEMORIES]
+        self.layout = Layout(found, reference, labels, period_s, memories_s).fitted(frame)
+
+    def _validate(
+        self, x: Array, y: Floats, servers: Codes, place: Floats, seed: int
+    ) -> dict[str, float]:
+        """Size the intervals and return each correction's share, from held-out rows."""
+        folds, bands = _folds(place, servers), self.layout.bands()
+        jobs = [(kind, x, y, bands, servers, *fold, seed) for kind in KINDS for fold in folds]
+        results = np.hstack(spread(_trial, jobs, threads=len(y) < LARGE_ROWS))
+        lines, changes = results.reshape(2, len(KINDS), -1)
+        estimates = np.clip(lines[0] + BLENDS @ changes, *self.bounds)
+        measured = np.concatenate([y[test] for _, test in folds])
+        seen = np.concatenate([np.isin(servers[test], servers[train]) for train, test in folds])
+        judged = seen if seen.any() else ~seen
+        errors = np.abs(estimates / measured - 1)[:, judged].mean(axis=1)
+        best = np.argmax(errors <= errors.min() * (1 + MARGIN))
+        misses = np.abs(np.log(measured / estimates[best]))
+        own = float(np.quantile(misses[judged], COVERAGE))
+        stranger = own * ASSUMED_WIDENING if seen.all() else np.quantile(misses[~seen], COVERAGE)
+        self.widths = [own, float(max(stranger, own * LEAST_WIDENING))]
+        return {
+            kind: float(share) for kind, share in zip(KINDS, BLENDS[best], strict=True) if share
+        }
+
+    def _servers(self, frame: pd.DataFrame) -> Codes:
+        """Number the metered servers from 1. A lone one needs no calibration."""
+        known = pd.Index(list(self.metered) if len(self.metered) > 1 else [], dtype="str")
+        return np.asarray(known.get_indexer(pd.Index(frame["node"])) + 1)
+
+    def _trust(self, frame: pd.DataFrame) -> Floats:
+        """Return how far each row's server is known, from 0 for a stranger towards 1."""
+        rows = frame["node"].map(self.metered).fillna(0).to_numpy(dtype=np.float64)
+        trust: Floats = rows / (rows + HALF_TRUST_ROWS)
+        if len(self.metered) == 1:  # Where either side has no name, it is the same machine.
+            return np.where((frame["node"] == "") | ("" in self.metered), 1.0, trust)
+        return trust
+
+    def predict(self, frame: pd.DataFrame) -> Floats:
+        if frame.empty:
+            return np.empty(0)
+        x, sighted = self.layout.inputs(frame)
+        estimate, z = self.line.apply(x)
+        servers, trust = self._servers(frame), self._trust(frame)
+        new = np.flatnonzero((servers > 0) & (trust < 0.97))
+        for share, correction in zip(self.shares, self.corrections, strict=True):
+            change = correction.watts(self.line, z, servers)
+            if len(new):
+                fleet = correction.watts(self.line, z[new], np.zeros_like(new))
+                change[new] = fleet + trust[new] * (change[new] - fleet)
+            estimate += share * change
+        return np.where(sighted, np.clip(estimate, *self.bounds), np.nan)
+
+    def interval(self, frame: pd.DataFrame, estimate: Floats) -> tuple[Floats, Floats]:
+        if frame.empty:
+            return estimate, estimate
+        trust = self._trust(frame) * self.layout.complete(frame)
+        factor = np.exp(trust * self.widths[0] + (1 - trust) * self.widths[1])
+        return estimate / factor, estimate * factor
+
+    def memory_s(self) -> float:
+        return 5 * self.layout.memories_s[-1]
+
+    def state(self) -> State:
+        return {
+            "layout": self.layout,
+            "metered": self.metered,
+            "bounds": self.bounds,
+            "widths": self.widths,
+            "line": vars(self.line),
+            "shares": self.shares,
+            "corrections": [correction.state() for correction in self.corrections],
+        }
+
+    def restore(self, state: State) -> None:
+        self.layout = msgspec.convert(state["layout"], Layout)
+        self.metered, self.shares = dict(state["metered"]), state["shares"]
+        self.bounds, self.widths = state["bounds"], state["widths"]
+        self.line = Line(**{name: np.array(part, float) for name, part in state["line"].items()})
+        self.corrections = [Correction.restore(part) for part in state["corrections"]]
+
+    def notes(self) -> list[str]:
+        layout = self.layout
+        coolant = ", ".join(layout.sensors.coolant) or layout.reference
+        kinds = ", ".join(dict.fromkeys(correction.kind for correction in self.corrections))
+        own, stranger = (100 * np.expm1(width) for width in self.widths)
+        return [
+            f"A linear fit to {len(self.inputs)} sensors and their trailing means over "
+            f"{layout.memories_s[0]:g} to {layout.memories_s[-1]:g} s"
+            + (f", corrected by {kinds}." if kinds else "."),
+            f"The coolant is read from {coolant}."
+            if coolant
+            else "No sensor follows the room or the coolant, so their drift will read as power.",
+            f"The 90% interval is about {own:.1f}% each way on a metered server "
+            f"({len(self.metered)} here), and {stranger:.1f}% on any other.",
+            *self._doubts,
+        ]
