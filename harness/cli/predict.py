@@ -40,11 +40,11 @@ def predict_command(model_path: Path, data: Path, out: Path | None, daily: Path 
     from harness.models.inputs.data import numbers
     from harness.models.model import load_model
 
+    model = load_model(model_path)
     if out == daily:
         raise ConfigError("give --out FILE.csv for the rows, or --daily with another file, or both")
     for path in filter(None, (out, daily)):
         refuse_overwriting(path, [model_path, data])
-    model = load_model(model_path)
     target, rows = model.card.target, model.read(data)
     for note in rows.notes:
         tell(note)

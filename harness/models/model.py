@@ -83,6 +83,10 @@ class Model:
     warnings: Sequence[str] = ()
     """What was passed over in reading its data. These name files, so they are not saved."""
 
+    def __repr__(self) -> str:
+        card = self.card
+        return f"<Model {card.model} of {card.target}, from {len(card.features)} features>"
+
     @property
     def features(self) -> list[str]:
         return self.card.features
