@@ -8,7 +8,7 @@ demo: $(VENV)/run.stamp
 	$(BIN)/harness campaign npb
 
 test: $(VENV)/dev.stamp
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .

@@ -29,6 +29,14 @@ def bed(tmp_path_factory):
         yield running
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # Only one campaign at a time may use this machine as a node, so most tests share one worker.
+    for item in items:
+        group = "aside" if item.get_closest_marker("aside") else "main"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 def pytest_sessionfinish(session):
     skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
     if skipped and os.environ.get("CI"):

@@ -204,7 +204,7 @@ def _show_plan(lab: Lab, plan: Plan, estimates_s: dict[str, float]) -> None:
     bound = "at most" if plan.width_pct else "about" if all(own_s) else "at least"
     say(
         f"\n{measured} measured runs{' and a warm-up' * (measured < len(rows))}. "
-        f"Total time: {bound} {spell_duration(total_s)}, with a 1 Hz meter."
+        f"Total time: {bound} {spell_duration(total_s)}, allowing for a 1 Hz meter."
     )
     emit({"runs": rows, "measured_runs": measured, "duration_s": total_s, "seed": plan.seed})
 

@@ -9,7 +9,7 @@ from tests import sysfs
 from tests.faults import Trial
 from tests.testbed import journal, wait_until, workload
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.aside]
 
 
 @pytest.mark.parametrize(

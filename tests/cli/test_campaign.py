@@ -183,6 +183,7 @@ def test_resume_names_what_has_changed_and_repeats_nothing_that_finished(tmp_pat
 
 
 @pytest.mark.system
+@pytest.mark.aside
 def test_repeat_auto_stops_for_the_steady_run_and_goes_on_for_the_unsteady(tmp_path):
     meter = '[[meter]]\ndriver = "wattsup"\n'
     (tmp_path / "lab.toml").write_text("emulate = true\n" + LOCAL + "cores = 1\n" + meter)

@@ -30,6 +30,7 @@ def run(argv, folder, **more):
     return result
 
 
+@pytest.mark.aside
 def test_the_demo(tmp_path):
     assert "harness campaign npb" in run(["make", "--dry-run", "demo"], ROOT).stdout
     result = run(["harness", "campaign", "npb"], tmp_path)
