@@ -25,6 +25,7 @@ Stages = Callable[[str], AbstractContextManager[Progress | None]]
 
 # Models that take over from `auto` on the data that they say they suit.
 SPECIALISTS = ("surrogate", "thermal")
+LEAST_COVERAGE_PCT = 75
 
 
 def unwatched(title: str) -> AbstractContextManager[None]:
@@ -82,7 +83,7 @@ def train(
             card.scores, card.held_out = evaluation.scores, evaluation.points
             if name in evaluation.skipped:
                 card.notes.append(f"Not scored in every split: {evaluation.skipped[name]}")
-            card.notes += _doubts(card)
+            card.notes += _doubts(card) + _narrow_intervals(card)
         if curve:
             with progress("Learning curve") as update:
                 card.details["learning_curve"] = learning_curve(problem, name, options, update)
@@ -110,6 +111,18 @@ def _doubts(card: Card) -> list[str]:
         and error >= errors.get((split, "mean"), np.inf)
     ]
     return [f"WARNING: it is no better than the mean on {', '.join(lost)}."] if lost else []
+
+
+def _narrow_intervals(card: Card) -> list[str]:
+    held = [
+        f"{score.coverage_pct:.0f}% of rows on {holding.SPLITS[score.split]}"
+        for score in card.scores
+        if score.model == card.model
+        and score.coverage_pct is not None
+        and score.coverage_pct < LEAST_COVERAGE_PCT
+    ]
+    remedy = "it is too narrow for loads unlike those learnt from, so measure more kinds"
+    return [f"The 90% interval held only {', '.join(held)}: {remedy}."] if held else []
 
 
 def _explained(error: DataError, problem: Problem) -> DataError:

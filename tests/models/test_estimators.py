@@ -150,6 +150,13 @@ def test_a_blend_that_bets_on_one_member_still_doubts_where_the_others_disagree(
     assert disputed > 0.3
 
 
+def test_the_summary_says_when_the_interval_held_too_few_rows():
+    frame = campaign()
+    frame.loc[frame["time_s"] > frame["time_s"].quantile(0.7), "power_w"] += 20
+    notes = train(frame, splits=["time"]).card.notes
+    assert any("interval held only 0% of rows on later time" in note for note in notes)
+
+
 def test_auto_leaves_out_state_that_only_tells_runs_apart():
     frame = campaign()
     frame["mem_free"] = frame.groupby(["workload", "run"])["power_w"].transform("mean") ** 2
