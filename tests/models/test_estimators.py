@@ -98,7 +98,7 @@ def test_a_bad_model_file_is_named(damage, message, tmp_path):
 
 @pytest.mark.parametrize("name", ["auto", "aggr", "ann-red-res", "xgboost"])
 def test_a_model_of_format_1_still_gives_the_estimates_that_it_gave(name):
-    folder = ROOT / "tests/models/format1"
+    folder = ROOT / "tests/formats/1/counters"
     rows = pd.read_csv(folder / "rows.csv")
     np.testing.assert_allclose(
         load_model(folder / f"{name}.json").predict(rows), rows[name], rtol=1e-6
