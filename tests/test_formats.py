@@ -33,7 +33,7 @@ def test_a_recording_opens_and_gives_its_dataset_again(stored):
 @pytest.mark.parametrize("name", ["campaign", "temperature", "variants"])
 def test_a_model_predicts_what_it_did(stored, name):
     rows = pd.read_csv(stored / name / "predicted.csv")
-    [column] = [column for column in rows if column.startswith("predicted_")]
+    column = "predicted_energy_j" if name == "variants" else "predicted_power_w"
     predicted = api.load_model(stored / name / "model.json").predict(rows.drop(columns=column))
     assert list(predicted) == pytest.approx(list(rows[column]), rel=1e-4, nan_ok=True)
 

@@ -80,7 +80,7 @@ def _route(
     gateway = options.get("proxycommand")
     if jumps:
         gateway = _route(config, settings, jumps[-1], before=jumps[:-1], depth=depth + 1)
-    identities = options.get("identityfile", [])
+    identities: Sequence[str] = options.get("identityfile", [])
     name = options["hostname"] if port == 22 else f"[{options['hostname']}]:{port}"
     name = options.get("hostkeyalias", name)
     files = shlex.split(options.get("userknownhostsfile", "~/.ssh/known_hosts"))
