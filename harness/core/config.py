@@ -32,7 +32,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is larger than the limit of {MAX_TOML_BYTES >> 20} MiB")
     too_deep = ConfigError(f"{path} is nested deeper than the limit of {MAX_TOML_DEPTH} levels")
     # tomllib needs quadratic time and memory for a long dotted key.
-    if re.search(rb"(?m)^[ \t\[]*+(?:[\w\"' -]++\.){%d}" % MAX_TOML_DEPTH, data):
+    if re.search(rb"(?m)(?:^|[{,])[ \t\[]*+(?:[\w\"' -]++\.){%d}" % MAX_TOML_DEPTH, data):
         raise too_deep
     try:
         document = tomllib.loads(data.decode("utf-8-sig"))

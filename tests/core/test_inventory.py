@@ -36,6 +36,7 @@ def test_a_file_saved_on_windows(tmp_path):
         (NODES.encode("utf-16"), "save it as UTF-8"),
         ("a = " + "[" * 5000 + "]" * 5000, "limit of 32 levels"),
         ("a." * 200000 + "a = 1", "limit of 32 levels"),
+        ("b = {" + "a." * 200000 + "a = 1}", "limit of 32 levels"),
         ("#" * 2**23, "limit of 4 MiB"),
     ],
     ids=lambda value: str(value)[:24],
