@@ -43,6 +43,7 @@ _UNITS = {word: unit for unit, words in _OTHERS.items() for word in words.split(
 _BRACKETS = re.compile(r"[\[(]([^\[\]()]{1,30})[\])]")
 # `tile_j` is a loop's index and `power_min` a minimum.
 _INDEXED = re.compile(r"tile|unroll|block|stride|size|dims?|loop|index|pad|split|matrix|class")
+_TIMES = re.compile(r"t|.*time|.*stamp|duration|elapsed|start|end|latency|delay|period")
 _ONLY_IN_BRACKETS = ("min", "h", "var")
 _SETTINGS = re.compile(r"(power|pwr|energy)_?(limit|cap|state|mode|perf|policy|profile|sav|gov)")
 _QUANTITIES = {
@@ -89,6 +90,8 @@ def quantity(header: str) -> Quantity:
     stated = _stated(header, words)
     if "per" in words and (tells_power or (stated and stated.outcome)):
         return Quantity(outcome=True)
+    if stated and stated.unit == "s" and _is_rate(header, words):
+        return Quantity(outcome=tells_power or words[-2] == "j")
     if stated:
         outcome = stated.outcome or (tells_power and stated.unit == "%")
         return Quantity(stated.unit, stated.scale, True, outcome)
@@ -96,6 +99,13 @@ def quantity(header: str) -> Quantity:
         if not setting and re.search(pattern, name):
             return Quantity(unit, outcome=unit in OUTCOME_UNITS or not unit)
     return Quantity()
+
+
+def _is_rate(header: str, words: list[str]) -> bool:
+    """`ops_per_ms` and `MB/s` are not times, whereas `Time/s` is."""
+    if len(words) < 2 or _TIMES.fullmatch(words[-2]):
+        return False
+    return "per" in words[-2:] or bool(re.search(r"/\s*\w+[\])\s]*$", header))
 
 
 def _stated(header: str, words: list[str]) -> Quantity | None:

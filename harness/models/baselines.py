@@ -90,6 +90,21 @@ class LinearInLoad(Linear):
 
     load: str = ""
 
+    def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+        super().fit(frame, target, task)
+        # On rows that are all busy, the slope is noise; a wild baseline would flatter its rivals.
+        self.bounds = [float(target.min()), float(target.max())]
+
+    def predict(self, frame: pd.DataFrame) -> Floats:
+        return np.asarray(np.clip(super().predict(frame), *self.bounds))
+
+    def state(self) -> State:
+        return super().state() | {"bounds": self.bounds}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self.bounds = [float(bound) for bound in state["bounds"]]
+
     def choose(self, task: Task) -> list[str]:
         if found := mapped(self.load, task) or load_columns(task.features):
             return found

@@ -231,3 +231,9 @@ def test_times_of_day_pass_midnight():
 def test_unix_milliseconds_under_time_s_become_seconds(tmp_path):
     (tmp_path / "log.csv").write_text("time_s,power_w\n1798873892710,1\n1798873893710,2\n")
     assert read_table(tmp_path / "log.csv")["time_s"].tolist() == [1798873892.71, 1798873893.71]
+
+
+def test_a_rate_is_not_a_time():
+    for header in ("ops_per_ms", "net_tx_bytes_per_s", "rate (MB/s)", "reads per second"):
+        assert (quantity(header).unit, quantity(header).scale) == ("", 1)
+    assert (quantity("Time/ms").unit, quantity("Time/ms").scale) == ("s", 0.001)
