@@ -249,9 +249,12 @@ def _scale_to_one_call(table: Table) -> None:
 def repetitions(runs: pd.DataFrame) -> pd.DataFrame:
     """Return each workload's mean duration and energy on each node, with 95% Student intervals.
 
-    The `_ci_` columns are half-widths. Warm-ups, failed runs and suspect ones stay out.
+    The `_ci_` columns are half-widths. Warm-ups, failed runs and suspect ones stay out, and so
+    does a run with no energy where others have one, so that all columns cover the same runs.
     """
     good = runs[(runs["status"] == "ok") & ~runs["warmup"] & ~runs["suspect"]]
+    metered = good["energy_j"].notna()
+    good = good[metered | ~metered.groupby([good["workload"], good["node"]]).transform("any")]
     groups = good.groupby(["workload", "node"], sort=True)
     result = groups.size().to_frame("runs")
     for column, interval in (("duration_s", "duration_ci_s"), ("energy_j", "energy_ci_j")):

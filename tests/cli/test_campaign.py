@@ -188,8 +188,8 @@ def test_repeat_auto_stops_for_the_steady_run_and_goes_on_for_the_unsteady(tmp_p
     meter = '[[meter]]\ndriver = "wattsup"\n'
     (tmp_path / "lab.toml").write_text("emulate = true\n" + LOCAL + "cores = 1\n" + meter)
     count = tmp_path / "count"
-    script = f"if [ {{kind}} = steady ]; then sleep 2; else echo >> {count}; "
-    script += f"sleep $(wc -l < {count}); fi"
+    script = f"if [ {{kind}} = steady ]; then sleep 4; else echo >> {count}; "
+    script += f"sleep $((2 + 2 * $(wc -l < {count}))); fi"
     own = workload(tmp_path / "w", script, '[parameters]\nkind = ["steady", "growing"]')
     harness(
         "campaign", own, "--out", "out", "--repeat", "auto", "--max-repeat", 4, "--ci-width", 80
