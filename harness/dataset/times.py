@@ -299,6 +299,6 @@ def _integers(cells: pa.Array) -> np.ndarray:
 def _to_days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
     """Return days since 1970, or -1 where there is no such date."""
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    days = months.astype("datetime64[D]") + (day - 1)
+    days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
     real = (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months) & (year < 2200)
     return np.where(real, days.astype(np.int64), -1)
