@@ -96,7 +96,7 @@ class LinearInLoad(Linear):
         self.bounds = [float(target.min()), float(target.max())]
 
     def predict(self, frame: pd.DataFrame) -> Floats:
-        return np.asarray(np.clip(super().predict(frame), *self.bounds))
+        return np.asarray(np.clip(super().predict(frame), self.bounds[0], self.bounds[1]))
 
     def state(self) -> State:
         return super().state() | {"bounds": self.bounds}
