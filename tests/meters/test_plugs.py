@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from harness.core.errors import ConfigError, TransientError
 from harness.meters import contract, shelly, tasmota
 from tests.meters.devices import PASSWORD, capture, damaged, free_port, http_device, meter
+from tests.support import shared
 
 ENERGY = {"Total": 1.5, "Power": 41, "Voltage": 229, "Current": 0.2}
 
@@ -27,9 +28,11 @@ def plug(driver, address, **keys):
 
 
 def gen1(status):
+    identity = capture("http/shelly_gen1_shelly")
+
     def answer(request):
         if request.path == "/shelly":
-            return capture("http/shelly_gen1_shelly")
+            return identity
         expected = "Basic " + base64.b64encode(f"admin:{PASSWORD}".encode()).decode()
         right = (request.path, request.headers.get("Authorization")) == ("/status", expected)
         return status if right else (401, {}, {})
@@ -60,6 +63,7 @@ def test_shelly_gen1():
 
 
 def test_shelly_gen2():
+    shared("captures/http")  # a skip in the server's thread would not reach pytest
     with http_device(gen2) as address:
         assert contract.check(plug("shelly", address)) == {
             "n1/wall_w": 2.7,
