@@ -22,14 +22,21 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """Base of everything that a user writes: a misspelt key is an error."""
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_bounded(path: Path, limit_bytes: int) -> bytes:
+    """Read a file that a user wrote, without loading one that is past the limit."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_TOML_BYTES + 1)
+            data = file.read(limit_bytes + 1)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_TOML_BYTES:
-        raise ConfigError(f"{path} is larger than the limit of {MAX_TOML_BYTES >> 20} MiB")
+    if len(data) > limit_bytes:
+        limit = f"{limit_bytes >> 20} MiB" if limit_bytes >> 20 else f"{limit_bytes >> 10} KiB"
+        raise ConfigError(f"{path} is larger than the limit of {limit}")
+    return data
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    data = read_bounded(path, MAX_TOML_BYTES)
     too_deep = ConfigError(f"{path} is nested deeper than the limit of {MAX_TOML_DEPTH} levels")
     # tomllib needs quadratic time and memory for a long dotted key.
     if re.search(rb"(?m)(?:^|[{,])[ \t\[]*+(?:[\w\"' -]++\.){%d}" % MAX_TOML_DEPTH, data):

@@ -147,13 +147,10 @@ class Writer:
         if rows:
             # JSON spells numbers as CSV does, and this encoder is several times faster than repr.
             text = msgspec.json.encode([(t_ns, *values) for t_ns, values in rows])[2:-2]
-            self.append_csv(stream, text.replace(b"],[", b"\n").replace(b"null", b"") + b"\n")
+            lines = text.replace(b"],[", b"\n").replace(b"null", b"") + b"\n"
+            self._queue.put((stream.file, lines))
             for listener in self.listeners:
                 listener(stream, rows)
-
-    def append_csv(self, stream: Stream, lines: bytes) -> None:
-        """Append whole lines that are already formatted."""
-        self._queue.put((stream.file, lines))
 
     def sync(self) -> None:
         """Return once all that was handed over is safely on disk."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
-from harness.core.config import Record, convert, read_toml
+from harness.core.config import Record, convert, read_bounded, read_toml
 from harness.core.errors import ConfigError, suggest
 from harness.kernels.recipe import Recipe, read_recipe
 from harness.kernels.space import Number, Point, Space
@@ -177,11 +177,5 @@ def load_kernel(folder: Path) -> Kernel:
 
 
 def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_TEXT_BYTES:
-        raise ConfigError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 10} KiB")
+    data = read_bounded(path, MAX_TEXT_BYTES)
     return "\n".join(data.decode("utf-8-sig", errors="replace").splitlines())
