@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from harness.core.files import replacing
+from harness.core.files import INTERNAL_FILE, replacing
 from harness.core.journal import Header, Note
 
 FORMAT = 1
@@ -34,7 +34,7 @@ def _file(lab: Mapping[str, Any]) -> Path:
 
 
 def remember(header: Header, checked: Checked) -> None:
-    with replacing(_file(header.lab)) as scratch:
+    with replacing(_file(header.lab), INTERNAL_FILE) as scratch:
         scratch.write_bytes(msgspec.json.encode(checked))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from harness.cli.labs import DEFAULT_LAB, choose_lab, lab_option
-from harness.cli.output import emit, json_option, say, tell, wants_json
+from harness.cli.output import emit, json_option, reader_has_left, say, tell, wants_json
 from harness.cli.train import model_argument
 from harness.core.config import seconds
 from harness.core.errors import ConfigError
@@ -74,7 +74,7 @@ def estimate_command(
                 + "  simulated" * (card.origin == "simulated")
                 + "  outside the training range" * now.out_of_range
             )
-            if (count + 0.5) * period_s >= duration_s:
+            if (count + 0.5) * period_s >= duration_s or reader_has_left():
                 break
     mean = total / count if count else None
     if mean is not None:

@@ -1,5 +1,6 @@
 """What follows every recording: the dataset, a model and the report."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,15 +9,20 @@ import click
 
 from harness.cli.output import emit, progress, say, tell
 from harness.core.errors import DataError, LabError
+from harness.core.files import why_kept
 from harness.core.recording import JOURNAL, read_recording
 
 if TYPE_CHECKING:
     from harness.dataset.options import Options
 
 
-def write_report(path: Path) -> Path:
-    from harness.report.page import build_report
+def write_report(path: Path) -> Path | None:
+    """Write a directory's report, unless a file of the user's has its name."""
+    from harness.report.page import REPORT_FILE, build_report
 
+    if why := why_kept(path / "report.html", REPORT_FILE):
+        tell(f"{path}/report.html {why}, and is kept; see `harness report {path} --out FILE.html`")
+        return None
     return build_report(path)
 
 
@@ -35,7 +41,7 @@ def finish(path: Path, *, train: bool, options: "Options | None" = None) -> dict
         metered = target != "power_w" or any(c.target for c in dataset.metadata.channels)
         document["model"] = _train(path, target) if metered else None
     report = write_report(path)
-    say(f"\nResults: {path}\nReport:  {report}")
+    say(f"\nResults: {path}\nReport:  {report or 'not written'}")
     return document | {"directory": path, "report": report}
 
 
@@ -43,12 +49,27 @@ def _train(path: Path, target: str) -> dict[str, Any] | None:
     from harness.cli.train import show_model
     from harness.models.training import train
 
+    file = path / "model.json"
+    if os.path.lexists(file) and not _is_automatic(file):
+        tell(f"\n{file} is not this campaign's own, and is kept; `harness train {path}` fits anew")
+        return None
     try:
-        model = train(path, path / "model.json", target=target, progress=progress)
+        model = train(path, target=target, progress=progress)
     except DataError as error:
         tell(f"\nNo model was trained: {error}")
         return None
-    return show_model(model, path / "model.json", brief=True)
+    model.card.automatic = True
+    model.save(file)
+    return show_model(model, file, brief=True)
+
+
+def _is_automatic(file: Path) -> bool:
+    from harness.models.model import load_model
+
+    try:
+        return not file.is_symlink() and load_model(file).card.automatic
+    except DataError:
+        return False
 
 
 def conclude(

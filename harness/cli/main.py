@@ -77,7 +77,7 @@ class Commands(click.Group):
         except HarnessError as error:
             fail(ctx, str(error), 1 if isinstance(error, LabError) else 2)
         except BrokenPipeError:
-            raise  # click ends quietly
+            raise  # from --help; click ends quietly
         except OSError as error:
             if error.errno is None:
                 raise

@@ -15,6 +15,7 @@ from harness.core.files import to_json
 
 PLAIN_PROGRESS_S = 5
 _JSON = "harness.json"
+_UNREAD = "harness.unread"
 
 json_option = click.option(
     "--json",
@@ -37,13 +38,32 @@ def wants_json() -> bool:
 
 def say(text: str = "") -> None:
     """Print a line of the result. Under --json, stdout is kept for the document."""
-    click.echo(printable(text), err=wants_json())
+    _echo(printable(text), err=wants_json())
 
 
 def tell(text: str) -> None:
     """Print progress or a warning."""
-    with suppress(OSError):  # a campaign must outlast whoever was reading
-        click.echo(printable(text), err=True)
+    with suppress(OSError):  # a campaign must outlast its log
+        _echo(printable(text), err=True)
+
+
+def _echo(message: str | bytes, *, err: bool) -> None:
+    """Print, and go on if the reader has left: `| head` must not cost the files still to come."""
+    try:
+        click.echo(message, err=err)
+    except BrokenPipeError:
+        _discard(2 if err else 1)
+        if context := click.get_current_context(silent=True):
+            context.meta[_UNREAD] = True
+
+
+def _discard(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+def reader_has_left() -> bool:
+    """Return whether a pipe that the command printed to was closed."""
+    return bool(click.get_current_context().meta.get(_UNREAD))
 
 
 def printable(text: str) -> str:
@@ -75,7 +95,7 @@ def _cell(value: object) -> str:
 def emit(document: object) -> None:
     """Print the command's JSON document, if one was asked for. NaN becomes null."""
     if wants_json():
-        click.echo(to_json(document))
+        _echo(to_json(document), err=False)
 
 
 @contextmanager
@@ -112,7 +132,7 @@ def interrupt_on_termination() -> None:
 
     def hang_up(*_: object) -> None:
         for descriptor in (1, 2):  # writing to a closed terminal would fail
-            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+            _discard(descriptor)
         raise KeyboardInterrupt
 
     for number, handler in ((signal.SIGTERM, signal.default_int_handler), (signal.SIGHUP, hang_up)):

@@ -8,14 +8,33 @@ from typing import TYPE_CHECKING
 import click
 
 from harness.cli.output import emit, json_option, say, table, tell
-from harness.cli.train import model_argument, refuse_overwriting
-from harness.core.errors import ConfigError
-from harness.core.files import replacing
+from harness.cli.train import model_argument, refuse_input_as_output
+from harness.core.errors import ConfigError, DataError
+from harness.core.files import FileKind, replacing, require_replaceable
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_DAYS_SHOWN = 100
+DAILY_COLUMNS = ["node", "day", "hours", "coverage_pct", "mean_w", "energy_kwh"]
+DAILY_EXTRAS = {"lower_w", "upper_w", "measured_w", "predicted_origin"}
+
+
+def _holds_estimates(path: Path) -> bool:
+    """Return whether a table has the columns that `predict` writes, and no more after them."""
+    from harness.dataset.reading import TableReader
+
+    try:
+        names = TableReader(path).names()
+    except DataError:
+        return False
+    if names[: len(DAILY_COLUMNS)] == DAILY_COLUMNS:
+        return set(names[len(DAILY_COLUMNS) :]) <= DAILY_EXTRAS
+    names = [name for name in names if name != "predicted_origin"]
+    return names[-1:] == ["out_of_range"] and any(n.startswith("predicted_") for n in names)
+
+
+ESTIMATES_FILE = FileKind("a table of estimates", _holds_estimates)
 
 
 @click.command()
@@ -41,10 +60,11 @@ def predict_command(model_path: Path, data: Path, out: Path | None, daily: Path 
     from harness.models.model import load_model
 
     model = load_model(model_path)
-    if out == daily:
+    if out == daily or (out and daily and out.resolve() == daily.resolve()):
         raise ConfigError("give --out FILE.csv for the rows, or --daily with another file, or both")
     for path in filter(None, (out, daily)):
-        refuse_overwriting(path, [model_path, data])
+        refuse_input_as_output(path, [model_path, data])
+        require_replaceable(path, ESTIMATES_FILE)
     target, rows = model.card.target, model.read(data)
     for note in rows.notes:
         tell(note)
@@ -79,7 +99,7 @@ def _write(frame: pd.DataFrame, path: Path) -> None:
     from harness.dataset.reading import write_csv
 
     if path.suffix.lower() == ".parquet":
-        with replacing(path) as scratch:
+        with replacing(path, ESTIMATES_FILE) as scratch:
             frame.to_parquet(scratch, index=False)
     else:
-        write_csv(frame, path)
+        write_csv(frame, path, ESTIMATES_FILE)

@@ -8,6 +8,7 @@ import click
 
 from harness.cli.output import emit, json_option, say, tell
 from harness.core.errors import ConfigError, HarnessError
+from harness.core.files import why_kept
 
 
 @click.command()
@@ -36,9 +37,11 @@ def refresh(directory: Path) -> None:
         return
     from harness.core.recording import JOURNAL
     from harness.dataset.tables import is_dataset
-    from harness.report.page import build_report
+    from harness.report.page import REPORT_FILE, build_report
 
-    if (directory / JOURNAL).is_file() or is_dataset(directory):  # or else the file is not ours
+    if why := why_kept(report, REPORT_FILE):
+        tell(f"{report} {why}, so it is left as it is")
+    elif (directory / JOURNAL).is_file() or is_dataset(directory):  # or else it is another's
         try:
             say(f"Report: {build_report(directory)}")
         except (OSError, HarnessError) as error:

@@ -77,10 +77,8 @@ def fitting_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def refuse_overwriting(out: Path, inputs: Sequence[Path]) -> None:
-    if out.is_dir():
-        raise ConfigError(f"--out {out} is a directory; name a file")
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+def refuse_input_as_output(out: Path, inputs: Sequence[Path]) -> None:
+    if out.is_file() and any(path.exists() and out.samefile(path) for path in inputs):
         raise ConfigError(f"--out {out} is also an input, and would be lost; name another file")
 
 
@@ -110,7 +108,7 @@ def train_command(data: tuple[Path, ...], out: Path | None, **settings: Any) -> 
     from harness.models.training import train
 
     if out is not None:
-        refuse_overwriting(out, data)
+        refuse_input_as_output(out, data)
     elif not settings["evaluate"]:
         raise ConfigError("with --no-evaluate, give --out MODEL.json to keep the model")
     document = show_model(train(data, out, progress=progress, **settings), out)

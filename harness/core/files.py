@@ -2,17 +2,23 @@
 
 import itertools
 import os
+import re
+import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
 import msgspec
 
 from harness.core.errors import ConfigError
+from harness.core.recording import JOURNAL, RAW
 
 PACKAGE = Path(__file__).resolve().parent.parent
+SIGNATURE_BYTES = 4096
+DEPOSIT_SUMS = "SHA256SUMS"
 
 
 def bundled(name: str) -> Path:
@@ -21,15 +27,76 @@ def bundled(name: str) -> Path:
     return installed if installed.is_dir() else PACKAGE.parent / name
 
 
+@dataclass(frozen=True)
+class FileKind:
+    """A kind of file that harness writes, and may therefore write again."""
+
+    name: str
+    """Such as `a model`."""
+    recognises: Callable[[Path], bool]
+
+
+def signed(name: str, signature: bytes) -> FileKind:
+    """Return the kind of file whose start matches the regular expression `signature`."""
+
+    def recognises(path: Path) -> bool:
+        with path.open("rb") as file:
+            return re.match(signature, file.read(SIGNATURE_BYTES), re.DOTALL) is not None
+
+    return FileKind(name, recognises)
+
+
+NEW_FILE = FileKind("a file", lambda _: False)
+"""Is written once, and replaces nothing."""
+INTERNAL_FILE = FileKind("a file", lambda _: True)
+"""Has a fixed name in a folder that only harness fills, so even a damaged one is replaced."""
+
+
+def why_kept(path: Path, kind: FileKind) -> str | None:
+    """Return why a file of this kind must not be written at `path`, or None if it may be."""
+    real = Path(os.path.realpath(path))
+    in_raw = any(up.name == RAW and (up.parent / JOURNAL).exists() for up in real.parents)
+    if in_raw or real.name == JOURNAL:
+        return "belongs to a recording's raw data"
+    try:
+        status = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISDIR(status.st_mode):
+        return "is a directory"
+    if stat.S_ISLNK(status.st_mode):
+        return "is a link"
+    if not stat.S_ISREG(status.st_mode):
+        return "is not a regular file"
+    sums = path.with_name(DEPOSIT_SUMS)
+    if sums.is_file() and b"  " + os.fsencode(path.name) + b"\n" in sums.read_bytes():
+        return f"is sealed by the {DEPOSIT_SUMS} beside it"
+    # An empty file, such as `mktemp` makes, holds nothing to lose.
+    if status.st_size and not kind.recognises(path):
+        return "exists" if kind is NEW_FILE else f"is not {kind.name} that harness wrote"
+    return None
+
+
+def require_replaceable(path: Path, kind: FileKind) -> None:
+    """Raise if writing at `path` would lose something. Call it before long work, too."""
+    if why := why_kept(path, kind):
+        raise ConfigError(f"{path} {why}, and is never overwritten; move it, or name another file")
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` atomically if the block succeeds."""
+def replacing(path: Path, kind: FileKind = NEW_FILE) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` atomically if the block succeeds.
+
+    Only an earlier file of the same `kind` is replaced.
+    """
+    require_replaceable(path, kind)
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{os.getpid()}.{path.name}")
     try:
         yield scratch
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
+        require_replaceable(path, kind)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -11,6 +11,7 @@ from harness.core.errors import DataError
 from harness.core.journal import FORMAT, Entry, Header, RunEnd, RunStart, Stream
 
 JOURNAL = "journal.jsonl"
+RAW = "raw"
 MAX_JOURNAL_LINE_BYTES = 64 * 2**20
 
 E = TypeVar("E", bound=Entry)

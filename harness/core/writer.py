@@ -88,6 +88,9 @@ class Writer:
         except BlockingIOError:
             journal.close()
             raise ConfigError(f"another harness is writing to {self.path}; stop it first") from None
+        if self._header is not None and os.fstat(journal.fileno()).st_size:
+            journal.close()
+            raise ConfigError(f"{self.path} holds a recording already; give another --out")
         floor_ns = 0
         if self._header is None:
             # The wall clock may have been set back, and the timeline must not run twice.

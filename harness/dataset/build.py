@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from harness.core.channel import Channel, targets, weakest
 from harness.core.errors import ConfigError, DataError, suggest
-from harness.core.files import replacing, to_json
+from harness.core.files import INTERNAL_FILE, replacing, to_json
 from harness.core.journal import ZONE_IN_DOUBT, Gap, Note, Stream
 from harness.core.recording import Recording, read_recording
 from harness.dataset.align import Aligned, align_node
@@ -72,9 +72,10 @@ def build_dataset(
             if signal.is_power and name in names
         }
         # All four files are complete before any replaces its predecessor; the metadata goes last.
-        described = stack.enter_context(replacing(out / DIRECTORY / METADATA))
+        described = stack.enter_context(replacing(out / DIRECTORY / METADATA, INTERNAL_FILE))
         files = {
-            n: stack.enter_context(replacing(out / DIRECTORY / f"{n}.parquet")) for n in TABLES
+            n: stack.enter_context(replacing(out / DIRECTORY / f"{n}.parquet", INTERNAL_FILE))
+            for n in TABLES
         }
         with ThreadPoolExecutor(1) as background:
             measured = background.submit(run_tables, nodes, powers, recording.of(Note))

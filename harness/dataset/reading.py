@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from harness.core.errors import DataError
-from harness.core.files import replacing
+from harness.core.files import NEW_FILE, FileKind, replacing
 from harness.dataset import text
 from harness.dataset.headers import Quantity, find_column, fold, quantity
 from harness.dataset.layout import BLANKS, Layout, find_layout, is_remark, join_dates, trim_end
@@ -65,14 +65,14 @@ def _counts_seconds(times: pa.ChunkedArray) -> bool:
     return is_number(times.type) and (pc.max(times).as_py() or 0) < 1e11
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """Replace `path` with a CSV file in which a spreadsheet takes no text for a formula."""
+def write_csv(frame: pd.DataFrame, path: Path, kind: FileKind = NEW_FILE) -> None:
+    """Write a CSV file in which a spreadsheet takes no text for a formula."""
     table = pa.Table.from_pandas(frame, preserve_index=False)
     columns = [_guarded(column) for column in table.columns]
     header = io.StringIO()
     names = _guarded(pa.array(table.column_names, pa.string())).to_pylist()
     csv.writer(header, lineterminator="\r\n").writerow(names)
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with replacing(path, kind) as scratch, scratch.open("wb") as file:
         file.write(header.getvalue()[:-2].encode() + b"\n")
         options = pa.csv.WriteOptions(include_header=False)
         pa.csv.write_csv(pa.table(columns, names=table.column_names), file, options)

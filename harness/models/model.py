@@ -15,7 +15,7 @@ import pandas as pd
 from harness import __version__
 from harness.core.channel import Origin
 from harness.core.errors import ConfigError, DataError
-from harness.core.files import replacing
+from harness.core.files import replacing, signed
 from harness.core.recording import require_format
 from harness.models.estimator import Estimator, Floats, Mask, State, create, matrix
 from harness.models.inputs import data
@@ -24,6 +24,7 @@ from harness.models.parallel import one_thread
 from harness.models.scoring.scores import Points, Score
 
 FORMAT = 1
+MODEL_FILE = signed("a model", rb'\{\s*"format":\s*\d+,\s*"written_by":\s*"harness ')
 MAX_BYTES = 128 * 2**20
 # A value counts as outside the training range when it passes it by this share of its width.
 RANGE_MARGIN = 0.1
@@ -34,6 +35,8 @@ class Card(msgspec.Struct, kw_only=True):
 
     format: int = FORMAT
     written_by: str = f"harness {__version__}"
+    automatic: bool = False
+    """Whether a campaign fitted it unasked, so that its resumption may replace it."""
     model: str
     options: dict[str, Any] = {}
     target: str
@@ -160,7 +163,7 @@ class Model:
             state=state,
             checksum=_checksum(self.features, inputs, state),
         )
-        with replacing(Path(path)) as scratch:
+        with replacing(Path(path), MODEL_FILE) as scratch:
             scratch.write_bytes(_encode(saved) + b"\n")
 
 

@@ -4,17 +4,19 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from harness.core.errors import DataError
+from harness.core.files import require_replaceable
 from harness.models.estimator import Estimator, Mask, Progress, Task, create, kind
 from harness.models.inputs import data as tables
 from harness.models.inputs import history
 from harness.models.inputs.data import Data
 from harness.models.inputs.problem import Problem, pose, usable_target
-from harness.models.model import Card, Model
+from harness.models.model import MODEL_FILE, Card, Model
 from harness.models.parallel import cluster, one_thread
 from harness.models.scoring import splits as holding
 from harness.models.scoring.evaluation import Evaluation, add_scores, cross_validate
@@ -57,6 +59,8 @@ def train(
     """
     if model:
         create(model, options)  # A misspelling is refused before any data is read.
+    if out is not None:
+        require_replaceable(Path(out), MODEL_FILE)
     named = features.split(",") if isinstance(features, str) else features
     problem = pose(data, target, named, seed, without)
     name, notes = (model, []) if model and model != "auto" else default_model(problem.task)

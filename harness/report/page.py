@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from harness import __version__
-from harness.core.files import replacing, to_json
+from harness.core.files import replacing, signed, to_json
 from harness.core.journal import NodeFacts
 from harness.core.recording import Recording
 from harness.report import parts
@@ -22,6 +22,7 @@ from harness.report.verdict import judge
 from harness.report.workloads import is_variant, workload_section
 
 ASSETS = Path(__file__).parent / "assets"
+REPORT_FILE = signed("a report", rb'<!doctype html>.*<meta name="generator" content="harness ')
 FACTS = {
     "cpu": "Processor",
     "cores": "Cores",
@@ -68,7 +69,7 @@ def build_report(path: Path, out: Path | None = None) -> Path:
         ],
     )
     out = out or path / "report.html"
-    with replacing(out) as scratch, scratch.open("w", encoding="utf-8") as file:
+    with replacing(out, REPORT_FILE) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.writelines(page)
     return out
 

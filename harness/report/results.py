@@ -10,7 +10,7 @@ import msgspec
 from harness.core.channel import Origin
 from harness.core.config import Scalar
 from harness.core.errors import DataError
-from harness.core.files import replacing, to_json
+from harness.core.files import replacing, signed, to_json
 from harness.core.recording import JOURNAL, Recording, read_recording, require_format
 from harness.dataset.publish.layout import recordings
 from harness.dataset.tables import Dataset, fingerprint, is_dataset, load
@@ -20,6 +20,7 @@ from harness.models.scoring.scores import Score
 from harness.models.tune import tuning
 
 FORMAT = 1
+SCORES_FILE = signed("a file of scores", rb'\{"format":\d+,"dataset_sha256":')
 T = TypeVar("T")
 
 
@@ -139,5 +140,5 @@ def read_results(path: Path) -> Results:
 
 def store(path: Path, name: str, document: Mapping[str, Any]) -> None:
     stamped = {"format": FORMAT, "dataset_sha256": fingerprint(path), **document}
-    with replacing(path / f"{name}.json") as scratch:
+    with replacing(path / f"{name}.json", SCORES_FILE) as scratch:
         scratch.write_bytes(to_json(stamped) + b"\n")

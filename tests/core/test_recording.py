@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from harness.core.channel import Channel, targets
 from harness.core.errors import ConfigError, DataError
-from harness.core.files import replacing, result_directory
+from harness.core.files import INTERNAL_FILE, replacing, result_directory
 from harness.core.inventory import Lab, Node
 from harness.core.journal import Note, SessionStart, Stream
 from harness.core.recording import read_recording
@@ -93,7 +93,7 @@ def test_nothing_that_exists_is_overwritten(tmp_path):
     (tmp_path / "kept").write_text("old")
     with pytest.raises(ConfigError, match="never overwritten"):
         result_directory(tmp_path, "npb")
-    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "kept") as scratch:
+    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "kept", INTERNAL_FILE) as scratch:
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

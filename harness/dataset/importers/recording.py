@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness.core.channel import WHOLE_NODE_SITES, Channel
 from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.files import result_directory
 from harness.core.journal import SYNC_PHASES, ZONE_IN_DOUBT, Note
 from harness.core.writer import Writer, new_header
 from harness.dataset import text
@@ -50,7 +51,7 @@ def import_logs(
     title: str = "",
 ) -> None:
     """Write a recording to `out`, which must be empty. The default title is the first log's."""
-    out = out.resolve()
+    out = result_directory(out, "").resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     folder = out.with_name(f".{os.getpid()}.{out.name}")
     folder.mkdir()

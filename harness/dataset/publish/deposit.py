@@ -8,6 +8,7 @@ from pathlib import Path
 from harness import __version__
 from harness.core.channel import weakest
 from harness.core.errors import ConfigError, DataError
+from harness.core.files import FileKind, require_replaceable
 from harness.core.journal import SessionStart
 from harness.core.recording import JOURNAL, Recording, read_recording
 from harness.dataset.build import stored_options
@@ -101,8 +102,8 @@ def publish(
         # The same deposit again is no loss, and lets a failed upload be repeated.
         if occupied and not _same(folder, out, [*sums, layout.SUMS]):
             raise taken
-        if archive.exists() and seal.digest(archive) != seal.digest(packed):
-            raise ConfigError(f"{archive} exists and is never overwritten; give another --out")
+        same = FileKind("this archive", lambda file: seal.digest(file) == seal.digest(packed))
+        require_replaceable(archive, same)
         if not occupied:
             _move(folder, out)
         packed.replace(archive)
