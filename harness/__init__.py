@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["load", "load_model", "train"]
 
 # Imported on first use, so that `harness --help` and recording never pay for pandas.

@@ -1,24 +1,41 @@
 """One attempt at one run: set-up, pattern, phases, and the verdict."""
 
 import re
-from collections import defaultdict
+import statistics
+from collections import Counter, defaultdict
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from harness.campaign import phases, proof
+from harness.campaign.metrics import MetricError, Values, combined, read_stage, stage_metrics
 from harness.campaign.plan import Run
 from harness.campaign.script import Script, Stage
 from harness.campaign.session import Session, require_present
 from harness.core import sync
 from harness.core.config import Scalar
-from harness.core.journal import Status
-from harness.core.workload import Metric
+from harness.core.journal import MeasuredStep, Status
 from harness.lab.cluster import in_parallel
 from harness.lab.remote import NodeLostError, Outcome, Probe, outcome
 
 SERVICE_START_S = 60
+
+
+@dataclass(frozen=True)
+class _Performed:
+    """A set-up or a measured step, after its jobs have ended."""
+
+    stage: Stage
+    outcomes: dict[str, Outcome]
+    extents_ns: dict[str, tuple[int, int]]
+    """When it loaded each node; empty if it was not measured."""
+
+    def rounds(self, node: str) -> float:
+        """Return how often the program started. A server or an MPI rank follows those that did."""
+        if node in self.outcomes:
+            return len(self.outcomes[node].rounds)
+        return statistics.mean(len(ended.rounds) for ended in self.outcomes.values())
 
 
 @dataclass
@@ -32,7 +49,7 @@ class Attempt:
     message: str = ""
     metrics: dict[str, dict[str, Scalar]] = field(default_factory=lambda: defaultdict(dict))
     _meters_answer: bool = True
-    _ended: list[tuple[Stage, Probe, Outcome]] = field(default_factory=list)
+    _performed: list[_Performed] = field(default_factory=list)
     _services: list[tuple[Stage, Probe, Future[Any]]] = field(default_factory=list)
     _extents_ns: dict[str, tuple[int, int]] = field(default_factory=dict)
     _units: dict[str, str] = field(default_factory=dict)
@@ -61,6 +78,8 @@ class Attempt:
             units=self._units,
             partial=sorted(self._partial),
             outputs=[str(path.relative_to(session.writer.path)) for path in self._outputs],
+            steps=self._measured_steps(),
+            one_job=self._is_one_job(),
         )
 
     @property
@@ -90,7 +109,7 @@ class Attempt:
     def _succeeds(self, stage: Stage, *, measured: bool = False) -> bool:
         jobs = {self.probes[node]: job for node, job in stage.jobs.items()}
         ended = self.session.run(jobs, needing=self.probes.values())
-        self._ended += [(stage, probe, result) for probe, result in ended.items()]
+        extents_ns = {}
         if measured:
             writer = self.session.writer
             spans = {
@@ -102,8 +121,11 @@ class Attempt:
                 # A server or an MPI rank follows the job that drives it.
                 if own := spans.get(node) or next(iter(spans.values())):
                     phases.log_phases(writer, node, own, self.number)
-                    start_ns = self._extents_ns.get(node, own[0][1:])[0]
+                    extents_ns[node] = own[0][1], own[-1][2]
+                    start_ns = self._extents_ns.get(node, extents_ns[node])[0]
                     self._extents_ns[node] = start_ns, own[-1][2]
+        outcomes = {probe.name: result for probe, result in ended.items()}
+        self._performed.append(_Performed(stage, outcomes, extents_ns))
         return all(result.status == 0 for result in ended.values())
 
     def _serves(self, stage: Stage) -> bool:
@@ -145,44 +167,87 @@ class Attempt:
         self._outputs += files
         return files
 
-    def _credit_servers(self, metrics: dict[str, Metric]) -> None:
-        """Give a node that only serves the figures that its clients measured."""
+    def _is_one_job(self) -> bool:
+        """Return whether the nodes work together: independent copies each run every step."""
+        stages = [*self.script.stages["phase"], *self.script.stages["service"]]
+        return any(set(stage.jobs) != set(self.script.nodes) for stage in stages)
+
+    def _measured_steps(self) -> dict[str, list[MeasuredStep]]:
+        steps = defaultdict(list)
+        for number, step in enumerate(self._performed):
+            for node, (start_ns, end_ns) in step.extents_ns.items():
+                steps[node].append(
+                    MeasuredStep(
+                        number=number,
+                        start_ns=start_ns,
+                        end_ns=end_ns,
+                        rounds=step.rounds(node) or None,
+                        metrics=list(stage_metrics(step.stage)),
+                    )
+                )
+        return dict(steps)
+
+    def _check_outputs(self) -> list[tuple[Stage, dict[str, Values]]]:
+        """Return each step that proved its success, with the metrics of each of its nodes."""
+        jobs = [(step, node) for step in self._performed for node in step.outcomes]
+        fetched = in_parallel(lambda job: self._fetch(job[0].stage, self.probes[job[1]]), jobs)
+        self._outputs.sort()
+        files, proven = iter(fetched), []
+        for step in self._performed:
+            outputs = {node: (ended, next(files)) for node, ended in step.outcomes.items()}
+            # A job that was stopped because another failed is not the cause.
+            for node in sorted(outputs, key=lambda node: outputs[node][0].problem == "stopped"):
+                ended, own = outputs[node]
+                if why := proof.fault(step.stage.step, ended, own):
+                    status: Status = "timeout" if ended.problem == "timeout" else "failed"
+                    self._fail(status, f"{node}: {why}")
+                    del outputs[node]
+            try:
+                proven.append((step.stage, read_stage(step.stage, outputs)))
+            except MetricError as error:
+                self._fail("failed", str(error))
+        return proven
+
+    def _store_metrics(self, proven: list[tuple[Stage, dict[str, Values]]]) -> None:
+        declared = {name: m for stage, _ in proven for name, m in stage_metrics(stage).items()}
         clients = {node for stage in self.script.stages["phase"] for node in stage.jobs}
         servers = {node for stage in self.script.stages["service"] for node in stage.jobs} - clients
-        for name, metric in metrics.items():
-            values = [
-                self.metrics[node][name] for node in sorted(clients) if name in self.metrics[node]
-            ]
-            if values and metric.across:
+        for name, metric in declared.items():
+            by_node = defaultdict(list)
+            for _, found in proven:
+                for node, values in found.items():
+                    if name in values:
+                        by_node[node].append(values[name])
+            for node, by_step in by_node.items():
+                self.metrics[node][name] = combined(metric.combine, by_step)
+                self._units[name] = metric.unit
+                if metric.partial or (len(by_step) > 1 and metric.combine != "sum"):
+                    self._partial.add(name)
+            # A node that only serves gets the figures that its clients measured.
+            seen = [self.metrics[node][name] for node in by_node if node in clients]
+            if seen and metric.across:
                 for node in servers:
-                    self.metrics[node].setdefault(name, proof.combined(metric.across, values))
+                    self.metrics[node].setdefault(name, combined(metric.across, seen))
+
+    def _store_rounds(self) -> None:
+        """Give every node the count of each looped step, under a name that is not the user's."""
+        looped = [step for step in self._performed if step.extents_ns and step.stage.step.repeat]
+        prefixes = Counter(step.stage.prefix for step in looped)
+        taken = {*self._units, *self.script.facts}
+        for step in looped:
+            stage = step.stage
+            name = f"{stage.prefix}rounds"
+            if prefixes[stage.prefix] > 1:
+                name = f"{stage.label}_{name}"
+            while name in taken:
+                name = f"loop_{name}"
+            taken.add(name)
+            for node in step.extents_ns:
+                self.metrics[node][name] = step.rounds(node)
 
     def _judge(self) -> None:
-        found: dict[tuple[str, str], tuple[Metric, list[Scalar]]] = {}
-        fetched = in_parallel(lambda job: self._fetch(*job[:2]), self._ended)
-        self._outputs.sort()
-        # A job that was stopped because another failed is not the cause.
-        for (stage, probe, ended), files in sorted(
-            zip(self._ended, fetched, strict=True), key=lambda job: job[0][2].problem == "stopped"
-        ):
-            if why := proof.fault(stage.step, ended, files):
-                self._fail(
-                    "timeout" if ended.problem == "timeout" else "failed", f"{probe.name}: {why}"
-                )
-                continue
-            if stage.step.repeat:
-                self.metrics[probe.name][stage.prefix + "rounds"] = len(ended.rounds)
-            for name, metric in stage.step.metrics.items():
-                name = name if metric.combine == "text" else stage.prefix + name
-                _, values = found.setdefault((probe.name, name), (metric, []))
-                values += proof.readings(metric, files)
-                if metric.partial or stage.prefix:
-                    self._partial.add(name)
-        for (node, name), (metric, values) in found.items():
-            if values:
-                self.metrics[node][name] = proof.combined(metric.combine, values)
-                self._units[name] = metric.unit
-        self._credit_servers({name: metric for (_, name), (metric, _) in found.items()})
+        self._store_metrics(self._check_outputs())
+        self._store_rounds()
         for node, extent_ns in self._extents_ns.items():
             coverage = self.session.watch.coverage(node, *extent_ns)
             if coverage < self.session.lab.campaign.min_coverage:

@@ -1,16 +1,13 @@
-"""Whether a program's output proves that it worked, and the metrics in it."""
+"""Whether a program's output proves that it worked."""
 
 import itertools
-import math
 import mmap
 import re
-import statistics
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness.core.config import Scalar
-from harness.core.workload import Metric, Step
+from harness.core.workload import Step
 from harness.lab.remote import Outcome
 
 
@@ -20,16 +17,16 @@ def _content(path: Path) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
-def _expression(pattern: str) -> re.Pattern[bytes]:
+def expression(pattern: str) -> re.Pattern[bytes]:
     return re.compile(pattern.encode(), re.MULTILINE)
 
 
-def _rounds(outcome: Outcome, files: Sequence[Path]) -> Iterator[list[memoryview]]:
-    """Yield what each round wrote. A results file is taken to speak for all of them."""
+def output_by_round(outcome: Outcome, files: Sequence[Path]) -> Iterator[dict[str, memoryview]]:
+    """Yield what each round wrote, by the file's suffix. Each gets the whole of a results file."""
     contents = {path.suffix: _content(path) for path in files}
     for start, end in itertools.pairwise([*outcome.rounds, (sys.maxsize, sys.maxsize)]):
         cuts = {".out": slice(start[0], end[0]), ".err": slice(start[1], end[1])}
-        yield [data[cuts.get(suffix, slice(None))] for suffix, data in contents.items()]
+        yield {suffix: data[cuts.get(suffix, slice(None))] for suffix, data in contents.items()}
 
 
 def last_words(files: Sequence[Path]) -> str:
@@ -52,31 +49,10 @@ def fault(step: Step, outcome: Outcome, files: Sequence[Path]) -> str | None:
     if status := outcome.status:
         ending = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
         return f"{ending}: {words}" if (words := last_words(files)) else ending
-    for parts in _rounds(outcome, files):
-        if step.reject and any(map(_expression(step.reject).search, parts)):
+    for output in output_by_round(outcome, files):
+        parts = output.values()
+        if step.reject and any(map(expression(step.reject).search, parts)):
             return f"its output matches {step.reject!r}, which means failure"
-        if step.expect and not any(map(_expression(step.expect).search, parts)):
+        if step.expect and not any(map(expression(step.expect).search, parts)):
             return f"its output lacks the proof of success {step.expect!r}"
     return None
-
-
-def readings(metric: Metric, files: Sequence[Path]) -> list[Scalar]:
-    matches = (m for path in files for m in _expression(metric.pattern).finditer(_content(path)))
-    texts = [bytes(match[1] or b"").decode(errors="replace").strip() for match in matches]
-    if metric.combine == "text":
-        return list(texts)
-    numbers: list[Scalar] = []
-    for text in texts:
-        try:
-            number = float(text.lower().replace("d", "e"))  # Fortran's exponent
-        except ValueError:
-            continue
-        if math.isfinite(number):
-            numbers.append(number * metric.scale)
-    return numbers
-
-
-def combined(how: str, values: Sequence[Scalar]) -> Scalar:
-    if how in ("last", "text"):
-        return values[-1]
-    return (math.fsum if how == "sum" else statistics.fmean)(map(float, values))

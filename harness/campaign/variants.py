@@ -20,7 +20,7 @@ from harness.campaign.variant_plan import Tools
 from harness.core import sync
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, LabError
-from harness.core.journal import Note, Status
+from harness.core.journal import MeasuredStep, Note, Status
 from harness.core.workload import Step
 from harness.kernels.kernel import BUILT_IN, FREQUENCY, Kernel, driver_files
 from harness.kernels.space import Point
@@ -37,7 +37,7 @@ BUILD_TIMEOUT_S = 600
 TIMEOUT_PLAIN_CALLS = 200
 
 MEASURED_PHASE = "kernel"
-UNITS = {"runtime_s": "s", "cpu_time_s": "s", "kernel_pct": "%"}
+UNITS = {"cpu_time_s": "s", "kernel_pct": "%"}
 _PROOF = Step(run=["variant"])
 
 
@@ -55,6 +55,8 @@ class Result:
     status: Status
     message: str = ""
     metrics: Mapping[str, Scalar] = field(default_factory=dict)
+    loop: MeasuredStep | None = None
+    """The loop of calls, if the variant got that far."""
 
 
 @dataclass
@@ -249,16 +251,18 @@ class VariantRunner:
             return None
         generator = BUILT_IN if self.tools.generator == BUILT_IN else "chill"
         metrics = {**result.metrics, "generator": generator if trial.repetition else "none"}
+        runtime_s = metrics.pop("runtime_s", None)  # the loop holds it
         outputs = []
         if result.status in ("failed", "timeout") and build.code:
             outputs.append(f"raw/output/{number:04}-{self.kernel.name}/variant.c")
             (kept := session.writer.path / outputs[0]).parent.mkdir(parents=True, exist_ok=True)
             kept.write_text(build.code)
         details = {"metrics": {probe.name: metrics}, "units": UNITS, "outputs": outputs}
+        details["steps"] = {probe.name: [result.loop]} if result.loop else {}
         session.end(number, result.status, [probe], message=result.message, **details)
         self._done += 1
         count = f"[{self._done}/{self._total}] " if self._total else ""
-        verdict = result.message or f"{float(result.metrics['runtime_s']):.4g} s a call"
+        verdict = result.message or f"{runtime_s:.4g} s a call"
         session.watch.say(f"{count}{name} on {probe.name}: {result.status}, {verdict}")
         return result
 
@@ -280,15 +284,20 @@ class VariantRunner:
         )
         why, output = self._verdict(probe, job, ended)
         probe.call("remove", path=f"{job.cwd}/{program}")
+        start_ns, end_ns = measured[0][1:] if measured else (0, 0)
+        loop = MeasuredStep(start_ns=start_ns, end_ns=end_ns, rounds=None)
         if why:
-            return Result(probe.name, "timeout" if ended.problem == "timeout" else "failed", why)
-        metrics |= msgspec.json.decode(output, type=dict[str, int | float])
-        for _, start_ns, end_ns in measured:
+            status: Status = "timeout" if ended.problem == "timeout" else "failed"
+            return Result(probe.name, status, why, loop=loop)
+        timing = msgspec.json.decode(output, type=dict[str, int | float])
+        metrics |= timing
+        loop = msgspec.structs.replace(loop, rounds=timing["calls"], solution_s=timing["runtime_s"])
+        if measured:
             session.await_readings({probe.name: end_ns})
             coverage = session.watch.coverage(probe.name, start_ns, end_ns)
             if coverage < session.lab.campaign.min_coverage:
                 message = f"its meter saw {coverage:.0%} of the run"
-                return Result(probe.name, "low_coverage", message, metrics)
+                return Result(probe.name, "low_coverage", message, metrics, loop)
         share = float(metrics["cpu_time_s"]) / float(metrics["runtime_s"])
         if share < MIN_CORE_SHARE and probe.name not in self._crowded:
             self._crowded.add(probe.name)
@@ -297,4 +306,4 @@ class VariantRunner:
                 "node lengthens runtime_s; compare it with cpu_time_s"
             )
             session.note(Note(text=text, node=probe.name))
-        return Result(probe.name, "ok", "", metrics)
+        return Result(probe.name, "ok", "", metrics, loop)

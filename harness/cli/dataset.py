@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 MAX_ROWS = 60
 MAX_METRICS = 4
+MAX_MESSAGES = 10
 RUN_COLUMNS_WIDTH = 56
+COSTS = ("runtime_s", "runtime_ci_s", "energy_j", "energy_ci_j")
 _BY_HAND = "[CHANNEL=]"
 _OPTIONS = [
     click.option(
@@ -124,14 +126,15 @@ def dataset_command(directory: Path, options: Options, reset: bool) -> None:
     from harness.dataset.build import build_dataset, stored_options
 
     options = options if reset else stored_options(directory).updated(options)
-    document = summarise(build_dataset(directory, options))
+    dataset = build_dataset(directory, options)
+    document = summarise(dataset) | show_workloads(dataset)
     refresh(directory)
     emit(document)
 
 
 def summarise(dataset: "Dataset") -> dict[str, Any]:
     """Print what a dataset holds, and return it as a JSON document."""
-    from harness.dataset.runs import repetitions
+    from harness.dataset.summary import repetitions
 
     metadata = dataset.metadata
     mark = " (SIMULATED watts)" if metadata.origin == "simulated" else ""
@@ -147,11 +150,12 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
     if metadata.rows["runs"]:
         runs = _records(dataset.runs)
         _runs(metadata, runs, mark)
-        means = repetitions(dataset.runs)
-        repeated = _records(means)
-        headers = ["workload", "node", "runs", "time s", "± s", "energy J", "± J"]
-        rows = [list(row.values()) for row in repeated if row["runs"] > 1]
-        _table(headers, rows, f"Means over repetitions, with 95% intervals{mark}")
+        repeated = _records(repetitions(dataset.runs))
+        if len({row["node"] for row in repeated}) > 1:
+            headers = ["workload", "node", "runs", "time s", "± s", "energy J", "± J"]
+            shown = ["workload", "node", "runs", *COSTS]
+            rows = [[row[name] for name in shown] for row in repeated if row["runs"] > 1]
+            _table(headers, rows, f"Each node's means over repetitions, with 95% intervals{mark}")
     count = metadata.rows["samples"]
     shares = ", ".join(f"{n / count:.0%} {flag}" for flag, n in metadata.flagged.items() if n)
     literal = f" ({metadata.options.literal} as in the paper)" if metadata.options.literal else ""
@@ -176,6 +180,28 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
         "repetitions": repeated,
         "warnings": metadata.warnings,
     }
+
+
+def show_workloads(dataset: "Dataset") -> dict[str, Any]:
+    """Print what one solution of each workload costs, and return it as part of a JSON document."""
+    from harness.dataset.summary import cheapest_frequencies, summarise_workloads
+
+    workloads, cheapest = _records(summarise_workloads(dataset)), cheapest_frequencies(dataset)
+    title = "One solution, with 95% intervals over repetitions"
+    if dataset.metadata.origin == "simulated":
+        title += " (SIMULATED watts)"
+    headers = ["workload", "runs", "time s", "± s", "energy J", "± J", "mean W"]
+    shown = ["workload", "runs", *COSTS, "mean_power_w"]
+    rows = [[row[name] for name in shown] for row in workloads]
+    if dataset.runs["index"].duplicated().any():
+        headers.append("of")
+        for row, workload in zip(rows, workloads, strict=True):
+            nodes = workload["job_nodes"]
+            row.append(nodes and (f"{nodes} nodes together" if nodes > 1 else "one node"))
+    _table(headers, rows, title)
+    for found in cheapest:
+        say(str(found))
+    return {"workloads": workloads, "cheapest_frequencies": cheapest}
 
 
 def _records(frame: "pd.DataFrame") -> list[dict[Any, Any]]:
@@ -223,7 +249,7 @@ def _seconds(value: float) -> float | str:
 
 
 def _runs(metadata: "Metadata", runs: list[dict[Any, Any]], mark: str) -> None:
-    from harness.dataset.runs import METRIC
+    from harness.dataset.columns import METRIC
 
     columns = metadata.columns["runs"]
     metrics = [n for n, c in columns.items() if c.meaning == METRIC and c.role == "outcome"]
@@ -237,15 +263,17 @@ def _runs(metadata: "Metadata", runs: list[dict[Any, Any]], mark: str) -> None:
             metrics.pop()
     headers += [titles[name] for name in metrics]
     headers += ["energy J", "± J", "mean W", "status"]
-    shown = ["node", "duration_s", *metrics, "energy_j", "energy_uncertainty_j", "mean_power_w"]
+    shown = ["node", "runtime_s", *metrics, "energy_j", "energy_uncertainty_j", "mean_power_w"]
     rows = []
     for run in runs:
         number = "warm-up" if run["warmup"] else run["run"]
         status = run["status"] + " (suspect)" * run["suspect"]
         rows.append([run["workload"], number, *(run[name] for name in shown), status])
-    if "loop_energy_j" in columns:
-        mark += "; joules are for one call"
+    mark += "; time and joules are for one solution"
     sources = sorted({run["energy_source"] for run in runs} - {None})
     _table(
         headers, rows, f"Runs{mark}" + (f"; energy from {', '.join(sources)}" if sources else "")
     )
+    messages = dict.fromkeys(f"{r['workload']}: {r['message']}" for r in runs if r["message"])
+    for message in list(messages)[:MAX_MESSAGES]:
+        say(message)

@@ -90,7 +90,7 @@ class Live:
 
     def _rows(self, trials: Sequence[Trial], probes: Sequence[Probe]) -> list[Row]:
         results = self.runner.measure(trials, [probe.name for probe in probes])
-        powers = self._powers() if self.covers else {}
+        powers = self._powers() if self.covers or FREQUENCY in self.axes else {}
         return [self._row(results[trial.index], powers.get(trial.index, {})) for trial in trials]
 
     def _powers(self) -> dict[int, Row]:
@@ -112,10 +112,13 @@ class Live:
 
     def _row(self, result: Result, run: Row) -> Row:
         row: Row = {"status": result.status, "node": result.node}
+        if result.status == "ok" and run.get("status") == "failed":  # as at another frequency
+            return row | {"status": "failed", "message": run["message"]}
         if result.status == "ok":
-            row["runtime_s"] = runtime_s = float(result.metrics["runtime_s"])
-            if math.isfinite(power_w := run.get("mean_power_w", math.nan)) and not run["suspect"]:
-                row |= {"power_w": power_w, "energy_j": power_w * runtime_s}
+            row["runtime_s"] = float(result.metrics["runtime_s"])
+            is_sound = run.get("status") == "ok" and not run["suspect"]
+            if is_sound and math.isfinite(run["energy_j"]):
+                row |= {"power_w": run["mean_power_w"], "energy_j": run["energy_j"]}
                 rails = (f"{rail}_power_w" for rail in ("cpu", "dimm"))
                 row |= {n: run[n] for n in rails if math.isfinite(run.get(n, math.nan))}
             elif self._needs_power:

@@ -113,6 +113,25 @@ class Phase(Base, frozen=True, kw_only=True, tag="phase"):
     """None for a pattern that belongs to the campaign or to a batch of runs."""
 
 
+class MeasuredStep(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One node's part in a measured step of a run. Its phases lie between the two stamps."""
+
+    number: int = 0
+    """The step's place in the run, which is the same on every node."""
+    start_ns: int
+    end_ns: int
+    rounds: float | None = 1
+    """How many solutions it holds; for a server, the mean over its clients. None if unknown."""
+    solution_s: float | None = None
+    """The time of one, where the loop does other work between them, as a kernel's driver does."""
+    metrics: list[str] = []
+    """The metrics that describe this step."""
+
+    @property
+    def is_looped(self) -> bool:
+        return self.rounds != 1 or self.solution_s is not None
+
+
 class RunEnd(Base, frozen=True, kw_only=True, tag="run_end"):
     """An attempt without this entry was interrupted."""
 
@@ -127,6 +146,10 @@ class RunEnd(Base, frozen=True, kw_only=True, tag="run_end"):
     """Metrics that cover only a part of the run, so that its energy is not theirs."""
     outputs: list[str] = []
     """The workload's output files, relative to the result directory."""
+    steps: dict[str, list[MeasuredStep]] = {}
+    """For each node. Imports and the recordings of release 0.1.0 have none."""
+    one_job: bool = False
+    """The nodes made each solution together, and did not run independent copies."""
 
 
 class Gap(Base, frozen=True, kw_only=True, tag="gap"):

@@ -20,6 +20,7 @@ PLACES = ("main", "others", "all", "mpi")
 """Where a step runs. `mpi` is one job whose ranks are spread over the nodes."""
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{([A-Za-z_]\w*)\}")
+_RATE = re.compile(r"(?i).*(/ ?([mµun]?s|sec(ond)?|min(ute)?|h(our)?|day)|flops|iops|fps|bps)")
 
 
 class Parameter(Record, frozen=True, kw_only=True):
@@ -37,11 +38,15 @@ class Metric(Record, frozen=True, kw_only=True):
     unit: str = ""
     scale: float = 1
     combine: Literal["mean", "sum", "last", "text"] = "mean"
-    """How several matches become one value. `text` keeps the last as a fact, such as a version."""
+    """How one round's matches become a value. `text` keeps the last as a fact, like a version."""
     across: Literal["mean", "sum"] | None = None
     """How the clients' values become that of the node that serves them, if they do."""
     partial: bool = False
     """It describes only part of the run, so the run's energy must not be divided by it."""
+    optional: bool = False
+    """The run counts even if the program does not print it."""
+    decimal: Literal[".", ","] | None = None
+    """The program's decimal mark, which tells what a number such as 1,234 means."""
 
 
 class Step(Record, frozen=True, kw_only=True):
@@ -131,6 +136,11 @@ def _check_pattern(path: Path, pattern: str, *, groups: int) -> None:
         raise ConfigError(f"{path}: {pattern!r} is not a regular expression: {error}") from None
     if found < groups:
         raise ConfigError(f"{path}: put the value that {pattern!r} reads in parentheses")
+
+
+def is_rate(unit: str) -> bool:
+    """Return whether a metric in this unit is work over time, as in Mop/s, ns/day or GFLOPS."""
+    return _RATE.fullmatch(unit) is not None
 
 
 def holds(when: When, values: Values) -> bool:

@@ -8,6 +8,11 @@ from harness.core.channel import Channel, weakest
 from harness.core.journal import Stream
 from harness.dataset.tables import Column
 
+METRIC = "Reported by the workload"
+"""The meaning of a metric's column."""
+PER_WORK = "energy_j_per_"
+"""Before a metric's name, the column of the energy for each unit of it."""
+
 
 def _label(meaning: str, unit: str = "") -> Column:
     return Column(role="label", unit=unit, meaning=meaning)
@@ -33,11 +38,14 @@ _ENERGY = {
     "start_s": _label("The start, in Unix time (UTC)", "s"),
     "end_s": _label("The end, in Unix time (UTC)", "s"),
     "duration_s": _outcome("s", "The length; a run's leaves out its sync pattern and closing idle"),
-    "energy_j": _outcome("J", "The energy; missing across a gap, or with no whole reading inside"),
+    "runtime_s": _outcome("s", "The time of one solution: a start of the program, or a call"),
+    "energy_j": _outcome("J", "The energy of one solution; missing where it cannot be vouched for"),
     "energy_uncertainty_j": _outcome("J", "Half of a 95% interval, without the meter's accuracy"),
-    "mean_power_w": _outcome("W", "The energy over the duration"),
+    "loop_energy_j": _outcome("J", "The energy of the whole duration, with all its solutions"),
+    "loop_energy_uncertainty_j": _outcome("J", "Half of a 95% interval for loop_energy_j"),
+    "mean_power_w": _outcome("W", "loop_energy_j over the duration"),
     "coverage": _outcome("", "The share of the duration that the meter's readings cover"),
-    "dynamic_energy_j": _outcome("J", "The energy above the node's idle power"),
+    "dynamic_energy_j": _outcome("J", "The energy of one solution above the node's idle power"),
 }
 
 SAMPLES = {
@@ -65,6 +73,7 @@ RUNS = {
     "suspect": _flag("A meter doubted its readings during the run"),
     "message": _label("Why the run failed, has no energy, or is suspect"),
     "index": _label("The run's place in the plan"),
+    "job_nodes": _label("How many nodes made each solution together; 1 for an independent copy"),
 }
 PHASES = {**_WHO, **_PHASE, **_ENERGY, **_ORIGIN, **_WARMUP}
 
@@ -124,6 +133,6 @@ def energy_columns(column: str, described: Column) -> dict[str, Column]:
     return {
         f"{stem}_power_w": msgspec.structs.replace(described, meaning=f"The mean of {covers}"),
         f"{stem}_energy_j": msgspec.structs.replace(
-            described, unit="J", meaning=f"The energy of {covers}"
+            described, unit="J", meaning=f"The energy, for one solution, of {covers}"
         ),
     }

@@ -1,33 +1,53 @@
-"""`runs.parquet` and `phases.parquet`, and intervals over repetitions."""
+"""`runs.parquet` and `phases.parquet`."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from harness.core.journal import IDLE_PHASE, Note
-from harness.dataset.columns import PHASES, RUNS, energy_columns, unused
-from harness.dataset.energy import Energy, integrate, total_energy
+from harness.core.journal import IDLE_PHASE, Note, RunEnd
+from harness.core.workload import is_rate
+from harness.dataset.columns import METRIC, PER_WORK, PHASES, RUNS, energy_columns, unused
+from harness.dataset.energy import Energy, total_energy
+from harness.dataset.frequency import unheld_frequencies
 from harness.dataset.node import Node
 from harness.dataset.raw import Floats
 from harness.dataset.schedule import Run
+from harness.dataset.signal import Signal
+from harness.dataset.solutions import (
+    UNCOUNTED,
+    Span,
+    Spans,
+    is_uncounted,
+    phase_share,
+    runtime_s,
+    solution_spans,
+    step_spans,
+)
 from harness.dataset.tables import Column
 
 Row = dict[str, Any]
 
-METRIC = "Reported by the workload"
 PARAMETER = Column(role="parameter", meaning="A parameter of the run")
 GAP = "the meter has a gap, so there is no energy"
 SHORT = "no whole reading of the meter lies inside, so there is no energy"
 # A metric in one of these is no amount of work.
 NOT_WORK = re.compile(r"|%|[mµun]?s|min|h|[kMG]?(i?B|Hz|W|J)|C|V|A")
+
+
+@dataclass(frozen=True)
+class NodeRun:
+    """One node's part in a run."""
+
+    run: Run
+    row: Row
+    steps_j: list[float]
+    """The energy of one solution in each of `run.steps`."""
 
 
 @dataclass
@@ -53,7 +73,7 @@ class Table:
         if column.role == "flag" or kinds == {bool}:
             return pa.array(values, pa.bool_())
         whole = kinds == {int} and all(abs(value or 0) < 2**63 for value in values)
-        if name in ("run", "index") or (whole and column.role == "parameter"):
+        if name in ("run", "index", "job_nodes") or (whole and column.role == "parameter"):
             return pa.array(values, pa.int64())
         if str in kinds or (column.role == "label" and not column.unit):
             return pa.array([None if v is None else str(v) for v in values], pa.string())
@@ -75,93 +95,132 @@ def run_tables(
             for title, meaning in energy_columns(column, described).items():
                 others.setdefault(name, []).append(title := unused(title, runs.columns, "meter"))
                 runs.columns[title] = meaning
-    attempts: list[tuple[Run, Row]] = []
+    measured: list[NodeRun] = []
     for node in nodes:
         node_phases, node_runs = _measure(node, others)
         phases.rows += node_phases
-        attempts += zip(node.schedule.runs.values(), node_runs, strict=True)
-    attempts.sort(key=lambda attempt: attempt[0].start.attempt)
-    runs.rows = [row for _, row in attempts]
-    _mark_suspects(attempts, notes)
-    _add_own_columns(runs, attempts)
-    _scale_to_one_call(runs)
+        measured += node_runs
+    measured.sort(key=lambda part: part.run.start.attempt)
+    runs.rows = [part.row for part in measured]
+    _mark_suspects(measured, notes)
+    _add_own_columns(runs, measured)
     return runs, phases
 
 
-def _measure(node: Node, others: dict[str, list[str]]) -> tuple[list[Row], list[Row]]:
+def _measure(node: Node, others: dict[str, list[str]]) -> tuple[list[Row], list[NodeRun]]:
     schedule = node.schedule
     runs = list(schedule.runs.values())
-    own = [run.own_spans_s() for run in runs]
-    owner = np.repeat(np.arange(len(runs)), [len(spans) for spans in own]).astype(int)
-    start_s, end_s = np.array([span for spans in own for span in spans]).reshape(-1, 2).T
-    count = len(schedule.phases)
-    all_s = np.append(schedule.start_s, start_s), np.append(schedule.end_s, end_s)
-    if node.targets:
-        energy = total_energy(node.targets, *all_s)
-    else:
-        nothing = np.full(len(all_s[0]), np.nan)
-        energy = Energy(
-            nothing,
-            nothing,
-            np.zeros_like(nothing) if node.silent else nothing,
-            np.full(len(nothing), node.silent),
-        )
-
-    def by_run(values: Floats) -> Floats:
-        totals = np.bincount(owner, values, len(runs))
-        return np.where([bool(spans) for spans in own], totals, np.nan)
-
-    phase_s = schedule.end_s - schedule.start_s
-    quiet = np.array([p.phase in (IDLE_PHASE, "sync_low") for p in schedule.phases], dtype=bool)
-    quiet &= np.isfinite(energy.energy_j[:count])
-    idle_w = math.nan
-    if quiet.any():
-        levels_w = energy.energy_j[:count][quiet] / phase_s[quiet]
-        idle_w = float(np.quantile(levels_w, 0.5, weights=phase_s[quiet], method="inverted_cdf"))
-
-    shared = {"node": node.name, "origin": node.origin}
-    phase_rows = _rows(
-        phase_s,
-        energy.energy_j[:count],
-        energy.uncertainty_j[:count],
-        energy.coverage[:count],
-        idle_w,
+    phases = Spans.each(schedule.start_s, schedule.end_s)
+    loops = Spans.of([[Span(*span_s) for span_s in run.own_spans_s()] for run in runs])
+    solutions = Spans.of([solution_spans(run) for run in runs])
+    steps = Spans.of([step_spans(run, step) for run in runs for step in run.steps])
+    in_phases, in_loops, in_solutions, in_steps = _energies(
+        node.targets, [phases, loops, solutions, steps], silent=node.silent
     )
-    for row, phase in zip(phase_rows, schedule.phases, strict=True):
-        row |= shared | {"phase": phase.phase, "warmup": False}
+    idle_w = _idle_w(node, in_phases.energy_j)
+
+    runtimes_s = np.array([runtime_s(run) for run in runs])
+    rows = _rows(loops.length_s(), in_loops, runtimes_s, in_solutions, idle_w)
+    for name, (power_column, energy_column) in others.items():
+        if runs and name in node.signals:
+            whole, one = _energies([node.signals[name]], [loops, solutions])
+            means_w = _ratio(whole.energy_j, loops.length_s())
+            for row, mean_w, energy_j in zip(rows, means_w, one.energy_j, strict=True):
+                row |= {power_column: mean_w, energy_column: energy_j}
+    measured, steps_j = [], iter(in_steps.energy_j.tolist())
+    unheld = unheld_frequencies(node, runs, loops)
+    for run, row, gap, fault in zip(runs, rows, in_loops.gap, unheld, strict=True):
+        if run.end is None:  # its last phase was never logged, so these would be too low
+            row |= dict.fromkeys(row, math.nan)
+        row |= _run_labels(node, run) | _verdict(node, run, row, gap, fault)
+        row["idle_power_w"] = idle_w
+        measured.append(NodeRun(run, row, [next(steps_j) for _ in run.steps]))
+    return _phase_rows(node, in_phases, idle_w), measured
+
+
+def _energies(
+    signals: Sequence[Signal], groups: Sequence[Spans], *, silent: bool = False
+) -> list[Energy]:
+    """Return the energy of each group's owners, in one pass over the readings."""
+    start_s = np.concatenate([group.start_s for group in groups])
+    end_s = np.concatenate([group.end_s for group in groups])
+    if signals:
+        energy = total_energy(signals, start_s, end_s)
+    else:
+        nothing = np.full(len(start_s), np.nan)
+        coverage = np.zeros_like(nothing) if silent else nothing
+        energy = Energy(nothing, nothing, coverage, np.full(len(nothing), silent))
+    found, first = [], 0
+    for group in groups:
+        own = slice(first, first := first + len(group.start_s))
+        found.append(group.energy(Energy._make(values[own] for values in energy)))
+    return found
+
+
+def _idle_w(node: Node, phases_j: Floats) -> float:
+    schedule = node.schedule
+    quiet = np.array([p.phase in (IDLE_PHASE, "sync_low") for p in schedule.phases], dtype=bool)
+    quiet &= np.isfinite(phases_j)
+    if not quiet.any():
+        return math.nan
+    lengths_s = (schedule.end_s - schedule.start_s)[quiet]
+    levels_w = phases_j[quiet] / lengths_s
+    return float(np.quantile(levels_w, 0.5, weights=lengths_s, method="inverted_cdf"))
+
+
+def _phase_rows(node: Node, whole: Energy, idle_w: float) -> list[Row]:
+    schedule = node.schedule
+    by_phase = {
+        id(phase): share
+        for run in schedule.runs.values()
+        for phase, share in zip(run.phases, phase_share(run), strict=True)
+    }
+    shares = np.array([by_phase.get(id(phase), 1.0) for phase in schedule.phases])
+    one = whole._replace(
+        energy_j=whole.energy_j * shares, uncertainty_j=whole.uncertainty_j * shares
+    )
+    duration_s = schedule.end_s - schedule.start_s
+    rows = _rows(duration_s, whole, duration_s.round(6) * shares, one, idle_w)
+    for row, phase in zip(rows, schedule.phases, strict=True):
+        row |= {"node": node.name, "origin": node.origin, "phase": phase.phase, "warmup": False}
         row |= {"start_s": phase.start_ns / 1e9, "end_s": phase.end_ns / 1e9}
         if start := schedule.run_of(phase):
             row |= {"workload": start.workload, "run": start.run, "warmup": start.warmup}
+    return rows
 
-    duration_s = by_run(end_s - start_s)
-    energy_j, uncertainty_j, coverage, gap = np.array(energy, dtype=float)[:, count:]
-    coverage = _ratio(by_run(coverage * (end_s - start_s)), duration_s).round(4)
-    uncertainty_j = np.sqrt(by_run(uncertainty_j**2))
-    run_rows = _rows(duration_s, by_run(energy_j), uncertainty_j, coverage, idle_w)
-    for row, run, spans, gaps in zip(run_rows, runs, own, by_run(gap), strict=True):
-        start, status = run.start, run.end.status if run.end else "interrupted"
-        messages = [run.end.message if run.end else ""]
-        if run.end is None:  # its last phase was never logged, so these would be too low
-            row |= dict.fromkeys(row, math.nan)
-        elif gaps > 0:
-            status = "low_coverage" if status == "ok" else status
-            messages.append(GAP)
-        elif node.targets and spans and math.isnan(row["energy_j"]):
-            messages.append(SHORT)
-        row |= shared | {"workload": start.workload, "run": start.run, "index": start.index}
-        row |= {"status": status, "warmup": start.warmup, "suspect": False, "idle_power_w": idle_w}
-        row |= {"energy_source": node.energy_source, "message": "; ".join(filter(None, messages))}
-        row["start_s"] = spans[0][0] if spans else start.t_ns / 1e9
-        row["end_s"] = spans[-1][1] if spans else math.nan
-    for name, (power_column, energy_column) in others.items():
-        if runs and name in node.signals:
-            joules = by_run(integrate(node.signals[name], start_s, end_s).energy_j)
-            for row, total_j, mean_w in zip(
-                run_rows, joules, _ratio(joules, duration_s), strict=True
-            ):
-                if row["status"] != "interrupted":
-                    row |= {power_column: mean_w, energy_column: total_j}
-    return phase_rows, run_rows
+
+def _run_labels(node: Node, run: Run) -> Row:
+    start, spans_s = run.start, run.own_spans_s()
+    return {
+        "node": node.name,
+        "workload": start.workload,
+        "run": start.run,
+        "index": start.index,
+        "job_nodes": run.job_nodes,
+        "origin": node.origin,
+        "warmup": start.warmup,
+        "suspect": False,
+        "energy_source": node.energy_source,
+        "start_s": spans_s[0][0] if spans_s else start.t_ns / 1e9,
+        "end_s": spans_s[-1][1] if spans_s else math.nan,
+    }
+
+
+def _verdict(node: Node, run: Run, row: Row, gap: bool, unheld_frequency: str) -> Row:
+    """Return a run's status, and the message that says why it failed or has no energy."""
+    if run.end is None:
+        return {"status": "interrupted", "message": ""}
+    status, messages = run.end.status, [run.end.message, unheld_frequency]
+    if unheld_frequency and status == "ok":
+        status = "failed"
+    if gap:
+        status = "low_coverage" if status == "ok" else status
+        messages.append(GAP)
+    elif is_uncounted(run):
+        messages.append(UNCOUNTED if status == "ok" else "")
+    elif node.targets and row["duration_s"] >= 0 and math.isnan(row["energy_j"]):
+        messages.append(SHORT)
+    return {"status": status, "message": "; ".join(filter(None, messages))}
 
 
 def _ratio(amount: Floats, duration_s: Floats) -> Floats:
@@ -169,27 +228,33 @@ def _ratio(amount: Floats, duration_s: Floats) -> Floats:
 
 
 def _rows(
-    duration_s: Floats, energy_j: Floats, uncertainty_j: Floats, coverage: Floats, idle_w: float
+    duration_s: Floats, whole: Energy, solution_s: Floats, one: Energy, idle_w: float
 ) -> list[Row]:
+    """Return the columns that runs and phases share: of the whole, and of one solution."""
+    known = np.where(np.isnan(whole.energy_j), np.nan, 1)
     columns = {
         "duration_s": duration_s.round(6),
-        "energy_j": energy_j,
-        "energy_uncertainty_j": uncertainty_j,
-        "mean_power_w": _ratio(energy_j, duration_s),
-        "coverage": coverage,
-        "dynamic_energy_j": energy_j - idle_w * duration_s,
+        "runtime_s": solution_s,
+        "energy_j": one.energy_j * known,
+        "energy_uncertainty_j": one.uncertainty_j * known,
+        "loop_energy_j": whole.energy_j,
+        "loop_energy_uncertainty_j": whole.uncertainty_j,
+        "mean_power_w": _ratio(whole.energy_j, duration_s),
+        "coverage": whole.coverage,
+        "dynamic_energy_j": one.energy_j * known - idle_w * solution_s,
     }
     return [
         dict(zip(columns, row, strict=True)) for row in np.array([*columns.values()]).T.tolist()
     ]
 
 
-def _mark_suspects(attempts: list[tuple[Run, Row]], notes: Sequence[Note]) -> None:
+def _mark_suspects(measured: list[NodeRun], notes: Sequence[Note]) -> None:
     doubts = sorted(
         (n for n in notes if n.level == "suspect" and n.t_ns), key=lambda n: n.t_ns or 0
     )
     stamps_ns = np.array([note.t_ns for note in doubts], dtype=np.int64)
-    for run, row in attempts if doubts else ():
+    for part in measured if doubts else ():
+        run, row = part.run, part.row
         end_ns = run.end.t_ns if run.end else max([run.start.t_ns, *(p.end_ns for p in run.phases)])
         first, last = np.searchsorted(stamps_ns, [run.start.t_ns, end_ns + 1])
         texts = [note.text for note in doubts[first:last] if note.node in (None, row["node"])]
@@ -198,69 +263,49 @@ def _mark_suspects(attempts: list[tuple[Run, Row]], notes: Sequence[Note]) -> No
             row["message"] = "; ".join(filter(None, dict.fromkeys([row["message"], *texts])))
 
 
-def _add_own_columns(table: Table, attempts: list[tuple[Run, Row]]) -> None:
+def _add_own_columns(table: Table, measured: list[NodeRun]) -> None:
     """Add the parameters, the workload's metrics, and the energy for each unit of its work."""
-    totals_j: dict[int, float] = defaultdict(float)
-    for run, row in attempts:
-        totals_j[run.start.attempt] += row["energy_j"]
-        for name, value in run.start.parameters.items():
-            table.put(row, "parameter", name, value, PARAMETER)
-    for run, row in attempts:
-        if (end := run.end) is None:
+    by_attempt: dict[int, list[NodeRun]] = defaultdict(list)
+    for part in measured:
+        by_attempt[part.run.start.attempt].append(part)
+        for name, value in part.run.start.parameters.items():
+            table.put(part.row, "parameter", name, value, PARAMETER)
+    for part in measured:
+        if (end := part.run.end) is None:
             continue
-        for name, value in end.metrics.get(row["node"], {}).items():
-            unit = end.units.get(name, "")
+        for name, value in end.metrics.get(part.row["node"], {}).items():
+            column = Column(role="outcome", unit=end.units.get(name, ""), meaning=METRIC)
             if isinstance(value, str | bool):
-                table.put(row, "metric", name, value, Column(role="label", meaning=METRIC))
-                continue
-            table.put(row, "metric", name, value, Column(role="outcome", unit=unit, meaning=METRIC))
-            is_rate = unit.endswith("/s")
-            work = value * row["duration_s"] if is_rate else value
-            is_work = is_rate or not ("/" in unit or NOT_WORK.fullmatch(unit))
-            if is_work and work > 0 and name not in end.partial:
-                # Work that every node reports is each node's own; otherwise all nodes share it.
-                alone = sum(name in metrics for metrics in end.metrics.values()) > 1
-                energy_j = row["energy_j"] if alone else totals_j[run.start.attempt]
-                meaning = f"The energy of the nodes that did the work, for each unit of {name}"
-                column = Column(
-                    role="outcome", unit=f"J/{unit.removesuffix('/s')}", meaning=meaning
-                )
-                table.put(row, "derived", f"energy_j_per_{name}", energy_j / work, column)
+                column = Column(role="label", meaning=METRIC)
+            table.put(part.row, "metric", name, value, column)
+        for name, unit, energy_j in _energy_per_work(part, end, by_attempt[end.attempt]):
+            meaning = f"The energy of the nodes that did the work, for each unit of {name}"
+            column = Column(role="outcome", unit=f"J/{unit}", meaning=meaning)
+            table.put(part.row, "derived", PER_WORK + name, energy_j, column)
 
 
-def _scale_to_one_call(table: Table) -> None:
-    """A kernel is looped only so that the meter can see it; the loop's energy says nothing."""
-    looped = [row for row in table.rows if row.get("calls") and row.get("runtime_s")]
-    if not looped:
-        return
-    names = [name for name, column in table.columns.items() if column.unit == "J"]
-    for name in names:
-        meaning = f"{table.columns[name].meaning}. For one call, where the run has `calls`"
-        table.columns[name] = msgspec.structs.replace(table.columns[name], meaning=meaning)
-    table.columns["loop_energy_j"] = Column(
-        role="outcome", unit="J", meaning="The energy of all the calls"
-    )
-    for row in looped:
-        share = row["runtime_s"] / row["duration_s"] if row["duration_s"] > 0 else math.nan
-        row["loop_energy_j"] = row["energy_j"]
-        row |= {name: row[name] * share for name in names if name in row}
-
-
-def repetitions(runs: pd.DataFrame) -> pd.DataFrame:
-    """Return each workload's mean duration and energy on each node, with 95% Student intervals.
-
-    The `_ci_` columns are half-widths. Warm-ups, failed runs and suspect ones stay out, and so
-    does a run with no energy where others have one, so that all columns cover the same runs.
-    """
-    good = runs[(runs["status"] == "ok") & ~runs["warmup"] & ~runs["suspect"]]
-    metered = good["energy_j"].notna()
-    good = good[metered | ~metered.groupby([good["workload"], good["node"]]).transform("any")]
-    groups = good.groupby(["workload", "node"], sort=True)
-    result = groups.size().to_frame("runs")
-    for column, interval in (("duration_s", "duration_ci_s"), ("energy_j", "energy_ci_j")):
-        result[column], result[interval] = groups[column].mean(), math.nan
-        if (result["runs"] > 1).any():
-            from scipy.special import stdtrit  # slow to import
-
-            result[interval] = groups[column].sem() * stdtrit(groups[column].count() - 1, 0.975)
-    return result.reset_index()
+def _energy_per_work(
+    part: NodeRun, end: RunEnd, nodes: list[NodeRun]
+) -> Iterator[tuple[str, str, float]]:
+    """Yield each metric that measures work, the work's unit, and the joules for one of that."""
+    for name, value in end.metrics.get(part.row["node"], {}).items():
+        unit = end.units.get(name, "").removesuffix("/s")
+        steps = [step for step in part.run.steps if name in step.metrics]
+        if isinstance(value, str | bool) or value <= 0 or name in end.partial or not steps:
+            continue
+        if end.units.get(name, "").endswith("/s"):
+            work = value * runtime_s(part.run, steps)
+        elif "/" in unit or is_rate(unit) or NOT_WORK.fullmatch(unit):
+            continue
+        else:
+            work = value
+        # Work that every node reports is each node's own; otherwise all nodes share it.
+        alone = sum(name in metrics for metrics in end.metrics.values()) > 1
+        numbers = {step.number for step in steps}
+        energy_j = sum(
+            step_j
+            for other in ([part] if alone else nodes)
+            for step, step_j in zip(other.run.steps, other.steps_j, strict=True)
+            if step.number in numbers
+        )
+        yield name, unit, energy_j / work if work else math.nan

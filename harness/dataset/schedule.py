@@ -7,9 +7,10 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from harness.core.journal import IDLE_PHASE, SYNC_PHASES, Phase, RunEnd, RunStart
+from harness.core.journal import SYNC_PHASES, MeasuredStep, Phase, RunEnd, RunStart
 from harness.core.recording import Recording
 from harness.dataset.raw import Floats, Indices
+from harness.dataset.steps import own_phases, with_steps
 
 # A pause between two phases of a run counts as the run's own time, up to this long.
 MAX_PAUSE_S = 2.0
@@ -21,15 +22,19 @@ class Run:
     end: RunEnd | None
     phases: list[Phase] = field(default_factory=list)
     """On one node, by start."""
+    steps: list[MeasuredStep] = field(default_factory=list)
+    """On that node. With none, the whole run is one solution."""
+
+    @property
+    def job_nodes(self) -> int:
+        """How many nodes made each solution together."""
+        return len(self.start.nodes) if self.end and self.end.one_job else 1
 
     def own_spans_s(self) -> list[tuple[float, float]]:
         """Return the run's own time, without its sync pattern and a closing idle phase."""
-        own = [phase for phase in self.phases if phase.phase not in SYNC_PHASES]
-        if len(own) > 1 and own[-1].phase == IDLE_PHASE:
-            own.pop()
         syncs_ns = [phase.start_ns for phase in self.phases if phase.phase in SYNC_PHASES]
         spans: list[list[int]] = []
-        for phase in own:
+        for phase in own_phases(self.phases):
             if (
                 spans
                 and phase.start_ns - spans[-1][1] < MAX_PAUSE_S * 1e9
@@ -90,15 +95,22 @@ class Schedule:
 
 def read_schedules(recording: Recording) -> dict[str, Schedule]:
     schedules: dict[str, Schedule] = defaultdict(Schedule)
-    for start, end in recording.runs():
+    runs = recording.runs()
+    for start, _ in runs:
         for node in start.nodes:
-            schedules[node].runs[start.attempt] = Run(start, end)
+            schedules[node].runs[start.attempt] = Run(start, None)
     for phase in sorted(recording.of(Phase), key=lambda phase: (phase.start_ns, -phase.end_ns)):
         if phase.end_ns >= phase.start_ns:
             schedule = schedules[phase.node]
             schedule.phases.append(phase)
             if phase.attempt in schedule.runs:
                 schedule.runs[phase.attempt].phases.append(phase)
+    for start, end in runs:
+        if end is not None:
+            phases = {node: schedules[node].runs[start.attempt].phases for node in start.nodes}
+            end = with_steps(end, phases)
+            for node, own in phases.items():
+                schedules[node].runs[start.attempt] = Run(start, end, own, end.steps.get(node, []))
     if recording.header.kind == "check":
         for turn in (schedule.phases for schedule in schedules.values()):
             # Every node rested for as long before its turn as at its end.

@@ -15,13 +15,14 @@ from harness.core.errors import DataError
 from harness.core.recording import JOURNAL, require_format
 from harness.dataset.options import Options
 
-FORMAT = 1
+FORMAT = 2
 DIRECTORY = "dataset"
 METADATA = "dataset.json"
 TABLES = ("samples", "runs", "phases")
 
 LABELS = ("time_s", "node", "workload", "run", "phase", "origin", "source")
 FLAGS = ("sync", "transient", "repeat", "warmup")
+VARIANT_KINDS = ("variants", "tune")
 
 Method = Literal["pattern", "phases", "counters", "manual", "shared", "declared"]
 
@@ -123,10 +124,12 @@ class Metadata(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Dataset:
-    """Each table is read when it is first used."""
+    """Each table is read when it is first used, and has the columns of today's format."""
 
     path: Path
     metadata: Metadata = field(repr=False)
+    stored: Metadata | None = field(default=None, repr=False)
+    """The metadata as it is on disk, where that is of an earlier format."""
 
     @cached_property
     def samples(self) -> pd.DataFrame:
@@ -136,12 +139,19 @@ class Dataset:
     @cached_property
     def runs(self) -> pd.DataFrame:
         """One row a run and node."""
-        return self._read("runs")
+        return self._migrated[0] if self.stored else self._read("runs")
 
     @cached_property
     def phases(self) -> pd.DataFrame:
         """One row a phase and node."""
-        return self._read("phases")
+        return self._migrated[1] if self.stored else self._read("phases")
+
+    @cached_property
+    def _migrated(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        from harness.dataset.migration import migrate_tables  # which imports this module
+
+        assert self.stored
+        return migrate_tables(self.path, self.stored, self._read("runs"), self._read("phases"))
 
     def _read(self, name: str) -> pd.DataFrame:
         file = self.path / DIRECTORY / f"{name}.parquet"
@@ -151,6 +161,14 @@ class Dataset:
             raise DataError(
                 f"cannot read {file} ({error}); `harness dataset {self.path}` rebuilds it"
             ) from None
+
+
+def holds_variants(runs: pd.DataFrame, metadata: Metadata) -> "pd.Series[bool]":
+    """Mark the runs that measure a kernel's variants. A deposit names each source by its kind."""
+    source = metadata.columns["runs"].get("source")
+    if source and source.role == "label" and "split" in runs:
+        return runs["source"].str.startswith(VARIANT_KINDS).astype(bool)
+    return pd.Series(metadata.kind in VARIANT_KINDS, runs.index)
 
 
 def is_dataset(path: Path) -> bool:
@@ -179,15 +197,25 @@ def _why_not(path: Path) -> str:
 
 
 def load(path: str | Path) -> Dataset:
-    """Open a result directory or a published dataset."""
+    """Open a result directory or a published dataset. One of an earlier format is migrated."""
     path = Path(path)
+    stored = read_metadata(path)
+    if stored.format == FORMAT:
+        return Dataset(path, stored)
+    from harness.dataset.migration import migrate_metadata  # which imports this module
+
+    return Dataset(path, migrate_metadata(stored), stored)
+
+
+def read_metadata(path: Path) -> Metadata:
+    """Return a dataset's metadata as it is stored, which describes its files."""
     if not is_dataset(path):
         raise DataError(f"{path} {_why_not(path)}")
     file = path / DIRECTORY / METADATA
     text = file.read_bytes()
     try:
         require_format(file, msgspec.json.decode(text, type=_Version).format, FORMAT)
-        return Dataset(path, msgspec.json.decode(text, type=Metadata))
+        return msgspec.json.decode(text, type=Metadata)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise DataError(
             f"{file} is damaged ({error}); delete it, and `harness dataset {path}` rebuilds it"

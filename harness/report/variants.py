@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from harness.dataset.summary import FREQUENCY
 from harness.dataset.tables import Dataset
 from harness.models.tune.tuning import Row, pareto_front, variants_of, within
 from harness.report import parts
 from harness.report.parts import BLUE, GREEN, GREY, RED, Figure, Json, Section, View, axis, dots
 from harness.report.results import Tuning
-from harness.report.workloads import FREQUENCY, boundary, good, run_table
+from harness.report.workloads import boundary, good, run_table
 
 MAX_DOTS = 5000
 NEAR = 1.5

@@ -8,8 +8,8 @@ from harness.core.recording import read_recording
 from harness.dataset.build import build_dataset
 from harness.dataset.energy import integrate
 from harness.dataset.raw import read_channel, series_of
-from harness.dataset.runs import repetitions
 from harness.dataset.signal import Signal
+from harness.dataset.summary import repetitions
 from tests.dataset.recordings import (
     T0,
     Load,

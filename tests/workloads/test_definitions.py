@@ -6,7 +6,7 @@ from collections import Counter
 import pandas as pd
 import pytest
 
-from harness.campaign import proof
+from harness.campaign import metrics, proof
 from harness.campaign.plan import distinct_runs
 from harness.campaign.script import Place, Scene, write_script
 from harness.core.errors import ConfigError
@@ -33,11 +33,12 @@ def script(name, run=None, cores=(4, 4, 4, 4), **settings):
 
 def read(tmp_path, text, name, **settings):
     """Return the fault and the metrics, had the workload's phase printed `text` and exited 0."""
-    step, files = script(name, **settings).stages["phase"][0].step, [tmp_path / "job.out"]
+    stage, files = script(name, **settings).stages["phase"][0], [tmp_path / "job.out"]
     files[0].write_text(text)
-    values = {key: proof.readings(metric, files) for key, metric in step.metrics.items()}
-    metrics = {k: proof.combined(step.metrics[k].combine, v) for k, v in values.items() if v}
-    return proof.fault(step, Outcome(0, "", [(0, 0)], 0, 1, []), files), metrics
+    outcome = Outcome(0, "", [(0, 0)], 0, 1, [])
+    if fault := proof.fault(stage.step, outcome, files):
+        return fault, {}
+    return None, metrics.read_stage(stage, {"n1": (outcome, files)})["n1"]
 
 
 def saved(name):
@@ -64,9 +65,9 @@ REAL_OUTPUTS = [
 
 @pytest.mark.parametrize(("file", "name", "settings", "expected"), REAL_OUTPUTS)
 def test_reads_real_output(tmp_path, file, name, settings, expected):
-    fault, metrics = read(tmp_path, saved(file), name, **settings)
+    fault, found = read(tmp_path, saved(file), name, **settings)
     assert fault is None
-    assert {key: metrics[key] for key in expected} == pytest.approx(expected)
+    assert {key: found[key] for key in expected} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -93,8 +94,8 @@ def test_separate_copies_are_not_one_mpi_job(tmp_path, file, name):
 
 def test_reads_the_mean_round_of_pybench(tmp_path):
     text = "PYBENCH 2.1\n* using CPython 2.7.3 (default)\nTotals:     2345ms   2456ms\n"
-    metrics = {"round_s": 2.456, "version": "2.1", "python_version": "CPython 2.7.3"}
-    assert read(tmp_path, text, "pybench", script="/opt/pybench.py") == (None, metrics)
+    found = {"round_s": 2.456, "version": "2.1", "python_version": "CPython 2.7.3"}
+    assert read(tmp_path, text, "pybench", script="/opt/pybench.py") == (None, found)
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

@@ -10,7 +10,7 @@ from harness.campaign.script import Place, Scene, write_script
 from harness.core.errors import ConfigError
 from harness.core.inventory import Lab, Mpi
 from harness.core.suite import find
-from harness.core.workload import Metric, Step, fill, fill_arguments, load_workload
+from harness.core.workload import Step, fill, fill_arguments, load_workload
 from harness.lab.remote import Outcome
 
 PHASE = '[[phase]]\nrun = ["true"]\n'
@@ -110,8 +110,3 @@ def test_every_round_must_prove_success(tmp_path):
     assert proof.fault(step, Outcome(0, "", [(0, 0)], 0, 1, []), files) is None
     assert "lacks the proof" in proof.fault(step, Outcome(0, "", [(0, 0), (6, 0)], 0, 1, []), files)
     assert "exit status 3" in proof.fault(step, Outcome(3, "", [(0, 0)], 0, 1, []), files)
-
-
-def test_only_numbers_become_metrics(tmp_path):
-    (tmp_path / "job.out").write_text("x=1.5D+03 x=nan x=**** x=2")
-    assert proof.readings(Metric(pattern=r"x=(\S+)", scale=2), [tmp_path / "job.out"]) == [3000, 4]

@@ -87,7 +87,12 @@ def publish(
             export_csv(folder, table, folder / layout.CSV / f"{table}.csv")
         baseline = train(merged.dataset, folder / layout.MODEL) if train else None
         manifest = Manifest(
-            version=__version__, title=title, origin=origin, sources=sources, baseline=baseline
+            version=__version__,
+            code_sha256=layout.code_sha256(),
+            title=title,
+            origin=origin,
+            sources=sources,
+            baseline=baseline,
         )
         layout.write_json(folder / layout.MANIFEST, manifest)
         sums = seal.digests(folder, seal.files_in(folder))

@@ -1,5 +1,7 @@
 """The files of a deposit, and `deposit.json`, which says how its tables are rebuilt."""
 
+import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +9,7 @@ import msgspec
 
 from harness.core.channel import Origin
 from harness.core.errors import DataError
-from harness.core.files import to_json
+from harness.core.files import PACKAGE, to_json
 from harness.core.recording import require_format
 from harness.dataset.options import Options
 
@@ -59,6 +61,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     version: str
     """Of the harness that wrote it."""
+    code_sha256: str = ""
+    """Of that harness's code, which may change while its version stays. Empty from 0.1.0."""
     title: str
     origin: Origin
     sources: Annotated[list[Source], msgspec.Meta(min_length=1)]
@@ -67,6 +71,16 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 class _Version(msgspec.Struct):
     format: int
+
+
+@cache
+def code_sha256() -> str:
+    """Return the digest of the code that turns recordings into tables and scores."""
+    total = hashlib.sha256()
+    for package in ("core", "dataset", "models"):
+        for file in sorted((PACKAGE / package).rglob("*.py")):
+            total.update(file.read_bytes())
+    return total.hexdigest()
 
 
 def read_small(file: Path) -> bytes:

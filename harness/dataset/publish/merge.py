@@ -46,7 +46,7 @@ def table_file(folder: Path, table: str) -> Path:
 
 def batches(file: Path, columns: list[str] | None = None) -> Iterator[pa.Table]:
     with pq.ParquetFile(file) as parquet:
-        rows = BATCH_CELLS // len(parquet.schema_arrow)
+        rows = BATCH_CELLS // len(columns or parquet.schema_arrow)
         for batch in parquet.iter_batches(rows, columns=columns):
             yield pa.table(batch)
 

@@ -16,12 +16,21 @@ import pyarrow.parquet as pq
 
 from harness import __version__
 from harness.core.errors import ConfigError, DataError, HarnessError
+from harness.core.recording import read_recording
 from harness.dataset.publish import layout, seal
 from harness.dataset.publish.descriptors import TYPES, table_fields
 from harness.dataset.publish.layout import Manifest
 from harness.dataset.publish.merge import batches, build_tables, export_csv, table_file
 from harness.dataset.publish.seal import DamagedError
-from harness.dataset.tables import DIRECTORY, METADATA, TABLES, Column, Metadata, load
+from harness.dataset.tables import (
+    DIRECTORY,
+    FORMAT,
+    METADATA,
+    TABLES,
+    Column,
+    Metadata,
+    read_metadata,
+)
 
 # Another machine's libraries round differently. A meter's own step is a thousand times larger.
 TOLERANCE = 1e-6
@@ -31,6 +40,7 @@ REQUIRED = (
     *(layout.MANIFEST, layout.README, layout.DATAPACKAGE, layout.CROISSANT, layout.CITATION),
     *(layout.ZENODO, f"{DIRECTORY}/{METADATA}", *(f"{DIRECTORY}/{t}.parquet" for t in TABLES)),
 )
+Check = Callable[[], Iterable[str]]
 ModelCheck = Callable[[Path, Manifest], Iterable[str]]
 """Given a deposit's folder, yields what is wrong with its model."""
 
@@ -38,6 +48,8 @@ ModelCheck = Callable[[Path, Manifest], Iterable[str]]
 @dataclass
 class Verdict:
     problems: list[str] = field(default_factory=list)
+    differences: list[str] = field(default_factory=list)
+    """What this release computes otherwise than the one that wrote the deposit. Not damage."""
     notes: list[str] = field(default_factory=list)
     passed: list[str] = field(default_factory=list)
     """Of `sums`, `schema`, `tables` and `model`. One that fails ends the checking."""
@@ -61,8 +73,17 @@ class _Package(msgspec.Struct):
     resources: list[_Resource]
 
 
-def verify(path: Path, out: Path | None = None, check_model: ModelCheck | None = None) -> Verdict:
-    """Check a deposit's folder or archive without changing it. `out` keeps the rebuilt tables."""
+def verify(
+    path: Path,
+    out: Path | None = None,
+    check_model: ModelCheck | None = None,
+    refit_model: ModelCheck | None = None,
+) -> Verdict:
+    """Check a deposit's folder or archive without changing it. `out` keeps the rebuilt tables.
+
+    What the deposit states of itself must hold exactly. What is computed anew must match too if
+    this release wrote the deposit; otherwise a mismatch is a difference, and not a problem.
+    """
     if out is not None and out.resolve().is_relative_to(path.resolve()):
         raise ConfigError(f"--out {out} lies in the deposit, which must not change; give another")
     verdict = Verdict()
@@ -77,26 +98,52 @@ def verify(path: Path, out: Path | None = None, check_model: ModelCheck | None =
             return verdict
         verdict.passed.append("sums")
         manifest = verdict.manifest = layout.read_manifest(folder)
-        checks: dict[str, Callable[[], Iterable[str]]] = {
-            "schema": lambda: _schema(folder, manifest, sums),
-            "tables": lambda: _tables(folder, manifest, out or scratch / "rebuilt", scratch),
+        checks: dict[str, tuple[Check, Check]] = {
+            "schema": (lambda: _schema(folder, manifest, sums), tuple),
+            "tables": (
+                lambda: _stored_tables(folder, scratch),
+                lambda: _rebuilt_tables(folder, manifest, out or scratch / "rebuilt", scratch),
+            ),
         }
         if check_model and (manifest.baseline or layout.MODEL in sums):
-            checks["model"] = lambda: check_model(folder, manifest)
-        for title, check in checks.items():
-            try:
-                verdict.problems += check()
-            except (HarnessError, pa.ArrowException, UnicodeDecodeError) as error:
-                verdict.problems.append(str(error).replace(f"{folder}/", ""))
+            checks["model"] = (
+                lambda: check_model(folder, manifest),
+                lambda: refit_model(folder, manifest) if refit_model else (),
+            )
+        is_ours = manifest.code_sha256 == layout.code_sha256()
+        for title, (stated, computed) in checks.items():
+            mismatches = _findings(computed, folder)
+            (verdict.problems if is_ours else verdict.differences).extend(mismatches)
+            verdict.problems += [f for f in _findings(stated, folder) if f not in verdict.problems]
             if verdict.problems:
-                if manifest.version != __version__:
-                    verdict.notes.append(
-                        f"The sums match. harness {manifest.version} wrote this deposit, and "
-                        f"this is {__version__}, which may compute otherwise: try that release."
-                    )
                 break
-            verdict.passed.append(title)
+            if not mismatches:
+                verdict.passed.append(title)
+        if verdict.differences and not verdict.problems:
+            verdict.notes += _release_notes(folder, manifest)
     return verdict
+
+
+def _findings(check: Check, folder: Path) -> list[str]:
+    found: list[str] = []
+    try:
+        found.extend(check())
+    except (HarnessError, pa.ArrowException, UnicodeDecodeError) as error:
+        found.append(str(error).replace(f"{folder}/", ""))
+    return found
+
+
+def _release_notes(folder: Path, manifest: Manifest) -> Iterator[str]:
+    yield (
+        f"Another release of harness ({manifest.version}) wrote this deposit, and this one "
+        f"({__version__}) computes otherwise. That is not damage: the files are as they were "
+        "published. Only the release that wrote them can confirm the published numbers."
+    )
+    if read_metadata(folder).format < FORMAT:
+        yield (
+            "Its tables are of format 1, in which a looped run's energy_j is that of the whole "
+            "loop. `harness.load` gives it for one solution, and the stored value as loop_energy_j."
+        )
 
 
 def _open(path: Path, scratch: Path, verdict: Verdict) -> Path:
@@ -138,7 +185,7 @@ def _schema(folder: Path, manifest: Manifest, sums: dict[str, str]) -> Iterator[
         if path not in resources or resources[path].hash != f"sha256:{sums.get(path)}":
             yield f"{layout.DATAPACKAGE} and {layout.SUMS} disagree on {path}"
     layout.read_small(folder / DIRECTORY / METADATA)
-    metadata = load(folder).metadata
+    metadata = read_metadata(folder)
     if metadata.origin != manifest.origin:
         yield f"{layout.MANIFEST} calls {metadata.origin} data {manifest.origin}"
     for table in TABLES:
@@ -157,19 +204,25 @@ def _essence(fields: list[dict[str, Any]]) -> list[list[object]]:
     return [[field.get(key) for key in ("name", "type", "unit", "origin")] for field in fields]
 
 
-def _tables(folder: Path, manifest: Manifest, out: Path, scratch: Path) -> Iterator[str]:
+def _stored_tables(folder: Path, scratch: Path) -> Iterator[str]:
+    """Check what holds under any release: the journals open, and each CSV file is its table."""
+    for source in layout.recordings(folder).values():
+        read_recording(source)
+    for table in TABLES:
+        if (copy := folder / layout.CSV / f"{table}.csv").exists():
+            export_csv(folder, table, scratch / f"{table}.csv")
+            if seal.digest(copy) != seal.digest(scratch / f"{table}.csv"):
+                yield f"{layout.CSV}/{table}.csv is not the same table as {table}.parquet"
+
+
+def _rebuilt_tables(folder: Path, manifest: Manifest, out: Path, scratch: Path) -> Iterator[str]:
     rebuilt = build_tables(folder, manifest.sources, manifest.title, out, scratch).dataset.metadata
-    yield from _metadata(load(folder).metadata, rebuilt)
+    yield from _metadata(read_metadata(folder), rebuilt)
     for table in TABLES:
         published, own = table_file(folder, table), table_file(out, table)
         if seal.digest(published) != seal.digest(own):
             for difference in _differences(published, own, rebuilt.columns[table]):
                 yield f"{DIRECTORY}/{table}.parquet is not what the raw streams give: {difference}"
-                return
-        if (copy := folder / layout.CSV / f"{table}.csv").exists():
-            export_csv(folder, table, scratch / "table.csv")
-            if seal.digest(copy) != seal.digest(scratch / "table.csv"):
-                yield f"{layout.CSV}/{table}.csv is not the same table as {table}.parquet"
 
 
 def _metadata(published: Metadata, rebuilt: Metadata) -> Iterator[str]:
@@ -195,24 +248,30 @@ def _metadata(published: Metadata, rebuilt: Metadata) -> Iterator[str]:
 
 
 def _differences(published: Path, rebuilt: Path, columns: dict[str, Column]) -> Iterator[str]:
+    """Yield how two tables differ: in shape, and at the first row of each column that does."""
     theirs, ours = pq.read_metadata(published), pq.read_metadata(rebuilt)
     if theirs.num_rows != ours.num_rows:
         yield f"it has {theirs.num_rows} rows in place of {ours.num_rows}"
-    elif not pq.read_schema(published).equals(pq.read_schema(rebuilt)):
-        yield "its columns differ"
-    elif _unpacked_bytes(theirs) > max(seal.SMALL_BYTES, 4 * _unpacked_bytes(ours)):
+        return
+    if _unpacked_bytes(theirs) > max(seal.SMALL_BYTES, 4 * _unpacked_bytes(ours)):
         yield "it holds far more data"
-    else:
-        offset = 0
-        for a, b in itertools.zip_longest(batches(published), batches(rebuilt)):
-            if a is None or b is None or len(a) != len(b):
-                yield "it does not have the rows that it declares"
-                return
-            for name, column in columns.items():
-                if (row := _first_difference(a[name], b[name], column)) is not None:
-                    values = f"{a[name][row].as_py()!r:.80} in place of {b[name][row].as_py()!r}"
-                    yield f"row {offset + row + 1} has {name} = {values}"
-            offset += len(a)
+        return
+    stated, own = pq.read_schema(published), pq.read_schema(rebuilt)
+    shared = [field.name for field in own if field in stated]
+    if not stated.equals(own):
+        others = [name for name in dict.fromkeys([*stated.names, *own.names]) if name not in shared]
+        yield f"its columns differ ({', '.join(others)[:200] or 'in their order'})"
+    offset, left = 0, list(shared)
+    for a, b in itertools.zip_longest(batches(published, shared), batches(rebuilt, shared)):
+        if a is None or b is None or len(a) != len(b):
+            yield "it does not have the rows that it declares"
+            return
+        for name in list(left):
+            if (row := _first_difference(a[name], b[name], columns[name])) is not None:
+                left.remove(name)
+                values = f"{a[name][row].as_py()!r:.80} in place of {b[name][row].as_py()!r}"
+                yield f"row {offset + row + 1} has {name} = {values}"
+        offset += len(a)
 
 
 def _unpacked_bytes(metadata: pq.FileMetaData) -> int:

@@ -21,6 +21,7 @@ from harness.core.config import Scalar
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.dataset import tables
 from harness.dataset.reading import read_table
+from harness.dataset.summary import whole_runs
 from harness.models.inputs import columns, data
 from harness.models.tune.tuning import EDP, Goal, Point, Row
 
@@ -30,6 +31,9 @@ MAX_PARAMETERS = 64
 MAX_FRACTIONAL_LEVELS = 32
 OUTCOMES = ("runtime_s", "power_w", "energy_j")
 _NOT_PARAMETERS = {*tables.LABELS, *tables.FLAGS, "status", "message", "stage", "measurements", EDP}
+_NOT_PARAMETERS |= {"suspect"}
+# These say nothing about the variant.
+_SPOILT = ("suspect", "low_coverage", "node_lost", "interrupted")
 _NOT_A_CACHE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _SIZE = r"((problem|matrix|input|grid) )?size|msize|n"
 
@@ -93,11 +97,8 @@ def open_replay(
     covers, declared = "", list(parameters)
     if path.is_dir():
         dataset = tables.load(path)
-        frame, roles = dataset.runs, dataset.metadata.columns["runs"]
-        frame = frame[~data.flag(frame, "warmup")]
+        frame, roles = _measurements(dataset), dataset.metadata.columns["runs"]
         declared = declared or [n for n in frame if n in roles and roles[n].role == "parameter"]
-        if "power_w" not in frame and "mean_power_w" in frame:
-            frame = frame.rename(columns={"mean_power_w": "power_w"})
     elif path.name.lower().endswith((".json", ".json.gz")):
         frame, keys, covers = _cache(path)
         declared = declared or keys
@@ -117,6 +118,7 @@ def open_replay(
             f"{path} has {len(frame)} rows and {len(names)} parameters; a replay needs rows, and 1 "
             f"to {MAX_PARAMETERS} parameters, which --parameters can name"
         )
+    frame = _without_doubts(frame, names)
     frame = _narrowed(frame, names, dict(chosen or {}), notes)
     origins = set(frame["origin"].astype(str)) if "origin" in frame else set()
     origin = weakest(origins & {"measured", "simulated"} or ["imported"])
@@ -124,6 +126,26 @@ def open_replay(
     replay = Replay(frame[[*names, *kept]], names, origin)
     replay.notes, replay.covers = notes, covers
     return replay
+
+
+def _measurements(dataset: tables.Dataset) -> pd.DataFrame:
+    """Return one row a run, for one solution on all the nodes of its job."""
+    runs = whole_runs(dataset.runs, dataset.metadata.columns["runs"])
+    runs = runs[~runs["warmup"]]
+    if "power_w" in runs:
+        return runs
+    return runs.assign(power_w=runs["energy_j"] / runs["runtime_s"])
+
+
+def _without_doubts(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """Leave out the runs that the lab spoilt. A variant that has no other run counts as failed."""
+    status = data.text(frame["status"]) if "status" in frame else pd.Series("", frame.index)
+    if "suspect" in frame and "suspect" not in names:
+        status = status.mask(np.nan_to_num(data.numbers(frame["suspect"])) == 1, "suspect")
+    if not (spoilt := status.isin(_SPOILT)).any():
+        return frame
+    alone = spoilt.groupby(data.codes(frame, names)).transform("all")
+    return frame.assign(status=status)[alone | ~spoilt]
 
 
 def _require_outcomes(path: Path, frame: pd.DataFrame, goal: Goal) -> None:
