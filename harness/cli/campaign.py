@@ -236,9 +236,13 @@ def _steady(path: Path, width_pct: float) -> Callable[[], list[str]]:
         # In a process of its own, so that the analysis cannot make the recorder late.
         argv = [sys.executable, "-m", "harness", "dataset", "--json", str(path)]
         built = subprocess.run(argv, capture_output=True, check=False)
-        rows: list[dict[str, Any]] = (
-            [] if built.returncode else json.loads(built.stdout)["repetitions"]
-        )
+        if built.returncode:
+            return []
+        document = json.loads(built.stdout)
+        rows: list[dict[str, Any]] = [row for row in document["workloads"] if row["energy_j"]]
+        # A job with an unmetered node has no total, so its metered nodes decide.
+        totalled = {row["workload"] for row in rows}
+        rows += [row for row in document["repetitions"] if row["workload"] not in totalled]
         wide = {
             row["workload"]
             for row in rows

@@ -28,7 +28,7 @@ def write_report(path: Path) -> Path | None:
 
 def finish(path: Path, *, train: bool, options: "Options | None" = None) -> dict[str, Any]:
     """Derive all that a result directory holds, print a summary, and return the JSON document."""
-    from harness.cli.dataset import summarise
+    from harness.cli.dataset import show_workloads, summarise
     from harness.dataset.build import build_dataset
 
     dataset = build_dataset(path, options)
@@ -40,6 +40,7 @@ def finish(path: Path, *, train: bool, options: "Options | None" = None) -> dict
         # A lab with no meter has been told so already.
         metered = target != "power_w" or any(c.target for c in dataset.metadata.channels)
         document["model"] = _train(path, target) if metered else None
+    document |= show_workloads(dataset)
     report = write_report(path)
     say(f"\nResults: {path}\nReport:  {report or 'not written'}")
     return document | {"directory": path, "report": report}
@@ -87,8 +88,11 @@ def conclude(
             raise LabError(f"cannot write to {path}: {stop.strerror}; make room") from None
         raise
     document = finish(path, train=True, options=options)
-    ends = [end for _, end in read_recording(path).runs()]
-    if failed := sum(end is None or end.status != "ok" for end in ends):
+    ends = {start.index: end for start, end in read_recording(path).runs()}
+    failures = {index for index, end in ends.items() if end is None or end.status != "ok"}
+    # The dataset fails a run too, where its counters show that a frequency was not held.
+    failures |= {run["index"] for run in document["runs"] if run["status"] == "failed"}
+    if failed := len(failures):
         say(f"{failed} of {len(ends)} runs did not succeed; their output is in {path}/raw/output")
     if last_line:
         say(last_line)

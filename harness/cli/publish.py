@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -232,7 +231,7 @@ def verify_command(deposit: Path, out: Path | None, retrain: bool) -> None:
     from harness.dataset.publish.verify import verify
 
     out = out and result_directory(out, "")
-    verdict = verify(deposit, out, partial(_check_model, retrain=retrain))
+    verdict = verify(deposit, out, _check_model, _refit_model if retrain else None)
     passed = {
         "sums": f"all {verdict.files} files match their SHA-256 sums",
         "schema": "the tables have the columns, types and units that are declared",
@@ -244,6 +243,8 @@ def verify_command(deposit: Path, out: Path | None, retrain: bool) -> None:
         say(f"ok      {passed[check]}")
     for problem in verdict.problems[:MAX_LISTED]:
         say(f"FAILED  {problem}")
+    for difference in verdict.differences[:MAX_LISTED]:
+        say(f"differs {difference}")
     for note in verdict.notes:
         say(note)
     manifest = verdict.manifest
@@ -254,25 +255,33 @@ def verify_command(deposit: Path, out: Path | None, retrain: bool) -> None:
             f"Verified: {manifest.title} ({manifest.origin})\nSHA-256 of its sums: {verdict.sha256}"
         )
     about = {"title": manifest.title, "origin": manifest.origin} if manifest else {}
-    found = {
-        key: getattr(verdict, key) for key in ("passed", "problems", "notes", "files", "sha256")
-    }
+    keys = ("passed", "problems", "differences", "notes", "files", "sha256")
+    found = {key: getattr(verdict, key) for key in keys}
     emit({"ok": not count, **about, **found})
     click.get_current_context().exit(1 if count else 0)
 
 
-def _check_model(folder: Path, manifest: Manifest, *, retrain: bool) -> Iterator[str]:
-    from harness.dataset.tables import load
+def _stated_scores(manifest: Manifest) -> dict[tuple[str, str], float]:
+    stated = manifest.baseline
+    return {(s.split, s.model): s.mae for s in stated.scores} if stated else {}
+
+
+def _check_model(folder: Path, manifest: Manifest) -> Iterator[str]:
     from harness.models.model import load_model
 
-    card, stated = load_model(folder).card, manifest.baseline
-    scores = {(s.split, s.model): s.mae for s in stated.scores} if stated else {}
-    if scores != {(s.split, s.model): s.mae for s in card.scores} or card.origin != manifest.origin:
+    card = load_model(folder).card
+    scores = {(s.split, s.model): s.mae for s in card.scores}
+    if scores != _stated_scores(manifest) or card.origin != manifest.origin:
         yield "model.json does not have the scores and origin that deposit.json states"
-    elif retrain and stated:
+
+
+def _refit_model(folder: Path, manifest: Manifest) -> Iterator[str]:
+    from harness.dataset.tables import load
+
+    if stated := manifest.baseline:
         again = _baseline(load(folder), None, stated.model, stated.target, stated.features)
         found = {(s.split, s.model): s.mae for s in again.scores}
-        for (split, model), mae in scores.items():
+        for (split, model), mae in _stated_scores(manifest).items():
             own = found.get((split, model), math.nan)
             if not math.isclose(own, mae, rel_tol=SCORE_TOLERANCE, abs_tol=1e-9):
                 yield f"{model} on {split_title(split)} has an MAE of {own:.4g}, and not {mae:.4g}"

@@ -10,6 +10,7 @@ from harness import __version__
 from harness.core.files import replacing, signed, to_json
 from harness.core.journal import NodeFacts
 from harness.core.recording import Recording
+from harness.dataset.tables import holds_variants
 from harness.report import parts
 from harness.report.meters import meter_section
 from harness.report.models import model_section
@@ -19,7 +20,7 @@ from harness.report.results import read_results
 from harness.report.traces import power_section
 from harness.report.variants import tuning_section, variant_section
 from harness.report.verdict import judge
-from harness.report.workloads import is_variant, workload_section
+from harness.report.workloads import workload_section
 
 ASSETS = Path(__file__).parent / "assets"
 REPORT_FILE = signed("a report", rb'<!doctype html>.*<meta name="generator" content="harness ')
@@ -42,7 +43,9 @@ def build_report(path: Path, out: Path | None = None) -> Path:
     if dataset:
         sections.append(power_section(dataset, timelines))
         if not results.tuning:
-            for looped, runs in dataset.runs.groupby(is_variant(dataset.runs)):
+            for looped, runs in dataset.runs.groupby(
+                holds_variants(dataset.runs, dataset.metadata)
+            ):
                 sections.append((variant_section if looped else workload_section)(dataset, runs))
         sections.append(meter_section(dataset))
     sections.append(model_section(results, timelines[0].clock if len(timelines) == 1 else None))

@@ -205,6 +205,17 @@ class Sanitiser:
             },
             units={named(name): self._censor.clean(unit) for name, unit in end.units.items()},
             partial=[named(name) for name in end.partial],
+            steps={
+                self._aliases[node]: [
+                    msgspec.structs.replace(
+                        step, metrics=[named(n) for n in step.metrics if n in end.units]
+                    )
+                    for step in steps
+                ]
+                for node, steps in end.steps.items()
+                if node in self._aliases
+            },
+            one_job=end.one_job,
         )
 
     def _values(self, values: Mapping[str, Scalar]) -> dict[str, Scalar]:

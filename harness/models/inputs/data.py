@@ -15,7 +15,8 @@ from harness.core.errors import DataError, suggest
 from harness.core.recording import JOURNAL
 from harness.dataset import tables
 from harness.dataset.headers import find_column, quantity
-from harness.dataset.tables import Column, Dataset
+from harness.dataset.summary import whole_runs
+from harness.dataset.tables import VARIANT_KINDS, Column, Dataset
 from harness.models.estimator import Codes, Floats, Mask
 
 Source = str | os.PathLike[str] | pd.DataFrame | Dataset
@@ -23,7 +24,6 @@ Data = Source | Sequence[Source]
 
 TEXT_LABELS = ("node", "workload", "run", "source")
 RUN_KEY = ["source", "workload", "run"]
-VARIANT_KINDS = ("variants", "tune")
 # Trees work in single precision, and instruments write 9.9e37 for "no reading".
 LARGEST = 1e37
 
@@ -73,7 +73,8 @@ def read(source: Source, target: str, wanted: Iterable[str] = ()) -> Rows:
 def _from_dataset(dataset: Dataset, target: str) -> Rows:
     about, runs = dataset.metadata, dataset.runs
     by_run = target in runs and (target not in dataset.samples or about.kind in VARIANT_KINDS)
-    frame = (runs if by_run else dataset.samples).reset_index(drop=True)
+    frame = whole_runs(runs, about.columns["runs"]) if by_run else dataset.samples
+    frame = frame.reset_index(drop=True)
     unusable = _unusable(frame)
     if not by_run and len(runs):
         unusable["in failed runs"] = _in_failed_runs(frame, runs)
