@@ -5,6 +5,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.testbed import running_bed
 
+# Under `sudo pytest`, jobs would run as a user who cannot enter the tests' folders.
+os.environ.pop("SUDO_UID", None)
+
 settings.register_profile(
     "seeded",
     derandomize=True,

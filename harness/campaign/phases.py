@@ -46,7 +46,8 @@ def pattern_jobs(probes: Iterable[Probe], pattern: sync.Pattern) -> dict[Probe, 
     for probe in probes:
         arguments = map(str, [probe.cores, probe.clock.to_node_s(now_ns), *slots])
         argv, log = [probe.python, "-ISc", source, *arguments], f"{probe.workdir}/runs/pattern"
-        jobs[probe] = Job(argv, probe.workdir, log, timeout_s=60 + sync.length_s(pattern))
+        timeout_s = 60 + sync.length_s(pattern)
+        jobs[probe] = Job(argv, probe.workdir, log, timeout_s=timeout_s, as_probe=True)
     return jobs
 
 

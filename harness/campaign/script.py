@@ -264,6 +264,7 @@ class _Author:
             _number(step.timeout_s, values) + min_s,
             min_s,
             step.output and posixpath.join(cwd, fill(step.output, values)),
+            waits=kind == "phase",
         )
 
     def _mpi(self, jobs: dict[str, Job], ranks: int) -> tuple[list[Place], dict[str, Job]]:

@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from harness.campaign.checked import earlier_check
 from harness.campaign.phases import log_pattern, log_phases, pattern_jobs
 from harness.campaign.preflight import inspect_lab, require_sound
@@ -58,6 +60,17 @@ def require_present(probes: Iterable[Probe]) -> None:
     for probe in probes:
         if probe.lost:
             raise NodeLostError(probe.lost)
+
+
+def _left_by_ranks(probes: Iterable[Probe]) -> str | None:
+    """Return the problem, if MPI ranks left processes behind on one of these nodes."""
+    for probe, reply in [(probe, probe.request("left_by_ranks")) for probe in probes]:
+        if names := ", ".join(reply.result()[:5]):
+            return (
+                f"a rank on {probe.name} left {names} running in the background; "
+                "end the script with `wait` or `kill`"
+            )
+    return None
 
 
 class Session:
@@ -245,7 +258,13 @@ class Session:
             done, pending = wait(pending, 0.5, FIRST_COMPLETED)
             if together and pending and any(r.exception() or outcome(r).status != 0 for r in done):
                 self.sweep(jobs)
-        return {probe: outcome(reply) for probe, reply in replies.items()}
+        ended = {probe: outcome(reply) for probe, reply in replies.items()}
+        # A job's own probe waits for its background, but cannot see that of a rank elsewhere.
+        others = [probe for probe in needing if probe not in jobs]
+        if any(job.waits for job in jobs.values()) and (problem := _left_by_ranks(others)):
+            for probe in [probe for probe, result in ended.items() if result.status == 0]:
+                ended[probe] = replace(ended[probe], status=None, problem=problem)
+        return ended
 
     def sweep(self, probes: Iterable[Probe]) -> None:
         """End all that runs on these nodes. A process that will not die spoils later runs."""

@@ -1,5 +1,6 @@
 """The `--lab` and `--out` options."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from harness.core.errors import ConfigError
 from harness.core.files import bundled
 from harness.core.inventory import Lab, load_lab
+from harness.probe.account import job_user
 
 DEFAULT_LAB = Path("lab.toml")
 EMULATED_LABS = ("demo", "rack")
@@ -66,6 +68,8 @@ def powered(lab: Lab) -> Iterator[Lab]:
 
     # The emulators find each node's probe through its folder.
     with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
+        if user := job_user(None):  # under `sudo harness`, the probes' folders are that user's
+            os.chown(scratch, user.uid, user.gid)
         nodes = [replace(n, workdir=n.workdir or f"{scratch}/{n.name}") for n in lab.nodes]
         with emulated(replace(lab, nodes=nodes)) as wired:
             yield wired

@@ -31,6 +31,8 @@ class Node(Record, frozen=True, kw_only=True):
     cores: Annotated[int, msgspec.Meta(gt=0)] | None = None
     python: str | None = None
     """The command that starts Python there, such as `sudo -n python3`."""
+    run_as: str | None = None
+    """The user of the workloads, where the probe is root. The default is the login user."""
     workdir: str | None = None
     sysroot: str = "/"
     """Where /proc, /sys and /dev are found, as in a container that mounts the host's."""

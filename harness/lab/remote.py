@@ -36,7 +36,7 @@ GREETING = b"\nharness-probe\n"
 Request = tuple[Future[Any], dict[str, Any]]
 
 # In order of dependence. They become modules in the node's memory, and are never written there.
-_MODULES = "sources procfs sysfs hardware sampler frequency jobs host agent"
+_MODULES = "sources procfs sysfs hardware sampler frequency account processes host jobs agent"
 _LOADER = """
 import sys
 probe = sys.modules["probe"] = type(sys)("probe")
@@ -86,6 +86,13 @@ class Job:
     """Start it again, while it succeeds, until this long has passed."""
     output: str | None = None
     """A results file. If the job writes it, a copy is kept with `.txt` added to `log`."""
+    waits: bool = False
+    """A start is over only when the work that it left in the background is."""
+    stdin: str | None = None
+    """A file on the node, which each start reads from `stdin_offset` on."""
+    stdin_offset: int = 0
+    as_probe: bool = False
+    """Keep the probe's own user, since root's Python may be closed to the login user."""
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -93,7 +100,7 @@ class Outcome(msgspec.Struct, frozen=True):
 
     status: int | None
     problem: str
-    """`timeout`, `stopped`, or why it could not start; empty if it ended by itself."""
+    """`timeout`, `stopped`, or why else it does not count; empty if it ended by itself."""
     rounds: list[tuple[int, int]]
     """Where each start's stdout and stderr begin in their files."""
     start_ns: int
@@ -144,6 +151,7 @@ class Probe:
                 env=node.env if node.host != "slurm" else allocation_env() | node.env,
                 hidden=hidden,
                 watch_only=watch_only,
+                run_as=node.run_as,
             )
             self.measure_clock()
         except BaseException:

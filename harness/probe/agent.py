@@ -13,8 +13,10 @@ import time
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from . import host
+from .account import Account, job_user
 from .frequency import Frequency
-from .jobs import OWNER_VARIABLE, Job, stop_all
+from .jobs import Ending, Job
+from .processes import OWNER_VARIABLE, left_by_ranks, stop_all
 from .sampler import Sampler
 from .sources import Search
 
@@ -28,6 +30,7 @@ class Agent:
         self._jobs: List[Job] = []
         self._sampler: Optional[Sampler] = None
         self._frequency: Optional[Frequency] = None
+        self._account = Account(None)
         self._owner = self._workdir = ""
         self._environment: Dict[str, str] = {}
         self._inbox, self._outbox = b"", bytearray(b"\n" + GREETING)
@@ -39,11 +42,13 @@ class Agent:
             "ping": lambda: int(time.monotonic() * 1e9),
             "rows": lambda: self._sampler.rows() if self._sampler else [],
             "usage": _usage,
-            "which": lambda names: [host.which(n, self._environment["PATH"]) for n in names],
+            "which": self._as_user(self._which),
+            "fingerprint": self._as_user(lambda name: host.fingerprint(self._which([name])[0])),
+            "left_by_ranks": lambda: left_by_ranks(self._owner),
             "sweep": self._sweep,
-            "put": host.put,
-            "get": host.get,
-            "remove": host.remove,
+            "put": self._as_user(host.put),
+            "get": self._as_user(host.get),
+            "remove": self._as_user(host.remove),
             "answers": host.answers,
             "free_port": host.free_port,
         }
@@ -57,12 +62,18 @@ class Agent:
         env: Dict[str, str],
         hidden: str,
         watch_only: bool,
+        run_as: Optional[str],
     ) -> Dict[str, Any]:
         self._root = root
-        self._environment = {k: v for k, v in os.environ.items() if not re.fullmatch(hidden, k)}
+        user = job_user(run_as)
+        self._account = Account(user)
+        inherited = {k: v for k, v in os.environ.items() if not re.fullmatch(hidden, k)}
+        self._environment = self._account.environment(inherited)
         self._environment.update(env)
         self._environment["PATH"] = self._environment.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
-        self._workdir = "/" if watch_only else host.claim(workdir, node, campaign)
+        home = user.home if user else None
+        with self._account.acting():
+            self._workdir = "/" if watch_only else host.claim(workdir, node, campaign, home)
         frequency = Frequency(Search(root), self._workdir)
         if not watch_only:
             self._owner = "%s:%s" % (os.uname().nodename, self._workdir)
@@ -70,7 +81,8 @@ class Agent:
             self._frequency = frequency
             self._operations["frequency"] = frequency.set
             self._clean_up()  # after a probe that was killed
-        facts = host.facts(Search(root), self._workdir, self._environment["PATH"])
+        with self._account.acting():
+            facts = host.facts(Search(root), self._workdir, self._environment["PATH"])
         facts["cpufreq"] = frequency.describe()
         facts["governor"] = facts["cpufreq"] and facts["cpufreq"]["governor"]
         where = {"workdir": self._workdir, "owner": self._owner, "python": sys.executable}
@@ -83,7 +95,7 @@ class Agent:
 
     def _sweep(self) -> List[int]:
         for job in list(self._jobs):
-            self._finish(job, None, "stopped")
+            self._finish(job, (None, "stopped"))
         survivors = stop_all(self._owner, self._pause)
         self._reap()
         return survivors
@@ -100,48 +112,63 @@ class Agent:
         if self._frequency:
             self._sweep()
             self._frequency.restore()
-            host.remove(os.path.join(self._workdir, "runs"))
+            with self._account.acting():
+                host.remove(os.path.join(self._workdir, "runs"))
 
     def _send(self, **message: Any) -> None:
         self._outbox += json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
     def _handle(self, request: Dict[str, Any]) -> None:
-        operation = request.pop("op")
-        if operation == "run":
-            self._jobs.append(Job(request, self._environment))
-            self._poller.register(self._jobs[-1].marks_fd, select.POLLIN)
-            return
-        number = request.pop("id")
+        operation, number = request.pop("op"), request["id"]
         try:
+            if operation == "run":
+                self._add_job(request)
+                return
+            del request["id"]
             self._send(id=number, result=self._operations[operation](**request))
         except (OSError, ValueError) as error:
             self._send(id=number, error=str(error))
         if operation == "ping":
             self._flush()  # at once, since the round trip bounds the clock's error
 
-    def _launch(self, job: Job) -> None:
-        try:
-            job.launch()
-        except (OSError, ValueError) as error:
-            self._finish(job, None, "could not start: %s" % error)
+    def _as_user(self, operation: Callable[..., Any]) -> Callable[..., Any]:
+        def acting(**arguments: Any) -> Any:
+            with self._account.acting():
+                return operation(**arguments)
 
-    def _finish(self, job: Job, status: Optional[int], problem: str = "") -> None:
+        return acting
+
+    def _which(self, names: List[str]) -> List[Optional[str]]:
+        return [host.which(name, self._environment["PATH"]) for name in names]
+
+    def _add_job(self, request: Dict[str, Any]) -> None:
+        job = Job(request, self._environment, self._account, os.path.join(self._workdir, "runs"))
+        self._jobs.append(job)
+        self._poller.register(job.marks_fd, select.POLLIN)
+
+    def _finish(self, job: Job, ending: Ending) -> None:
         self._jobs.remove(job)
         self._poller.unregister(job.marks_fd)
-        self._send(id=job.id, result=job.finish(status, problem))
+        self._send(id=job.id, result=job.finish(ending))
+
+    def _attend(self, job: Job, ending: Optional[Ending]) -> None:
+        """Finish a job if it has an ending, and stop what still runs if that is not its own."""
+        if ending is None:
+            return
+        self._finish(job, ending)
+        if ending[0] is None and job.process:
+            self._sweep()
+            self._heard_s = time.monotonic()
 
     def _reap(self) -> None:
         """Collect every child that has ended: jobs, and orphans that came to this subreaper."""
+        statuses = {}
         with contextlib.suppress(ChildProcessError):
             for pid, wait in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
-                status = -os.WTERMSIG(wait) if os.WIFSIGNALED(wait) else os.WEXITSTATUS(wait)
-                for job in list(self._jobs):
-                    if job.process and job.process.pid == pid:
-                        job.process.returncode = status
-                        if status == 0 and job.wants_more():
-                            self._launch(job)
-                        else:
-                            self._finish(job, status)
+                statuses[pid] = -os.WTERMSIG(wait) if os.WIFSIGNALED(wait) else os.WEXITSTATUS(wait)
+        for job in self._jobs[:]:
+            if job in self._jobs:
+                self._attend(job, job.advance(statuses))
 
     def _flush(self) -> None:
         try:
@@ -203,20 +230,17 @@ class Agent:
             elif descriptor == signals:
                 os.read(signals, 4096)
                 self._reap()
-            for job in self._jobs:
-                if job.marks_fd == descriptor:
-                    job.read_marks()
+            for job in [job for job in self._jobs if job.marks_fd == descriptor]:
+                self._attend(job, job.read_marks())
         now_s = time.monotonic()
         for job in self._jobs[:]:
             if job not in self._jobs:
                 continue
             if job.process is None and job.due_s - now_s <= 0.002:
                 time.sleep(max(0.0, job.due_s - time.monotonic()))
-                self._launch(job)
+                self._attend(job, job.launch())
             elif job.process and now_s >= job.due_s:
-                self._finish(job, None, "timeout")
-                self._sweep()
-                self._heard_s = time.monotonic()
+                self._reap()
         self._sample_if_due()
         if now_s > self._heard_s + SILENCE_S:
             self._alive = False

@@ -8,7 +8,7 @@ import re
 import subprocess
 import sys
 import time
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from .sources import Search, text
 from .sysfs import CPUS
@@ -16,20 +16,31 @@ from .sysfs import CPUS
 CHUNK_BYTES = 256 * 1024
 # A probe whose controller has just died needs this long to stop its jobs and leave.
 PATIENCE_S = 4.0
+PID_FILE = "probe.pid"
+ELSEWHERE = "give this node another `workdir`"
+# Reading more would keep the probe from answering for too long.
+MAX_CHECKSUM_BYTES = 64 * 2**20
+_checksums: Dict[object, str] = {}
 _held: List[object] = []
 
 
-def claim(workdir: Optional[str], node: str, campaign: Optional[str]) -> str:
-    """Lock the node's folder, and with `campaign` the whole machine. Return the folder."""
+def claim(workdir: Optional[str], node: str, campaign: Optional[str], home: Optional[str]) -> str:
+    """Lock the node's folder, and with `campaign` the whole machine. Return the folder.
+
+    `home` is what `~` stands for, if that is not the probe's own.
+    """
     if workdir is None:
-        workdir = "/var/tmp/harness-%d" % os.getuid()
-        os.makedirs(workdir, mode=0o700, exist_ok=True)
-        if os.lstat(workdir).st_uid != os.getuid():
-            raise OSError("%s belongs to another user; set this node's `workdir`" % workdir)
+        parent = _own_folder("/var/tmp/harness-%d" % os.geteuid())
+    elif home and workdir.partition("/")[0] == "~":
+        parent = home + workdir[1:]
+    else:
+        parent = os.path.abspath(os.path.expanduser(workdir))
     # A folder of our own, since we delete in it, and the user's may be a home or shared by nodes.
-    folder = os.path.join(os.path.abspath(os.path.expanduser(workdir)), "harness-" + node)
-    os.makedirs(folder, mode=0o700, exist_ok=True)
-    descriptor = os.open(os.path.join(folder, "probe.pid"), os.O_RDWR | os.O_CREAT, 0o600)
+    folder = _own_folder(os.path.join(parent, "harness-" + node))
+    held = os.listdir(folder)
+    if workdir is not None and held and PID_FILE not in held:
+        raise OSError("%s holds files that harness did not put there; %s" % (folder, ELSEWHERE))
+    descriptor = os.open(os.path.join(folder, PID_FILE), os.O_RDWR | os.O_CREAT, 0o600)
     _wait_for(lambda: _lock(descriptor))
     # An abstract socket is a lock that all users see, and that no crash can leave behind.
     # Several nodes of one campaign may share a machine: the first locks it for them all.
@@ -38,6 +49,16 @@ def claim(workdir: Optional[str], node: str, campaign: Optional[str]) -> str:
     os.ftruncate(descriptor, 0)
     os.write(descriptor, str(os.getpid()).encode())
     return folder
+
+
+def _own_folder(path: str) -> str:
+    """Make a folder, or take the one that this user made before. Root could enter anyone's."""
+    os.makedirs(path, mode=0o700, exist_ok=True)
+    if os.path.islink(path):
+        raise OSError("%s is a link; %s" % (path, ELSEWHERE))
+    if os.stat(path).st_uid != os.geteuid():
+        raise OSError("%s belongs to another user; %s" % (path, ELSEWHERE))
+    return path
 
 
 def _bind(name: str) -> bool:
@@ -70,7 +91,7 @@ def _wait_for(acquire: Callable[[], bool]) -> None:
 def facts(search: Search, workdir: str, path: str) -> Dict[str, Any]:
     model = re.search(r"(?m)^(?:model name|cpu)\s*: (.*)", text(search.path("proc/cpuinfo")))
     compiler = which("cc", path)
-    version = subprocess.run([compiler, "--version"], stdout=subprocess.PIPE) if compiler else None
+    said = subprocess.run([compiler, "--version"], stdout=subprocess.PIPE) if compiler else None
     disk = os.statvfs(workdir)
     return {
         "cpu": model.group(1) if model else os.uname().machine,
@@ -79,7 +100,7 @@ def facts(search: Search, workdir: str, path: str) -> Dict[str, Any]:
         "smt": text(search.path(CPUS, "smt/active")) == "1",
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         "kernel": os.uname().release,
-        "compiler": version.stdout.decode(errors="replace").partition("\n")[0] if version else None,
+        "compiler": said.stdout.decode(errors="replace").partition("\n")[0] if said else None,
         "python": "%d.%d.%d" % sys.version_info[:3],
         "disk_free_bytes": disk.f_bavail * disk.f_frsize,
         "utc_minus_monotonic_ns": int((time.time() - time.monotonic()) * 1e9),
@@ -92,6 +113,31 @@ def which(name: str, path: str) -> Optional[str]:
         return name if os.path.exists(name) else None
     candidates = (os.path.join(folder, name) for folder in path.split(":"))
     return next((c for c in candidates if os.path.isfile(c) and os.access(c, os.X_OK)), None)
+
+
+def version(path: Optional[str]) -> Optional[Tuple[int, int, int, int]]:
+    """Return what changes whenever a file is written, or None if there is no such file."""
+    if not path or not os.path.isfile(path):
+        return None
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def fingerprint(path: Optional[str]) -> Optional[str]:
+    """Return what tells one content of a file from another, or None if there is no such file."""
+    found = version(path)
+    if not path or not found:
+        return None
+    _, size, modified_ns, _ = found
+    if size > MAX_CHECKSUM_BYTES or not os.access(path, os.R_OK, effective_ids=True):
+        return "%d bytes of %d" % (size, modified_ns)
+    if (path, found) not in _checksums:
+        checksum = 0
+        with open(path, "rb") as file:
+            for _ in range(0, size, CHUNK_BYTES):
+                checksum = binascii.crc32(file.read(CHUNK_BYTES), checksum)
+        _checksums[path, found] = "%d bytes, CRC %08x" % (size, checksum)
+    return _checksums[path, found]
 
 
 def put(path: str, data: str, offset: int, mode: int) -> None:
