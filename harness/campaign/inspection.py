@@ -14,11 +14,11 @@ from harness.campaign.recorder import Recorder
 from harness.campaign.session import meter_period_s
 from harness.campaign.source import Source
 from harness.core import sync
-from harness.core.channel import WHOLE_NODE_SITES, Channel, targets
+from harness.core.channel import WHOLE_NODE_SITES, Channel
 from harness.core.errors import ConfigError, HarnessError, LabError
 from harness.core.inventory import Lab, Node
 from harness.core.journal import Header, NodeFacts, Stream
-from harness.core.writer import Row, Writer
+from harness.core.writer import Row, Writer, with_fallbacks
 from harness.lab.cluster import PARALLEL_LOGINS, Cluster, in_parallel
 from harness.lab.remote import Probe
 from harness.meters.driver import configure
@@ -92,10 +92,12 @@ class Inspection:
 
     def _target(self, node: Node, channels: list[Channel], *, excused: bool) -> Iterator[Finding]:
         try:
-            chosen = targets(channels, node.name, node.target_names)
+            chosen = node.target_channels(channels)
         except ConfigError as error:
             problems = self._problems.get(node.name, [])
-            closed = [p for p in problems if "energy_uj" in p and "rapl" in str(node.target)]
+            closed = [
+                p for p in problems if "energy_uj" in p and "rapl" in str(node.named_channels)
+            ]
             problems[:] = [problem for problem in problems if problem not in closed]
             for cause in closed or ([] if excused else [str(error)]):
                 yield explained("target", node.name, cause)
@@ -117,21 +119,22 @@ class Inspection:
     def record(self, path: Path, header: Header) -> Iterator[None]:
         """Record every meter, and at the end say how each has kept pace."""
 
-        def store(stream: Stream, rows: list[Row]) -> None:
-            writer.append(stream, [(writer.timeline.at(t_ns), values) for t_ns, values in rows])
+        def store(probe: Probe, stream: Stream, rows: list[Row]) -> None:
+            shift_ns = writer.timeline.at(0, probe.sleep_ns)
+            writer.append(stream, [(t_ns + shift_ns, values) for t_ns, values in rows])
 
         def listen(stream: Stream, rows: Sequence[Row]) -> None:
             first_ns, _ = self._spans_ns.get(stream.name, rows[0])
             self._spans_ns[stream.name] = first_ns, rows[-1][0]
 
-        with Writer(path, header) as writer:
+        with Writer(path, with_fallbacks(header, self.lab, self.targets)) as writer:
             self._writer = writer
             writer.listeners.append(listen)
             for probe in self.probes:
                 writer.log(NodeFacts(node=probe.name, facts=probe.facts | {"cores": probe.cores}))
                 stream = writer.declare(f"probe-{probe.name}", "probe", self._sampled[probe.name])
                 probe.collect().result()  # from before the recording began
-                probe.on_rows = partial(store, stream)
+                probe.on_rows = partial(store, probe, stream)
             try:
                 with self.recorder.recording(writer):
                     yield

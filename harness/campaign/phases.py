@@ -24,7 +24,7 @@ def spans(timeline: Timeline, probe: Probe, ended: Outcome, label: str) -> list[
     if ended.marks and ended.marks[0][0] - ended.start_ns < STARTUP_NS:
         marks[:2] = [(ended.start_ns, ended.marks[0][1])]
     marks = [next(same) for _, same in itertools.groupby(marks, key=lambda mark: mark[1])]
-    shift_ns = timeline.at(probe.clock.to_controller_ns(0))
+    shift_ns = timeline.at(probe.clock.to_controller_ns(0), probe.sleep_ns)
     edges = [t_ns + shift_ns for t_ns in (*(t_ns for t_ns, _ in marks), ended.end_ns)]
     return [
         (name, start_ns, end_ns)

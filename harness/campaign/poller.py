@@ -10,6 +10,7 @@ import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, HarnessError, LabError
+from harness.core.suspend import sleep_since_ns, total_sleep_ns
 from harness.meters.driver import Driver, Meter, Reading
 
 FIRST_RETRY_S = 0.25
@@ -27,6 +28,8 @@ class Read(msgspec.Struct, tag=True):
     readings: list[Reading]
     monotonic_ns: int
     """The stamp of those that bring none."""
+    sleep_ns: int
+    """`suspend.total_sleep_ns` when they were taken."""
     skipped_polls: int = 0
 
 
@@ -68,30 +71,37 @@ class Poller(threading.Thread):
 
     def run(self) -> None:
         while not self._stopped.is_set():
+            sleep_ns = total_sleep_ns()
             try:
                 with self._driver.open() as meter:
                     self._send(Opened(list(meter.channels), dict(meter.info)))
-                    self._read(meter)
+                    self._read(meter, sleep_ns)
             except Exception as error:  # even a driver's bug must cost only its own stream
                 failure = self._failure(error)
                 self._send(failure)
                 self._stopped.wait(failure.retry_s)
                 self._retry_s = min(2 * self._retry_s, LAST_RETRY_S)
 
-    def _read(self, meter: Meter) -> None:
+    def _read(self, meter: Meter, sleep_ns: int) -> None:
+        """Read until stopped, or until the controller has slept.
+
+        After a sleep the meter is opened anew: its buffer is old, and its driver's clock is wrong.
+        """
         polled, width = self._driver.poll_s() is not None, len(meter.channels)
         while True:
             skipped = self._await_slot() if polled else 0
-            if self._stopped.is_set():
+            if self._stopped.is_set() or sleep_since_ns(sleep_ns):
                 return
             before_ns = time.monotonic_ns()
             readings = list(meter.read())
             after_ns = time.monotonic_ns()
+            if sleep_since_ns(sleep_ns):
+                return
             if any(len(reading.values) != width for reading in readings):
                 raise ValueError(f"a reading does not have one value for each of {width} channels")
             # A polled device took its reading at some time between question and answer.
             self._stamp_ns = (before_ns + after_ns) // 2 if polled else after_ns
-            self._send(Read(readings, self._stamp_ns, skipped))
+            self._send(Read(readings, self._stamp_ns, sleep_ns, skipped))
             self._retry_s = FIRST_RETRY_S
 
     def _await_slot(self) -> int:

@@ -17,7 +17,7 @@ from harness.campaign.preflight import inspect_lab, require_sound
 from harness.campaign.recorder import Recorder
 from harness.campaign.watch import Watch
 from harness.core import sync
-from harness.core.channel import Channel, targets
+from harness.core.channel import Channel
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, LabError, suggest
 from harness.core.inventory import Lab, Node
@@ -33,7 +33,7 @@ from harness.core.journal import (
     Status,
 )
 from harness.core.recording import read_recording
-from harness.core.writer import Row, Writer
+from harness.core.writer import Row, Writer, with_fallbacks
 from harness.lab import slurm
 from harness.lab.cluster import Cluster, in_parallel
 from harness.lab.remote import Job, NodeLostError, Outcome, Probe, outcome
@@ -87,9 +87,7 @@ class Session:
         self._require_variables()
         self._usage: dict[Probe, dict[str, float]] = {}
         self._given_up: set[str] = set()
-        self.targets = {
-            node.name: self._targets(node.name, node.target_names) for node in self.lab.nodes
-        }
+        self.targets = {node.name: self._targets(node) for node in self.lab.nodes}
         self.period_s = meter_period_s(c for n in self.lab.workers for c in self.targets[n.name])
         """Of the slowest target meter; 0 if no node has one."""
         self.min_run_s = min_run_s(self.lab, self.period_s)
@@ -102,7 +100,7 @@ class Session:
         return self.cluster.probes
 
     def _sample(self, probe: Probe) -> tuple[list[Channel], list[str]]:
-        names = None if self._variables is None else [*self._variables, *probe.node.target_names]
+        names = None if self._variables is None else [*self._variables, *probe.node.named_channels]
         return probe.sample(1 / self.lab.campaign.sample_hz, names)
 
     def _require_variables(self) -> None:
@@ -115,14 +113,15 @@ class Session:
                     "; ".join([f"--variables: no node offers {name!r}", *problems, remedy])
                 )
 
-    def _targets(self, node: str, named: list[str]) -> list[Channel]:
-        sampled, problems = self._sampled.get(node, ([], []))
+    def _targets(self, node: Node) -> list[Channel]:
+        sampled, problems = self._sampled.get(node.name, ([], []))
         try:
-            return targets([*self._recorder.channels, *sampled], node, named)
+            return node.target_channels([*self._recorder.channels, *sampled])
         except ConfigError:
             # The channel may exist, and be closed to this user.
-            if causes := [p for p in problems if "energy_uj" in p and "rapl" in str(named)]:
-                raise LabError(f"node {node}: {causes[0]}") from None
+            causes = [problem for problem in problems if "energy_uj" in problem]
+            if causes and "rapl" in str(node.named_channels):
+                raise LabError(f"node {node.name}: {causes[0]}") from None
             raise
 
     def channels(self, node: str) -> list[Channel]:
@@ -135,6 +134,7 @@ class Session:
         problems = {node: found for node, (_, found) in self._sampled.items()}
         notes = require_sound(inspect_lab(self.probes, self.targets, problems, path))
         notes += earlier_check(header)
+        header = header and with_fallbacks(header, self.lab, self.targets)
         earlier = [] if header else read_recording(path).of(RunStart)
         self._attempts = itertools.count(max((start.attempt for start in earlier), default=0) + 1)
         with Writer(path, header) as self.writer, self._recorder.recording(self.writer):
@@ -159,7 +159,8 @@ class Session:
         stream = writer.declare(f"probe-{probe.name}", "probe", self._sampled[probe.name][0])
 
         def store(rows: list[Row]) -> None:
-            writer.append(stream, [(writer.timeline.at(t_ns), values) for t_ns, values in rows])
+            shift_ns = writer.timeline.at(0, probe.sleep_ns)
+            writer.append(stream, [(t_ns + shift_ns, values) for t_ns, values in rows])
 
         probe.on_rows = store
         self._usage[probe] = probe.call("usage")

@@ -133,7 +133,7 @@ class Source:
             self._stream = writer.declare(name, kind, self.channels, self._opened.info)
 
     def _store(self, writer: Writer, stream: Stream, event: Read) -> None:
-        shift_ns = writer.timeline.shift_ns
+        shift_ns = writer.timeline.at(0, event.sleep_ns)
         rows: list[Row] = []
         for values, monotonic_ns, notes in event.readings:
             t_ns = (monotonic_ns or event.monotonic_ns) + shift_ns

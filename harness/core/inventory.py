@@ -1,11 +1,13 @@
 """The lab: its nodes, its meters, and which feeds which."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
+from harness.core.channel import Channel, targets
 from harness.core.config import MOVE_UP, Record, Scalar, convert, read_toml
 from harness.core.errors import ConfigError, suggest
 
@@ -26,6 +28,8 @@ class Node(Record, frozen=True, kw_only=True):
     """Stays idle, so that its temperature stands for the coolant's."""
     target: str | list[str] = []
     """The channel that is `power_w`, or several to add up."""
+    fallback_target: list[str] = []
+    """The channels to add up as `power_w` as long as no meter sees the whole node."""
     address: str | None = None
     """How the other nodes reach this one. The default is the SSH host name."""
     cores: Annotated[int, msgspec.Meta(gt=0)] | None = None
@@ -41,6 +45,16 @@ class Node(Record, frozen=True, kw_only=True):
     @property
     def target_names(self) -> list[str]:
         return [self.target] if isinstance(self.target, str) else self.target
+
+    @property
+    def named_channels(self) -> list[str]:
+        """The channels that the inventory names, any of which may be needed for `power_w`."""
+        return self.target_names or self.fallback_target
+
+    def target_channels(self, channels: Sequence[Channel]) -> list[Channel]:
+        """Return the channels whose sum is `power_w`; none if the node is not metered."""
+        chosen = targets(channels, self.name, self.target_names)
+        return chosen or targets(channels, self.name, self.fallback_target)
 
 
 class Ssh(Record, frozen=True, kw_only=True):

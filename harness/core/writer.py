@@ -8,7 +8,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -20,8 +20,11 @@ from harness import __version__
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, LabError
 from harness.core.inventory import Lab
-from harness.core.journal import FORMAT, Entry, Header, SessionEnd, SessionStart, Stream
+from harness.core.journal import FORMAT, Entry, Gap, Header, SessionEnd, SessionStart, Stream
 from harness.core.recording import JOURNAL, Recording, read_recording
+from harness.core.suspend import SLEPT, sleep_between_ns, sleep_since_ns, total_sleep_ns
+
+SLEEP_CHECK_S = 0.1
 
 Row = tuple[int, Sequence[float | None]]
 """A stamp on the timeline, and one value a channel. None, NaN and infinity are missing."""
@@ -30,15 +33,17 @@ Listener = Callable[[Stream, Sequence[Row]], None]
 
 @dataclass(frozen=True)
 class Timeline:
-    """The controller's monotonic clock, shifted to read as Unix time."""
+    """The controller's monotonic clock plus the time it slept, shifted to read as Unix time."""
 
     shift_ns: int
+    start_sleep_ns: int
 
-    def at(self, monotonic_ns: int) -> int:
-        return monotonic_ns + self.shift_ns
+    def at(self, monotonic_ns: int, sleep_ns: int) -> int:
+        """Place a stamp that was taken when `suspend.total_sleep_ns` was `sleep_ns`."""
+        return monotonic_ns + self.shift_ns + sleep_between_ns(self.start_sleep_ns, sleep_ns)
 
     def now_ns(self) -> int:
-        return self.at(time.monotonic_ns())
+        return self.at(time.monotonic_ns(), total_sleep_ns())
 
 
 def new_header(kind: Any, title: str, lab: Lab | None = None, **fields: Any) -> Header:
@@ -50,6 +55,16 @@ def new_header(kind: Any, title: str, lab: Lab | None = None, **fields: Any) -> 
             "reference": next((node.name for node in lab.nodes if node.reference), None),
         }
     return Header(format=FORMAT, version=__version__, kind=kind, title=title, **fields)
+
+
+def with_fallbacks(header: Header, lab: Lab, chosen: Mapping[str, Sequence[Channel]]) -> Header:
+    """Name the targets that only the meters' answers have settled: see `Node.fallback_target`."""
+    settled = {
+        node.name: [channel.name for channel in chosen[node.name]]
+        for node in lab.nodes
+        if node.fallback_target and chosen.get(node.name)
+    }
+    return msgspec.structs.replace(header, targets=header.targets | settled)
 
 
 def describe(lab: Lab) -> dict[str, Any]:
@@ -79,6 +94,9 @@ class Writer:
         self._thread = threading.Thread(target=self._drain, name="writer", daemon=True)
         self._error: OSError | None = None
         self._naming = threading.Lock()
+        self._stream_names: dict[str, None] = {}
+        self._closing = threading.Event()
+        self._sleep_watch = threading.Thread(target=self._log_sleeps, name="sleeps", daemon=True)
 
     def __enter__(self) -> Self:
         (self.path / "raw").mkdir(parents=True, exist_ok=True)
@@ -98,8 +116,9 @@ class Writer:
             journal.truncate((self.path / JOURNAL).read_bytes().rfind(b"\n") + 1)
         monotonic_ns, utc_ns = time.monotonic_ns(), self._utc_ns()
         t_ns = max(utc_ns, floor_ns)
-        self.timeline = Timeline(t_ns - monotonic_ns)
+        self.timeline = Timeline(t_ns - monotonic_ns, total_sleep_ns())
         self._thread.start()
+        self._sleep_watch.start()
         if self._header is not None:
             self.log(self._header)
         self.log(SessionStart(t_ns=t_ns, monotonic_ns=monotonic_ns, utc_ns=utc_ns))
@@ -110,6 +129,8 @@ class Writer:
     ) -> None:
         endings: dict[object, Any] = {None: "done", KeyboardInterrupt: "interrupted"}
         status = endings.get(kind, "failed")
+        self._closing.set()
+        self._sleep_watch.join()
         self.log(SessionEnd(t_ns=self.timeline.now_ns(), status=status))
         self._queue.put(threading.Event())
         self._queue.put(None)
@@ -144,6 +165,7 @@ class Writer:
         keys = ['"{}"'.format(channel.key.replace('"', '""')) for channel in stream.channels]
         self._queue.put((file, ",".join(["t_ns", *keys]).encode() + b"\n"))
         self.log(stream)
+        self._stream_names[name] = None
         return stream
 
     def append(self, stream: Stream, rows: Sequence[Row]) -> None:
@@ -168,6 +190,18 @@ class Writer:
                 f"cannot write to {self.path}: {self._error.strerror}. All data so far is kept; "
                 f"make room, then run `harness resume {self.path}`"
             )
+
+    def _log_sleeps(self) -> None:
+        """Give every stream a gap for each sleep, which also keeps counters from spanning it."""
+        sleep_ns, closing = self.timeline.start_sleep_ns, False
+        while not closing:
+            awake_ns = self.timeline.at(time.monotonic_ns(), sleep_ns)
+            closing = self._closing.wait(SLEEP_CHECK_S)
+            if slept_ns := sleep_since_ns(sleep_ns):
+                sleep_ns += slept_ns
+                end_ns, reason = self.timeline.now_ns(), f"{SLEPT} for {slept_ns / 1e9:.0f} s"
+                for name in list(self._stream_names):
+                    self.log(Gap(stream=name, start_ns=awake_ns, end_ns=end_ns, reason=reason))
 
     def _drain(self) -> None:
         dirty: set[str] = set()

@@ -84,9 +84,9 @@ def _node(survey: Survey, *, main: bool) -> Iterator[str]:
     if survey.target:
         yield from _comment(
             f"This sum covers only {coverage(survey)}, so it is less than the node draws from the "
-            "wall. Remove it when you add a meter of the whole node."
+            "wall. A meter of the whole node takes its place as soon as you add one."
         )
-        yield f"target = {_value([channel.name for channel in survey.target])}"
+        yield f"fallback_target = {_value([channel.name for channel in survey.target])}"
     elif survey.powers:
         yield from _comment("`harness check` shows if a sensor follows the load, as a target must.")
         yield f"# target = {_value(survey.powers[0].name)}"

@@ -22,6 +22,7 @@ from harness.core.channel import Channel
 from harness.core.errors import LabError, TransientError
 from harness.core.files import PACKAGE
 from harness.core.inventory import Node, Ssh
+from harness.core.suspend import SLEPT, sleep_since_ns, total_sleep_ns
 from harness.core.writer import Row
 from harness.lab.clock import NodeClock
 from harness.lab.link import EXIT_WAIT_S, Link, ProcessLink
@@ -126,6 +127,9 @@ class Probe:
     ) -> None:
         self.node, self.name = node, node.name
         self.clock = NodeClock()
+        self.sleep_ns = total_sleep_ns()
+        """Places its stamps on a timeline. A sleep breaks `clock`, and so loses a working probe."""
+        self._watch_only = watch_only
         self.lost: str | None = None
         self.on_rows: Callable[[list[Row]], None] | None = None
         """Gets the samples, stamped on the controller's monotonic clock."""
@@ -274,6 +278,9 @@ class Probe:
         parts: list[bytes] = []
         try:
             while data := self._link.receive(LOST_AFTER_S):
+                if sleep_since_ns(self.sleep_ns) and not self._watch_only:
+                    stalled = True
+                    break
                 *ends, rest = data.split(b"\n")
                 for end in ends:
                     self._dispatch(msgspec.json.decode(b"".join([*parts, end])))
@@ -286,6 +293,8 @@ class Probe:
         except (OSError, EOFError, ValueError, msgspec.DecodeError) as error:
             reason = str(error)
         finally:
+            if slept_ns := sleep_since_ns(self.sleep_ns):  # whatever the link made of it
+                reason = f"{SLEPT} for {slept_ns / 1e9:.0f} s"
             with self._state:
                 self.lost = f"node {self.name} was lost: {reason}"
             self._ended.set()

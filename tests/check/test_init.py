@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -11,12 +12,13 @@ from hypothesis import strategies as st
 from harness.core.errors import ConfigError
 from harness.core.inventory import Lab, Node, Ssh, load_lab
 from harness.core.journal import RunEnd
+from harness.core.recording import read_recording
 from harness.lab.draft import draft
 from harness.lab.survey import Survey, nodes_of, serial_ports, survey
 from harness.meters.driver import configure
 from tests import sysfs
-from tests.support import harness, harness_json
-from tests.testbed import SUBNET, journal
+from tests.support import HARNESS, harness, harness_json
+from tests.testbed import SUBNET, journal, workload
 
 
 def loaded(text):
@@ -64,7 +66,7 @@ def test_the_target_adds_only_sensors_that_do_not_overlap(tmp_path):
     sysfs.write(tmp_path, {f"sys/class/hwmon/hwmon0/{k}": v for k, v in hwmon.items()})
     (tmp_path / "proc").symlink_to("/proc")
     text = draft([survey(Node(name="n1", host="local", sysroot=str(tmp_path)), Ssh())], Ssh(), [])
-    rapl = {name for name in loaded(text).nodes[0].target if not name.startswith("gpu")}
+    rapl = {name for name in loaded(text).nodes[0].fallback_target if not name.startswith("gpu")}
     assert rapl == {"rapl_package0_j", "rapl_dram0_j", "rapl_package1_j"}
     assert "covers only the processors" in text and "power_meter_power1_w" in text
 
@@ -98,3 +100,28 @@ def test_a_dead_host_is_reported_and_a_campaign_runs_on_the_rest(bed):
     arguments = ["--repeat", 1, "--no-warmup", "--out", "out", "--", "sleep", "0.3"]
     bed.harness("campaign", "command", *arguments)
     assert [end.status for end in journal(Path("out"), RunEnd)] == ["ok"]
+
+
+@pytest.mark.system
+@pytest.mark.aside
+@pytest.mark.parametrize(
+    ("meter", "source"),
+    [("", "rapl_package0_j"), ('[[meter]]\ndriver = "wattsup"\nnode = "local"\n', "wall_w")],
+    ids=["alone", "with a wall meter"],
+)
+def test_a_wall_meter_takes_the_place_of_the_sensors_that_init_found(tmp_path, meter, source):
+    root = sysfs.write(tmp_path / "root", sysfs.zone("0", "package-0", 1000))
+    node = Node(name="local", host="local", sysroot=str(root))
+    text = draft([survey(node, Ssh())], Ssh(), [])
+    text = text.replace('host = "local"', f'host = "local"\ncores = 1\nsysroot = "{root}"')
+    (tmp_path / "lab.toml").write_text(f"emulate = true\n{text}{meter}")
+    own = workload(tmp_path / "w", "sleep 3")
+    argv = [*HARNESS, "campaign", own, "--out", "out", "--repeat", "1", "--no-warmup"]
+    subprocess.run(argv, cwd=tmp_path, check=False)  # the fake RAPL counter stands still
+    chosen = [channel.name for channel in read_recording(tmp_path / "out").targets("local")]
+    assert chosen[0] == source and all(name.startswith("gpu") for name in chosen[1:])
+    argv = [*HARNESS, "check", "--quick", "--json"]
+    checked = subprocess.run(argv, cwd=tmp_path, capture_output=True, check=False)
+    findings = json.loads(checked.stdout)["findings"]
+    [found] = [finding for finding in findings if finding["check"] == "target"]
+    assert found["level"] == "ok" and source in found["detail"]
