@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -46,6 +47,8 @@ DYING_S = 120
 RECONNECT_PAUSES_S = (0, 2, 5)
 # Time to stop the jobs, restore the nodes and build the dataset before Slurm ends us.
 SLURM_MARGIN_S = 30
+# These show whether the cores hold a pinned frequency.
+CORE_COUNTER = re.compile(r"cpu\d+_(freq_mhz|busy_mhz|util_pct|c0_pct)")
 
 
 def meter_period_s(channels: Iterable[Channel]) -> float:
@@ -79,10 +82,15 @@ class Session:
     writer: Writer
 
     def __init__(
-        self, cluster: Cluster, recorder: Recorder, watch: Watch, variables: Sequence[str] | None
+        self,
+        cluster: Cluster,
+        recorder: Recorder,
+        watch: Watch,
+        variables: Sequence[str] | None,
+        pinning: bool = False,
     ) -> None:
         self.lab, self.cluster, self.watch = cluster.lab, cluster, watch
-        self._recorder, self._variables = recorder, variables
+        self._recorder, self._variables, self._pinning = recorder, variables, pinning
         self._sampled = dict(in_parallel(lambda p: (p.name, self._sample(p)), cluster.probes))
         self._require_variables()
         self._usage: dict[Probe, dict[str, float]] = {}
@@ -101,6 +109,8 @@ class Session:
 
     def _sample(self, probe: Probe) -> tuple[list[Channel], list[str]]:
         names = None if self._variables is None else [*self._variables, *probe.node.named_channels]
+        if names is not None and self._pinning:
+            names += [c.name for c in probe.sample(1, None)[0] if CORE_COUNTER.fullmatch(c.name)]
         return probe.sample(1 / self.lab.campaign.sample_hz, names)
 
     def _require_variables(self) -> None:
@@ -342,10 +352,13 @@ class Session:
 
 @contextmanager
 def open_session(
-    lab: Lab, watch: Watch, variables: Sequence[str] | None = None
+    lab: Lab, watch: Watch, variables: Sequence[str] | None = None, *, pinning: bool = False
 ) -> Iterator[Session]:
-    """Connect to every meter and node. `variables` are the only counters to sample."""
+    """Connect to every meter and node. `variables` are the only counters to sample.
+
+    With `pinning`, the cores' clocks and loads are sampled too.
+    """
     drivers = configure(lab)
     with ExitStack() as stack:
         recorder = stack.enter_context(Recorder(drivers))
-        yield Session(stack.enter_context(Cluster(lab)), recorder, watch, variables)
+        yield Session(stack.enter_context(Cluster(lab)), recorder, watch, variables, pinning)

@@ -217,11 +217,13 @@ def _carry_out(
     header: Header | None,
     options: Options,
 ) -> None:
+    pinning = any(run.freq_mhz for run in plan.runs)
+
     def acquire() -> None:
         with (
             powered(lab) as wired,
             live_view(lab.simulated) as watch,
-            open_session(wired, watch, plan.variables) as session,
+            open_session(wired, watch, plan.variables, pinning=pinning) as session,
         ):
             runner = Runner(session, plan, pending, _steady(path, plan.width_pct or 0))
             runner.prepare()

@@ -54,7 +54,7 @@ def variant_campaign(
         with (
             powered(lab) as wired,
             live_view(lab.simulated) as watch,
-            open_session(wired, watch, variables) as session,
+            open_session(wired, watch, variables, pinning=True) as session,
         ):
             space, notes = choice.space_in(session.probes)
             points, runs = draw(space, count, repeat, seed)
@@ -85,7 +85,7 @@ def resume_variants(recording: Recording, lab: Lab, options: Options | None = No
             with (
                 powered(lab) as wired,
                 live_view(lab.simulated) as watch,
-                open_session(wired, watch, plan.variables) as session,
+                open_session(wired, watch, plan.variables, pinning=True) as session,
             ):
                 _carry_out(session, plan, done, recording.path, None)
 
