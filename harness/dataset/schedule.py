@@ -32,6 +32,10 @@ class Run:
 
     def own_spans_s(self) -> list[tuple[float, float]]:
         """Return the run's own time, without its sync pattern and a closing idle phase."""
+        return self._own_spans_s
+
+    @cached_property
+    def _own_spans_s(self) -> list[tuple[float, float]]:
         syncs_ns = [phase.start_ns for phase in self.phases if phase.phase in SYNC_PHASES]
         spans: list[list[int]] = []
         for phase in own_phases(self.phases):

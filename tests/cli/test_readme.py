@@ -39,6 +39,11 @@ def test_the_demo(tmp_path):
         and "SIMULATED" in result.stdout.splitlines()[-1]
     )
     assert len(re.findall(r"(?m)^npb_\w+ +1 +n\d .* ok$", result.stdout)) == 20
+    closing = result.stdout.partition("One solution")[2]
+    costs = re.findall(r"(?m)^npb_(\w+)_W_each +1 +(\S+) +- +(\S+)", closing)
+    joules = {kernel: float(energy_j) for kernel, _, energy_j in costs}
+    assert len(joules) == 5 and joules["ep"] > 2 * joules["is"]
+    assert all(60 < float(energy_j) / float(time_s) < 115 for _, time_s, energy_j in costs)
     assert "Mop/s" in result.stdout and "Held-out error" in result.stdout
     [folder] = (tmp_path / "results").glob("npb-simulated-*")
     assert {"dataset", "model.json", "report.html"} <= {path.name for path in folder.iterdir()}

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 from pytest import approx
 
+from harness.cli.campaign import _steady
 from harness.core.journal import Note, Phase
 from harness.dataset.publish.deposit import publish
 from harness.dataset.summary import cheapest_frequencies, summarise_workloads
@@ -115,6 +116,15 @@ def test_a_job_with_an_unmetered_node_has_no_total(tmp_path):
     campaign.nodes = ("a",)
     [row] = summarise_workloads(campaign.build(tmp_path)).itertuples()
     assert (row.runs, row.runtime_s) == (1, 0.5) and np.isnan(row.energy_j)
+
+
+def test_repeat_auto_goes_by_one_solution(tmp_path):
+    campaign = Campaign()
+    for run, rounds in enumerate([4, 5, 8], 1):
+        campaign.run("same solution", Loop(1, rounds), run=run)
+        campaign.run("same loop", Loop(5 / rounds, rounds), run=run)
+    campaign.build(tmp_path)
+    assert _steady(tmp_path, 5)() == ["same solution"]
 
 
 def sweep(campaign, run=1):

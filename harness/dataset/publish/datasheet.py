@@ -23,7 +23,10 @@ Every reading is kept as it was read, under `sources/`. A reading stamped t is t
 over `[t - lag - window, t - lag]` of the node's time. Where the table of meters says so, lag and \
 window were fitted to a known pattern of load. In `samples`, every other channel is averaged over \
 the window of the power reading in the same row. A run's duration and energy leave out its sync \
-pattern and a closing idle phase, and there is no energy across a gap.
+pattern and a closing idle phase, and there is no energy across a gap. A short program is started \
+again and again, so `energy_j` and `runtime_s` are for one solution: one start of it, or one call \
+of a kernel. `loop_energy_j` and `duration_s` are for the whole run. Where `job_nodes` is above \
+1, a solution's energy is the sum over the run's nodes.
 
 Cleaning deletes nothing. It sets the flags `sync`, `transient`, `repeat` and `warmup`, after \
 Da Costa et al. (2020). A run is identified by `source`, `workload` and `run`."""

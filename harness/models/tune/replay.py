@@ -31,7 +31,7 @@ MAX_PARAMETERS = 64
 MAX_FRACTIONAL_LEVELS = 32
 OUTCOMES = ("runtime_s", "power_w", "energy_j")
 _NOT_PARAMETERS = {*tables.LABELS, *tables.FLAGS, "status", "message", "stage", "measurements", EDP}
-_NOT_PARAMETERS |= {"suspect"}
+_NOT_PARAMETERS |= {"suspect", "job_nodes"}
 # These say nothing about the variant.
 _SPOILT = ("suspect", "low_coverage", "node_lost", "interrupted")
 _NOT_A_CACHE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
