@@ -8,17 +8,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from harness.campaign.settings import PROCESSOR_SETTINGS, frequency_mhz, like
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, suggest
 from harness.core.inventory import Lab
+from harness.core.redaction import STAND_IN, conceal, is_secret
 from harness.core.suite import find, is_bundled, kind_of, load_suite
 from harness.core.workload import Workload, fill, holds, load_workload, placeholders, spell
 
 MAX_RUNS = 100_000
 MAX_SUITE_DEPTH = 8
 MAX_FOLDER_BYTES = 256 * 2**20
+COMMAND = "--"
 
 Settings = Mapping[str, Scalar | Sequence[Scalar]]
 
@@ -28,6 +31,9 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A bundled workload's name, or the path of the user's."""
     label: str
     parameters: dict[str, Scalar]
+    """With a stand-in, such as `secret1`, for each of `secrets`."""
+    secrets: dict[str, Scalar] = {}
+    """The true values of the secret parameters. A stored plan has only their names."""
     freq_mhz: int | None = None
     boost: bool | None = None
     repetition: int = 1
@@ -46,6 +52,31 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     width_pct: float | None = None
     """Stop repeating a run once its energy's confidence interval is this narrow."""
     lab_name: str | None = None
+    stdin: str | None = None
+    """The controller's file that each start of `command` reads, from `stdin_offset` on."""
+    stdin_offset: int = 0
+    folders: list[str] = []
+    settings: dict[str, list[str]] = {}
+    """What the runs were made from, so that their secrets can be found again."""
+    withheld: list[str] = []
+    """In a stored plan: the keys of the secret settings, and `--` if `command` held a secret."""
+
+    def stored(self) -> "Plan":
+        """Return the plan without its secrets."""
+        names = {name for run in self.runs for name in run.secrets}
+        withheld = [key for key in self.settings if key.rpartition(".")[2] in names]
+        command, hidden = conceal(self.command)
+        return replace(
+            self,
+            runs=[replace(run, secrets=dict.fromkeys(run.secrets, "")) for run in self.runs],
+            settings={key: v for key, v in self.settings.items() if key not in withheld},
+            command=command,
+            withheld=[*withheld, COMMAND] if hidden else withheld,
+        )
+
+
+def source_of(folder: Path) -> str:
+    return folder.name if is_bundled(folder) else str(folder)
 
 
 def folder_files(folder: Path) -> list[Path]:
@@ -110,8 +141,7 @@ def distinct_runs(
         for name in names:
             if values := chosen.get(f"{workload.name}.{name}", chosen.get(name)):
                 given[name] = values
-        source = folder.name if is_bundled(folder) else str(folder)
-        for run in _sweep(workload, source, given, command):
+        for run in _sweep(workload, source_of(folder), given, command):
             if runs.setdefault(run.label, run) != run:
                 raise ConfigError(f"two different runs would both be labelled {run.label!r}")
             require_size(len(runs))
@@ -152,10 +182,12 @@ def _sweep(workload: Workload, source: str, given: Settings, command: list[str])
         parameters = dict(zip(axes, values, strict=True))
         if any(holds(case.when, parameters) for case in dropping):
             continue
-        for name, value in list(parameters.items()):
+        secrets = {n: v for n, v in parameters.items() if _is_secret(workload, n, v)}
+        stand_ins = {name: f"{STAND_IN}{axes[name].index(v) + 1}" for name, v in secrets.items()}
+        for name, value in (parameters | stand_ins).items():
             if value and (other := workload.parameter(name).replaces):
                 parameters[other] = Path(spell(value)).stem
-        label = _label(workload, parameters)
+        label = _label(workload, parameters, stand_ins)
         label += f"_{Path(command[0]).name}" if takes_command else ""
         for mhz, boost in processor:
             suffix = f"_{mhz}MHz" if mhz else ""
@@ -163,7 +195,8 @@ def _sweep(workload: Workload, source: str, given: Settings, command: list[str])
             yield Run(
                 source=source,
                 label=label + suffix,
-                parameters=parameters,
+                parameters=parameters | stand_ins,
+                secrets=secrets,
                 freq_mhz=mhz,
                 boost=boost,
             )
@@ -176,13 +209,20 @@ def _listed(value: Scalar | Sequence[Scalar], name: str) -> list[Scalar]:
     return values
 
 
-def _label(workload: Workload, parameters: dict[str, Scalar]) -> str:
-    label = fill(workload.label, parameters) if workload.label else workload.name
+def _is_secret(workload: Workload, name: str, value: Scalar) -> bool:
+    """Return whether a value is a secret, or holds one as `--token=X` does. A choice is none."""
+    if workload.parameter(name).choices:
+        return False
+    return is_secret(name, value) or bool(conceal([spell(value)])[1])
+
+
+def _label(workload: Workload, parameters: dict[str, Scalar], stand_ins: dict[str, str]) -> str:
+    label = fill(workload.label, parameters | stand_ins) if workload.label else workload.name
     for name, value in parameters.items():
         parameter = workload.parameter(name)
         shown = (parameter.replaces or name) in placeholders(workload.label)
         if not shown and value != parameter.default:
-            text = spell(value)
+            text = stand_ins.get(name) or spell(value)
             if "/" in text:  # a site's path has no place in a label, but must tell runs apart
                 text = hashlib.sha256(text.encode()).hexdigest()[:6]
             label += f"_{name}-{text}"
@@ -203,4 +243,4 @@ def schedule(runs: Sequence[Run], repeat: int, seed: int, warmup: Run | None) ->
     shuffler = random.Random(seed)
     order = [(warmup, 0)] if warmup else []
     order += [(run, n + 1) for n in range(repeat) for run in shuffler.sample(runs, len(runs))]
-    return [msgspec.structs.replace(run, repetition=number) for run, number in order]
+    return [replace(run, repetition=number) for run, number in order]

@@ -1,12 +1,18 @@
 """What is left of a campaign, and whether it is still the same one."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
+from harness.campaign.plan import COMMAND, Plan, digest, distinct_runs
 from harness.core.errors import ConfigError
 from harness.core.inventory import Lab
 from harness.core.recording import Recording
-from harness.core.writer import describe
+from harness.core.redaction import conceal
+from harness.core.suite import find
+from harness.core.writer import describe, without_secrets
 
 # A workload's own failure is a result. Any other ending says nothing about the workload.
 FINAL = ("ok", "failed", "timeout")
@@ -18,11 +24,50 @@ def finished(recording: Recording) -> set[int]:
 
 
 def require_same_lab(recording: Recording, lab: Lab) -> None:
-    if changes := list(_differences(recording.header.lab, describe(lab), "")):
+    if changes := list(_differences(without_secrets(recording.header.lab), describe(lab), "")):
         raise ConfigError(
             f"the lab has changed since {recording.path} began: {'; '.join(changes[:5])}. "
             "Change it back, or start a new campaign"
         )
+
+
+def require_same_workloads(recording: Recording, plan: Plan) -> None:
+    for source, was in plan.digests.items():
+        if digest(find(source)) != was:
+            raise ConfigError(
+                f"the workload {source} has changed since {recording.path} began. "
+                "Change it back, or start a new campaign"
+            )
+
+
+def with_secrets(
+    recording: Recording, plan: Plan, lab: Lab, given: Mapping[str, list[str]], command: list[str]
+) -> Plan:
+    """Return a stored plan with its secrets: those `given` again, and those in the user's files."""
+    path, offered = recording.path, [*given, *([COMMAND] if command else [])]
+    if extra := [key for key in offered if key not in plan.withheld]:
+        what = "program" if extra[0] == COMMAND else f"--set {extra[0]}"
+        raise ConfigError(f"{path} keeps its plan, and takes only secrets again; drop the {what}")
+    if set(plan.withheld) - set(offered):
+        words = [f"--set {key}=..." for key in plan.withheld if key != COMMAND]
+        words += [shlex.join([COMMAND, *plan.command])] if COMMAND in plan.withheld else []
+        raise ConfigError(
+            "secrets are never stored, so give them again, in their order: "
+            f"harness resume {path} {' '.join(words)}"
+        )
+    if command and conceal(command)[0] != plan.command:
+        raise ConfigError(f"but for its secrets, the program must be: {shlex.join(plan.command)}")
+    plan = replace(plan, command=command or plan.command)
+    if not any(run.secrets for run in plan.runs):
+        return plan
+    folders, settings = [find(name) for name in plan.folders], {**plan.settings, **given}
+    anew = {run.label: run for run in distinct_runs(folders, lab, settings, plan.command)}
+    if {n: r.parameters for n, r in anew.items()} != {r.label: r.parameters for r in plan.runs}:
+        raise ConfigError(
+            f"these secrets do not give the runs that {path} planned; give as many values as "
+            "before, and leave its suites as they were"
+        )
+    return replace(plan, runs=[replace(run, secrets=anew[run.label].secrets) for run in plan.runs])
 
 
 def _differences(was: Any, now: Any, where: str) -> Iterator[str]:

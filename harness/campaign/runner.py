@@ -5,22 +5,32 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from harness.campaign import preflight, proof
 from harness.campaign.attempt import Attempt
 from harness.campaign.plan import Plan, Run, folder_files
-from harness.campaign.script import Place, Scene, Script, source_folder, work_folder, write_script
+from harness.campaign.programs import Programs, copied_files
+from harness.campaign.script import (
+    Place,
+    Scene,
+    Script,
+    source_folder,
+    stdin_copy,
+    work_folder,
+    write_script,
+)
 from harness.campaign.session import Session, require_present
 from harness.campaign.timing import added_s, is_long
 from harness.core import sync
 from harness.core.config import Scalar
 from harness.core.errors import LabError
 from harness.core.journal import Note
+from harness.core.redaction import conceal, is_secret
 from harness.core.suite import find
-from harness.core.workload import Workload, load_workload
+from harness.core.workload import Workload, load_workload, spell
 from harness.lab.cluster import in_parallel
 from harness.lab.remote import Job, NodeLostError, Probe
 
@@ -50,6 +60,10 @@ class Runner:
     """Positions in the plan."""
     steady: Callable[[], Collection[str]] = tuple
     """Returns the labels whose energy is already known well enough."""
+    before_run: Callable[[], None] = lambda: None
+    """May raise, to stop the campaign."""
+    programs: Programs = field(init=False)
+    """Set by `prepare`."""
     _installed: set[tuple[Probe, str]] = field(default_factory=set)
     _took_s: dict[str, float] = field(default_factory=dict)
 
@@ -68,11 +82,14 @@ class Runner:
             raise NodeLostError("every node was lost")
         places, port = list(map(place_of, probes)), probes[0].call("free_port")
         scene = Scene(places, session.lab.mpi, session.min_run_s, plan.command, plan.cwd, port)
-        return write_script(self._workloads[run.source], run.source, run.parameters, scene, attempt)
+        scene = replace(scene, stdin=plan.stdin, stdin_offset=plan.stdin_offset)
+        values = run.parameters | run.secrets
+        return write_script(self._workloads[run.source], run.source, values, scene, attempt)
 
     def prepare(self) -> None:
         """Check and build everything now, so that nothing is found missing at night."""
         runs = [run for run, _ in self._distinct]
+        self.session.cluster.mask.add(self._secrets())
         frequencies_mhz = {run.freq_mhz for run in runs if run.freq_mhz}
         boost = any(run.boost is not None for run in runs)
 
@@ -92,6 +109,19 @@ class Runner:
         self.session.watch.activity = "building"
         for run, script in self._distinct:
             self._install(run, script)
+        scripts = [script for _, script in self._distinct]
+        needs = {(n, need) for script in scripts for n, own in script.needs.items() for need in own}
+        probes = [p for p in self.session.probes if any(p.name in s.nodes for s in scripts)]
+        rebuilt = any(script.stages["setup"] for script in scripts)
+        self.programs = Programs(self.plan, needs, probes, rebuilt=rebuilt)
+
+    def _secrets(self) -> Iterator[str]:
+        yield from conceal(self.plan.command)[1]
+        for run, script in self._distinct:
+            yield from map(spell, run.secrets.values())
+            for stage in (stage for stages in script.stages.values() for stage in stages):
+                for job in stage.jobs.values():
+                    yield from (value for name, value in job.env.items() if is_secret(name, value))
 
     def _install(self, run: Run, script: Script) -> None:
         folder = find(run.source)
@@ -151,6 +181,8 @@ class Runner:
             session.check(self._took_s[run.label])
             if obstacle := self._lacking(whole):
                 break
+            self.before_run()
+            self.programs.require_unedited(session.probes)
             start_s = time.monotonic()
             try:
                 attempt = self._attempt(index, run)
@@ -176,7 +208,10 @@ class Runner:
 
     def _begin(self, index: int, run: Run, script: Script) -> int:
         parameters: dict[str, Scalar | None] = {"freq_mhz": run.freq_mhz, "boost": run.boost}
-        parameters |= {"command": shlex.join(self.plan.command) or None, **run.parameters}
+        parameters |= {
+            "command": shlex.join(conceal(self.plan.command)[0]) or None,
+            **run.parameters,
+        }
         stated = {name: value for name, value in parameters.items() if value is not None}
         return self.session.begin(index, run.label, run.repetition, script.nodes, stated)
 
@@ -190,6 +225,8 @@ class Runner:
         require_present(probes)  # so that the script is for the same nodes
         attempt = Attempt(session, run, self._script(run, number), number, taking_part)
         attempt.perform()
+        if written := self.programs.drop_written(session.probes):
+            session.note(written)
         # As a job, since the probe must go on answering while a large folder is removed.
         removals = {
             probe: Job(
@@ -202,11 +239,12 @@ class Runner:
         return attempt
 
     def _furnish(self, probe: Probe, attempt: int) -> None:
-        """Make the run's folder, and copy to it the files that a remote command names as `./x`."""
+        """Make the run's folder, and copy to it a remote command's `./x` files and its input."""
         place = place_of(probe)
         probe.put(f"{work_folder(place, attempt)}/.log/made", b"")
-        for argument in () if place.local else self.plan.command:
-            path = Path(self.plan.cwd, argument)
-            if argument.startswith("./") and ".." not in path.parts and path.is_file():
-                remote = f"{work_folder(place, attempt)}/{argument}"
-                probe.put(remote, path)
+        if place.local:
+            return
+        for argument in copied_files(self.plan):
+            probe.put(f"{work_folder(place, attempt)}/{argument}", Path(self.plan.cwd, argument))
+        if self.plan.stdin:
+            probe.put(stdin_copy(place, attempt), Path(self.plan.stdin))

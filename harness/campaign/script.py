@@ -81,6 +81,9 @@ class Scene:
     cwd: str = ""
     port: int = 0
     """A TCP port that is free on the main node."""
+    stdin: str | None = None
+    """The controller's file that `command` reads. A remote node gets a copy, at `stdin_copy`."""
+    stdin_offset: int = 0
 
 
 def source_folder(place: Place, source: str) -> str:
@@ -89,6 +92,10 @@ def source_folder(place: Place, source: str) -> str:
 
 def work_folder(place: Place, attempt: int) -> str:
     return f"{place.workdir}/runs/{attempt}"
+
+
+def stdin_copy(place: Place, attempt: int) -> str:
+    return f"{work_folder(place, attempt)}/.log/stdin"
 
 
 def _short(text: str) -> str:
@@ -255,6 +262,9 @@ class _Author:
         self.script.needs.setdefault(place.name, set()).update(
             name for name in wanted if name and not name.startswith(ours)
         )
+        stdin = self.scene.stdin if "{command}" in step.run else None
+        if stdin and not place.local:
+            stdin = stdin_copy(place, self.attempt)
         min_s = self.scene.min_run_s if step.repeat else 0
         return Job(
             argv,
@@ -265,6 +275,8 @@ class _Author:
             min_s,
             step.output and posixpath.join(cwd, fill(step.output, values)),
             waits=kind == "phase",
+            stdin=stdin,
+            stdin_offset=self.scene.stdin_offset if stdin else 0,
         )
 
     def _mpi(self, jobs: dict[str, Job], ranks: int) -> tuple[list[Place], dict[str, Job]]:

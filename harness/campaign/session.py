@@ -139,20 +139,27 @@ class Session:
         return [*metered, *self._sampled.get(node, ([], []))[0]]
 
     @contextmanager
-    def record(self, path: Path, header: Header | None) -> Iterator[None]:
-        """Check the lab, and start the recording; or, without a header, continue it."""
+    def record(
+        self, path: Path, header: Header | None, opening: Sequence[Note] = ()
+    ) -> Iterator[None]:
+        """Check the lab, and start the recording; or, without a header, continue it.
+
+        The `opening` notes come before anything that is measured.
+        """
         problems = {node: found for node, (_, found) in self._sampled.items()}
-        notes = require_sound(inspect_lab(self.probes, self.targets, problems, path))
+        notes = [*opening, *require_sound(inspect_lab(self.probes, self.targets, problems, path))]
         notes += earlier_check(header)
         header = header and with_fallbacks(header, self.lab, self.targets)
         earlier = [] if header else read_recording(path).of(RunStart)
         self._attempts = itertools.count(max((start.attempt for start in earlier), default=0) + 1)
-        with Writer(path, header) as self.writer, self._recorder.recording(self.writer):
+        self.writer = Writer(path, header, mask=self.cluster.mask)
+        with self.writer, self._recorder.recording(self.writer):
             self.watch.follow(self.writer, self.targets)
             for note in notes:
                 self.note(note)
             try:
                 in_parallel(self._attach, self.probes)
+                self.writer.sync()
                 yield
             finally:
                 in_parallel(self._detach, self.probes)

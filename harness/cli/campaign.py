@@ -1,4 +1,4 @@
-"""`harness campaign` and `harness resume`."""
+"""`harness campaign`."""
 
 import json
 import subprocess
@@ -11,8 +11,7 @@ import click
 import msgspec
 
 from harness.campaign import timing
-from harness.campaign.plan import Plan, digest, distinct_runs, schedule
-from harness.campaign.resume import finished, require_same_lab
+from harness.campaign.plan import Plan, digest, distinct_runs, schedule, source_of
 from harness.campaign.runner import Runner
 from harness.campaign.session import open_session
 from harness.campaign.settings import assignments
@@ -21,6 +20,7 @@ from harness.cli.display import live_view, spell_duration
 from harness.cli.finish import conclude
 from harness.cli.labs import choose_lab, lab_option, out_option, powered, reference_to
 from harness.cli.output import emit, json_option, say, table, tell
+from harness.cli.stdin import redirected_file, refuse_piped_input
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import result_directory
 from harness.core.inventory import Lab
@@ -28,7 +28,7 @@ from harness.core.journal import Header
 from harness.core.recording import read_recording
 from harness.core.suite import find, is_bundled, kind_of, load_suite
 from harness.core.writer import new_header
-from harness.dataset.options import Options
+from harness.dataset.options import Options, options_note
 
 
 def simulated_notice(lab: Lab) -> str:
@@ -37,7 +37,7 @@ def simulated_notice(lab: Lab) -> str:
     return notice if lab.emulate else ""
 
 
-class _WithCommand(click.Command):
+class WithCommand(click.Command):
     """Keeps what follows `--` apart from the workloads' names."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -48,13 +48,15 @@ class _WithCommand(click.Command):
             return super().parse_args(ctx, own)
         except click.NoSuchOption as error:
             name = error.option_name
+            if ctx.info_name != "campaign":
+                raise
             hint = f"A workload's parameter is given as --set {name.lstrip('-')}=VALUE."
             if program:
                 hint = "A program follows `--`: harness campaign command -- ./my-program"
             raise click.UsageError(f"{error.format_message()}\n{hint}", ctx) from None
 
 
-@click.command(cls=_WithCommand)
+@click.command(cls=WithCommand)
 @click.argument("names", nargs=-1, required=True, metavar="NAME... [-- PROGRAM ARGS]")
 @lab_option
 @out_option
@@ -152,6 +154,7 @@ def campaign_command(
     estimates_s = timing.estimates_s(lab, runs, command)
     shortest = min(runs, key=lambda run: estimates_s[run.label])
     warm = lab.campaign.warmup if warmup is None else warmup
+    stdin, stdin_offset = redirected_file() if command and not dry_run else (None, 0)
     plan = Plan(
         runs=schedule(
             runs,
@@ -166,14 +169,18 @@ def campaign_command(
         variables=_variables(variables),
         width_pct=ci_width if repeat == "auto" else None,
         lab_name=reference_to(lab_name),
+        stdin=stdin,
+        stdin_offset=stdin_offset,
+        folders=list(map(source_of, folders)),
+        settings=assignments(settings),
     )
     if dry_run:
         _show_plan(lab, plan, estimates_s)
         return
     title = "+".join(folder.name for folder in folders)
     path = result_directory(out, title, simulated=lab.simulated)
-    header = new_header("campaign", title, lab, plan=msgspec.to_builtins(plan))
-    _carry_out(lab, plan, range(len(plan.runs)), path, header, options)
+    header = new_header("campaign", title, lab, plan=msgspec.to_builtins(plan.stored()))
+    carry_out(lab, plan, range(len(plan.runs)), path, header, options)
 
 
 def _variables(text: str | None) -> list[str] | None:
@@ -209,7 +216,7 @@ def _show_plan(lab: Lab, plan: Plan, estimates_s: dict[str, float]) -> None:
     emit({"runs": rows, "measured_runs": measured, "duration_s": total_s, "seed": plan.seed})
 
 
-def _carry_out(
+def carry_out(
     lab: Lab,
     plan: Plan,
     pending: Sequence[int],
@@ -226,8 +233,12 @@ def _carry_out(
             open_session(wired, watch, plan.variables, pinning=pinning) as session,
         ):
             runner = Runner(session, plan, pending, _steady(path, plan.width_pct or 0))
+            if header and plan.command:  # the left side of a pipe may be slow to start
+                runner.before_run = refuse_piped_input
             runner.prepare()
-            with session.record(path, header):
+            if header is None:
+                runner.programs.require_as_recorded(read_recording(path))
+            with session.record(path, header, [options_note(options), runner.programs.note()]):
                 runner.run()
 
     conclude(path, acquire if pending else lambda: None, simulated_notice(lab), options)
@@ -254,42 +265,3 @@ def _steady(path: Path, width_pct: float) -> Callable[[], list[str]]:
         return [row["workload"] for row in rows if row["energy_j"] and row["workload"] not in wide]
 
     return labels
-
-
-@click.command()
-@click.argument("path", type=click.Path(path_type=Path), metavar="DIR")
-@lab_option
-@dataset_options
-@json_option
-def resume_command(path: Path, lab_name: str | None, options: Options) -> None:
-    """Finish an interrupted campaign or recording. Finished runs are kept and not repeated."""
-    recording = read_recording(path)
-    header = recording.header
-    if header.kind in ("import", "tune", "check"):
-        raise ConfigError(f"{path} comes from `harness {header.kind}`, which cannot be resumed")
-    lab = choose_lab(
-        lab_name or header.plan.get("lab_name"), demo_by_default=bool(header.lab.get("emulate"))
-    )
-    require_same_lab(recording, lab)
-    if lab.emulate:
-        tell(simulated_notice(lab))
-    if header.kind == "record":
-        from harness.cli.record import resume_recording
-
-        resume_recording(recording, lab)
-    elif header.kind == "variants":
-        from harness.cli.variants import resume_variants
-
-        resume_variants(recording, lab, options)
-    else:
-        plan = msgspec.convert(header.plan, Plan)
-        for source, was in plan.digests.items():
-            if digest(find(source)) != was:
-                raise ConfigError(
-                    f"the workload {source} has changed since {path} began. "
-                    "Change it back, or start a new campaign"
-                )
-        done = finished(recording)
-        pending = [index for index in range(len(plan.runs)) if index not in done]
-        tell(f"{len(done)} of {len(plan.runs)} runs are finished")
-        _carry_out(lab, plan, pending, path, None, options)

@@ -71,10 +71,11 @@ def import_command(
     # Not the files' own folder, which may be a person's home.
     title = "+".join(examples) or (out.name if out and sources[1:] else "")
     out = result_directory(out, f"import-{title or sources[0].path.name.partition('.')[0]}")
-    import_logs(sources, out, settings, events, title)
+    # The recording's header names the target, whichever way --power spelt it.
+    options = msgspec.structs.replace(options, power=[])
+    import_logs(sources, out, settings, events, title, options)
     try:
-        # The recording's header now names the target, whichever way --power spelt it.
-        emit(finish(out, train=False, options=msgspec.structs.replace(options, power=[])))
+        emit(finish(out, train=False, options=options))
     except (ConfigError, DataError) as error:
         raise type(error)(
             f"{error}\nThe logs are imported, in {out}; go on with `harness dataset {out}` "

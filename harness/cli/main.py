@@ -14,7 +14,7 @@ COMMANDS = {
     "check": ("check", "Test the lab's nodes and meters."),
     "list": ("catalogue", "List workloads, meter drivers, models and examples."),
     "campaign": ("campaign", "Run workloads; build a dataset, a model and a report."),
-    "resume": ("campaign", "Finish an interrupted campaign or recording."),
+    "resume": ("resume", "Finish an interrupted campaign or recording."),
     "record": ("record", "Record meters and BMCs only, with no login."),
     "tune": ("tune", "Search a kernel's variants for the least energy or time."),
     "import": ("imports", "Turn other tools' logs into a dataset."),

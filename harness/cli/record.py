@@ -23,6 +23,7 @@ from harness.core.inventory import Lab
 from harness.core.journal import Header, Note, SessionStart
 from harness.core.recording import JOURNAL, Recording, read_recording
 from harness.core.writer import Writer, last_stamp_ns, new_header
+from harness.dataset.options import Options, options_note
 from harness.meters.driver import configure
 
 LOOK_S = 0.5
@@ -64,7 +65,7 @@ def record_command(
         record(lab, path, header, duration_s, allow_down=allow_down)
 
 
-def resume_recording(recording: Recording, lab: Lab) -> None:
+def resume_recording(recording: Recording, lab: Lab, options: Options) -> None:
     """Record for as long as the last session still had to go."""
     plans = [recording.header.plan, *(note.figures for note in recording.of(Note))]
     left_s = next((plan["duration_s"] for plan in reversed(plans) if "duration_s" in plan), None)
@@ -73,9 +74,9 @@ def resume_recording(recording: Recording, lab: Lab) -> None:
         left_s -= 0 if start_ns is None else (last_stamp_ns(recording) - start_ns) / 1e9
         if left_s <= 0:
             tell("The recording is complete.")
-            emit(finish(recording.path, train=False))
+            emit(finish(recording.path, train=False, options=options))
             return
-    record(lab, recording.path, None, left_s)
+    record(lab, recording.path, None, left_s, options=options)
 
 
 def record(
@@ -85,6 +86,7 @@ def record(
     duration_s: float | None,
     *,
     allow_down: bool = False,
+    options: Options | None = None,
 ) -> None:
     """Start a recording, or without a header continue one; then build its dataset and report."""
     stopped_early = False
@@ -103,6 +105,8 @@ def record(
                     figures = {"duration_s": duration_s}
                     now_ns = writer.timeline.now_ns()
                     writer.log(Note(text="continued", level="info", t_ns=now_ns, figures=figures))
+                if options is not None:
+                    writer.log(options_note(options))
                 for note in earlier_check(header):
                     writer.log(note)
                 watch.follow(writer, metered)
@@ -115,7 +119,7 @@ def record(
                     _attend(recorder, writer, watch, f"for {spell_duration(duration_s)}")
         except KeyboardInterrupt:
             stopped_early = True
-    document = finish(path, train=False)
+    document = finish(path, train=False, options=options)
     if lab.simulated:
         say("These watts are SIMULATED.")
     if stopped_early:

@@ -22,10 +22,15 @@ from harness.core.files import why_kept
 @json_option
 def report_command(directory: Path, out: Path | None) -> None:
     """Write the report of DIRECTORY, a result directory or a deposit, as one HTML file."""
+    from harness.dataset.current import load_current
+    from harness.dataset.tables import is_dataset
     from harness.report.page import build_report
 
     if out is not None and out.suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"--out {out}: name a file that ends in .html")
+    if is_dataset(directory):
+        for note in load_current(directory)[1]:
+            tell(note)
     report = build_report(directory, out)
     say(f"Report: {report}")
     emit({"report": report, "bytes": report.stat().st_size})

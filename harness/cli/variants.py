@@ -22,7 +22,7 @@ from harness.core.inventory import Lab
 from harness.core.journal import Header, Note
 from harness.core.recording import Recording
 from harness.core.writer import new_header
-from harness.dataset.options import Options
+from harness.dataset.options import Options, options_note
 from harness.kernels.kernel import FREQUENCY, load_kernel
 
 DEFAULT_SAMPLE = 100
@@ -38,7 +38,7 @@ def variant_campaign(
     repeat: int,
     seed: int,
     dry_run: bool,
-    options: Options | None = None,
+    options: Options,
     variables: list[str] | None = None,
 ) -> None:
     kernel = load_kernel(folder)
@@ -70,12 +70,12 @@ def variant_campaign(
                 variables=variables,
             )
             header = new_header("variants", kernel.name, lab, plan=msgspec.to_builtins(plan))
-            _carry_out(session, plan, (), path, header)
+            _carry_out(session, plan, (), path, header, options)
 
     conclude(path, acquire, simulated_notice(lab), options)
 
 
-def resume_variants(recording: Recording, lab: Lab, options: Options | None = None) -> None:
+def resume_variants(recording: Recording, lab: Lab, options: Options) -> None:
     plan = convert(recording.header.plan, VariantPlan, f"the plan in {recording.path}")
     done = finished(recording)
     tell(f"{len(done)} of {len(plan.runs)} runs are finished")
@@ -87,13 +87,18 @@ def resume_variants(recording: Recording, lab: Lab, options: Options | None = No
                 live_view(lab.simulated) as watch,
                 open_session(wired, watch, plan.variables, pinning=True) as session,
             ):
-                _carry_out(session, plan, done, recording.path, None)
+                _carry_out(session, plan, done, recording.path, None, options)
 
     conclude(recording.path, acquire, simulated_notice(lab), options)
 
 
 def _carry_out(
-    session: Session, plan: VariantPlan, done: Collection[int], path: Path, header: Header | None
+    session: Session,
+    plan: VariantPlan,
+    done: Collection[int],
+    path: Path,
+    header: Header | None,
+    options: Options,
 ) -> None:
     trials = [
         Trial(index, plan.points[position], repetition)
@@ -102,7 +107,7 @@ def _carry_out(
     ]
     runner = VariantRunner(session, plan.kernel, plan.tools)
     runner.prepare(trials[0].point, session.probes)
-    with session.record(path, header):
+    with session.record(path, header, [options_note(options)]):
         for text in plan.notes if header else ():
             session.note(Note(text=text))
         runner.campaign(trials)

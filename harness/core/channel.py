@@ -1,13 +1,15 @@
 """One measured quantity of one node, declared before any of its readings."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
 from harness.core.errors import ConfigError, suggest
 
 Origin = Literal["measured", "imported", "simulated"]
+# Where harness's own tables say it.
+ORIGIN_COLUMNS = ("origin", "predicted_origin")
 
 # Sites that see a whole node, most trusted first.
 WHOLE_NODE_SITES = ("wall", "bmc")
@@ -61,6 +63,12 @@ def targets(channels: Iterable[Channel], node: str, named: Sequence[str] = ()) -
         if found:
             return found
     return []
+
+
+def table_origin(cells: Iterable[object]) -> Origin:
+    """Return the origin of a table whose `ORIGIN_COLUMNS` hold these cells."""
+    stated = {str(cell).strip().lower() for cell in cells} & set(get_args(Origin))
+    return weakest(stated or ["imported"])
 
 
 def weakest(origins: Iterable[str]) -> Origin:

@@ -21,6 +21,13 @@ class _Version(msgspec.Struct):
     format: int
 
 
+class Extent(msgspec.Struct, frozen=True):
+    """How much a recording holds. It is only ever appended to, so this tells its states apart."""
+
+    entries: int
+    raw_bytes: int
+
+
 @dataclass(frozen=True)
 class Recording:
     path: Path
@@ -38,6 +45,10 @@ class Recording:
 
     def origin(self) -> Origin:
         return weakest(channel.origin for channel in self.channels())
+
+    def extent(self) -> Extent:
+        files = [self.path / stream.file for stream in self.of(Stream)]
+        return Extent(len(self.entries), sum(f.stat().st_size for f in files if f.is_file()))
 
     def runs(self) -> list[tuple[RunStart, RunEnd | None]]:
         """Return the last attempt at each run."""
@@ -74,6 +85,14 @@ def read_recording(path: Path) -> Recording:
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise DataError(f"{journal} names {name!r}, which is outside the result directory")
     return recording
+
+
+def is_simulated_stream(file: Path) -> bool:
+    """Return whether a file is a simulated recording's raw stream: only the journal says so."""
+    folder = file.resolve().parent
+    if folder.name != RAW or not (folder.parent / JOURNAL).is_file():
+        return False
+    return read_recording(folder.parent).origin() == "simulated"
 
 
 def require_format(path: Path, found: int, supported: int) -> None:

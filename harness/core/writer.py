@@ -20,8 +20,20 @@ from harness import __version__
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, LabError
 from harness.core.inventory import Lab
-from harness.core.journal import FORMAT, Entry, Gap, Header, SessionEnd, SessionStart, Stream
+from harness.core.journal import (
+    FORMAT,
+    Entry,
+    Gap,
+    Header,
+    Note,
+    Phase,
+    RunEnd,
+    SessionEnd,
+    SessionStart,
+    Stream,
+)
 from harness.core.recording import JOURNAL, Recording, read_recording
+from harness.core.redaction import STAND_IN, Mask, is_secret
 from harness.core.suspend import SLEPT, sleep_between_ns, sleep_since_ns, total_sleep_ns
 
 SLEEP_CHECK_S = 0.1
@@ -74,7 +86,22 @@ def describe(lab: Lab) -> dict[str, Any]:
         node["env"] = {
             k: hashlib.sha256(v.encode()).hexdigest()[:8] for k, v in node["env"].items()
         }
-    return stored
+    return without_secrets(stored)
+
+
+def without_secrets(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored inventory with a stand-in for each secret among its workloads' defaults."""
+
+    def public(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [public(name, item) for item in value]
+        return STAND_IN if is_secret(name, value) else value
+
+    workloads = {
+        workload: {name: public(name, value) for name, value in defaults.items()}
+        for workload, defaults in stored.get("workloads", {}).items()
+    }
+    return stored | {"workloads": workloads}
 
 
 class Writer:
@@ -83,9 +110,15 @@ class Writer:
     timeline: Timeline
 
     def __init__(
-        self, path: Path, header: Header | None, *, utc_ns: Callable[[], int] = time.time_ns
+        self,
+        path: Path,
+        header: Header | None,
+        *,
+        mask: Mask | None = None,
+        utc_ns: Callable[[], int] = time.time_ns,
     ) -> None:
         self.path = path
+        self._mask = mask
         self.listeners: list[Listener] = []
         self._header, self._utc_ns = header, utc_ns
         self._files: dict[str, BinaryIO] = {}
@@ -141,6 +174,7 @@ class Writer:
             self.check()
 
     def log(self, entry: Entry) -> None:
+        entry = _masked(entry, self._mask) if self._mask else entry
         self._queue.put((JOURNAL, msgspec.json.encode(entry) + b"\n"))
 
     def declare(
@@ -219,6 +253,21 @@ class Writer:
                 self._error = error
             if isinstance(item, threading.Event):
                 item.set()
+
+
+def _masked(entry: Entry, mask: Mask) -> Entry:
+    """Return an entry without secrets in the text that a program or a template gave it."""
+    if isinstance(entry, Phase):
+        return msgspec.structs.replace(entry, phase=mask.text(entry.phase))
+    if isinstance(entry, Note):
+        return msgspec.structs.replace(entry, text=mask.text(entry.text))
+    if isinstance(entry, RunEnd):
+        metrics = {
+            node: {k: mask.text(v) if isinstance(v, str) else v for k, v in own.items()}
+            for node, own in entry.metrics.items()
+        }
+        return msgspec.structs.replace(entry, message=mask.text(entry.message), metrics=metrics)
+    return entry
 
 
 def is_reading(value: float | None) -> bool:

@@ -19,7 +19,7 @@ from harness.core.recording import Recording, read_recording
 from harness.dataset.align import Aligned, align_node
 from harness.dataset.columns import PSU_FLAG, SAMPLE_FLAGS, SAMPLES, channel_columns
 from harness.dataset.node import Node
-from harness.dataset.options import STEPS, Options
+from harness.dataset.options import STEPS, Options, noted_options
 from harness.dataset.raw import Raw, Series, read_raw
 from harness.dataset.runs import GAP, SHORT, Table, run_tables
 from harness.dataset.samples import write_samples
@@ -44,7 +44,11 @@ MIN_ZONE_OFFSET_S = 1500
 
 
 def stored_options(path: Path) -> Options:
-    return load(path).metadata.options if is_dataset(path) else Options()
+    """Return the options of the last build, or those of a session that has begun since."""
+    built = load(path).metadata if is_dataset(path) else None
+    seen = built.built_from.entries if built and built.built_from else 0
+    noted = noted_options(read_recording(path).entries[seen:])
+    return noted or (built.options if built else Options())
 
 
 def build_dataset(
@@ -57,6 +61,7 @@ def build_dataset(
     path = Path(path)
     recording = read_recording(path)
     options = stored_options(path) if options is None else options
+    extent = recording.extent()
     out = out or path
     out.mkdir(parents=True, exist_ok=True)
     _check_names(recording, options)
@@ -114,6 +119,7 @@ def build_dataset(
             flagged=dict(counts),
             supplies=supplies,
             options=options,
+            built_from=extent,
             warnings=warnings,
         )
         described.write_bytes(msgspec.json.format(to_json(metadata), indent=1) + b"\n")

@@ -1,13 +1,17 @@
 """The choices that a dataset is built with. They are stored in it, so a rebuild repeats them."""
 
 import re
+from collections.abc import Sequence
 
 import msgspec
 
 from harness.core.channel import Channel
+from harness.core.config import convert
 from harness.core.errors import ConfigError
+from harness.core.journal import Entry, Note
 
 STEPS = {"p": "psu", "t": "timesync", "u": "unique", "s": "steady"}
+FIGURE = "dataset_options"
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -40,6 +44,20 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def is_literal(self, step: str) -> bool:
         return self.runs(step) and step in parse_steps(self.literal or "raw")
+
+
+def options_note(options: Options) -> Note:
+    """Return the journal entry by which a session's options outlive a kill before any build."""
+    figures = {FIGURE: msgspec.to_builtins(options)}
+    return Note(text="the options of the dataset", level="info", figures=figures)
+
+
+def noted_options(entries: Sequence[Entry]) -> Options | None:
+    """Return the options of the last `options_note` among these entries."""
+    for entry in reversed(entries):
+        if isinstance(entry, Note) and FIGURE in entry.figures:
+            return convert(entry.figures[FIGURE], Options, "the dataset's options in the journal")
+    return None
 
 
 def parse_steps(text: str) -> str:

@@ -52,7 +52,8 @@ def read_table(path: str | Path, expect: Iterable[str] = ()) -> pd.DataFrame:
         )
     table = reader.read()
     if "time_s" in table.column_names and not _counts_seconds(table["time_s"]):
-        stamps_ns = Clock(path, "time_s").stamps_ns(table["time_s"])
+        nodes = [table["node"]] if "node" in table.column_names else []
+        stamps_ns = Clock(path, "time_s").stamps_ns(table["time_s"], nodes)
         seconds = pc.divide(pc.cast(stamps_ns, pa.float64(), safe=False), 1e9)
         table = table.set_column(table.column_names.index("time_s"), "time_s", seconds)
     frame: pd.DataFrame = table.to_pandas(ignore_metadata=True)

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from harness.core.channel import Origin
 from harness.core.errors import DataError
-from harness.core.recording import JOURNAL, require_format
+from harness.core.recording import JOURNAL, Extent, require_format
 from harness.dataset.options import Options
 
 FORMAT = 2
@@ -119,6 +119,8 @@ class Metadata(msgspec.Struct, frozen=True, kw_only=True):
     """How many samples carry each flag."""
     supplies: dict[str, Supply] = {}
     options: Options = Options()
+    built_from: Extent | None = None
+    """How much of the recording there was. A deposit's tables, and format 1, do not say."""
     warnings: list[str] = []
 
 

@@ -12,15 +12,23 @@ import pyarrow.compute as pc
 
 from harness.core.errors import ConfigError, DataError
 from harness.dataset.headers import fold, quantity
+from harness.dataset.row_order import (
+    DAY_NS,
+    HOUR_NS,
+    Series,
+    direction_of,
+    each_series,
+    nearest_moment,
+    unfold,
+)
 from harness.dataset.text import locate
 
-HOUR_NS = 3600 * 10**9
-DAY_NS = 24 * HOUR_NS
 DATED_NS = 10**17
 """A stamp below this, in 1973, is not a real date."""
 _SERIAL_DAYS = (32_874, 73_051)  # 1990 to 2100, as spreadsheets count
 _SERIAL_EPOCH_DAYS = 25_569
 _EPOCH_S = (3e8, 5e9)  # 1979 to 2128
+
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _TIME = (
@@ -99,14 +107,18 @@ class Clock:
         self.dateless = False
         """Whether the times count from the log's start, or from midnight."""
         self._unit_ns: int | None = None
-        self._last_ns: int | None = None
+        self._ends_ns: tuple[int, int] | None = None
+        self._last_ns: dict[tuple[object, ...], int] = {}
 
     @property
     def numeric(self) -> bool:
         return self._unit_ns is not None
 
-    def stamps_ns(self, column: pa.Array) -> pa.Array:
-        """Return int64 Unix nanoseconds, null where the cell is empty."""
+    def stamps_ns(self, column: pa.Array, series: Series = ()) -> pa.Array:
+        """Return int64 Unix nanoseconds, null where the cell is empty.
+
+        `series` are the columns, such as the node's, within whose values the rows are in order.
+        """
         if isinstance(column, pa.ChunkedArray):
             column = column.combine_chunks()
         if column.null_count:
@@ -114,22 +126,22 @@ class Clock:
             stamps = pa.nulls(len(column), pa.int64())
             if column.null_count == len(column):
                 return stamps
-            return pc.replace_with_mask(stamps, valid, self.stamps_ns(column.filter(valid)))
+            known = self.stamps_ns(column.filter(valid), [key.filter(valid) for key in series])
+            return pc.replace_with_mask(stamps, valid, known)
         kind = column.type
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-            stamps = self._from_numbers(column.to_numpy())
+            stamps = self._from_numbers(column.to_numpy(), series)
         elif pa.types.is_timestamp(kind) and kind.tz:
             stamps = column.cast(pa.timestamp("ns", kind.tz)).cast(pa.int64()).to_numpy()
         else:
-            stamps = self._from_text(column.cast(pa.string()))
-        self._last_ns = int(stamps[-1]) if len(stamps) else self._last_ns
+            stamps = self._from_text(column.cast(pa.string()), series)
         return pa.array(stamps + self.start_ns if self.dateless else stamps)
 
     def _refuse(self, value: object, problem: str) -> NoReturn:
         where = locate(self.path, str(value))
         raise DataError(f"{where}: {str(value)[:80]!r} in column {self.header!r} {problem}")
 
-    def _from_numbers(self, values: np.ndarray) -> np.ndarray:
+    def _from_numbers(self, values: np.ndarray, series: Series) -> np.ndarray:
         if self._unit_ns is None:
             self._unit_ns = self._choose_unit(values)
         unit_ns = self._unit_ns
@@ -144,7 +156,7 @@ class Clock:
             steps = np.rint((values - whole) * (unit_ns // step_ns)).astype(np.int64)
             stamps = whole.astype(np.int64) * unit_ns + steps * step_ns
         if unit_ns == DAY_NS:
-            return self._from_local(stamps - _SERIAL_EPOCH_DAYS * DAY_NS)
+            return self._from_local(stamps - _SERIAL_EPOCH_DAYS * DAY_NS, series)
         return stamps
 
     def _choose_unit(self, values: np.ndarray) -> int:
@@ -164,14 +176,14 @@ class Clock:
         self.dateless = True
         return stated_ns or 10**9
 
-    def _from_text(self, cells: pa.Array) -> np.ndarray:
+    def _from_text(self, cells: pa.Array, series: Series) -> np.ndarray:
         for zone in (None, "UTC"):
             try:
                 cells[:1].cast(pa.timestamp("ns", zone))  # a failing cast is slow on many cells
                 stamps: np.ndarray = cells.cast(pa.timestamp("ns", zone)).cast("int64").to_numpy()
             except pa.ArrowInvalid:
                 continue
-            return stamps if zone else self._from_local(stamps)
+            return stamps if zone else self._from_local(stamps, series)
         lower = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
         form = next((form for form in _FORMS if re.match(form, lower[0].as_py())), _FORMS[0])
         parts = pc.extract_regex(lower, form)
@@ -187,12 +199,9 @@ class Clock:
         stamps = (hour * 3600 + minute * 60 + second) * 10**9
         stamps += _integers(pc.utf8_rpad(fields["fraction"], 9, "0"))
         if "a" not in fields:
-            self.dateless = True
-            before = stamps[0] if self._last_ns is None else self._last_ns
-            midnights = np.cumsum(np.diff(stamps, prepend=before % DAY_NS) < -DAY_NS // 2)
-            return np.asarray(stamps + (midnights + before // DAY_NS) * DAY_NS)
+            return self._from_times_of_day(stamps, series)
         stamps += self._days(cells, fields) * DAY_NS
-        return self._in_zones(cells, stamps, fields["zone"])
+        return self._in_zones(cells, stamps, fields["zone"], series)
 
     def _days(self, cells: pa.Array, fields: dict[str, pa.Array]) -> np.ndarray:
         first, second = (fields[name][0].as_py() for name in "ab")
@@ -226,7 +235,9 @@ class Clock:
         ((self.day_first, days),) = valid.items()
         return days
 
-    def _in_zones(self, cells: pa.Array, stamps: np.ndarray, zones: pa.Array) -> np.ndarray:
+    def _in_zones(
+        self, cells: pa.Array, stamps: np.ndarray, zones: pa.Array, series: Series
+    ) -> np.ndarray:
         words = zones.dictionary_encode()
         offsets_s = [_offset_s(word) for word in words.dictionary.to_pylist()]
         places = words.indices.to_numpy()
@@ -237,12 +248,13 @@ class Clock:
             self._refuse(value, "abbreviates its zone; name it, as in --timezone Europe/Paris")
         stamps -= np.array([offset_s or 0 for offset_s in offsets_s])[places] * 10**9
         if local.any():
-            stamps[local] = self._from_local(stamps[local])
+            stamps[local] = self._from_local(stamps[local], [key.filter(local) for key in series])
         return stamps
 
-    def _check_no_clock_change(self, stamps: np.ndarray) -> None:
-        """Sorting would shuffle the two hours of an autumn night together."""
-        steps = np.diff(stamps, prepend=stamps[0] if self._last_ns is None else self._last_ns)
+    def _check_no_clock_change(self, stamps: np.ndarray, before_ns: int | None) -> None:
+        """Refuse a series that holds an autumn night: sorting would shuffle its two hours."""
+        steps = np.diff(stamps, prepend=stamps[0] if before_ns is None else before_ns)
+        steps = steps * direction_of(stamps)
         back = np.flatnonzero(steps < 0)
         if len(back) == 1 and HOUR_NS // 2 <= -steps[back[0]] <= HOUR_NS:
             moment = _as_datetime(stamps[back[0]])
@@ -253,10 +265,12 @@ class Clock:
                     "in --timezone Europe/Paris, or UTC if the rows are only out of order",
                 )
 
-    def _from_local(self, stamps: np.ndarray) -> np.ndarray:
+    def _from_local(self, stamps: np.ndarray, series: Series) -> np.ndarray:
         self.zoneless = True
         if self.zone is None:
-            self._check_no_clock_change(stamps)
+            for key, rows in each_series(series, len(stamps)):
+                self._check_no_clock_change(stamps[rows], self._last_ns.get(key))
+                self._last_ns[key] = int(stamps[rows[-1]])
             return stamps
         if (fixed := self.zone.utcoffset(None)) is not None:
             return np.asarray(stamps - round(fixed.total_seconds()) * 10**9)
@@ -273,16 +287,33 @@ class Clock:
                 f"never happened in {self.zone}, where the clocks went forward. If the logger "
                 "ignores daylight saving, give its offset, as in --timezone +01:00",
             )
-        # An hour that happens twice: the rows after the clock steps back are the second.
         result = np.array(early)
-        twice = np.flatnonzero(early != late)
-        for rows in np.split(twice, np.flatnonzero(np.diff(stamps[twice]) > DAY_NS) + 1):
-            if len(rows):
-                before = early[rows[0] - 1] if rows[0] else self._last_ns or early[0]
-                shift_ns = late[rows[0]] - early[rows[0]]
-                second = np.cumsum(np.diff(early[rows], prepend=before) < -shift_ns // 4) > 0
-                result[rows[second]] = late[rows[second]]
+        for key, rows in each_series(series, len(stamps)):
+            unfolded = unfold(early[rows], late[rows], self._last_ns.get(key))
+            if unfolded is None:
+                self._refuse(
+                    _as_datetime(stamps[rows][early[rows] != late[rows]][0]),
+                    f"happened twice in {self.zone}, and the order of the rows does not tell which "
+                    "is meant; keep the logger's own order, or write the times with their offsets",
+                )
+            result[rows], self._last_ns[key] = unfolded, int(unfolded[-1])
         return result
+
+    def _from_times_of_day(self, stamps: np.ndarray, series: Series) -> np.ndarray:
+        """Count the midnights that each series passes."""
+        self.dateless = True
+        first_ns, latest_ns = self._ends_ns or (int(stamps[0]), int(stamps[0]))
+        for key, rows in each_series(series, len(stamps)):
+            own, before_ns = stamps[rows], self._last_ns.get(key)
+            if before_ns is None:
+                # A new series starts beside the row above it or, in a sorted table, with the log.
+                above_ns = int(stamps[rows[0] - 1]) if rows[0] else latest_ns
+                before_ns = nearest_moment(int(own[0]), [above_ns, first_ns])
+            midnights = np.cumsum(np.diff(own, prepend=before_ns % DAY_NS) < -DAY_NS // 2)
+            stamps[rows] = own + (midnights + before_ns // DAY_NS) * DAY_NS
+            self._last_ns[key] = int(stamps[rows[-1]])
+        self._ends_ns = first_ns, int(stamps[-1])
+        return stamps
 
 
 def _as_datetime(stamp_ns: int) -> datetime:

@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 
 from harness.core.errors import ConfigError
 from harness.core.inventory import Lab, Node
+from harness.core.redaction import Mask, is_secret
 from harness.lab.remote import Probe
 
 T = TypeVar("T")
@@ -35,6 +36,9 @@ class Cluster:
         if not lab.workers:
             raise ConfigError('no node has a `host`; give one an SSH host, or host = "local"')
         self.lab = lab
+        self.mask = Mask()
+        """Hides the secrets that jobs are given, in all that they say."""
+        self.mask.add(v for node in lab.nodes for k, v in node.env.items() if is_secret(k, v))
         self._probes: dict[str, Probe] = {}
         # Simulated watts cannot be spoilt by a neighbour, so such labs share their machine.
         self._campaign = None if lab.simulated else secrets.token_hex(8)
@@ -57,7 +61,9 @@ class Cluster:
         # A local job inherits our environment, and could print a meter's password into its log.
         secret = [v for meter in self.lab.meters for k, v in meter.items() if k.endswith("_env")]
         hidden = [*map(re.escape, secret), *["SLURM_.*"] * (node.host == "slurm")]
-        probe = Probe(node, self.lab.ssh, campaign=self._campaign, hidden="|".join(hidden))
+        probe = Probe(
+            node, self.lab.ssh, campaign=self._campaign, hidden="|".join(hidden), mask=self.mask
+        )
         self._probes[node.name] = probe
         return probe
 

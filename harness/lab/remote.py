@@ -22,6 +22,7 @@ from harness.core.channel import Channel
 from harness.core.errors import LabError, TransientError
 from harness.core.files import PACKAGE
 from harness.core.inventory import Node, Ssh
+from harness.core.redaction import Mask
 from harness.core.suspend import SLEPT, sleep_since_ns, total_sleep_ns
 from harness.core.writer import Row
 from harness.lab.clock import NodeClock
@@ -113,7 +114,8 @@ class Probe:
     """Connects on creation.
 
     `campaign` locks the whole machine, and `watch_only` locks and changes nothing. Jobs do not see
-    the environment variables whose names match `hidden`.
+    the environment variables whose names match `hidden`. `mask` is applied to the files that are
+    fetched.
     """
 
     def __init__(
@@ -124,12 +126,13 @@ class Probe:
         campaign: str | None = None,
         hidden: str = "",
         watch_only: bool = False,
+        mask: Mask | None = None,
     ) -> None:
         self.node, self.name = node, node.name
         self.clock = NodeClock()
         self.sleep_ns = total_sleep_ns()
         """Places its stamps on a timeline. A sleep breaks `clock`, and so loses a working probe."""
-        self._watch_only = watch_only
+        self._watch_only, self._mask = watch_only, mask
         self.lost: str | None = None
         self.on_rows: Callable[[list[Row]], None] | None = None
         """Gets the samples, stamped on the controller's monotonic clock."""
@@ -258,10 +261,14 @@ class Probe:
     def fetch(self, path: str, local: Path) -> bool:
         """Copy a file from the node, unless it is absent or empty."""
         offset = 0
-        while data := base64.b64decode(self.call("get", path=path, offset=offset) or ""):
-            local.parent.mkdir(parents=True, exist_ok=True)
-            with local.open("ab" if offset else "wb") as file:
-                offset += file.write(data)
+        try:
+            while data := base64.b64decode(self.call("get", path=path, offset=offset) or ""):
+                local.parent.mkdir(parents=True, exist_ok=True)
+                with local.open("ab" if offset else "wb") as file:
+                    offset += file.write(data)
+        finally:
+            if offset and self._mask:
+                self._mask.file(local)
         return offset > 0
 
     def fetch_logs(self, log: str, stem: Path) -> list[Path]:

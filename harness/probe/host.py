@@ -123,21 +123,21 @@ def version(path: Optional[str]) -> Optional[Tuple[int, int, int, int]]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def fingerprint(path: Optional[str]) -> Optional[str]:
-    """Return what tells one content of a file from another, or None if there is no such file."""
+def fingerprint(path: Optional[str]) -> Optional[Tuple[str, int]]:
+    """Return what tells a file's content from another, and when it was written; None if absent."""
     found = version(path)
-    if not path or not found:
+    if not path or not found or os.path.realpath(path).startswith(("/proc/", "/sys/")):
         return None
     _, size, modified_ns, _ = found
     if size > MAX_CHECKSUM_BYTES or not os.access(path, os.R_OK, effective_ids=True):
-        return "%d bytes of %d" % (size, modified_ns)
+        return "%d bytes of %d" % (size, modified_ns), modified_ns
     if (path, found) not in _checksums:
         checksum = 0
         with open(path, "rb") as file:
             for _ in range(0, size, CHUNK_BYTES):
                 checksum = binascii.crc32(file.read(CHUNK_BYTES), checksum)
         _checksums[path, found] = "%d bytes, CRC %08x" % (size, checksum)
-    return _checksums[path, found]
+    return _checksums[path, found], modified_ns
 
 
 def put(path: str, data: str, offset: int, mode: int) -> None:

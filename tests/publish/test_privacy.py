@@ -1,3 +1,6 @@
+import re
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +13,7 @@ from harness.dataset.publish.aliases import assign_aliases
 from harness.dataset.publish.deposit import publish
 from harness.dataset.publish.privacy import Censor
 from harness.dataset.publish.vocabulary import own_words
+from tests.dataset.recordings import Load, channel, entries_of, write
 from tests.publish import sites
 
 
@@ -96,3 +100,40 @@ def test_ordinary_names_are_left_alone(tmp_path, name):
     source = sites.record(tmp_path, nodes={"gpu": "gpu", "a": "a"}, workloads=[name], repeat=1)
     recordings = [read_recording(source)]
     assert Censor(recordings, assign_aliases(recordings, {})).name("workload", name) == name
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/lustre/projects/x/q3.h5",
+        "/q3.h5",
+        "/gpfs",
+        "../projects/q3",
+        "projects/q3.h5",
+        "lustre/projects/q3",
+        "$SCRATCH/q3",
+        "D:\\projects\\q3.h5",
+        "\\\\filer\\projects",
+    ],
+)
+@pytest.mark.parametrize("name", ["read {}", "in={}", "read {} twice", "load({})"])
+def test_a_path_in_a_name_is_hidden_wherever_its_root_is(censor, name, path):
+    public = censor.name("phase", name.format(path))
+    assert public.startswith(name[:2]) and "private" in public
+    assert not re.search("lustre|gpfs|projects|q3|filer", public)
+
+
+@pytest.mark.parametrize("name", ["read/write", "I/O", "400 MB/s", "1/2 load", "GB/s/core"])
+def test_a_slash_alone_is_no_path(censor, name):
+    assert censor.name("phase", name) == name
+
+
+def test_a_path_in_a_phase_is_nowhere_in_the_deposit(tmp_path):
+    load = Load().add(3).add(20, 50, "read /lustre/projects/x/q3.h5", "w").add(3)
+    time_s, watts = load.meter(np.random.default_rng(0))
+    streams = {"meter": (time_s, {channel(): watts})}
+    path = write(tmp_path / "r", streams, entries_of(load.events))
+    published = publish([path], tmp_path / "d", sites.about(), csv=True)
+    assert published.dataset.phases["phase"].str.fullmatch(r"read private\d+").all()
+    files = [file for file in (tmp_path / "d").rglob("*") if file.is_file()]
+    assert not [file for file in files if b"lustre" in file.read_bytes()]

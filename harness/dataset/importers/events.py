@@ -5,16 +5,29 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from harness.core.errors import DataError, suggest
-from harness.core.journal import IDLE_PHASE, SYNC_PHASES, Entry, Note, Phase, RunEnd, RunStart
+from harness.core.journal import (
+    IDLE_PHASE,
+    SYNC_PHASES,
+    Entry,
+    Note,
+    Phase,
+    RunEnd,
+    RunStart,
+    Status,
+)
 from harness.dataset.headers import bare, fold, quantity
 from harness.dataset.importers.log import Event, Log
 from harness.dataset.reading import TableReader, is_number
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_EVENTS = 200_000
 NODES = ("node", "host", "hostname", "node_name", "nodename", "server", "machine", "device_id")
@@ -27,6 +40,9 @@ _COLUMNS = {
     "run": "run|repetition|repeat|rep|iteration|trial",
     "phase": "phase|stage",
     "node": "|".join(NODES),
+    "warmup": "warm_?up",
+    "status": "status",
+    "suspect": "suspect",
 }
 
 
@@ -60,10 +76,12 @@ def read_events(log: Log) -> list[Event]:
             f"{log.path} has the columns {', '.join(table.column_names[:20])}; "
             "an events file needs start_s, end_s and workload, and may have run, phase and node"
         )
-    starts = log.clock(roles["start"]).stamps_ns(table[roles["start"]])
+    log.read_origin(table)
+    nodes = [table[roles["node"]]] if "node" in roles else []
+    starts = log.clock(roles["start"]).stamps_ns(table[roles["start"]], nodes)
     if "end" in roles:
         order = log.clocks[-1].day_first
-        ends = log.clock(roles["end"], day_first=order).stamps_ns(table[roles["end"]])
+        ends = log.clock(roles["end"], day_first=order).stamps_ns(table[roles["end"]], nodes)
     elif is_number((lengths := table[roles["duration"]]).type):
         lengths = pc.multiply(lengths.cast("float64"), quantity(roles["duration"]).scale * 1e9)
         ends = pc.add(starts, lengths.cast("int64", safe=False))
@@ -71,7 +89,7 @@ def read_events(log: Log) -> list[Event]:
         raise DataError(f"{log.path}: column {roles['duration']!r} must hold seconds")
     labels = (
         table[roles[role]].to_pylist() if role in roles else [None] * len(table)
-        for role in ("workload", "run", "phase", "node")
+        for role in ("workload", "run", "phase", "node", "warmup", "status", "suspect")
     )
     events = []
     for row, (start, end, *label) in enumerate(
@@ -90,8 +108,17 @@ def read_events(log: Log) -> list[Event]:
 
 
 def _event(
-    start_ns: int, end_ns: int, workload: object, run: object, phase: object, node: object
+    start_ns: int,
+    end_ns: int,
+    workload: object,
+    run: object,
+    phase: object,
+    node: object,
+    warmup: object,
+    status: object,
+    suspect: object,
 ) -> Event:
+    ending: Any = fold(str(status))
     name = "run" if phase is None else str(phase)
     if fold(name) in (*SYNC_PHASES, IDLE_PHASE, "run"):
         name = fold(name)
@@ -105,16 +132,23 @@ def _event(
         int(digits[1]) if digits else None,
         name,
         None if node is None else " ".join(str(node).split()),
+        _is_set(warmup),
+        ending if ending in get_args(Status) else "ok",
+        _is_set(suspect),
     )
 
 
+def _is_set(flag: object) -> bool:
+    return str(flag).strip().lower() in ("true", "1", "1.0", "yes")
+
+
 def labelled_events(table: pa.Table, t_ns: np.ndarray, node: str | None) -> list[Event]:
-    """Return the stretches of a table's rows that share a workload, run and phase."""
+    """Return the stretches of a table's rows that share a workload, run, phase and flags."""
     if "workload" not in table.column_names or len(table) < 2:
         return []
-    labels = [
-        table[name] if name in table.column_names else None for name in ("workload", "run", "phase")
-    ]
+    # A `status` among readings is a device's, and not the run's.
+    names = ("workload", "run", "phase", "warmup", "suspect")
+    labels = [table[name] if name in table.column_names else None for name in names]
     if (np.diff(t_ns) < 0).mean() > 0.05:  # shuffled, and not just a few files end to end
         order = np.argsort(t_ns, kind="stable")
         t_ns, labels = t_ns[order], [label and label.take(order) for label in labels]
@@ -132,12 +166,28 @@ def labelled_events(table: pa.Table, t_ns: np.ndarray, node: str | None) -> list
     lasts += np.r_[reach[starts[1:] - 1], step_ns // 2]
     values = (label.take(starts).to_pylist() if label else [None] * len(starts) for label in labels)
     events = (
-        _event(start_ns, end_ns, workload, run, phase, node)
-        for start_ns, end_ns, workload, run, phase in zip(
+        _event(start_ns, end_ns, workload, run, phase, node, warmup, "ok", suspect)
+        for start_ns, end_ns, workload, run, phase, warmup, suspect in zip(
             firsts.tolist(), lasts.tolist(), *values, strict=True
         )
     )
     return [event for event in events if event.workload or event.phase in SYNC_PHASES]
+
+
+def with_verdicts(events: Iterable[Event], runs: "pd.DataFrame") -> list[Event]:
+    """Give the events of harness's own samples what only its table of runs says of them."""
+    doubted = defaultdict(list)
+    for run in runs[(runs["status"] != "ok") | runs["suspect"]].to_dict("records"):
+        doubted[run["workload"], run["run"], run["node"]].append(run)
+
+    def judged(event: Event) -> Event:
+        for run in doubted.get((event.workload, event.run, event.node), ()):
+            # The sources of a deposit may share labels, but not time.
+            if not (event.end_ns / 1e9 < run["start_s"] or event.start_ns / 1e9 > run["end_s"]):
+                return replace(event, status=run["status"], suspect=run["suspect"])
+        return event
+
+    return list(map(judged, events))
 
 
 def entries(files: Iterable[list[Event]], nodes: Sequence[str]) -> Iterator[Entry]:
@@ -171,9 +221,10 @@ def entries(files: Iterable[list[Event]], nodes: Sequence[str]) -> Iterator[Entr
                 workload=workload,
                 run=number,
                 nodes=list(dict.fromkeys(phase.node for phase in phases)),
+                warmup=any(event.warmup for event in run),
             )
             yield from phases
-            yield RunEnd(attempt=attempt, t_ns=max(e.end_ns for e in run), status="ok")
+            yield from _verdicts(run, attempt)
     overlaps = Counter(
         a[0] for a, b in itertools.pairwise(sorted(spans)) if a[0] == b[0] and a[2] - b[1] > 10**8
     )
@@ -182,6 +233,15 @@ def entries(files: Iterable[list[Event]], nodes: Sequence[str]) -> Iterator[Entr
             text=f"{overlaps.total()} events overlap the next one on {next(iter(overlaps))}, so "
             "some readings count towards two. If they ran on different nodes, add a node column"
         )
+
+
+def _verdicts(run: list[Event], attempt: int) -> Iterator[Entry]:
+    """Yield a run's end, as its events state it, and a doubt for each node that they suspect."""
+    for node, event in {event.node: event for event in run if event.suspect}.items():
+        text = "the imported table marks the run as suspect"
+        yield Note(text=text, level="suspect", t_ns=(event.start_ns + event.end_ns) // 2, node=node)
+    status: Status = next((event.status for event in run if event.status != "ok"), "ok")
+    yield RunEnd(attempt=attempt, t_ns=max(event.end_ns for event in run), status=status)
 
 
 def _nodes_of(event: Event, nodes: Sequence[str]) -> Sequence[str]:

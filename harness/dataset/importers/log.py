@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from harness.core.channel import ORIGIN_COLUMNS, table_origin
+from harness.core.journal import Status
 from harness.dataset import text
 from harness.dataset.headers import Quantity, bare, fold, unit_named
 from harness.dataset.times import Clock
@@ -40,6 +42,9 @@ class Event:
     run: int | None
     phase: str
     node: str | None = None
+    warmup: bool = False
+    status: Status = "ok"
+    suspect: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,13 @@ class Log:
     events: list[Event] = field(default_factory=list)
     """The runs that the log itself labels."""
     clocks: list[Clock] = field(default_factory=list)
+    simulated: bool = False
+    """Whether it says of any row that it is simulated, as harness's own tables do."""
+
+    def read_origin(self, table: pa.Table) -> None:
+        for name in table.column_names:
+            if fold(name) in ORIGIN_COLUMNS:
+                self.simulated |= table_origin(table[name].unique().to_pylist()) == "simulated"
 
     def clock(self, header: str, *, day_first: bool | None = None) -> Clock:
         order = self.settings.day_first if day_first is None else day_first

@@ -12,6 +12,7 @@ from harness.core.channel import WHOLE_NODE_SITES, Channel
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import result_directory
 from harness.core.journal import SYNC_PHASES, ZONE_IN_DOUBT, Note
+from harness.core.recording import is_simulated_stream
 from harness.core.writer import Writer, new_header
 from harness.dataset import text
 from harness.dataset.importers import databases, meters, monitors, tables
@@ -19,6 +20,7 @@ from harness.dataset.importers.channels import Column
 from harness.dataset.importers.events import entries, holds_events, read_events
 from harness.dataset.importers.log import Event, Format, Log, Settings, fits
 from harness.dataset.importers.streams import SPELLERS, Part, Streams
+from harness.dataset.options import Options, options_note
 from harness.dataset.reading import TableReader
 from harness.dataset.times import DATED_NS
 
@@ -49,6 +51,7 @@ def import_logs(
     settings: Settings,
     event_files: Sequence[Path] = (),
     title: str = "",
+    options: Options | None = None,
 ) -> None:
     """Write a recording to `out`, which must be empty. The default title is the first log's."""
     out = result_directory(out, "").resolve()
@@ -56,7 +59,7 @@ def import_logs(
     folder = out.with_name(f".{os.getpid()}.{out.name}")
     folder.mkdir()
     try:
-        _write(folder, sources, settings, event_files, title)
+        _write(folder, sources, settings, event_files, title, options)
         out.mkdir(exist_ok=True)  # it may be the working directory, so it is filled, not replaced
         for item in sorted(folder.iterdir(), reverse=True):  # the journal comes last
             shutil.move(item, out)
@@ -70,6 +73,7 @@ def _write(
     settings: Settings,
     event_files: Sequence[Path],
     title: str,
+    options: Options | None,
 ) -> None:
     forms = {source: recognise(source.path) for source in sources}
     listed = [s for s, form in forms.items() if form is tables.PLAIN and _lists_events(s.path)]
@@ -99,6 +103,9 @@ def _write(
             "give a meter's or a monitor's log, with a time and a number in each row"
         )
     streams.check_overlaps()
+    for log in logs.values():
+        log.simulated |= is_simulated_stream(log.path)
+        log.simulated |= any(schedule.simulated for schedule in schedules.values())
     every = [*logs.values(), *schedules.values()]
     _check_clocks(every, settings)
     nodes, targets = streams.nodes(), _targets(streams.parts, settings.power)
@@ -113,6 +120,8 @@ def _write(
     with Writer(folder, header) as writer:
         for entry in (*streams.entries(), *runs, *_notes(every, streams.parts, targets)):
             writer.log(entry)
+        if options and options != Options():
+            writer.log(options_note(options))
 
 
 def _lists_events(path: Path) -> bool:

@@ -145,11 +145,19 @@ class Streams:
                     )
 
     def entries(self) -> Iterator[Stream]:
+        # A channel that continues in another file is as simulated there.
+        simulated = {c.channel.key for p in self.parts if p.log.simulated for c in p.columns}
         for part in sorted(self.parts, key=lambda part: part.first_ns):
+            channels = [
+                msgspec.structs.replace(c.channel, origin="simulated")
+                if c.channel.key in simulated
+                else c.channel
+                for c in part.columns
+            ]
             yield Stream(
                 name=self._names[part.log.path],
                 file=part.file,
                 source=part.form.name,
-                channels=[column.channel for column in part.columns],
+                channels=channels,
                 info={"imported_from": part.log.path.name},
             )

@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from harness.core.channel import ORIGIN_COLUMNS
 from harness.core.errors import ConfigError, DataError, suggest
+from harness.dataset.current import dataset_holding
 from harness.dataset.headers import bare, find_column, fold, quantity
-from harness.dataset.importers.events import NODES, labelled_events
+from harness.dataset.importers.events import NODES, labelled_events, with_verdicts
 from harness.dataset.importers.log import Block, Format, Log
 from harness.dataset.reading import TableReader, is_number, is_text
 from harness.dataset.spelling import numbers
@@ -52,6 +54,8 @@ def read(log: Log) -> Iterator[Block]:
     reader = TableReader(log.path)
     yield from split(log, reader.batches())
     log.notes += [note.replace(str(log.path), log.path.name, 1) for note in reader.notes]
+    if whole := dataset_holding(log.path):
+        log.events[:] = with_verdicts(log.events, whole.runs)
 
 
 def split(log: Log, batches: Iterable[pa.Table]) -> Iterator[Block]:
@@ -64,7 +68,9 @@ def split(log: Log, batches: Iterable[pa.Table]) -> Iterator[Block]:
         times = batch[shape.time[0]]
         if len(shape.time) == 2:
             times = pc.binary_join_element_wise(*(batch[n].cast("string") for n in shape.time), " ")
-        stamps_ns = clock.stamps_ns(times)
+        log.read_origin(batch)
+        keys = filter(None, [shape.node, shape.metric, shape.device])
+        stamps_ns = clock.stamps_ns(times, [batch[key] for key in keys])
         batch = batch.append_column(" stamp", stamps_ns)
         # A logger writes 0 until its clock is set.
         timed = pc.is_valid(stamps_ns) if clock.dateless else pc.greater(stamps_ns, DATED_NS)
@@ -146,7 +152,7 @@ def _shape(log: Log, table: pa.Table) -> _Shape:
         shape = replace(shape, device=sole, sole_device=table[sole][0].as_py())
     if metric and value:
         return replace(shape, values=[value])
-    used = {*times, node, unit, shape.device, *LABELS, *FLAGS}
+    used = {*times, node, unit, shape.device, *LABELS, *FLAGS, *ORIGIN_COLUMNS, "suspect"}
     others = [name for name in table.column_names if name not in used]
     values = [name for name in others if _is_reading(name, table[name])]
     # Words that never change, such as a tag, are no loss.

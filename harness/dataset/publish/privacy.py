@@ -19,6 +19,7 @@ import msgspec
 from harness.core.config import Scalar
 from harness.core.journal import ClockOffset, Phase
 from harness.core.recording import Recording
+from harness.core.redaction import conceal, is_secret
 from harness.core.workload import spell
 from harness.dataset.publish.vocabulary import declared_values
 
@@ -54,6 +55,13 @@ _SHAPES = re.compile(
     | (?<![a-z0-9.-]) (?P<host>{_DOMAIN}) (?![a-z0-9]|\.[a-z])
     | (?:passw(?:or)?d|secret|token|api_?key) [=:]\ ? (?P<secret>[^\s"',;]{{4,}})
     """
+)
+# Any path, wherever its root is. One slash alone is more often `read/write` or `MB/s`.
+_PATH = re.compile(
+    r"""(?ix) (?<![^\s"'=:,;(\[_])
+    (?: (?: \.{0,2}/ | ~[\w.-]*/ | \$\{?\w+\}?/ | [a-z]:[/\\] | \\\\ ) [\w.$~-]
+      | [\w.+-]{2,} [/\\] (?: [\w.+-]{2,} [/\\] [\w.+-] | [\w.+-]+ \.[a-z]\w* )
+    ) [^\s"',;)\]]*"""
 )
 _PIECE = re.compile(r"[^\W_]+")
 # A size such as 64M, a class such as A, or text with no letter.
@@ -106,13 +114,17 @@ def private_words(recording: Recording, keep: Collection[str]) -> Iterator[str]:
     yield lab.get("name", "")
     yield from _shaped(str(recording.path.resolve()))
     yield from (node["name"] for node in lab.get("node", ()))
+    # An import respells a header, such as a mount point, so that no path shows in its name.
+    for channel in recording.channels():
+        yield from (path for path in _PATH.findall(channel.meaning) if path.count("/") > 1)
     worded = [entry for entry in recording.entries if not isinstance(entry, Phase | ClockOffset)]
     texts = set(_texts(msgspec.to_builtins(worded)))
     for key, text in texts | {("", phase.phase) for phase in recording.of(Phase)}:
         yield from _shaped(text)
+        yield from conceal([text[:2000]])[1]
         if key.endswith("_env"):
             yield os.environ.get(text, "")
-        elif PRIVATE_KEY.search(key) and key not in keep:
+        elif (PRIVATE_KEY.search(key) or is_secret(key, text)) and key not in keep:
             yield text
             yield from _host_parts(text) if re.search("host|addr|url", key) else ()
 
@@ -175,13 +187,11 @@ class Censor:
 
     def clean(self, text: str) -> str:
         """Put a stand-in for each private word."""
+        return self._private.sub(self._stand_in, text[: 4 * MAX_NAME_LENGTH])[:MAX_NAME_LENGTH]
 
-        def stand_in(found: re.Match[str]) -> str:
-            word = _fold(found[0])
-            hidden = f"private{len(self._hidden) + 1}"
-            return self._stand_ins.get(word) or self._hidden.setdefault(word, hidden)
-
-        return self._private.sub(stand_in, text[: 4 * MAX_NAME_LENGTH])[:MAX_NAME_LENGTH]
+    def _stand_in(self, found: re.Match[str]) -> str:
+        word, hidden = _fold(found[0]), f"private{len(self._hidden) + 1}"
+        return self._stand_ins.get(word) or self._hidden.setdefault(word, hidden)
 
     def name(self, kind: str, text: str, parameters: Mapping[str, Scalar] | None = None) -> str:
         """Return a name's public form. Two names of a kind never become one.
@@ -196,7 +206,7 @@ class Censor:
                     edge = r"[^\W_]" if len(spell(value)) < 6 else "(?!)"
                     spelt = f"(?<!{edge}){re.escape(spell(value))}(?!{edge})"
                     public = re.sub(spelt, str(shown).replace("\\", "/"), public)
-            public = self.clean(public)
+            public = self.clean(_PATH.sub(self._stand_in, public[: 4 * MAX_NAME_LENGTH]))
             while (kind, public) in self._taken:
                 public += "_"
             self._taken.add((kind, public))
@@ -211,7 +221,7 @@ class Censor:
         if key in self._keep:
             return self.clean(value) if isinstance(value, str) else value
         telling = PRIVATE_KEY if isinstance(value, str) else _PRIVATE_NUMBER
-        if not telling.search(key) or value in ("", 0, 1):
+        if not (telling.search(key) or is_secret(key, value)) or value in ("", 0, 1):
             if not isinstance(value, str) or set(value.split("+")) <= declared_values():
                 return value
             if _PLAIN_VALUE.fullmatch(value) and not self.is_private(value):

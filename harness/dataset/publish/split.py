@@ -61,9 +61,11 @@ def choose_split(parts: Mapping[str, Dataset], *, variants: bool) -> Split:
     good: dict[RunKey, bool] = {}
     for source, part in parts.items():
         file = part.path / DIRECTORY / "runs.parquet"
-        for row in pq.read_table(file, columns=["workload", "run", "status", "warmup"]).to_pylist():
+        columns = ["workload", "run", "status", "warmup", "suspect"]
+        for row in pq.read_table(file, columns=columns).to_pylist():
             key = (source, row["workload"], row["run"])
-            good[key] = good.get(key, False) or (row["status"] == "ok" and not row["warmup"])
+            counts = row["status"] == "ok" and not (row["warmup"] or row["suspect"])
+            good[key] = good.get(key, False) or counts
     runs: dict[str, list[RunKey]] = defaultdict(list)
     for key in filter(good.__getitem__, good):
         runs[key[1]].append(key)

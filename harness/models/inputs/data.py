@@ -5,15 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
-from harness.core.channel import Origin, weakest
+from harness.core.channel import ORIGIN_COLUMNS, Origin, table_origin, weakest
 from harness.core.errors import DataError, suggest
-from harness.core.recording import JOURNAL
+from harness.core.journal import Status
+from harness.core.recording import JOURNAL, is_simulated_stream
 from harness.dataset import tables
+from harness.dataset.current import dataset_holding, load_current
 from harness.dataset.headers import find_column, quantity
 from harness.dataset.summary import whole_runs
 from harness.dataset.tables import VARIANT_KINDS, Column, Dataset
@@ -24,6 +26,7 @@ Data = Source | Sequence[Source]
 
 TEXT_LABELS = ("node", "workload", "run", "source")
 RUN_KEY = ["source", "workload", "run"]
+FAILED, SUSPECT = "in failed runs", "in suspect runs"
 # Trees work in single precision, and instruments write 9.9e37 for "no reading".
 LARGEST = 1e37
 
@@ -53,21 +56,32 @@ def read(source: Source, target: str, wanted: Iterable[str] = ()) -> Rows:
     if isinstance(source, Dataset):
         return _from_dataset(source, target)
     if isinstance(source, pd.DataFrame):
-        title, frame = "the table", source.reset_index(drop=True)
-    elif (path := Path(source)).is_dir():
-        return _from_dataset(tables.load(path), target)
-    else:
-        from harness.dataset.reading import read_table
+        return _from_table("the table", source.reset_index(drop=True), target, wanted)
+    if (path := Path(source)).is_dir():
+        dataset, notes = load_current(path)
+        return replace(_from_dataset(dataset, target), notes=notes)
+    from harness.dataset.reading import read_table
 
-        title, frame = str(path), read_table(path, [target, *wanted])
+    rows = _from_table(str(path), read_table(path, [target, *wanted]), target, wanted)
+    if is_simulated_stream(path):
+        return replace(rows, origin="simulated")
+    if (whole := dataset_holding(path)) is None:
+        return rows
+    unusable = _unusable(rows.frame)
+    if path.stem != "runs":
+        unusable = _with_verdicts(unusable, rows.frame, whole.runs)
+    return replace(rows, unusable=unusable, columns=whole.metadata.columns[path.stem])
+
+
+def _from_table(title: str, frame: pd.DataFrame, target: str, wanted: Iterable[str]) -> Rows:
     notes = frame.attrs.pop("notes", ())
-    frame = respelt(frame, [*tables.LABELS, *tables.FLAGS, "status", target, *wanted])
-    origins = frame["origin"].dropna().unique().tolist() if "origin" in frame else []
-    known = [origin for origin in origins if origin in ("measured", "imported", "simulated")]
+    known = [*tables.LABELS, *tables.FLAGS, *ORIGIN_COLUMNS, "status", "suspect"]
+    frame = respelt(frame, [*known, target, *wanted])
     of_a_run = quantity(target).unit in ("J", "s") or "runtime_s" in frame
     variants = of_a_run and "time_s" not in frame
-    origin = weakest(known or ["imported"])
-    return Rows(title, frame, origin, _unusable(frame), variants=variants, notes=notes)
+    unusable = _unusable(frame)
+    unusable["in runs that their deposit leaves out"] = _left_out_of_split(frame)
+    return Rows(title, frame, origin_of(frame), unusable, variants=variants, notes=notes)
 
 
 def _from_dataset(dataset: Dataset, target: str) -> Rows:
@@ -75,9 +89,7 @@ def _from_dataset(dataset: Dataset, target: str) -> Rows:
     by_run = target in runs and (target not in dataset.samples or about.kind in VARIANT_KINDS)
     frame = whole_runs(runs, about.columns["runs"]) if by_run else dataset.samples
     frame = frame.reset_index(drop=True)
-    unusable = _unusable(frame)
-    if not by_run and len(runs):
-        unusable["in failed runs"] = _in_failed_runs(frame, runs)
+    unusable = _unusable(frame) if by_run else _with_verdicts(_unusable(frame), frame, runs)
     columns = about.columns.get("runs" if by_run else "samples", {})
     rows = Rows(str(dataset.path), frame, about.origin, unusable, columns, about.reference, by_run)
     if (dataset.path / JOURNAL).is_file() and (mark := tables.fingerprint(dataset.path)):
@@ -88,22 +100,32 @@ def _from_dataset(dataset: Dataset, target: str) -> Rows:
     return rows
 
 
-def _in_failed_runs(samples: pd.DataFrame, runs: pd.DataFrame) -> Mask:
-    """A run that failed and was repeated has its labels twice: then only the good time is kept."""
-    lost = np.zeros(len(samples), dtype=bool)
-    ok = (runs["status"] == "ok").to_numpy()
-    if ok.all():
+def _with_verdicts(
+    unusable: dict[str, Mask], rows: pd.DataFrame, runs: pd.DataFrame
+) -> dict[str, Mask]:
+    """Add the samples, or phases, of runs that do not count. Only `runs` says which those are."""
+    if not len(runs):
+        return unusable
+    return unusable | {
+        FAILED: _in_runs(rows, runs, (runs["status"] != "ok").to_numpy()),
+        SUSPECT: _in_runs(rows, runs, runs["suspect"].to_numpy()),
+    }
+
+
+def _in_runs(rows: pd.DataFrame, runs: pd.DataFrame, bad: Mask) -> Mask:
+    """Mark the rows of the `bad` runs. Where a good one has the same labels, its time is kept."""
+    lost = np.zeros(len(rows), dtype=bool)
+    key = [label for label in TEXT_LABELS if label in runs and label in rows]
+    if not bad.any() or not key:
         return lost
-    key = [label for label in TEXT_LABELS if label in runs and label in samples]
-    places, time_s = samples.groupby(key, observed=True).indices, samples["time_s"].to_numpy()
+    places = rows.groupby(key, observed=True).indices
+    time_s = numbers(rows["time_s" if "time_s" in rows else "start_s"])
     for name, attempts in runs.groupby(key, observed=True).indices.items():
-        if name in places and not ok[attempts].all():
-            good, rows = runs.iloc[attempts][ok[attempts]], places[name]
+        if name in places and bad[attempts].any():
+            good, own = runs.iloc[attempts][~bad[attempts]], places[name]
             spans = zip(good["start_s"], good["end_s"], strict=True)
-            inside = [
-                (start_s <= time_s[rows]) & (time_s[rows] <= end_s) for start_s, end_s in spans
-            ]
-            lost[rows] = ~np.any(inside, axis=0)
+            inside = [(start_s <= time_s[own]) & (time_s[own] <= end_s) for start_s, end_s in spans]
+            lost[own] = ~np.any(inside, axis=0)
     return lost
 
 
@@ -116,18 +138,35 @@ def _unusable(frame: pd.DataFrame) -> dict[str, Mask]:
         "in warm-ups": flag(frame, "warmup"),
         "repeated by the meter": flag(frame, "repeat"),
     }
-    if "status" in frame and (ok := (frame["status"] == "ok").to_numpy(bool, na_value=False)).any():
-        found["in failed runs"] = ~ok
-    return found
+    if "status" in frame:
+        status = text(frame["status"]).str.lower()
+        # A table with no `ok` may have another word for success.
+        failed = status != "ok" if (status == "ok").any() else status.isin(get_args(Status))
+        found[FAILED] = failed.to_numpy()
+    return found | {SUSPECT: flag(frame, "suspect")}
+
+
+def _left_out_of_split(frame: pd.DataFrame) -> Mask:
+    """Mark the runs that a deposit's table, away from its folder, puts on neither side."""
+    if not {"source", "split", "workload", "origin"} <= set(frame.columns):
+        return np.zeros(len(frame), dtype=bool)
+    return ((text(frame["split"]) == "") & (text(frame["workload"]) != "")).to_numpy()
 
 
 def flag(frame: pd.DataFrame, name: str) -> Mask:
-    """Return a column of flags. A table's `repeat` that counts repetitions is not one."""
+    """Return a column of flags. Numbers that count, such as a table's `repeat`, are none."""
     unset = np.zeros(len(frame), dtype=bool)
     if name not in frame:
         return unset
     values = np.nan_to_num(numbers(frame[name]))
-    return values == 1 if values.max(initial=0) <= 1 and not values.all() else unset
+    # A setting may be 1 in every row, but nobody counts with true.
+    is_count = values.all() and frame[name].dtype.kind in "iuf" and name != "suspect"
+    return values == 1 if values.max(initial=0) <= 1 and not is_count else unset
+
+
+def origin_of(frame: pd.DataFrame) -> Origin:
+    cells = (cell for name in ORIGIN_COLUMNS if name in frame for cell in frame[name].unique())
+    return table_origin(cells)
 
 
 def combine(data: Data, target: str, wanted: Iterable[str] = ()) -> Rows:

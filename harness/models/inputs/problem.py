@@ -9,6 +9,7 @@ import pandas as pd
 
 from harness.core.channel import Origin
 from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.redaction import is_secret
 from harness.dataset.tables import FLAGS, LABELS
 from harness.models.estimator import Estimator, Floats, Mask, Task
 from harness.models.inputs import columns, data
@@ -172,6 +173,8 @@ def _objection(rows: Rows, name: str, target: Floats) -> str | None:
     declared = rows.columns.get(name)
     if declared and (declared.role == "outcome" or declared.unit in ("W", "J", "A")):
         return OUTCOME
+    if is_secret(name, "text") and _is_text(column):
+        return "a secret"
     if declared and declared.role in ("label", "flag"):
         return "a label"
     if declared is None or declared.role != "parameter":

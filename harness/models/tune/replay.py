@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.core.channel import Origin, weakest
+from harness.core.channel import Origin
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.dataset import tables
+from harness.dataset.current import load_current
 from harness.dataset.reading import read_table
 from harness.dataset.summary import whole_runs
 from harness.models.inputs import columns, data
@@ -96,7 +97,7 @@ def open_replay(
     notes: list[str] = []
     covers, declared = "", list(parameters)
     if path.is_dir():
-        dataset = tables.load(path)
+        dataset, notes = load_current(path)
         frame, roles = _measurements(dataset), dataset.metadata.columns["runs"]
         declared = declared or [n for n in frame if n in roles and roles[n].role == "parameter"]
     elif path.name.lower().endswith((".json", ".json.gz")):
@@ -120,8 +121,7 @@ def open_replay(
         )
     frame = _without_doubts(frame, names)
     frame = _narrowed(frame, names, dict(chosen or {}), notes)
-    origins = set(frame["origin"].astype(str)) if "origin" in frame else set()
-    origin = weakest(origins & {"measured", "simulated"} or ["imported"])
+    origin = data.origin_of(frame)
     kept = [name for name in (*OUTCOMES, "status") if name in frame and name not in names]
     replay = Replay(frame[[*names, *kept]], names, origin)
     replay.notes, replay.covers = notes, covers
