@@ -1,9 +1,9 @@
 """The entries of `journal.jsonl`.
 
 Every `*_ns` stamp is on the recording's timeline: Unix nanoseconds, set from UTC once when a
-session starts and carried on by the monotonic clock, so a clock step cannot bend it. Nodes' stamps
-are moved onto it by the offsets in `ClockOffset`. Imported streams keep their own clocks, which
-alignment settles.
+session starts and carried on by the monotonic clock and the time slept, so a clock step cannot bend
+it. Nodes' stamps are moved onto it by the offsets in `ClockOffset`. Imported streams keep their own
+clocks, which alignment settles.
 """
 
 from typing import Any, Literal
