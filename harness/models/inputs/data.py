@@ -108,7 +108,7 @@ def _with_verdicts(
         return unusable
     return unusable | {
         FAILED: _in_runs(rows, runs, (runs["status"] != "ok").to_numpy()),
-        SUSPECT: _in_runs(rows, runs, runs["suspect"].to_numpy()),
+        SUSPECT: _in_runs(rows, runs, flag(runs, "suspect")),
     }
 
 
