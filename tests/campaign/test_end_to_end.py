@@ -58,7 +58,8 @@ def test_npb_on_four_ssh_nodes(bed, tmp_path, monkeypatch):
     for clock in journal(out, ClockOffset):
         assert abs(clock.offset_ns - int(clock.node[1:]) * PLANTED_OFFSET_S * 10**9) < 10**6
     truth = pd.read_csv(truth)
-    errors = [row.energy_j / true_energy_j(truth, out, row) - 1 for row in runs.itertuples()]
+    true_j = [true_energy_j(truth, out, row) / row.rounds for row in runs.itertuples()]
+    errors = runs["energy_j"] / true_j - 1
     print(f"worst energy error {100 * max(map(abs, errors)):.2f}%")
     assert max(map(abs, errors)) < 0.02
 
