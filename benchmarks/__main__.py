@@ -18,7 +18,7 @@ if __name__ == "__main__":
     for name in arguments.names or NAMES:
         print(f"\n{name}{' (quick)' * arguments.quick}", flush=True)
         for figure in import_module(f"benchmarks.bench_{name}").measure(arguments.quick):
-            line = f"  {figure.what}: {figure.value:.4g} {figure.unit}"
+            line = f"  {figure.what}: {figure.value:.5g} {figure.unit}"
             if figure.beside_value:
                 ratio = figure.value / figure.beside_value
                 line += f"; {figure.beside}: {figure.beside_value:.4g} (ratio {ratio:.3g})"

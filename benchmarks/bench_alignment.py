@@ -1,32 +1,26 @@
 """How well meters are lined up with their nodes, and how exact the energy of a run is."""
 
+import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, at_least, at_most
 from harness.dataset.build import build_dataset
 from tests.dataset import merges, trials
-from tests.dataset.recordings import h100, h100_energy_errors_pct, write_h100
+from tests.dataset.recordings import h100, h100_cut, h100_energy_errors_pct, write_h100
 from tests.support import ROOT
 
 PLANS = (trials.short_patterns, trials.one_run, trials.one_code, trials.five_slots)
-STRANGERS = ("flat", "noise", "runs only", "other load", "wandering")
+STRANGERS = ("flat", "noise", "other load", "wandering")
 WRONG_S = 0.5
-
-
-def at_most(what: str, value: float, unit: str, limit: float) -> Figure:
-    return Figure(what, float(value), unit, goal=f"at most {limit:g}", met=bool(value <= limit))
-
-
-def at_least(what: str, value: float, unit: str, limit: float) -> Figure:
-    return Figure(what, float(value), unit, goal=f"at least {limit:g}", met=bool(value >= limit))
 
 
 def measure(quick: bool) -> Iterator[Figure]:
     yield from _h100()
+    yield from _h100_cuts()
     yield from _trials(200 if quick else 1000)
     kinds = ("each run", "both ends", "evenly spaced")
     drifts = [
@@ -39,6 +33,7 @@ def measure(quick: bool) -> Iterator[Figure]:
         yield at_least(
             "xu3-cbench (Nikov): rows within one sample of his merge", 100 * share, "%", 99
         )
+        yield from _gemini()
 
 
 def _h100() -> Iterator[Figure]:
@@ -56,6 +51,29 @@ def _h100() -> Iterator[Figure]:
     yield at_most(f"{where}: error of the window's middle", middle_s, "s", 0.1)
     yield at_most(f"{where}: median error of a run's energy", median_pct, "%", 1)
     yield at_most(f"{where}: largest error of a run's energy", worst_pct, "%", 3)
+
+
+def _h100_cuts() -> Iterator[Figure]:
+    frames, errors_s = h100(), []
+    for repetition, first in itertools.product((1, 2), range(20)):
+        with tempfile.TemporaryDirectory() as scratch:
+            path = write_h100(Path(scratch), h100_cut(frames, repetition), first)
+            found = build_dataset(path).metadata.alignment[0]
+        lags_s = np.array([found.lag_s - 0.06, found.lag_s + found.window_s / 2 - 0.56])
+        errors_s.append(np.abs(lags_s).max() if found.fitted else np.inf)
+    yield at_most(
+        "h100 at 1 Hz, worst of 40 cuts to one repetition: lag's error", max(errors_s), "s", 0.1
+    )
+
+
+def _gemini() -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as scratch:
+        unmoved, *moved = (
+            merges.gemini_runs(Path(scratch, str(moved_s)), moved_s).energy_j.to_numpy()
+            for moved_s in (0, 10, 3600)
+        )
+    what = "g5k-gemini (Jay et al.), its wattmeter moved by 10 s and 1 h: largest change of energy"
+    yield at_most(what, 100 * np.abs(np.array(moved) / unmoved - 1).max(), "%", 0.2)
 
 
 def _trials(count: int) -> Iterator[Figure]:

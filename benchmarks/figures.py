@@ -17,6 +17,14 @@ class Figure:
     met: bool | None = None
 
 
+def at_most(what: str, value: float, unit: str, limit: float) -> Figure:
+    return Figure(what, float(value), unit, goal=f"at most {limit:g}", met=bool(value <= limit))
+
+
+def at_least(what: str, value: float, unit: str, limit: float) -> Figure:
+    return Figure(what, float(value), unit, goal=f"at least {limit:g}", met=bool(value >= limit))
+
+
 def timed(work: Callable[[], object]) -> float:
     start_s = time.perf_counter()
     work()

@@ -34,11 +34,11 @@ def program(name):
 
 
 def harness(*arguments, status=0, prefix=(), **options):
-    """Run the command, and require an exit status and no traceback."""
+    """Run the command, and require no traceback, and an exit status unless that is None."""
     command = [*prefix, *HARNESS, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, **options)
     assert "Traceback" not in result.stderr, result.stderr
-    assert result.returncode == status, result.stdout + result.stderr
+    assert status in (result.returncode, None), result.stdout + result.stderr
     return result
 
 

@@ -64,6 +64,8 @@ class Attempt:
             finally:
                 session.sweep(self.probes.values())
             ends_ns = {node: end_ns for node, (_, end_ns) in self._extents_ns.items()}
+            for node, extent_ns in self._extents_ns.items():
+                session.watch.worked(node, [(self.run.label, *extent_ns)])
             session.settle(self.number, ends_ns)
             self._meters_answer = session.await_readings(ends_ns)
             require_present(self.probes.values())
@@ -249,6 +251,5 @@ class Attempt:
         self._store_metrics(self._check_outputs())
         self._store_rounds()
         for node, extent_ns in self._extents_ns.items():
-            coverage = self.session.watch.coverage(node, *extent_ns)
-            if coverage < self.session.lab.campaign.min_coverage:
-                self._fail("low_coverage", f"{node}: its meter saw {coverage:.0%} of the run")
+            if fault := self.session.meter_fault(node, *extent_ns):
+                self._fail("low_coverage", f"{node}: {fault}")

@@ -51,8 +51,13 @@ def pattern_jobs(probes: Iterable[Probe], pattern: sync.Pattern) -> dict[Probe, 
     return jobs
 
 
-def log_pattern(writer: Writer, probe: Probe, ended: Outcome, attempt: int | None = None) -> None:
+def log_pattern(
+    writer: Writer, probe: Probe, ended: Outcome, attempt: int | None = None
+) -> list[Span]:
+    """Log the slots of a pattern that a node has played, and return them."""
     if ended.status != 0:
         why = ended.problem or f"exit status {ended.status}"
         raise LabError(f"node {probe.name}: the sync pattern failed ({why})")
-    log_phases(writer, probe.name, spans(writer.timeline, probe, ended, "sync_low"), attempt)
+    slots = spans(writer.timeline, probe, ended, "sync_low")
+    log_phases(writer, probe.name, slots, attempt)
+    return slots

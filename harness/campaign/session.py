@@ -154,7 +154,7 @@ class Session:
         self._attempts = itertools.count(max((start.attempt for start in earlier), default=0) + 1)
         self.writer = Writer(path, header, mask=self.cluster.mask)
         with self.writer, self._recorder.recording(self.writer):
-            self.watch.follow(self.writer, self.targets)
+            self.watch.follow(self.writer, self.targets, runs=True)
             for note in notes:
                 self.note(note)
             try:
@@ -245,7 +245,7 @@ class Session:
             time.sleep(min(left_s, 0.25))
 
     def await_readings(self, ends_ns: Mapping[str, int]) -> bool:
-        """Wait for each node's meter to report past a moment: some deliver seconds late."""
+        """Wait for each node's meter to report soundly past a moment: some deliver seconds late."""
 
         def arrived() -> bool:
             return all(self.watch.has_seen(node, t_ns) for node, t_ns in ends_ns.items())
@@ -254,6 +254,10 @@ class Session:
             collected.result()
         self.pause(METER_PATIENCE_S + 2 * self.period_s, arrived)
         return arrived()
+
+    def meter_fault(self, node: str, start_ns: int, end_ns: int) -> str:
+        """Return why a node's meter did not measure a run, or nothing if it did."""
+        return self.watch.meter_fault(node, start_ns, end_ns, self.lab.campaign.min_coverage)
 
     def start(self, jobs: Mapping[Probe, Job]) -> dict[Probe, Future[Any]]:
         """Start jobs at one shared moment, far enough ahead for every request to arrive."""
@@ -310,7 +314,8 @@ class Session:
         if not self.period_s:
             return
         for probe, ended in self.run(pattern_jobs(self.probes, pattern)).items():
-            log_pattern(self.writer, probe, ended, attempt if probe.name in nodes else None)
+            slots = log_pattern(self.writer, probe, ended, attempt if probe.name in nodes else None)
+            self.watch.worked(probe.name, (slot for slot in slots if slot[0] == "sync_high"))
 
     def begin(
         self,

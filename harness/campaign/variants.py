@@ -294,10 +294,8 @@ class VariantRunner:
         loop = msgspec.structs.replace(loop, rounds=timing["calls"], solution_s=timing["runtime_s"])
         if measured:
             session.await_readings({probe.name: end_ns})
-            coverage = session.watch.coverage(probe.name, start_ns, end_ns)
-            if coverage < session.lab.campaign.min_coverage:
-                message = f"its meter saw {coverage:.0%} of the run"
-                return Result(probe.name, "low_coverage", message, metrics, loop)
+            if fault := session.meter_fault(probe.name, start_ns, end_ns):
+                return Result(probe.name, "low_coverage", fault, metrics, loop)
         share = float(metrics["cpu_time_s"]) / float(metrics["runtime_s"])
         if share < MIN_CORE_SHARE and probe.name not in self._crowded:
             self._crowded.add(probe.name)

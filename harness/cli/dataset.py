@@ -13,7 +13,7 @@ import msgspec
 
 from harness.cli.output import emit, json_option, say, table, tell
 from harness.cli.report import refresh
-from harness.core.errors import ConfigError
+from harness.core.errors import ConfigError, DataError
 from harness.dataset.options import STEPS, Options, parse_steps
 
 if TYPE_CHECKING:
@@ -129,7 +129,18 @@ def dataset_command(directory: Path, options: Options, reset: bool) -> None:
     dataset = build_dataset(directory, options)
     document = summarise(dataset) | show_workloads(dataset)
     refresh(directory)
+    require_aligned(dataset)
     emit(document)
+
+
+def require_aligned(dataset: "Dataset") -> None:
+    """Raise if no node's meter could be placed in time. The dataset and report say why, too."""
+    from harness.dataset.power_clocks import refusal
+
+    targets = [found for found in dataset.metadata.alignment if found.target]
+    refused = [found for found in targets if found.method == "refused"]
+    if refused and {found.node for found in refused} == {found.node for found in targets}:
+        raise DataError(refusal(refused[0]))
 
 
 def summarise(dataset: "Dataset") -> dict[str, Any]:
@@ -178,6 +189,7 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
         "alignment": [{k: v for k, v in fields.items() if k != "trace"} for fields in alignment],
         "runs": runs,
         "repetitions": repeated,
+        "condemned": metadata.condemned,
         "warnings": metadata.warnings,
     }
 
@@ -234,13 +246,8 @@ def _alignment(metadata: "Metadata", mark: str) -> None:
 
 
 def _alignment_row(found: "Alignment") -> list[Any]:
-    source = {
-        "manual": "set by hand",
-        "shared": f"its stream's clock: it {found.note}",
-        "declared": f"not fitted: {found.note}",
-    }.get(found.method, f"the {found.method}")
     figures = found.uncertainty_s, found.window_s, found.drift_ppm, found.r2
-    return [found.node, found.channel, _seconds(found.lag_s), *figures, source]
+    return [found.node, found.channel, _seconds(found.lag_s), *figures, found.basis]
 
 
 def _seconds(value: float) -> float | str:

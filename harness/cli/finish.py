@@ -28,7 +28,7 @@ def write_report(path: Path) -> Path | None:
 
 def finish(path: Path, *, train: bool, options: "Options | None" = None) -> dict[str, Any]:
     """Derive all that a result directory holds, print a summary, and return the JSON document."""
-    from harness.cli.dataset import show_workloads, summarise
+    from harness.cli.dataset import require_aligned, show_workloads, summarise
     from harness.dataset.build import build_dataset
 
     dataset = build_dataset(path, options)
@@ -43,6 +43,8 @@ def finish(path: Path, *, train: bool, options: "Options | None" = None) -> dict
     document |= show_workloads(dataset)
     report = write_report(path)
     say(f"\nResults: {path}\nReport:  {report or 'not written'}")
+    if dataset.metadata.kind == "import":
+        require_aligned(dataset)
     return document | {"directory": path, "report": report}
 
 
@@ -90,8 +92,8 @@ def conclude(
     document = finish(path, train=True, options=options)
     ends = {start.index: end for start, end in read_recording(path).runs()}
     failures = {index for index, end in ends.items() if end is None or end.status != "ok"}
-    # The dataset fails a run too, where its counters show that a frequency was not held.
-    failures |= {run["index"] for run in document["runs"] if run["status"] == "failed"}
+    # The dataset can tell more: that a frequency was not held, or that a meter cannot be trusted.
+    failures |= {run["index"] for run in document["runs"] if run["status"] != "ok"}
     if failed := len(failures):
         say(f"{failed} of {len(ends)} runs did not succeed; their output is in {path}/raw/output")
     if last_line:

@@ -102,9 +102,9 @@ class Live:
             session.writer.sync()
             return build_dataset(self.path)
 
-        try:
-            dataset = built()
-        except DataError:  # the patterns so far do not place the meter in time
+        dataset = built()
+        if any(found.target and found.method == "refused" for found in dataset.metadata.alignment):
+            # The patterns so far do not place the meter in time.
             self.runner.play(sync.full_pattern(session.period_s))
             dataset = built()
         runs = dataset.runs.to_dict("records")

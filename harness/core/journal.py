@@ -19,6 +19,8 @@ SYNC_PHASES = ("sync_high", "sync_low")
 IDLE_PHASE = "idle"
 # In the plan of an import: only one of its events and its counters came with a time zone.
 ZONE_IN_DOUBT = "zone_in_doubt"
+# In the plan of an import: the runs were named on the meters' own rows, so they share a clock.
+LABELLED_ROWS = "labelled_rows"
 
 Status = Literal["ok", "failed", "timeout", "node_lost", "low_coverage", "interrupted"]
 

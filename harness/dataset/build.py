@@ -14,9 +14,12 @@ import pyarrow.parquet as pq
 from harness.core.channel import Channel, targets, weakest
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import INTERNAL_FILE, replacing, to_json
-from harness.core.journal import ZONE_IN_DOUBT, Gap, Note, Stream
+from harness.core.journal import LABELLED_ROWS, ZONE_IN_DOUBT, Gap, Note, Stream
+from harness.core.judge.reasons import EXPLANATIONS
 from harness.core.recording import Recording, read_recording
-from harness.dataset.align import Aligned, align_node
+from harness.dataset.align import Aligned
+from harness.dataset.channels import dead_meters, judge_and_align
+from harness.dataset.clues import Clocks
 from harness.dataset.columns import PSU_FLAG, SAMPLE_FLAGS, SAMPLES, channel_columns
 from harness.dataset.node import Node
 from harness.dataset.options import STEPS, Options, noted_options
@@ -32,6 +35,7 @@ from harness.dataset.tables import (
     TABLES,
     ChannelSummary,
     Column,
+    Condemned,
     Dataset,
     Metadata,
     is_dataset,
@@ -40,7 +44,7 @@ from harness.dataset.tables import (
 
 MAX_WARNINGS = 200
 MIN_EFFICIENCY = 0.6
-MIN_ZONE_OFFSET_S = 1500
+MAX_CONDEMNED = 20_000
 
 
 def stored_options(path: Path) -> Options:
@@ -95,7 +99,8 @@ def build_dataset(
 
         pq.write_table(runs.arrow(), files["runs"])
         pq.write_table(phases.arrow(), files["phases"])
-        chosen = {target.channel.key for node in nodes for target in node.targets}
+        condemned = [stretch for node in nodes for stretch in node.condemned]
+        warnings += _reading_warnings(condemned)
         steps = [step for step in STEPS if options.runs(step) and (step != "p" or supplies)]
         warnings = list(dict.fromkeys(warnings + _energy_warnings(runs)))
         if (more := len(warnings) - MAX_WARNINGS) > 0:
@@ -112,7 +117,8 @@ def build_dataset(
                 "runs": len(runs.rows),
                 "phases": len(phases.rows),
             },
-            channels=[_summary(series, key in chosen) for key, series in raw.series.items()],
+            channels=_summaries(raw, nodes),
+            condemned=condemned[:MAX_CONDEMNED],
             alignment=[found for node in aligned for found in node.alignment],
             feature_alignment=[found for node in aligned for found in node.feature_alignment],
             steps="".join(steps) or "raw",
@@ -148,6 +154,11 @@ def _nodes(
     for series in raw.series.values():
         by_node[series.channel.node].append(series)
     nodes, alignment, origin = [], [], recording.origin()
+    clocks: Clocks = "apart" if recording.header.kind == "import" else "shared"
+    if recording.header.plan.get(ZONE_IN_DOUBT):
+        clocks = "zone in doubt"
+    elif recording.header.plan.get(LABELLED_ROWS):
+        clocks = "labelled rows"
     for name in dict.fromkeys([*by_node, *schedules]):
         channels = [series.channel for series in by_node[name]]
         chosen = _targets(recording, name, channels, options)
@@ -155,44 +166,34 @@ def _nodes(
         if silent:
             warnings.append(f"{' and '.join(silent)} gave no readings, so {name} has no power_w")
         target_names = [] if silent else [channel.name for channel in chosen]
-        aligned = align_node(
-            [series for series in by_node[name] if series.blocks],
-            target_names,
-            schedules[name],
-            options,
-            imported=recording.header.kind == "import",
-        )
-        if recording.header.plan.get(ZONE_IN_DOUBT):
-            _require_one_zone(aligned)
+        read = [series for series in by_node[name] if series.blocks]
+        aligned, condemned = judge_and_align(read, target_names, schedules[name], options, clocks)
         alignment.append(aligned)
         warnings += aligned.warnings
+        is_usable = all(target in aligned.signals for target in target_names) and not any(
+            found.target and found.method == "refused" for found in aligned.alignment
+        )
         node = Node(
             name,
             # A node of a simulated lab is never passed off as measured, even one with no meter.
             weakest(c.origin for c in channels) if chosen else origin,
             schedules[name],
             aligned.signals,
-            [aligned.signals[target] for target in target_names],
-            bool(silent),
+            [aligned.signals[target] for target in target_names] if is_usable else [],
+            bool(silent) or not is_usable,
+            target_names,
+            aligned.alignment,
+            condemned,
         )
         nodes.append(_less_supply_loss(node, options) if options.runs("p") else node)
+    by_name = {node.name: node for node in nodes}
+    for stretch in dead_meters(nodes, imported=clocks != "shared"):
+        by_name[stretch.node].condemned.append(stretch)
     calibrated = any(target.supply for node in nodes for target in node.targets)
     asked = options.steps is not None or options.psu_points or options.psu_rails
     if options.runs("p") and asked and not calibrated:
         warnings.append(f"the psu step was left out: it needs a wall meter and --psu; {FORMS}")
     return nodes, alignment
-
-
-def _require_one_zone(aligned: Aligned) -> None:
-    """Events in the meter's zone, if taken to be in the counters', would label the wrong watts."""
-    for found in aligned.alignment:
-        if found.target and found.method == "counters" and abs(found.lag_s) > MIN_ZONE_OFFSET_S:
-            raise DataError(
-                f"the clock of {found.node}/{found.channel} is {abs(found.lag_s) / 3600:.2f} h "
-                "from the counters', and some times have no zone, so the events could be on "
-                "either; import again to another --out, with --timezone (such as Europe/Paris, "
-                f"or UTC). If they are on the counters' clock, --lag {found.lag_s:.3f} also does"
-            )
 
 
 def _targets(
@@ -256,6 +257,18 @@ def _sample_columns(
     return names, SAMPLES | {"power_w": power} | described | SAMPLE_FLAGS | psu
 
 
+def _summaries(raw: Raw, nodes: list[Node]) -> list[ChannelSummary]:
+    by_name = {node.name: node for node in nodes}
+    summaries = []
+    for series in raw.series.values():
+        name, node = series.channel.name, by_name[series.channel.node]
+        if any(stretch.channel == name for stretch in node.condemned):
+            signal = node.signals.get(name)
+            series = signal.series if signal else replace(series, blocks=[])
+        summaries.append(_summary(series, name in node.target_names))
+    return summaries
+
+
 def _summary(series: Series, target: bool) -> ChannelSummary:
     channel, count = series.channel, series.count
     return ChannelSummary(
@@ -282,6 +295,18 @@ def _notes(recording: Recording) -> list[str]:
         f"{stream} had {count} gap{'s' * (count > 1)} (the last: {reasons[stream]})"
         for stream, count in counts.items()
     ]
+
+
+def _reading_warnings(condemned: list[Condemned]) -> list[str]:
+    lengths_s = defaultdict(list)
+    for stretch in condemned:
+        key = f"{stretch.node}/{stretch.channel}"
+        lengths_s[key, stretch.reason].append(stretch.end_s - stretch.start_s)
+    warnings = []
+    for (key, reason), each_s in lengths_s.items():
+        times = "" if len(each_s) == 1 else f" in {len(each_s)} stretches"
+        warnings.append(f"{key} {EXPLANATIONS[reason]}; {sum(each_s):.6g} s are left out{times}")
+    return warnings
 
 
 def _energy_warnings(runs: Table) -> list[str]:

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from harness.core.arrays import Floats
 from harness.dataset.cleaning import near
-from harness.dataset.raw import Floats
 
 # A window's mean is missing unless this share of it is known.
 MIN_KNOWN_SHARE = 0.5

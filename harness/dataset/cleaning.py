@@ -2,28 +2,9 @@
 
 import numpy as np
 
-from harness.dataset.raw import Floats, Mask
+from harness.core.arrays import Floats, Mask
 
 GUARD_S = 2.0
-MIN_CHANGES = 12
-MAX_REFRESH_S = 65.0
-
-
-def refresh_period_s(stamp_s: Floats, values: Floats, period_s: float) -> float:
-    """Return how often a meter that is polled too fast renews its value; 0 if it is not.
-
-    Such a meter changes on a beat of its own and hardly ever sooner, whereas a fresh one with
-    coarse steps sometimes changes twice in a row.
-    """
-    changes = np.flatnonzero(np.diff(values)) + 1
-    holds_s = np.diff(stamp_s[changes])
-    if len(holds_s) < MIN_CHANGES or len(np.unique(values[changes])) < MIN_CHANGES / 2:
-        return 0.0
-    shortest_s = float(np.quantile(holds_s, 0.1))
-    on_beat = holds_s[holds_s < shortest_s + min(1.5 * period_s, 0.75 * shortest_s)]
-    if not 1.5 * period_s < shortest_s < MAX_REFRESH_S or len(on_beat) < 0.5 * len(holds_s):
-        return 0.0
-    return float(on_beat.mean())
 
 
 def repeats(stamp_s: Floats, values: Floats, refresh_s: float, period_s: float) -> Mask:

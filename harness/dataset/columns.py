@@ -64,7 +64,7 @@ SAMPLE_FLAGS = {
 PSU_FLAG = {"psu_outside": _flag("Outside the range of the power supply's calibration")}
 RUNS = {
     **_WHO,
-    "status": _label("ok, failed, timeout, node_lost, low_coverage or interrupted"),
+    "status": _label("ok, failed, timeout, node_lost, low_coverage, unaligned or interrupted"),
     **_ENERGY,
     "idle_power_w": _outcome("W", "The node's median power in idle and sync_low phases"),
     "energy_source": _label("The channels that the energy comes from"),

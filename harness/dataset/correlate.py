@@ -1,4 +1,4 @@
-"""The coarse search: every offset at once by FFT, for a few rates of drift."""
+"""The coarse search for the counters' changes: every offset by FFT, for a few rates of drift."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.dataset.raw import Floats
+from harness.core.arrays import Floats
 from harness.dataset.reference import Reference
-from harness.dataset.response import MIN_UNEXPLAINED, Meter, Response
+from harness.dataset.response import Meter, Response
 
 MAX_DRIFT = 600e-6
 MAX_SPAN_S = 6.5 * 3600
 MAX_BINS = 2**20
 COMPONENTS = 6
 
-Scorer = Callable[[Floats], tuple[Floats, Floats]]
-"""From the reference's moments, to a score and a share explained at each shift."""
+Scorer = Callable[[Floats], Floats]
+"""From the reference's moments, to the share of the meter's changes explained at each shift."""
 
 
 def candidates(
@@ -29,7 +29,7 @@ def candidates(
     """Return the likeliest responses whose middle lags within `lags_s`. None searches drift."""
     window_s = max(meter.period_s, meter.window_s or 0, reference.detail_s / 2)
     first_s = float(reference.start_s[0])
-    if math.isfinite(lags_s[1]):  # skip patterns from before the meter's log
+    if math.isfinite(lags_s[1]):  # skip counters from before the meter's log
         later = reference.end_s > meter.stamp_s[0] - lags_s[1]
         first_s = max(float(reference.start_s[later.argmax()]), meter.stamp_s[0] - lags_s[1])
     last_s = min(
@@ -48,18 +48,19 @@ def candidates(
     window_s = max(window_s, bin_s)
     grid_s = np.arange(first_s - margin_s, last_s + margin_s, bin_s)
     bins = np.rint((stamp_s - stamp_s[0]) / bin_s).astype(int)
-    size = _fft_size(len(grid_s) + int(bins[-1]) + 1)
+    size = fft_size(len(grid_s) + int(bins[-1]) + 1)
     shifts = np.arange(size)
     middle_s = stamp_s[0] - grid_s[0] + np.where(shifts > bins[-1], shifts - size, shifts) * bin_s
     allowed = (middle_s >= lags_s[0]) & (middle_s <= lags_s[1])
-    make = _pattern_scorer if reference.is_pattern else _counter_scorer
-    scorer = make(reference, bins, (values - values.mean()) / values.std(), size, window_s, bin_s)
+    scorer = _scorer(
+        reference, bins, (values - values.mean()) / values.std(), size, window_s, bin_s
+    )
     pivot_s, found = (first_s + last_s) / 2, []
     for rate in _drifts(window_s / (last_s - first_s)) if drift is None else [drift]:
-        score, explained = scorer(grid_s - rate * (grid_s - pivot_s))
+        score = scorer(grid_s - rate * (grid_s - pivot_s))
         score[~allowed] = 0
-        settled = explained[score.argmax()] > 0.8
-        for peak, height in _peaks(score, math.ceil(window_s / bin_s), count):
+        settled = score.max() > 0.8
+        for peak, height in peaks_of(score, math.ceil(window_s / bin_s), count):
             lag_s = float(middle_s[peak])
             found.append((height, Response(lag_s, window_s, rate, pivot_s + lag_s)))
         if settled:
@@ -80,11 +81,13 @@ def _drifts(step: float) -> list[float]:
     return sorted((step * n for n in range(-steps, steps + 1)), key=abs)
 
 
-def _fft_size(least: int) -> int:
+def fft_size(least: int) -> int:
+    """Return a length of at least this that transforms quickly."""
     return min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 9, 15))
 
 
-def _peaks(score: Floats, width: int, count: int) -> Iterator[tuple[int, float]]:
+def peaks_of(score: Floats, width: int, count: int) -> Iterator[tuple[int, float]]:
+    """Yield the highest positive peaks and their heights, erasing each from `score`."""
     for _ in range(count):
         peak = int(score.argmax())
         if score[peak] <= 0:
@@ -93,37 +96,7 @@ def _peaks(score: Floats, width: int, count: int) -> Iterator[tuple[int, float]]
         score[np.arange(peak - width, peak + width + 1) % len(score)] = 0
 
 
-def _pattern_scorer(
-    reference: Reference, bins: Floats, values: Floats, size: int, window_s: float, _: float
-) -> Scorer:
-    """Correlate over only the readings that fall within a pattern at each shift."""
-    present, linear, square = (np.fft.rfft(np.bincount(bins, values**n), size) for n in range(3))
-    pattern = reference.only([0])
-
-    def scorer(time_s: Floats) -> tuple[Floats, Floats]:
-        held = pattern.holds(time_s, window_s)
-        level = pattern.means(time_s, window_s)[0] * held
-        mask, x, xx = (np.fft.rfft(row, size).conj() for row in (held * 1.0, level, level**2))
-        pairs = [
-            (present, mask),
-            (linear, mask),
-            (square, mask),
-            (present, x),
-            (present, xx),
-            (linear, x),
-        ]
-        n, sy, syy, sx, sxx, sxy = (np.fft.irfft(a * b, size) for a, b in pairs)
-        n = np.maximum(n, 1)
-        spread_x, spread_y, joint = sxx - sx**2 / n, syy - sy**2 / n, sxy - sx * sy / n
-        valid = (n > 2.5) & (joint > 0) & (spread_x > 1e-3) & (spread_y > 1e-7 * n)
-        r2 = np.divide(joint**2, spread_x * spread_y, out=np.zeros(size), where=valid)
-        score = (n - 2) * -np.log(np.maximum(1 - r2, 5 * MIN_UNEXPLAINED))
-        return score, r2 * n / n.max()
-
-    return scorer
-
-
-def _counter_scorer(
+def _scorer(
     reference: Reference, bins: Floats, values: Floats, size: int, window_s: float, bin_s: float
 ) -> Scorer:
     """Correlate the meter's changes with the main components of the counters' changes."""
@@ -137,7 +110,7 @@ def _counter_scorer(
     change = padded[2 * reach :] - padded[: -2 * reach]
     spectrum = np.fft.rfft(change / max(float(np.linalg.norm(change)), 1e-12), size)
 
-    def scorer(time_s: Floats) -> tuple[Floats, Floats]:
+    def scorer(time_s: Floats) -> Floats:
         after, before = (
             reference.means(time_s + sign * reach * bin_s, window_s) for sign in (1, -1)
         )
@@ -149,7 +122,7 @@ def _counter_scorer(
             if weight > 0.05:
                 component = np.fft.rfft(axis @ changes / math.sqrt(weight), size).conj()
                 score += np.fft.irfft(spectrum * component, size) ** 2
-        return score, score.copy()
+        return score
 
     return scorer
 
@@ -161,8 +134,8 @@ def _extended(meter: Meter, reference: Reference, response: Response) -> Respons
     along_s = np.arange(2000) * 0.618034 % 1 * lengths_s[-1]
     span = np.searchsorted(lengths_s, along_s)
     time_s = np.sort(reference.end_s[span] - (lengths_s[span] - along_s))
-    offsets_s = np.array([[0.0]] if reference.is_pattern else [[-window_s], [window_s]])
-    signs = np.array([1.0] if reference.is_pattern else [-1.0, 1.0])
+    offsets_s = np.array([[-window_s], [window_s]])
+    signs = np.array([-1.0, 1.0])
     moments_s = time_s + offsets_s
     design = signs @ reference.means(moments_s, window_s)
     basis = np.linalg.qr((design - design.mean(axis=1, keepdims=True)).T)[0]

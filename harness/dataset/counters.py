@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from harness.core.arrays import Floats, Mask
 from harness.core.channel import Channel
-from harness.dataset.raw import CONTEXT_ROWS, Floats, Mask
+from harness.dataset.raw import CONTEXT_ROWS
 
 # What an energy counter may have drawn, at least, while nobody was looking.
 UNSEEN_W = 1000.0
@@ -31,7 +32,7 @@ def rates(
     if channel.unit == "J":
         moved = np.flatnonzero((rises != 0) | unknown)
         lengths = np.diff(moved, prepend=-1)
-        stale = np.repeat((lengths < CONTEXT_ROWS // 2) & ~unknown[moved], lengths)
+        stale = np.repeat(lengths < CONTEXT_ROWS // 2, lengths)
         stale[moved] = False
         joins[: len(stale)] |= stale
         joins[len(stale) :] |= 0 < len(stale) > len(joins) - CONTEXT_ROWS // 2

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from harness.core.arrays import Floats, Indices
 from harness.dataset.node import Node
-from harness.dataset.raw import Floats, Indices
 from harness.dataset.schedule import Run
 from harness.dataset.solutions import Spans
 

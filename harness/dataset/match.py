@@ -6,145 +6,212 @@ from dataclasses import replace
 
 import numpy as np
 
+from harness.core.judge.evidence import sustained
 from harness.dataset.correlate import candidates
+from harness.dataset.jumps import LATE_S
 from harness.dataset.reference import Reference
 from harness.dataset.response import MAX_READINGS, Fit, Meter, Response, refine, spread
+from harness.dataset.survey import Lags, Offset, Survey
 
-MIN_PATTERN_R2 = 0.3
 CLEAR_R2 = 0.7
 MIN_COUNTER_R2 = 0.4
 # Nats of evidence, beyond what the number of offsets tried would give by chance.
 MIN_EVIDENCE = 6.0
 MIN_NEAR_EVIDENCE = 3.0
-MIN_CONFIRMED_EVIDENCE = 2.0
 MIN_LEAD = 4.0
-MAX_HOPS = 4
-ENOUGH_EDGES = 6
-MAX_ALIASES = 48
+MAX_ALIASES = 24
 # The share of the variance that a linear model in counters misses even at the true offset.
 LINEAR_ERROR = 0.01
 MIN_RATIO = 1.8
+# The evidence that bears out the stamps, that puts them in doubt, and that places a log elsewhere.
+NEAR_NATS, DOUBT_NATS, SURE_NATS = -1.5, 1.0, 4.0
+# An offset leads another if it shows this many edges more, which is nearly one run's.
+MIN_LEAD_EDGES = 1.5
+MIN_CONTRADICTING_EDGES = 8
+# A pattern's edges are sharp, so few of them may be missing.
+MIN_PROOF_RATIO = 3.0
+MAX_LAGS_NAMED = 4
+MIN_LOAD_SHARE = 0.1
 
 
 class NoMatch(Exception):
-    """Says why, in words that follow the channel's name."""
+    """Says why a channel was not placed, in words that follow its name."""
+
+    doubt_s: float | None = None
+    """How far off its stamps may be, if its readings give cause for more than the usual doubt."""
 
 
-def match_pattern(
-    meter: Meter,
-    pattern: Reference,
-    lags_s: tuple[float, float],
-    counters: Callable[[], Reference | None] = lambda: None,
-) -> Fit:
-    """Find the pattern in the meter. Where it fits in several places, the counters choose."""
-    fits = _fits(meter, pattern, lags_s, candidates(meter, pattern, lags_s, _drift(meter, lags_s)))
-    if not fits or fits[0].r2 < MIN_PATTERN_R2:
-        raise NoMatch("does not show the sync pattern")
-    fits = _with_neighbours(meter, pattern, lags_s, fits)
-    needed, confirmed = _needed(meter, pattern, lags_s), False
-    doubtful = len(fits) > 1 and fits[1].evidence > 0.5 * fits[0].evidence
-    if (doubtful or fits[0].evidence < needed) and (load := counters()):
-        fits, confirmed = _settle(meter, pattern, load, lags_s, fits)
-    best = refine(meter, pattern, _leader(meter, fits).response, final=True)
-    if (
-        best is None
-        or best.r2 < MIN_PATTERN_R2
-        or not _is_whole(best)
-        or not _rises_and_falls(best)
-    ):
-        raise NoMatch("does not show the sync pattern")
-    if best.evidence * _independence(best, lags_s) < (
-        MIN_CONFIRMED_EVIDENCE if confirmed else needed
-    ):
-        raise NoMatch(
-            f"matches the sync pattern too weakly (R² {best.r2:.2f} on {len(best.fitted)} readings)"
-        )
-    return best
+class Contradicted(NoMatch):
+    """No lag is known, and the evidence is against the stamps as they are."""
 
 
-def _with_neighbours(
-    meter: Meter, pattern: Reference, lags_s: tuple[float, float], fits: list[Fit]
-) -> list[Fit]:
-    """Add the rivals that matter most to the most complete fit.
+class PatternUnseen(Contradicted):
+    """There is a sync pattern, which the channel does not show."""
 
-    They lie one pattern sooner and later, and where the patterns off the log's ends come into it.
+
+class Flat(PatternUnseen):
+    """The channel never changes."""
+
+
+def choose_offset(
+    found: Survey, load: Callable[[], Reference | None], *, needs_proof: bool
+) -> Offset:
+    """Return the one offset that the runs and patterns support. Counters choose among equals.
+
+    With `needs_proof`, the stamps get no benefit of the doubt.
     """
-    ends_s = pattern.end_s
-    if len(ends_s) < 2:
-        return fits
-    spacing_s = float(np.median(np.diff(ends_s)))
-    for _ in range(MAX_HOPS):
-        best = max(_equals(fits), key=lambda fit: _patterns_shown(meter, fit)).response
-        first_s, last_s = best.to_node(meter.stamp_s[[0, -1]])
-        inside_s = ends_s[(ends_s > first_s) & (pattern.start_s < last_s)]
-        moves_s = [
-            -spacing_s,
-            spacing_s,
-            *(inside_s[:1] - ends_s[0]),
-            *(inside_s[-1:] - ends_s[-1]),
-        ]
-        moved = [
-            replace(best, middle_s=best.middle_s + float(s) / (1 - best.drift)) for s in moves_s
-        ]
-        count = len(fits)
-        if len(fits := _fits(meter, pattern, lags_s, moved, fits)) == count:
-            break
-    return fits
-
-
-def _equals(fits: list[Fit]) -> list[Fit]:
-    """Return the first fit, and those that the quality of their fit does not tell from it."""
-    first = fits[0]
-    if first.r2 < CLEAR_R2:
-        floor = 0.6 * first.evidence
-        return [fit for fit in fits if fit.evidence >= min(floor, first.evidence - MIN_LEAD)]
-    return [
-        fit
-        for fit in fits
-        if fit.evidence >= first.evidence - MIN_LEAD
-        or (fit.evidence > 0.6 * first.evidence and 1 - fit.r2 < 1.25 * (1 - first.r2) + 0.02)
+    near_nats = SURE_NATS if needs_proof or not len(found.jumps.clear_s) else NEAR_NATS
+    if not needs_proof and _is_logged_by_run(found):
+        raise NoMatch("was started and stopped with the runs")
+    best = found.offsets[0]
+    likely = [
+        offset
+        for offset in found.offsets
+        if offset.shown >= 0.9
+        and (offset.is_near or offset.is_balanced)
+        and (not needs_proof or offset.shown >= MIN_PROOF_RATIO * offset.missing)
+        and (offset.nats > (near_nats if offset.is_near else DOUBT_NATS) or _is_all(found, offset))
     ]
+    if not likely:
+        if not needs_proof:
+            _require_no_contradiction(found)
+        reason = NoMatch("does not show the starts and ends of the runs")
+        reason.doubt_s = _doubt_s(found)
+        raise reason
+    # Evenly spaced runs fit in many places, and only the true one shows the first and the last.
+    leader = max(likely, key=lambda offset: offset.shown)
+    lead = MIN_LEAD_EDGES + math.sqrt(leader.missing)
+    equals = [o for o in likely if o.shown > leader.shown - min(lead, 0.4 * leader.shown)]
+    # One that lacks nothing stays, since the odds also differ by how the readings happen to fall.
+    equals = [
+        o for o in equals if o.nats > best.nats - 2 * MIN_LEAD or o.missing <= best.missing + 0.5
+    ] or [best]
+    # Those that differ by less than a meter may lag are one, which the fine fit settles.
+    reach_s = 2 * (found.scale_s + LATE_S)
+    equals = [o for o in equals if o is equals[0] or o.is_near or _apart_s(o, equals[0]) > reach_s]
+    if len(equals) > 1 and (counters := load()):
+        kept = favoured(found.meter, counters, [offset.response for offset in equals])
+        equals = [equals[index] for index in kept]
+    if near := [offset for offset in equals if offset.is_near]:
+        return near[0]
+    if len(equals) > 1:
+        raise _ambiguous(found.meter, [o.response for o in equals], "the runs and patterns")
+    if equals[0].nats < SURE_NATS and not _is_all(found, equals[0]):
+        raise Contradicted(
+            "does not show the runs where its stamps put them, and too few of their starts and "
+            "ends elsewhere to be sure"
+        )
+    return equals[0]
 
 
-def _patterns_shown(meter: Meter, fit: Fit) -> int:
-    """Count the patterns that lie within the meter's log, and are not missing from it."""
-    problem, pattern = fit.problem, fit.problem.reference
-    span = np.searchsorted(pattern.start_s, fit.response.to_node(problem.stamp_s[0])) - 1
-    squares = (problem.observed - fit.fitted) ** 2
-    errors, counts = (np.bincount(span, w, len(pattern.start_s)) for w in (squares, None))
-    first_s, last_s = fit.response.to_node(meter.stamp_s[[0, -1]])
-    logged = (counts > 0) | ((pattern.start_s > first_s) & (pattern.end_s < last_s))
-    limit = max(0.3, 6 * (1 - fit.r2)) * np.var(problem.observed)
-    return int((logged & (errors <= limit * counts)).sum())
+def _apart_s(one: Offset, other: Offset) -> float:
+    return abs(one.response.about(other.response.pivot_s).middle_s - other.response.middle_s)
 
 
-def _leader(meter: Meter, fits: list[Fit]) -> Fit:
-    """Of equal fits, only one that alone finds every pattern in the meter is taken."""
-    equals = _equals(fits)
-    patterns = len(fits[0].problem.reference.start_s)
-    whole = [fit for fit in equals if _patterns_shown(meter, fit) == patterns]
-    if len(equals) > 1 and len(whole) != 1:
-        raise _ambiguous(meter, whole or equals, "the sync pattern")
-    return (whole or equals)[0]
+def _is_logged_by_run(found: Survey) -> bool:
+    """Return whether the log begins and ends where most runs do, which bears out its stamps."""
+    stamp_s, edges = found.meter.stamp_s, found.edges
+    gaps = np.flatnonzero(np.diff(stamp_s) > 3 * found.meter.period_s)
+    counts = []
+    for direction, bounds_s in (
+        (1, stamp_s[np.append(0, gaps + 1)]),
+        (-1, stamp_s[np.append(gaps, -1)]),
+    ):
+        edges_s = edges.time_s[edges.direction == direction]
+        first, last = np.searchsorted(
+            bounds_s, edges_s + np.array([[-1], [1]]) * found.meter.period_s
+        )
+        counts += (last > first).tolist()
+    return sum(counts) >= max(2, 0.6 * len(counts))
+
+
+def _doubt_s(found: Survey) -> float | None:
+    """Return how far off the stamps may be: to a better offset, or to the nearest clear jumps."""
+    best, near = found.offsets[0], next((o for o in found.offsets if o.is_near), None)
+    if (
+        near
+        and best.is_balanced
+        and best.nats > near.nats + MIN_LEAD
+        and best.shown > 2 * best.missing
+    ):
+        return _apart_s(best, near) + found.scale_s
+    edges_s = found.edges.time_s[found.edges.direction != 0] + found.lags.expected_s
+    edges_s, jumps_s = edges_s[found.jumps.covers(edges_s)], found.jumps.clear_s
+    if not len(edges_s) or not len(jumps_s):
+        return None
+    around = (np.searchsorted(jumps_s, edges_s) + np.array([[-1], [0]])).clip(0, len(jumps_s) - 1)
+    apart_s = float(np.median(np.abs(jumps_s[around] - edges_s).min(axis=0)))
+    return min(apart_s + found.scale_s, found.lags.high_s)
+
+
+def _is_all(found: Survey, offset: Offset) -> bool:
+    """Return whether the runs account for every jump in the log, which no chance match does."""
+    is_whole = offset.missing < 0.5 and offset.shown > max(len(found.jumps.clear_s) - 0.5, 1.5)
+    is_whole &= len(found.jumps.clear_s) >= 2
+    return is_whole and offset.nats > NEAR_NATS
+
+
+def _require_no_contradiction(found: Survey) -> None:
+    """Refuse a meter that shows changes of load, and none where the stamps put the runs."""
+    near = next((offset for offset in found.offsets if offset.is_near), None)
+    if near is not None and near.shown < 0.5 <= near.missing and _is_idle_in_runs(found, near):
+        raise Contradicted("shows an idle node where its stamps put the runs, and work elsewhere")
+    if near is None or near.missing < max(MIN_CONTRADICTING_EDGES, 3 * near.shown):
+        return
+    if len(found.jumps.clear_s) >= near.missing / 2 and not _is_higher_in_runs(found, near):
+        raise Contradicted("changes at other times than the runs start and end, at any offset")
+
+
+def _is_idle_in_runs(found: Survey, offset: Offset) -> bool:
+    """Return whether the meter reads its lowest level in the runs, and clearly more elsewhere."""
+    meter, edges = found.meter, found.edges
+    last = np.searchsorted(edges.time_s, offset.response.to_node(meter.stamp_s)) - 1
+    in_runs = meter.values[(last >= 0) & (edges.direction[last] >= 0)]
+    low, high = np.quantile(meter.values, 0.1), sustained(meter.values, 2).max()
+    is_loaded = len(found.jumps.clear_s) > 0 and high - low > MIN_LOAD_SHARE * abs(low)
+    return bool(is_loaded and len(in_runs) and in_runs.mean() < low + 0.15 * (high - low))
+
+
+def _is_higher_in_runs(found: Survey, offset: Offset) -> bool:
+    """Return whether work draws more than the rests beside it, as in programs that start slowly."""
+    edges = found.edges.only(found.edges.direction != 0)
+    meter, at_s = found.meter, offset.response.to_stamp(edges.time_s)
+    longest_s = np.minimum(edges.before_s, edges.after_s)
+    bounds_s = at_s + np.array(
+        [
+            -np.minimum(edges.before_s, 2 * longest_s),
+            0 * at_s,
+            np.minimum(edges.after_s, 2 * longest_s),
+        ]
+    )
+    rows = np.searchsorted(meter.stamp_s, bounds_s)
+    counts, totals = (
+        np.diff(rows, axis=0),
+        np.diff(np.append(0, np.cumsum(meter.values))[rows], axis=0),
+    )
+    known = counts.min(axis=0) > 0
+    before, after = totals[:, known] / counts[:, known]
+    return (
+        bool(np.mean(edges.direction[known] * (after - before) > 0) > 0.75) if known.any() else True
+    )
 
 
 def match_counters(
-    meter: Meter,
-    counters: Reference,
-    lags_s: tuple[float, float],
-    load: Callable[[], Reference | None],
+    meter: Meter, counters: Reference, lags: Lags, load: Callable[[], Reference | None]
 ) -> Fit:
     """Find the counters' changes in the meter. `load` also has the counters that react slowly."""
-    starts = candidates(meter, counters, lags_s, _drift(meter, lags_s), MAX_ALIASES // 2)
-    fits = _fits(meter, counters, lags_s, starts)
+    # Only a meter on a clock of its own is searched for drift.
+    drift = meter.drift if meter.drift is not None or lags.is_own_clock else 0.0
+    fits = _fits(meter, counters, lags, candidates(meter, counters, lags[:2], drift, MAX_ALIASES))
     fits = [
         fit
         for fit in fits
         if fit.evidence >= min(0.6 * fits[0].evidence, fits[0].evidence - MIN_LEAD)
     ]
     if len(fits) > 1:
-        fits, _ = _favoured(meter, load() or counters, fits)
-    best = refine(meter, counters, fits[0].response, final=True) if fits else None
+        kept = favoured(meter, load() or counters, [fit.response for fit in fits])
+        fits = [fits[index] for index in kept]
+    best = fit_counters(meter, counters, fits[0].response) if fits else None
     if best is None or best.r2 < MIN_COUNTER_R2:
         raise NoMatch("does not follow the counters")
     # One large step matches any other, however many quiet readings surround it.
@@ -154,72 +221,50 @@ def match_counters(
     overlap = meter.stamp_s[0] < counters.end_s[-1] and meter.stamp_s[-1] > counters.start_s[0]
     moved = abs(best.response.middle_s) > 2 + 2 * max(meter.period_s, counters.detail_s)
     if steps < (5 if overlap and moved else 1.5 if best.r2 > 0.8 else 3) or (
-        best.evidence < _needed(meter, counters, lags_s)
+        best.evidence < _needed(meter, counters, lags)
     ):
         raise NoMatch("shares too few changes of load with the counters")
     if len(fits) > 1:
-        raise _ambiguous(meter, fits, "the counters")
+        raise NoMatch(*_ambiguous(meter, [fit.response for fit in fits], "the counters").args)
+    return best
+
+
+def fit_counters(meter: Meter, counters: Reference, start: Response) -> Fit | None:
+    """Fit the meter to the counters, from a response that is about right."""
+    if (fit := refine(meter, counters, start, final=True)) is None:
+        return None
     # Counters have delays of their own, which no fit can see.
-    return replace(best, uncertainty_s=math.hypot(best.uncertainty_s, counters.detail_s / 2))
+    return replace(fit, uncertainty_s=math.hypot(fit.uncertainty_s, counters.detail_s / 2))
 
 
-def _own_clock(lags_s: tuple[float, float]) -> bool:
-    return lags_s[1] - lags_s[0] > 3600
-
-
-def _drift(meter: Meter, lags_s: tuple[float, float]) -> float | None:
-    """Only a meter on a clock of its own is searched for drift."""
-    return meter.drift if meter.drift is not None or _own_clock(lags_s) else 0.0
-
-
-def _fits(
-    meter: Meter,
-    reference: Reference,
-    lags_s: tuple[float, float],
-    starts: list[Response],
-    known: Sequence[Fit] = (),
-) -> list[Fit]:
-    """Refine each start, and return the distinct fits, old and new, with the best first."""
+def _fits(meter: Meter, counters: Reference, lags: Lags, starts: list[Response]) -> list[Fit]:
+    """Refine each start, and return the distinct fits, with the best first."""
 
     def is_new(response: Response, fits: Sequence[Fit]) -> bool:
         for other in (fit.response.about(response.pivot_s) for fit in fits):
-            reach_s = max(meter.period_s, other.window_s, reference.detail_s / 2)
-            if abs(response.middle_s - other.middle_s) < reach_s * (2 - reference.is_pattern):
+            reach_s = max(meter.period_s, other.window_s, counters.detail_s / 2)
+            if abs(response.middle_s - other.middle_s) < 2 * reach_s:
                 return False
-        return lags_s[0] <= response.middle_s <= lags_s[1]
+        return lags.low_s <= response.middle_s <= lags.high_s
 
-    fresh = (refine(meter, reference, s, final=False) for s in starts if is_new(s, known))
+    refined = (refine(meter, counters, start, final=False) for start in starts)
     kept: list[Fit] = []
-    for fit in sorted([*known, *filter(None, fresh)], key=lambda fit: -fit.evidence):
+    for fit in sorted(filter(None, refined), key=lambda fit: -fit.evidence):
         if is_new(fit.response, kept):
             kept.append(fit)
     return kept
 
 
-def _settle(
-    meter: Meter, pattern: Reference, load: Reference, lags_s: tuple[float, float], fits: list[Fit]
-) -> tuple[list[Fit], bool]:
-    """Return the fits that the counters leave standing, and whether they confirm a single one."""
-    # Evenly spaced patterns fit in more places than the first search returns.
-    best = fits[0].response
-    starts = candidates(meter, pattern, lags_s, best.drift, MAX_ALIASES)
-    if len(starts) == MAX_ALIASES:
-        starts += candidates(meter, load, lags_s, best.drift)
-    starts = [replace(start, window_s=best.window_s) for start in starts]
-    fits = _fits(meter, pattern, lags_s, starts, fits)
-    return _favoured(meter, load, [fit for fit in fits if fit.evidence > 0.4 * fits[0].evidence])
-
-
-def _favoured(meter: Meter, load: Reference, fits: list[Fit]) -> tuple[list[Fit], bool]:
-    """Drop the offsets at which the meter's levels are far worse explained than at the best.
+def favoured(meter: Meter, load: Reference, responses: Sequence[Response]) -> list[int]:
+    """Return the responses at which the counters explain the meter about as well as at any.
 
     Each counter may only add power. With free signs, a few counters can be bent to fit any
     few levels, and a wrong offset would often win.
     """
     from scipy.optimize import nnls  # slow to import
 
-    counts, errors = np.zeros(len(fits)), np.ones(len(fits))
-    for index, response in enumerate(fit.response for fit in fits):
+    counts, errors = np.zeros(len(responses)), np.ones(len(responses))
+    for index, response in enumerate(responses):
         middle_s = response.to_node(meter.stamp_s)
         rows = np.flatnonzero(load.holds(middle_s, response.window_s))
         counts[index], rows = len(rows), rows[spread(len(rows), MAX_READINGS)]
@@ -228,67 +273,29 @@ def _favoured(meter: Meter, load: Reference, fits: list[Fit]) -> tuple[list[Fit]
             watts = (watts - watts.mean()) / watts.std()
             residual = nnls(design - design.mean(axis=0), watts, maxiter=1000)[1]
             errors[index] = residual**2 / len(rows) + LINEAR_ERROR
-    judged = counts >= 0.5 * counts.max()
-    if (least := errors[judged].min()) > 1 - MIN_COUNTER_R2:
-        return fits, False
-    winner = fits[int(np.where(judged, errors, np.inf).argmin())]
-    # One that the counters hardly overlap stays a rival only if it fits well by itself.
-    left = [
-        fit
-        for fit, error, seen in zip(fits, errors, judged, strict=True)
-        if (error < MIN_RATIO * least if seen else fit.evidence > 0.75 * winner.evidence)
-    ]
-    return left, len(left) == 1
+    # A few readings are easy to explain, so the best is the one that explains most.
+    evidence = counts * -np.log(errors.clip(max=1))
+    best = int(evidence.argmax())
+    if errors[best] > 1 - MIN_COUNTER_R2:
+        return list(range(len(responses)))
+    kept = (errors < MIN_RATIO * errors[best]) & (evidence > 0.8 * evidence[best])
+    if errors[best] > 1 - CLEAR_R2:  # then one that the counters hardly overlap stays a rival
+        kept |= counts < 0.5 * counts.max()
+    return [int(index) for index in np.flatnonzero(kept)]
 
 
-def _independence(fit: Fit, lags_s: tuple[float, float]) -> float:
-    """Return the share of the readings that count, where residuals stay alike along a slot."""
-    residual, pattern = fit.problem.observed - fit.fitted, fit.problem.reference
-    alike = max(float(residual[1:] @ residual[:-1]) / max(float(residual @ residual), 1e-300), 0)
-    slots = np.count_nonzero(np.diff(pattern.levels[0])) + len(pattern.start_s)
-    # What a close fit leaves is the shape of the load, not a sign of a chance likeness.
-    if fit.r2 > (0.95 if _own_clock(lags_s) else CLEAR_R2):
-        return 1.0
-    return min(
-        max((1 - alike) / (1 + alike), 0.7 * slots / len(residual)) * len(residual) / fit.count, 1
-    )
-
-
-def _needed(meter: Meter, reference: Reference, lags_s: tuple[float, float]) -> float:
+def _needed(meter: Meter, reference: Reference, lags: Lags) -> float:
     """Return the evidence that the best of all offsets tried would hardly have in noise."""
     overlaps_s = np.ptp(meter.stamp_s) + reference.end_s[-1] - reference.start_s[0]
-    tried = min(lags_s[1] - lags_s[0], overlaps_s) / max(meter.period_s, reference.detail_s / 2)
-    return math.log(max(tried, 1)) + (MIN_EVIDENCE if _own_clock(lags_s) else MIN_NEAR_EVIDENCE)
+    tried = min(lags.high_s - lags.low_s, overlaps_s) / max(meter.period_s, reference.detail_s / 2)
+    return math.log(max(tried, 1)) + (MIN_EVIDENCE if lags.is_own_clock else MIN_NEAR_EVIDENCE)
 
 
-def _ambiguous(meter: Meter, fits: list[Fit], what: str) -> NoMatch:
-    responses = [fit.response.about(float(meter.stamp_s[0])) for fit in fits]
-    responses = sorted(responses, key=lambda response: abs(response.middle_s))[:2]
-    lags = " and ".join(f"{r.middle_s - r.window_s / 2:.2f} s" for r in responses)
-    return NoMatch(f"is ambiguous: it matches {what} about as well at lags of {lags}")
-
-
-def _is_whole(fit: Fit) -> bool:
-    """The stump of a code at the end of a log looks like any run."""
-    pattern = fit.problem.reference
-    edges_s = pattern.knots_s[np.flatnonzero(np.diff(pattern.levels[0], prepend=0, append=0))]
-    first_s, last_s = fit.response.to_node(fit.problem.stamp_s[0, [0, -1]])
-    reach_s = fit.response.window_s / 2
-    seen = np.count_nonzero((edges_s > first_s - reach_s) & (edges_s < last_s + reach_s))
-    return bool(seen >= min(len(edges_s) // len(pattern.start_s), ENOUGH_EDGES))
-
-
-def _rises_and_falls(fit: Fit) -> bool:
-    """Tell a pulse from the single step that any workload's start or end gives."""
-    pattern, watts = fit.problem.reference, fit.problem.observed
-    middle_s = fit.response.to_node(fit.problem.stamp_s[0])
-    level = pattern.means(middle_s, fit.response.window_s)[0]
-    span = np.searchsorted(pattern.start_s, middle_s) - 1
-    starts_s = pattern.start_s[span]
-    begun = pattern.means((starts_s + middle_s) / 2, middle_s - starts_s)[0] > 0
-    gains = []
-    for lows in (~begun, begun):
-        rows = (level >= 0.5) | lows
-        if (rows & (level < 0.3)).any() and np.ptp(level[rows]) > 0.3:
-            gains.append(np.polyfit(level[rows], watts[rows], 1)[0])
-    return bool(gains) and min(gains) > 0.25 * max(gains)
+def _ambiguous(meter: Meter, responses: Sequence[Response], what: str) -> Contradicted:
+    """Name all the lags that fit, or none: some of them would read as advice."""
+    at_first = (response.about(float(meter.stamp_s[0])) for response in responses)
+    lags_s = sorted(response.middle_s - response.window_s / 2 for response in at_first)
+    where = f"{len(lags_s)} lags or more"
+    if len(lags_s) <= MAX_LAGS_NAMED:
+        where = "lags of " + " and ".join(f"{lag_s:.2f} s" for lag_s in lags_s)
+    return Contradicted(f"is ambiguous: it matches {what} about as well at {where}")

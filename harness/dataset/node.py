@@ -1,10 +1,11 @@
 """One node, aligned and ready to become rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from harness.core.channel import Origin
 from harness.dataset.schedule import Schedule
 from harness.dataset.signal import Signal
+from harness.dataset.tables import Alignment, Condemned
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,10 @@ class Node:
     targets: list[Signal]
     """Their sum is `power_w`. After the `psu` step they give DC watts."""
     silent: bool = False
-    """It has a target meter, which gave no readings."""
+    """It has a target meter, which gave no readings that can be used."""
+    target_names: list[str] = field(default_factory=list)
+    alignment: list[Alignment] = field(default_factory=list)
+    condemned: list[Condemned] = field(default_factory=list)
 
     @property
     def energy_source(self) -> str | None:

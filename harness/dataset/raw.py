@@ -4,29 +4,27 @@ import csv
 import math
 import os
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from numpy.typing import NDArray
 
+from harness.core.arrays import Floats, Indices
 from harness.core.channel import Channel
-from harness.core.errors import DataError, suggest
+from harness.core.errors import DataError
 from harness.core.journal import Gap, Stream
 from harness.core.recording import Recording
-
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
-Indices = NDArray[np.intp]
 
 BLOCK_BYTES = 8 * 2**20
 MEMORY_BYTES = 512 * 2**20
 CONTEXT_ROWS = 128
+# A stream whose stamps go back more often or further than this is out of order, or several in one.
+MAX_STEPS_BACK, MAX_STEP_BACK_S = 8, 2 * 3600
 
 
 class Spilled(NamedTuple):
@@ -80,6 +78,16 @@ class Series:
     missing: int = 0
     breaks_s: list[float] = field(default_factory=list)
     """Moments at which the source is known to have been down."""
+    cuts_s: list[float] = field(default_factory=list)
+    """Moments that nothing is bridged across, since readings there were condemned."""
+    last_row_s: float = -math.inf
+    """The last stamp in its stream, with a value or not."""
+    set_back_s: float = 0.0
+    """How far its clock stepped back in all. The later stamps were moved forward by that."""
+    step: float = 0.0
+    """The resolution that its readings show; 0 if they show none."""
+    longest_tick_s: float = 0.0
+    """Set if it holds only the readings at which a coarse counter moved: the longest wait."""
 
     @property
     def count(self) -> int:
@@ -115,6 +123,18 @@ class Series:
             return time_s[order], joined[order]
         return time_s, joined
 
+    def rewritten(self, change: Callable[[Floats, Floats], tuple[Floats, Floats] | None]) -> Self:
+        """Return a copy in which `change` has rewritten each block. It returns None to keep one."""
+        result = replace(self, blocks=[], total=0.0)
+        for block in self.blocks:
+            values = self.spool.get(block.values)
+            if (changed := change(self.spool.get(block.time_s), values)) is None:
+                result.blocks.append(block)
+                result.total += float(values.sum())
+            else:
+                _append(result, changed[0], self.spool.put(changed[0]), changed[1])
+        return result
+
 
 @dataclass
 class Raw:
@@ -137,7 +157,8 @@ def read_raw(
                 if series.blocks:  # it continues in a new file
                     series.breaks_s.append(series.last_s + 1e-6)
             if wanted:
-                _read_stream(recording.path / stream.file, stream, wanted, raw)
+                imported = recording.header.kind == "import"
+                _read_stream(recording.path / stream.file, stream, wanted, raw, imported)
         breaks: dict[str, dict[int, float]] = {}
         for gap in recording.of(Gap):
             end_ns = gap.start_ns + 2_000 if gap.end_ns is None else gap.end_ns
@@ -156,13 +177,18 @@ def series_of(channel: Channel, time_s: Floats, values: Floats) -> Series:
     return series
 
 
-def _read_stream(file: Path, stream: Stream, wanted: list[Channel], raw: Raw) -> None:
+def _read_stream(
+    file: Path, stream: Stream, wanted: list[Channel], raw: Raw, imported: bool
+) -> None:
     if not file.is_file():
         raise DataError(f"{file} is missing, though the journal names it; restore it")
-    disordered = repeated = 0
+    disordered = repeated = set_back_ns = 0
     previous_ns = np.iinfo(np.int64).min
     for table in _tables(file, stream, wanted, raw.warnings):
         t_ns = table["t_ns"].to_numpy()
+        if imported and (set_back_ns or (t_ns[1:] < t_ns[:-1]).any()):
+            moved_ns = set_back_ns + _steps_back_ns(t_ns, table.column(1).to_numpy())
+            t_ns, set_back_ns = t_ns + moved_ns, int(moved_ns[-1])
         order: Indices | slice = slice(None)
         disordered += int(t_ns[0] < previous_ns)
         repeated += int(t_ns[0] == previous_ns)
@@ -174,7 +200,16 @@ def _read_stream(file: Path, stream: Stream, wanted: list[Channel], raw: Raw) ->
         time_s = t_ns[order] / 1e9
         held = raw.series[wanted[0].key].spool.put(time_s)
         for channel in wanted:
-            _append(raw.series[channel.key], time_s, held, table[channel.key].to_numpy()[order])
+            series = raw.series[channel.key]
+            _append(series, time_s, held, table[channel.key].to_numpy()[order])
+            series.last_row_s = max(series.last_row_s, float(time_s[-1]))
+    if set_back_ns:
+        for channel in wanted:
+            raw.series[channel.key].set_back_s += set_back_ns / 1e9
+        raw.warnings.append(
+            f"{stream.name}: its clock stepped back by {set_back_ns / 1e9:.4g} s, so the later "
+            "rows were moved to follow the earlier ones"
+        )
     if disordered:
         raw.warnings.append(f"{stream.name}: {disordered} rows were out of order, and were sorted")
     if repeated:
@@ -182,6 +217,35 @@ def _read_stream(file: Path, stream: Stream, wanted: list[Channel], raw: Raw) ->
             f"{stream.name}: {repeated} rows repeat a timestamp; all are kept, "
             "and their mean counts in energy"
         )
+
+
+def _steps_back_ns(t_ns: Indices, values: Floats) -> Indices:
+    """Return how far the clock has been set back at each row, in the order of the file.
+
+    After such a step the stamps run over the same time again, at the same pace and with other
+    readings. Rows that are merely out of place leave a hole there, and copies have equal values.
+    """
+    moved_ns, steps_ns = np.zeros(len(t_ns), dtype=np.intp), np.diff(t_ns)
+    backs = np.flatnonzero(steps_ns < 0)
+    if not 0 < len(backs) <= MAX_STEPS_BACK or (steps_ns > 0).sum() < 8:
+        return moved_ns
+    period_ns = int(np.median(steps_ns[steps_ns > 0]))
+    for first, back, last in zip([-1, *backs], backs, [*backs[1:], len(t_ns) - 1], strict=False):
+        earlier, later = slice(first + 1, back + 1), slice(back + 1, last + 1)
+        again = np.flatnonzero(t_ns[earlier] >= t_ns[back + 1]) + earlier.start
+        anew = np.flatnonzero(t_ns[later] <= t_ns[back]) + later.start
+        step_ns = period_ns - int(steps_ns[back])
+        is_twice = min(len(again), len(anew)) >= max(0.7 * step_ns / period_ns - 1, 1)
+        goes_on = t_ns[last] > t_ns[back] or len(again) < 0.5 * (back - first)
+        is_copy = np.array_equal(t_ns[again], t_ns[anew]) and np.array_equal(
+            values[again], values[anew], equal_nan=True
+        )
+        # The row before a swapped pair is followed by a step that is too long.
+        is_steady = back > 0 and 0 < steps_ns[back - 1] < 1.5 * period_ns
+        is_steady &= back + 1 < len(steps_ns) and 0 < steps_ns[back + 1] < 1.5 * period_ns
+        if is_twice and goes_on and is_steady and not is_copy and step_ns < MAX_STEP_BACK_S * 1e9:
+            moved_ns[back + 1 :] += step_ns
+    return moved_ns
 
 
 def _append(series: Series, time_s: Floats, held: Floats | Spilled, values: Floats) -> None:
@@ -235,18 +299,3 @@ def _tables(
             if table.num_rows:
                 yield table
             offset += whole
-
-
-def read_channel(
-    recording: Recording, key: str, max_points: int | None = None
-) -> tuple[Floats, Floats]:
-    """Return a channel's stamps in Unix seconds and its values; a counter comes as its rate."""
-    from harness.dataset.signal import Signal  # it builds on this module
-
-    with read_raw(recording, [key]) as raw:
-        if key not in raw.series:
-            known = [channel.key for channel in recording.channels()]
-            raise DataError(f"{recording.path} has no channel {key!r}; {suggest(key, known)}")
-        if not raw.series[key].blocks:
-            return np.empty(0), np.empty(0)
-        return Signal.declared(raw.series[key]).thinned(max_points or raw.series[key].count)

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import msgspec
 import numpy as np
 
+from harness.core.arrays import Floats, Mask
 from harness.core.journal import IDLE_PHASE, SYNC_PHASES, Phase
-from harness.dataset.raw import Floats, Mask
 from harness.dataset.signal import Signal
 
 MAX_KNOTS = 200_000
@@ -33,6 +32,8 @@ class Reference:
     """The usual length of a slot, or the time between counter readings."""
     is_pattern: bool
     """The pattern is row 0, and is matched by level. Counters are matched by their changes."""
+    fitted_levels: int = 0
+    """How many of the levels were fitted to the meter's own readings."""
 
     @cached_property
     def _integrals(self) -> Floats:
@@ -83,22 +84,6 @@ def pattern_reference(phases: Sequence[Phase]) -> Reference | None:
     return Reference(knots_s, levels, *spans_s, pulse_s, is_pattern=True)
 
 
-def runs_reference(phases: Sequence[Phase]) -> Reference | None:
-    """Return the patterns together with the runs, as if each run were one more pulse."""
-    pattern = pattern_reference(phases)
-    as_slot = {IDLE_PHASE: "sync_low", "sync_low": "sync_low"}
-    slots = [
-        msgspec.structs.replace(phase, phase=as_slot.get(phase.phase, "sync_high"))
-        for phase in phases
-        if phase.attempt is not None or phase.phase in SYNC_PHASES
-    ]
-    if pattern is None or (runs := pattern_reference(slots)) is None:
-        return None
-    # A second row lets the runs' level differ from the pulses'.
-    pulses = pattern.means((runs.knots_s[1:] + runs.knots_s[:-1]) / 2, 0.0).round()
-    return replace(runs, levels=np.vstack([runs.levels, pulses]), detail_s=pattern.detail_s)
-
-
 def _rests_s(phases: Sequence[Phase], start_s: Floats, end_s: Floats, pulse_s: float) -> Floats:
     """Return the starts and ends of the idle time that touches a pattern, which lengthens it."""
     rests = []
@@ -141,9 +126,10 @@ def with_load(pattern: Reference, features: Sequence[Signal]) -> Reference:
 
 
 def counter_reference(
-    features: Sequence[Signal], *, temperatures: bool = False
+    features: Sequence[Signal], powers: Sequence[Signal] = (), *, temperatures: bool = False
 ) -> Reference | None:
-    signals = quick_counters(features)[:MAX_COUNTERS]
+    """Return the node's own view of its load: `powers`, such as RAPL, and its quick counters."""
+    signals = [*powers, *quick_counters(features)][:MAX_COUNTERS]
     if temperatures and signals:
         signals += [signal for signal in features if signal.channel.unit == "C"][:4]
     if not signals:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.dataset.raw import Floats, Indices
+from harness.core.arrays import Floats, Indices
 from harness.dataset.reference import Reference
 
 MAX_READINGS = 1500
@@ -32,6 +32,14 @@ class Meter:
     window_is_fixed: bool = False
     drift: float | None = None
     """Set if it is not to be fitted."""
+    step: float = 0.0
+    """The resolution of the values."""
+    is_counted: bool = False
+    """Whether they are the rates of a counter, whose rounding evens out from one to the next."""
+
+    def between(self, start_s: float, end_s: float) -> "Meter":
+        rows = slice(*np.searchsorted(self.stamp_s, [start_s, end_s]))
+        return replace(self, stamp_s=self.stamp_s[rows], values=self.values[rows])
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,9 @@ class Response:
 
     def to_node(self, stamp_s: Floats) -> Floats:
         return stamp_s - (self.middle_s + self.drift * (stamp_s - self.pivot_s))
+
+    def to_stamp(self, node_s: Floats) -> Floats:
+        return self.pivot_s + (node_s + self.middle_s - self.pivot_s) / (1 - self.drift)
 
     def about(self, pivot_s: float) -> "Response":
         middle_s = self.middle_s + self.drift * (pivot_s - self.pivot_s)
@@ -113,7 +124,8 @@ def _select(
         rows, signs = np.array([first[near], second[near]]), np.array([-1.0, 1.0])
     rows = rows[:, spread(rows.shape[1], limit)]
     observed = signs @ meter.values[rows]
-    if reference.is_pattern and len(observed) >= 20:  # a glitch would outweigh the whole pattern
+    is_plain = reference.is_pattern and not reference.fitted_levels
+    if is_plain and len(observed) >= 20:  # a glitch would outweigh the whole pattern
         low, high = np.quantile(observed, [0.1, 0.9])
         sane = (np.abs(observed - (low + high) / 2) <= 2 * (high - low)) | (high == low)
         rows, observed = rows[:, sane], observed[sane]
@@ -186,7 +198,7 @@ def refine(meter: Meter, reference: Reference, response: Response, *, final: boo
         reach_s = max(reach_s, response.window_s)
         response, uncertainty_s = _lag_and_window(meter, problem, response, reach_s, doubt)
         if meter.drift is None and np.ptp(problem.stamp_s) > MIN_DRIFT_SPAN_S:
-            response, drift_uncertainty = _drift(problem, response, reach_s, doubt)
+            response, drift_uncertainty = _drift(meter, problem, response, reach_s, doubt)
     if (fit := _assess(meter, reference, response)) is None:
         return None
     return replace(fit, uncertainty_s=uncertainty_s, drift_uncertainty=drift_uncertainty)
@@ -212,7 +224,8 @@ def _doubt(problem: Problem, response: Response) -> float:
 
 
 def _log_likelihood(problem: Problem, unexplained: Floats, doubt: float) -> Floats:
-    free = max(len(problem.observed) - 1 - len(problem.reference.levels), 1)
+    fitted = max(1 + len(problem.reference.levels), problem.reference.fitted_levels)
+    free = max(len(problem.observed) - fitted, 1)
     if not problem.reference.is_pattern:
         free = min(free, MAX_COUNTER_FREEDOM)
     return -free / 2 / doubt * np.log(unexplained)
@@ -268,7 +281,7 @@ def _lag_and_window(
 
 
 def _drift(
-    problem: Problem, response: Response, reach_s: float, doubt: float
+    meter: Meter, problem: Problem, response: Response, reach_s: float, doubt: float
 ) -> tuple[Response, float]:
     """Fit the drift, and keep it only if it differs from none."""
     still_s, lever_s = problem.stamp_s - response.middle_s, problem.stamp_s - response.pivot_s
@@ -284,8 +297,9 @@ def _drift(
     weights = np.exp(nats - nats.max())
     weights /= weights.sum()
     drift, uncertainty = float(weights @ rates), _half_width(rates, weights, float(step))
-    unseen = 0 if problem.reference.is_pattern else problem.reference.detail_s / np.ptp(still_s)
-    if abs(drift) < max(1.5 * uncertainty, unseen):
+    # Less than this over the whole recording is as likely a change in the shape of the load.
+    unseen_s = 0.15 * meter.period_s if problem.reference.is_pattern else problem.reference.detail_s
+    if abs(drift) < max(1.5 * uncertainty, unseen_s / np.ptp(still_s)):
         return replace(response, drift=0.0), 0.0
     return replace(response, drift=drift), uncertainty
 

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from harness.core.arrays import Floats
 from harness.core.journal import IDLE_PHASE, Note, RunEnd
+from harness.core.judge.reasons import EXPLANATIONS
 from harness.core.workload import is_rate
 from harness.dataset.columns import METRIC, PER_WORK, PHASES, RUNS, energy_columns, unused
 from harness.dataset.energy import Energy, total_energy
 from harness.dataset.frequency import unheld_frequencies
 from harness.dataset.node import Node
-from harness.dataset.raw import Floats
 from harness.dataset.schedule import Run
 from harness.dataset.signal import Signal
 from harness.dataset.solutions import (
@@ -132,7 +133,8 @@ def _measure(node: Node, others: dict[str, list[str]]) -> tuple[list[Row], list[
     for run, row, gap, fault in zip(runs, rows, in_loops.gap, unheld, strict=True):
         if run.end is None:  # its last phase was never logged, so these would be too low
             row |= dict.fromkeys(row, math.nan)
-        row |= _run_labels(node, run) | _verdict(node, run, row, gap, fault)
+        row |= _run_labels(node, run)
+        row |= _verdict(node, run, row, gap, fault)
         row["idle_power_w"] = idle_w
         measured.append(NodeRun(run, row, [next(steps_j) for _ in run.steps]))
     return _phase_rows(node, in_phases, idle_w), measured
@@ -210,17 +212,39 @@ def _verdict(node: Node, run: Run, row: Row, gap: bool, unheld_frequency: str) -
     """Return a run's status, and the message that says why it failed or has no energy."""
     if run.end is None:
         return {"status": "interrupted", "message": ""}
-    status, messages = run.end.status, [run.end.message, unheld_frequency]
+    status: str = run.end.status
+    messages = [run.end.message, unheld_frequency]
     if unheld_frequency and status == "ok":
         status = "failed"
-    if gap:
+    targets = [found for found in node.alignment if found.target]
+    doubts = [f"{t.channel} {t.note}" for t in targets if t.method == "manual" and t.note]
+    faults = _faults_in(node, row)
+    if refused := [found for found in targets if found.method == "refused"]:
+        status = "unaligned" if status == "ok" else status
+        messages += [*faults, f"{refused[0].channel} {refused[0].note}, so there is no energy"]
+    elif gap:
         status = "low_coverage" if status == "ok" else status
-        messages.append(GAP)
+        messages += [*faults, GAP]
     elif is_uncounted(run):
         messages.append(UNCOUNTED if status == "ok" else "")
     elif node.targets and row["duration_s"] >= 0 and math.isnan(row["energy_j"]):
         messages.append(SHORT)
-    return {"status": status, "message": "; ".join(filter(None, messages))}
+    message = "; ".join(filter(None, dict.fromkeys([*messages, *doubts])))
+    return {"status": status, "message": message, "suspect": bool(doubts)}
+
+
+def _faults_in(node: Node, row: Row) -> list[str]:
+    """Say what the judge found in the node's targets, in or next to a run."""
+    reach_s = max(
+        (target.nominal_window_s + target.spacing_s for target in node.targets), default=0
+    )
+    return [
+        f"{stretch.channel} {EXPLANATIONS[stretch.reason]}"
+        for stretch in node.condemned
+        if stretch.channel in node.target_names
+        and stretch.start_s - reach_s < row["end_s"]
+        and stretch.end_s + reach_s > row["start_s"]
+    ]
 
 
 def _ratio(amount: Floats, duration_s: Floats) -> Floats:

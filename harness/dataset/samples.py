@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from harness.core.arrays import Floats, Indices, Mask
 from harness.core.journal import SYNC_PHASES
 from harness.dataset import cleaning
 from harness.dataset.node import Node
 from harness.dataset.options import Options
-from harness.dataset.raw import Floats, Indices, Mask
 from harness.dataset.signal import Readings, Signal, chunks
 from harness.dataset.tables import Column
 

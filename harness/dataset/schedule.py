@@ -7,9 +7,9 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
+from harness.core.arrays import Floats, Indices
 from harness.core.journal import SYNC_PHASES, MeasuredStep, Phase, RunEnd, RunStart
 from harness.core.recording import Recording
-from harness.dataset.raw import Floats, Indices
 from harness.dataset.steps import own_phases, with_steps
 
 # A pause between two phases of a run counts as the run's own time, up to this long.

@@ -4,15 +4,16 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from harness.core.arrays import Floats, Mask
 from harness.core.channel import Channel
 from harness.dataset.cells import Cells
 from harness.dataset.cleaning import repeats
 from harness.dataset.counters import rates
-from harness.dataset.raw import Floats, Mask, Series
+from harness.dataset.raw import Series
 from harness.dataset.supply import to_dc_w
 from harness.dataset.tables import Supply
 
@@ -22,6 +23,12 @@ MIN_GAP_S = 0.5
 LOST_PERIODS = 1.75
 INSTANT_S = 1e-4
 CHUNK_VALUES = 2**20
+
+Times = TypeVar("Times", float, Floats)
+
+
+def is_power(channel: Channel) -> bool:
+    return channel.unit == ("J" if channel.kind == "counter" else "W")
 
 
 class Readings(NamedTuple):
@@ -42,6 +49,8 @@ class Signal:
     drift: float = 0.0
     first_s: float = 0.0
     uncertainty_s: float = 0.0
+    doubt_s: float = 0.0
+    """How far off its time may be, unless a close fit has placed it. Infinite if unknown."""
     refresh_s: float = 0.0
     """Set if the meter is polled faster than it renews its value."""
     supply: Supply | None = None
@@ -56,7 +65,8 @@ class Signal:
         steps_s = np.diff(stamp_s)
         steps_s = steps_s[steps_s > 0]
         # Readings that arrive in bursts have a median step far below their period.
-        period_s = float(np.median(steps_s)) if len(steps_s) > 4 else channel.period_s
+        enough = len(steps_s) > (0 if series.longest_tick_s else 4)
+        period_s = float(np.median(steps_s)) if enough else channel.period_s
         if not period_s > 0.25 * channel.period_s and len(steps_s):
             period_s = min(channel.period_s, float(steps_s.mean()))
         window_s = {"instant": 0.0, "mean": channel.window_s, "counter": None}[channel.kind]
@@ -68,7 +78,7 @@ class Signal:
 
     @property
     def is_power(self) -> bool:
-        return self.channel.unit == ("J" if self.channel.kind == "counter" else "W")
+        return is_power(self.channel)
 
     @property
     def spacing_s(self) -> float:
@@ -81,7 +91,7 @@ class Signal:
 
     @property
     def gap_s(self) -> float:
-        return max(GAP_PERIODS * self.period_s, MIN_GAP_S)
+        return max(GAP_PERIODS * self.period_s, MIN_GAP_S, self.series.longest_tick_s + INSTANT_S)
 
     @property
     def context_s(self) -> float:
@@ -98,7 +108,7 @@ class Signal:
             return stamp_s - (self.lag_s + self.drift * (stamp_s - self.first_s))
         return stamp_s - self.lag_s if self.lag_s else stamp_s
 
-    def to_stamp(self, node_s: float) -> float:
+    def to_stamp(self, node_s: Times) -> Times:
         return self.first_s + (node_s + self.lag_s - self.first_s) / (1 - self.drift)
 
     def readings(self, start_s: float, end_s: float) -> Readings:
@@ -189,11 +199,13 @@ class Signal:
         return np.concatenate(stamps), np.concatenate(values)
 
     def _broken(self, stamp_s: Floats) -> Mask:
-        """Mark each step in which the journal says that the source was down."""
+        """Mark each step in which the journal says that the source was down, or the judge cut."""
         broken = np.zeros(max(len(stamp_s) - 1, 0), dtype=bool)
         steps = np.searchsorted(stamp_s, self.series.breaks_s) - 1
         steps = steps[(steps >= 0) & (steps < len(broken))]
         broken[steps] = stamp_s[steps + 1] - stamp_s[steps] > 1.5 * self.period_s
+        steps = np.searchsorted(stamp_s, self.series.cuts_s) - 1
+        broken[steps[(steps >= 0) & (steps < len(broken))]] = True
         return broken
 
     def _gaps(self, stamp_s: Floats) -> Mask:

@@ -13,9 +13,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from harness.core.arrays import Floats, Indices
 from harness.core.journal import MeasuredStep
 from harness.dataset.energy import Energy
-from harness.dataset.raw import Floats, Indices
 from harness.dataset.schedule import Run
 
 UNCOUNTED = "the recording does not say how often each step ran, so only the whole is known"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.core.arrays import Floats
 from harness.core.errors import ConfigError, DataError
-from harness.dataset.raw import Floats
 from harness.dataset.tables import Supply
 
 MAX_TABLE_BYTES = 4 * 2**20

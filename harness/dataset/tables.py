@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from harness.core.channel import Origin
 from harness.core.errors import DataError
+from harness.core.judge.reasons import Reason
 from harness.core.recording import JOURNAL, Extent, require_format
 from harness.dataset.options import Options
 
@@ -24,7 +25,7 @@ LABELS = ("time_s", "node", "workload", "run", "phase", "origin", "source")
 FLAGS = ("sync", "transient", "repeat", "warmup")
 VARIANT_KINDS = ("variants", "tune")
 
-Method = Literal["pattern", "phases", "counters", "manual", "shared", "declared"]
+Method = Literal["pattern", "phases", "counters", "manual", "shared", "declared", "refused"]
 
 
 class Column(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,13 +59,36 @@ class Trace(msgspec.Struct, frozen=True, kw_only=True):
     fitted_w: list[float] = []
 
 
+class ClockStep(msgspec.Struct, frozen=True, kw_only=True):
+    """A step of the meter's clock against the node's, somewhere between two of its stamps."""
+
+    from_s: float
+    to_s: float
+    """Readings between the two cannot be placed, and are left out."""
+    shift_s: float
+    """What is taken off the stamps from here to the next step, before the lag is."""
+
+
+class Condemned(msgspec.Struct, frozen=True, kw_only=True):
+    """A stretch of node time in which a power channel's readings cannot be true, or are lacking."""
+
+    node: str
+    channel: str
+    reason: Reason
+    start_s: float
+    end_s: float
+
+
 class Alignment(msgspec.Struct, frozen=True, kw_only=True):
     """A reading stamped t is the mean over `[t - lag - window, t - lag]` of node time."""
 
     channel: str
     node: str
     method: Method = "declared"
-    """`shared` is the clock of another channel in its stream; `declared` was not fitted."""
+    """`shared` is the clock of another channel in its stream; `declared` was not fitted.
+
+    `refused` could not be placed, and the evidence is against its stamps: it gives no energy.
+    """
     lag_s: float = 0.0
     """At the first reading, which is stamped `first_s`. It includes any clock offset."""
     window_s: float = 0.0
@@ -80,11 +104,28 @@ class Alignment(msgspec.Struct, frozen=True, kw_only=True):
     r2: float | None = None
     note: str = ""
     """Why it was not fitted."""
+    remedy: str = ""
+    """What the user can do, if it was refused."""
     trace: Trace = Trace()
+    steps: list[ClockStep] = []
 
     @property
     def fitted(self) -> bool:
         return self.method in ("pattern", "phases", "counters")
+
+    @property
+    def basis(self) -> str:
+        """What the channel was lined up with, or why it was not, in words."""
+        how = {
+            "phases": "the runs' starts and ends",
+            "manual": "set by hand",
+            "shared": "its stream's clock",
+            "declared": "not fitted",
+            "refused": "refused",
+        }.get(self.method, f"the {self.method}")
+        if self.steps:
+            how += ", on each side of a step of its clock"
+        return f"{how}: {self.note}" if self.note else how
 
 
 class Supply(msgspec.Struct, frozen=True, kw_only=True):
@@ -113,6 +154,7 @@ class Metadata(msgspec.Struct, frozen=True, kw_only=True):
     alignment: list[Alignment] = []
     """Of the power channels, with each node's targets first."""
     feature_alignment: list[Alignment] = []
+    condemned: list[Condemned] = []
     steps: str = ""
     """The cleaning steps that ran, such as `tus`, or `raw`."""
     flagged: dict[str, int] = {}

@@ -6,16 +6,19 @@ from contextlib import suppress
 import msgspec
 import numpy as np
 
+from harness.core.arrays import Floats
 from harness.core.channel import Channel
 from harness.core.errors import DataError
 from harness.core.journal import Phase, Stream
+from harness.core.judge.evidence import Load, refresh_period_s, resolution
 from harness.core.recording import Recording
 from harness.dataset.align import fit_channel
-from harness.dataset.cleaning import refresh_period_s, repeats
-from harness.dataset.raw import Floats, read_raw
+from harness.dataset.cleaning import repeats
+from harness.dataset.judging import judge
+from harness.dataset.raw import read_raw
 from harness.dataset.reference import pattern_reference
 from harness.dataset.schedule import read_schedules
-from harness.dataset.signal import Signal
+from harness.dataset.signal import Signal, is_power
 from harness.dataset.tables import Alignment
 
 MAX_READINGS = 200_000
@@ -27,8 +30,6 @@ MAX_MISFIT = 0.3
 # A neighbour's warm air and fans cause a rise too, but a small one.
 MIN_SHARE = 0.25
 PLAIN_RATIO, MIN_NOISE = 4, 0.01
-MIN_LEVELS = 5
-MAX_STEPS_BETWEEN = 20
 
 
 class Response(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,7 +67,9 @@ def observe(recording: Recording, keys: Sequence[str]) -> list[Observed]:
     found = []
     with read_raw(recording, set(keys)) as raw:
         for series in (series for series in raw.series.values() if series.blocks):
-            signal = Signal.declared(series)
+            # A flat or zero channel is a finding of its own, so it is kept as it is.
+            sound = judge(series, "other", Load())[0] if is_power(series.channel) else series
+            signal = Signal.declared(sound if sound.count > series.count / 2 else series)
             stamp_s, watts = signal.thinned(MAX_READINGS)
             if not len(watts) and series.count > 2 and series.stream.source == "probe":
                 stamp_s, watts = np.array([series.first_s]), np.zeros(1)  # a counter stands still
@@ -175,16 +178,4 @@ def _fit(channel: Channel, stamp_s: Floats, watts: Floats, turn: list[Phase]) ->
     for trial in (channel, msgspec.structs.replace(channel, kind="mean", window_s=_rest_s(turn))):
         with suppress(DataError):
             return fit_channel(trial, stamp_s * 1e9, watts, turn)
-    return None
-
-
-def resolution(values: Floats) -> float | None:
-    """Return the largest step of which all differences are multiples, if there are enough."""
-    gaps = np.diff(np.unique(values))
-    if len(gaps) < MIN_LEVELS - 1:
-        return None
-    for parts in range(1, MAX_STEPS_BETWEEN + 1):
-        steps = gaps / gaps.min() * parts
-        if np.abs(steps - steps.round()).max() < 0.01:
-            return float(f"{gaps.min() / parts:.4g}")
     return None

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core.journal import SYNC_PHASES
+from harness.core.judge.reasons import EXPLANATIONS
 from harness.dataset.tables import Alignment, Dataset
 from harness.report import parts
 from harness.report.parts import BLUE, GREY, INK, ORANGE, Figure, Section, View, axis, dots, line
@@ -33,6 +34,18 @@ def meter_section(dataset: Dataset) -> Section:
     headers = ["Node", "Channel", "Lag (s)", "± (s)", "Window (s)", "Drift (ppm)", "R²", "From"]
     rows = [_row(found) for found in metadata.alignment]
     tables = parts.table("Every power channel", headers, rows, opened=not figures and len(rows) < 9)
+    rows = [
+        [
+            c.node,
+            c.channel,
+            EXPLANATIONS[c.reason],
+            f"{pd.Timestamp(c.start_s, unit='s'):%Y-%m-%d %H:%M:%S}",
+            c.end_s - c.start_s,
+        ]
+        for c in metadata.condemned
+    ]
+    headers = ["Node", "Channel", "What it did", "From (UTC)", "Length (s)"]
+    tables += parts.table("Readings that were left out", headers, rows, opened=len(rows) < 9)
     lead = "A reading stamped t is the mean power from t - lag - window to t - lag."
     if figures:
         lead += " Each blue bar is a reading, moved back by the lag and as wide as the window."
@@ -40,13 +53,11 @@ def meter_section(dataset: Dataset) -> Section:
 
 
 def _row(found: Alignment) -> list[object]:
-    source = {"manual": "set by hand", "shared": "its stream's clock", "declared": "not fitted"}
-    how = source.get(found.method, f"the {found.method}") + f": {found.note}" * bool(found.note)
     name = found.channel + " (target)" * found.target
     # A clock offset of hours still needs its fraction.
     lag_s = found.lag_s if abs(found.lag_s) < 10 else f"{found.lag_s:.3f}"
     figures = found.uncertainty_s, found.window_s, found.drift_ppm, found.r2
-    return [found.node, name, lag_s, *figures, how]
+    return [found.node, name, lag_s, *figures, found.basis]
 
 
 def _view(found: Alignment, slots: pd.DataFrame) -> View | None:

@@ -1,16 +1,18 @@
 """Each node's power channels on the node's own clock, thinned for drawing."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Floats
 from harness.core.journal import Gap
 from harness.core.recording import Recording
-from harness.dataset.raw import Floats, read_raw
+from harness.dataset.channels import as_built
+from harness.dataset.raw import read_raw
 from harness.dataset.signal import GAP_PERIODS, Signal, chunks
-from harness.dataset.tables import Alignment, Dataset
+from harness.dataset.tables import Alignment, Condemned, Dataset
 from harness.report.clock import Clock
 from harness.report.thinning import Line, shares, thin
 
@@ -30,13 +32,21 @@ class Power:
     period_s: float
     down: bool = False
     """The meter failed, and did not come back."""
+    condemned_s: list[tuple[float, float]] = field(default_factory=list)
+
+    def span_s(self, end_s: float) -> tuple[float, float]:
+        """Return when it should have given readings, in a recording that ends at `end_s`."""
+        first_s, last_s = self.line.time_s[[0, -1]]
+        first_s = min([first_s, *(start_s for start_s, _ in self.condemned_s)])
+        last_s = max([last_s, *(until_s for _, until_s in self.condemned_s)])
+        return first_s, max(last_s, end_s) if self.down else last_s
 
     def gaps_s(self, end_s: float) -> tuple[Floats, float]:
         """Return the gaps to draw and the length of all, in a recording that ends at `end_s`."""
-        line = self.line
-        if self.down and (lost_s := end_s - line.time_s[-1]) > GAP_PERIODS * self.period_s:
-            return np.vstack([line.gaps_s, [line.time_s[-1], end_s]]), line.missing_s + lost_s
-        return line.gaps_s, line.missing_s
+        line, (first_s, last_s) = self.line, self.span_s(end_s)
+        ends_s = np.array([[first_s, line.time_s[0]], [line.time_s[-1], last_s]])
+        ends_s = ends_s[np.diff(ends_s)[:, 0] > GAP_PERIODS * self.period_s]
+        return np.vstack([line.gaps_s, ends_s]), line.missing_s + float(np.diff(ends_s).sum())
 
 
 @dataclass(frozen=True)
@@ -62,7 +72,7 @@ def read_timelines(dataset: Dataset, recordings: Mapping[str, Recording]) -> lis
             table[table["source"] == source] if source else table
             for table in (dataset.runs, dataset.phases)
         )
-        ends_s = [p.line.time_s[end] for own in nodes.values() for p in own for end in (0, -1)]
+        ends_s = [t_s for own in nodes.values() for p in own for t_s in p.span_s(-np.inf)]
         ends_s += [phases["start_s"].min(), phases["end_s"].max()] if len(phases) else []
         if ends_s:
             timelines.append(Timeline(source, Clock(min(ends_s), max(ends_s)), nodes, runs, phases))
@@ -81,6 +91,9 @@ def _read(dataset: Dataset, recording: Recording, budget: int) -> dict[str, list
         for key, fits in list(channels.items())[:MAX_CHANNELS]
     }
     last_gaps = {gap.stream: gap for gap in recording.of(Gap)}
+    condemned: dict[tuple[str, str], list[Condemned]] = {}
+    for stretch in dataset.metadata.condemned:
+        condemned.setdefault((stretch.node, stretch.channel), []).append(stretch)
     nodes: dict[str, list[Power]] = {}
     with read_raw(recording, chosen) as raw:
         # Merged recordings each have a fit of a channel; a fit names its first reading.
@@ -94,18 +107,16 @@ def _read(dataset: Dataset, recording: Recording, budget: int) -> dict[str, list
             for series, fit in found
         ]
         for (series, fit), limit in zip(found, shares(wanted, budget), strict=True):
-            signal = replace(
-                Signal.declared(series),
-                lag_s=fit.lag_s,
-                drift=fit.drift_ppm / 1e6,
-                first_s=fit.first_s,
-            )
+            own = condemned.get((fit.node, fit.channel), [])
+            if (signal := as_built(series, fit, own)) is None:
+                continue
             line = thin(_pieces(signal, fit.window_s), series.count, limit, signal.gap_s)
             gap = last_gaps.get(series.stream.name)
             down = gap is not None and gap.end_ns is None
+            lost_s = [(c.start_s, c.end_s) for c in own]
             name = "rate of " * (series.channel.kind == "counter") + fit.channel
             if len(line.time_s):
-                power = Power(name, line, fit.target, signal.period_s, down)
+                power = Power(name, line, fit.target, signal.period_s, down, lost_s)
                 nodes.setdefault(fit.node, []).append(power)
     return nodes
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.dataset.raw import Floats, Indices
+from harness.core.arrays import Floats, Indices
 
 
 @dataclass(frozen=True)

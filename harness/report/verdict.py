@@ -120,7 +120,7 @@ def _data(verdict: Verdict, dataset: Dataset, timelines: list[Timeline]) -> None
             f"The lag of {found.node}/{found.channel} was not fitted ({found.note}), so its "
             "readings are taken as stamped."
             for found in targets
-            if found.method == "declared"
+            if found.method == "declared" and found.uncertainty_s is None
         ][:3]
     verdict.worries += metadata.warnings
 
@@ -161,9 +161,7 @@ def _recording(verdict: Verdict, dataset: Dataset, timelines: list[Timeline]) ->
     if not targets:
         return
     missing_s = sum(power.gaps_s(end_s)[1] for power, end_s in targets)
-    total_s = sum(
-        (end_s if p.down else p.line.time_s[-1]) - p.line.time_s[0] for p, end_s in targets
-    )
+    total_s = sum(float(np.ptp(power.span_s(end_s))) for power, end_s in targets)
     share = 1 - missing_s / max(total_s, 1e-9)
     detail = f"{duration(missing_s)} missing, over all meters" if missing_s else "no gaps"
     verdict.tiles.append(Tile("Meter coverage", _percent(share), detail))

@@ -52,7 +52,7 @@ def test_a_very_slow_meter_needs_longer_slots_and_is_told_so(tmp_path):
 
 
 def test_a_meter_too_slow_to_be_timed_is_still_traced_to_its_node(tmp_path):
-    found = doubts(judged(tmp_path, [Meter("n2", window_s=12)]))
+    found = doubts(judged(tmp_path, [Meter("n2", window_s=16)]))
     assert list(found) == [("warning", "timing", "n2/wall_w")]
     figures = found["warning", "timing", "n2/wall_w"].figures
     assert (figures["feeds"], figures["lag_s"], figures["gain"]) == (["n2"], None, None)

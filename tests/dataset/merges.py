@@ -1,4 +1,4 @@
-"""The raw xu3-cbench streams (Kris Nikov, University of Bristol) against his own merge of them."""
+"""Other people's raw streams, merged by harness: xu3-cbench (Kris Nikov) and g5k-gemini."""
 
 import tarfile
 
@@ -36,3 +36,25 @@ def share_within_one_sample(raw):
     mine = ours.loc[:, "CPU_CYCLES":"L1D_TLB_REFILL"].to_numpy()[rows]
     good &= ((mine >= around.min(0) - 10) & (mine <= around.max(0) + 10)).all(axis=1)
     return float(good.mean())
+
+
+def gemini_runs(folder, moved_s, *, rapl=True, events_s=0):
+    """Import the g5k-gemini wattmeter (Jay et al., 2023) with its clock moved; return the runs."""
+    folder.mkdir(parents=True)
+    with tarfile.open(shared("g5k-gemini/raw.tar.xz")) as archive:
+        (member,) = (m for m in archive if m.name.endswith("g5k_metrics.csv"))
+        meter = pd.read_csv(archive.extractfile(member)).dropna(subset="wattmetre_power_watt")
+    tables = {
+        "meter": pd.DataFrame(
+            {"time_s": meter.timestamp_sec + moved_s, "wall_w": meter.wattmetre_power_watt}
+        ),
+        "events": pd.read_csv(shared("g5k-gemini/labels.csv")),
+    }
+    tables["events"][["start_s", "stop_s"]] += events_s
+    if rapl:
+        columns = ["time_s", "rapl_pkg_w", "rapl_dram_w"]
+        tables["rapl"] = pd.read_parquet(shared("g5k-gemini/tidy.parquet"), columns=columns)
+    for name, table in tables.items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+    harness("import", *sorted(folder.iterdir()), "--power", "wall_w", "--out", folder / "out")
+    return load(folder / "out").runs

@@ -28,13 +28,13 @@ def feature(name="cpu_pct", period_s=0.25, unit="%", **fields):
     return channel(name, unit, period_s, **{"kind": "mean", "role": "feature"} | fields)
 
 
-def entries_of(events, node="node"):
+def entries_of(events, node="node", first=0):
     """Turn rows of (start_s, end_s, workload, run, phase) into journal entries."""
     runs = {}
     for start_s, end_s, workload, run, phase in events:
         runs.setdefault((workload, run), []).append((phase, ns(start_s), ns(end_s)))
     entries = []
-    for attempt, ((workload, run), phases) in enumerate(runs.items()):
+    for attempt, ((workload, run), phases) in enumerate(runs.items(), first):
         if workload is None:
             attempt = None
         else:
@@ -141,6 +141,13 @@ def write_h100(path, frames, first=0, offset_s=0.0, counters=True, phases=None):
         events = events[events.phase.isin(phases)]
     entries = entries_of(events.itertuples(index=False))
     return write(path, streams, entries, targets={"node": ["power_avg_w"]})
+
+
+def h100_cut(frames, repetition):
+    """Return the part of a recording that holds one repetition."""
+    events = frames[2][frames[2].run == repetition]
+    span_s = events.start_s.min() - 1, events.end_s.max() + 2
+    return [*(frame[frame.time_s.between(*span_s)] for frame in frames[:2]), events]
 
 
 def h100_energy_errors_pct(frames, runs):

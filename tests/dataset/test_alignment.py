@@ -16,6 +16,15 @@ def apps():
     return h100()
 
 
+def refusal(path):
+    """Return why a recording's meter was refused, and require that it gives no energy."""
+    dataset = build_dataset(path)
+    assert dataset.metadata.alignment[0].method == "refused"
+    assert dataset.runs.energy_j.isna().all() and dataset.samples.power_w.isna().all()
+    assert set(dataset.runs.status) == {"unaligned"}
+    return " ".join(dataset.metadata.warnings)
+
+
 def middle_s(found):
     return found.lag_s + found.window_s / 2
 
@@ -45,8 +54,8 @@ def test_counters_settle_which_pattern_is_which(tmp_path, apps):
     cut = (meter.iloc[1000:5600], counters, events)
     found = build_dataset(write_h100(tmp_path / "with", cut, offset_s=7200)).metadata.alignment[0]
     assert middle_s(found) == pytest.approx(7200.56, abs=0.1)
-    with pytest.raises(DataError, match=r"ambiguous.*--lag node/power_avg_w=SECONDS"):
-        build_dataset(write_h100(tmp_path / "without", cut, offset_s=7200, counters=False))
+    why = refusal(write_h100(tmp_path / "without", cut, offset_s=7200, counters=False))
+    assert "ambiguous" in why and "--lag node/power_avg_w=SECONDS" in why
 
 
 def test_a_hole_over_one_of_many_even_patterns_is_no_obstacle(tmp_path, apps):
@@ -57,8 +66,7 @@ def test_a_hole_over_one_of_many_even_patterns_is_no_obstacle(tmp_path, apps):
 
 
 def test_another_recording_s_meter_is_refused(tmp_path, apps):
-    with pytest.raises(DataError, match="--lag"):
-        build_dataset(write_h100(tmp_path, (h100("generic")[0], *apps[1:])))
+    assert "--lag" in refusal(write_h100(tmp_path, (h100("generic")[0], *apps[1:])))
 
 
 def test_counters_align_a_log_with_no_pattern(tmp_path, apps):
@@ -105,7 +113,7 @@ def test_trials(plan):
     assert (lag_s <= uncertainty_s).mean() >= 0.85
 
 
-@pytest.mark.parametrize("kind", ["flat", "noise", "runs only", "other load", "wandering"])
+@pytest.mark.parametrize("kind", ["flat", "noise", "other load", "wandering"])
 def test_a_meter_that_never_saw_the_pattern_is_refused(kind):
     for plan in (trials.short_patterns, trials.five_slots):
         assert not any(trials.stranger(seed, kind, plan) for seed in range(8))
@@ -119,34 +127,41 @@ def test_a_glitch_does_not_move_the_fit():
     assert trials.align(load, stamp_s, watts).lag_s == pytest.approx(4.2, abs=0.1)
 
 
-def test_a_refused_target_can_be_placed_by_hand(tmp_path):
+def test_a_flat_meter_is_refused_and_no_lag_mends_it(tmp_path):
     rng = np.random.default_rng(0)
     load = Load().campaign(rng, 2)
     stamp_s, watts = load.meter(rng, 3)
     path = recording(tmp_path, load, (stamp_s, 0 * watts + 50), kind="campaign")
-    with pytest.raises(DataError, match=r"flat at 50 W.*--lag"):
-        build_dataset(path)
-    assert not (path / "dataset").exists()
+    assert "flat at 50 W" in refusal(path)
+    runs = build_dataset(path, Options(lag_s={"": 3})).runs
+    assert runs.energy_j.isna().all() and runs.message.str.contains("stuck").all()
+
+
+def test_a_lag_by_hand_holds_and_is_suspect_if_the_evidence_rejects_it(tmp_path):
+    rng = np.random.default_rng(0)
+    load = Load().campaign(rng, 2)
+    stamp_s, watts = load.meter(rng, 3)
+    path = recording(tmp_path, load, (stamp_s, watts))
     dataset = build_dataset(path, Options(lag_s={"": 3}, window_s={"wall_w": 1}))
-    assert dataset.metadata.alignment[0].method == "manual"
+    assert dataset.metadata.alignment[0].method == "manual" and not dataset.runs.suspect.any()
     assert dataset.samples.time_s[0] == pytest.approx(stamp_s[0] - 3)
+    assert build_dataset(path, Options(lag_s={"": -3})).runs.suspect.all()
 
 
-def test_a_meter_from_another_time_is_refused_without_a_pattern(tmp_path):
-    load = Load().add(20, 50, "run", "w")
+def test_a_meter_from_another_time_that_shows_no_run_is_refused(tmp_path):
+    load = Load().add(20, 0, "run", "w")
     path = recording(tmp_path, load, load.meter(np.random.default_rng(0), 7200))
-    with pytest.raises(DataError, match=r"not recorded at the same time.*--lag"):
-        build_dataset(path)
+    assert "not recorded at the same time" in refusal(path)
 
 
 def test_unrelated_counters_leave_the_stamps_alone_and_say_so(tmp_path):
     rng = np.random.default_rng(0)
-    load = Load().add(200, 50, "run", "w")
+    load = Load().add(200, 0, "run", "w")
     time_s = T0 + np.arange(200.0)
     counters = (time_s, {feature(period_s=1): rng.uniform(0, 100, 200)})
     metadata = build_dataset(recording(tmp_path, load, load.meter(rng), counters)).metadata
     assert (metadata.alignment[0].method, metadata.alignment[0].lag_s) == ("declared", 0)
-    assert "--lag" in metadata.warnings[0]
+    assert "--lag" in " ".join(metadata.warnings), metadata.alignment
 
 
 def test_other_meters_are_fitted_or_named_and_never_stop_a_build(tmp_path):

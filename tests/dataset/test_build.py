@@ -256,7 +256,7 @@ PHASES = st.tuples(
         [Options(), Options(steps="raw"), Options(literal="tus"), Options(lag_s={"": 1})]
     ),
 )
-def test_any_recording_builds_or_is_refused_in_words(
+def test_any_recording_builds_and_loses_no_reading_unsaid(
     meter, counters, phases, fields, kind, options
 ):
     meter, counters = (np.array(rows).reshape(-1, 2).T for rows in (meter, counters))
@@ -267,11 +267,10 @@ def test_any_recording_builds_or_is_refused_in_words(
     events = [(T0 + at_s, T0 + at_s + length_s, "w", 1, name) for at_s, length_s, name in phases]
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="error"):
         path = write(Path(folder), streams, entries_of(events), kind, targets={"node": ["wall_w"]})
-        try:
-            samples = build_dataset(path, options).samples
-        except DataError as error:
-            assert "--lag" in str(error)
-        else:
-            assert samples.time_s.is_monotonic_increasing
-            if fields.get("kind") != "counter":
-                assert samples.power_w.count() == np.isfinite(meter[1]).sum()
+        dataset = build_dataset(path, options)
+        samples, metadata = dataset.samples, dataset.metadata
+        assert samples.time_s.is_monotonic_increasing
+        is_refused = any(found.method == "refused" for found in metadata.alignment)
+        assert not is_refused or "--lag" in " ".join(metadata.warnings)
+        if fields.get("kind") != "counter" and not (is_refused or metadata.condemned):
+            assert samples.power_w.count() == np.isfinite(meter[1]).sum()

@@ -4,10 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.core.journal import Gap
-from harness.core.recording import read_recording
 from harness.dataset.build import build_dataset
 from harness.dataset.energy import integrate
-from harness.dataset.raw import read_channel, series_of
+from harness.dataset.raw import series_of
 from harness.dataset.signal import Signal
 from harness.dataset.summary import repetitions
 from tests.dataset.recordings import (
@@ -92,8 +91,8 @@ def test_a_counter_outweighs_glimpses(tmp_path):
 
 def test_a_counter_that_is_read_before_it_is_renewed_never_shows_no_power(tmp_path):
     time_s = np.arange(0, 10, 0.05)
-    path = one_run(tmp_path, time_s, {counter(period_s=0.05): np.arange(200) // 2 * 10}, 1, 9).path
-    assert read_channel(read_recording(path), "node/package_j")[1] == pytest.approx(100, rel=1e-4)
+    dataset = one_run(tmp_path, time_s, {counter(period_s=0.05): np.arange(200) // 2 * 10}, 1, 9)
+    assert dataset.samples.power_w.to_numpy() == pytest.approx(100, rel=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(6))

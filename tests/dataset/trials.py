@@ -3,9 +3,8 @@
 import numpy as np
 
 from harness.core import sync
-from harness.core.errors import DataError
 from harness.core.journal import Phase
-from harness.dataset.align import align_node
+from harness.dataset.channels import judge_and_align
 from harness.dataset.options import Options
 from harness.dataset.raw import series_of
 from harness.dataset.schedule import Schedule
@@ -21,10 +20,8 @@ def align(load, stamp_s, watts, counters=None, imported=True, **declared):
         series += [series_of(c, counters[0], values) for c, values in counters[1].items()]
     phases = [entry for entry in entries_of(load.events) if isinstance(entry, Phase)]
     schedule = Schedule(sorted(phases, key=lambda phase: phase.start_ns))
-    try:
-        found = align_node(series, ["wall_w"], schedule, Options(), imported=imported).alignment[0]
-    except DataError:
-        return None
+    clocks = "apart" if imported else "shared"
+    found = judge_and_align(series, ["wall_w"], schedule, Options(), clocks)[0].alignment[0]
     return found if found.fitted else None
 
 
@@ -63,12 +60,9 @@ def stranger(seed, kind, plan=short_patterns, **more):
     """Return the alignment of a meter that never saw the pattern."""
     rng = np.random.default_rng(seed)
     load = plan(rng, 60.0)
-    if kind == "runs only":
-        other = plan(np.random.default_rng(seed), 0.0)
-    else:
-        other = Load()
-        while other.knots_s[-1] < load.knots_s[-1]:
-            other.add(rng.uniform(4, 20), rng.uniform(0, 90) * (kind == "other load"))
+    other = Load()
+    while other.knots_s[-1] < load.knots_s[-1]:
+        other.add(rng.uniform(4, 20), rng.uniform(0, 90) * (kind == "other load"))
     stamp_s, watts = other.meter(rng, rng.uniform(0, 3), noise_w=float(kind != "flat"))
     if kind == "wandering":
         watts = (watts + np.cumsum(rng.normal(0, 3, len(watts)))).round(1)

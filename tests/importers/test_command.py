@@ -54,11 +54,13 @@ def test_two_machines_with_two_clocks(tmp_path):
     assert any("read as UTC" in warning for warning in document["warnings"])
 
 
-def test_a_refused_alignment_keeps_the_recording(tmp_path):
+def test_a_refused_alignment_keeps_the_recording_and_leaves_a_report(tmp_path):
     result = harness("import", *two_clocks(tmp_path, step_w=0), status=2)
     assert f"harness dataset {tmp_path / 'out'}" in result.stderr
+    assert "cannot align the meter" in (tmp_path / "out/report.html").read_text()
+    harness("dataset", tmp_path / "out", status=2)
     document = harness_json("dataset", tmp_path / "out", "--lag", "-7200.9")
-    assert document["runs"][0]["energy_j"] == pytest.approx(200)
+    assert "stuck" in document["runs"][0]["message"] and document["runs"][0]["energy_j"] is None
 
 
 def test_repeated_timestamps_are_kept_and_named(tmp_path):

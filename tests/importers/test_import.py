@@ -108,10 +108,8 @@ def test_energy_for_each_row_becomes_watts(run):
     assert run("time_s,energy_j\n" + "".join(rows)).values("energy_w") == [15, 10, 20, 5]
 
 
-def test_an_unknown_code_is_not_a_reading(run):
-    result = run(METER.replace(",110", ",4294967295"))
-    assert result.values("power_w") == [100, 120, 130]
-    assert "impossible readings" in result.notes
+def test_an_unknown_code_is_kept_in_the_raw_stream_for_the_judge(run):
+    assert run(METER.replace(",110", ",4294967295")).values("power_w") == [100, 2**32 - 1, 120, 130]
 
 
 def test_long_tables_and_several_nodes(run):

@@ -10,7 +10,7 @@ from harness.core.recording import read_recording
 from harness.dataset import reading
 from harness.dataset.importers.log import Settings
 from harness.dataset.importers.recording import Source, import_logs
-from harness.dataset.raw import read_channel
+from harness.dataset.raw import read_raw
 from harness.dataset.times import find_zone
 from tests.support import harness
 
@@ -35,7 +35,8 @@ def imported(folder, frame, settings=PARIS):
     file = folder / "log.parquet"
     frame.drop(columns="unix_s").to_parquet(file, index=False)
     import_logs([Source(file)], folder / "r", settings)
-    return {host: read_channel(read_recording(folder / "r"), f"{host}/power_w") for host in "ab"}
+    with read_raw(read_recording(folder / "r")) as raw:
+        return {host: raw.series[f"{host}/power_w"].between(-np.inf, np.inf) for host in "ab"}
 
 
 def require_true_times(found, frame, shift_s=0):

@@ -19,7 +19,7 @@ from tests.dataset.recordings import T0, Load, channel, entries_of, feature
 
 HOSTILE = "<script>alert(1)</script>"
 MARKUP = '<a href="//x.invalid">a</a>&lt;%{x}'
-SPIKE_W = 999.0
+SPIKE_W = 333.0
 
 
 def record(path, streams, entries=(), kind="record", title="test"):

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from harness.core.channel import Channel
 from harness.core.errors import DataError
+from harness.core.judge.watts import looks_like_code
 from harness.dataset.headers import Quantity, bare, fold, quantity
 from harness.dataset.importers.log import Block, Format, Log, means
 
@@ -57,17 +58,16 @@ class Column:
     def _checked(self, log: Log, watts: pa.Array) -> pa.Array:
         low, high = (extreme.as_py() or 0 for extreme in pc.min_max(watts).values())
         if low < 0:
-            log.note(
-                f"{self.header!r} has negative watts, kept as read; check the meter's polarity"
-            )
+            log.note(f"{self.header!r} has negative watts; check the meter's polarity")
         if high <= self.limit_w:
             return watts
-        wild = pc.greater(watts, self.limit_w)
-        typical = float(np.median(watts.filter(wild).to_numpy()))
-        if pc.sum(wild).as_py() <= max(len(watts) // 20, len(watts) > 2):
-            # A sensor's code for "unknown", such as 65535 or 2^32 - 1.
-            log.note(f"a few impossible readings of {self.header!r} ({high:g} W) were left out")
-            return pc.if_else(wild, None, watts)
+        # Error codes and other faults are kept for the judge. A wrong unit shows in most readings.
+        readings = watts.drop_null().to_numpy().astype(float)
+        readings = readings[~looks_like_code(readings)]
+        wild = readings[readings > self.limit_w]
+        if len(wild) <= max(len(readings) // 2, len(readings) > 2):
+            return watts
+        typical = float(np.median(wild))
         likely = "uW" if typical > 5e6 else "mW"
         raise DataError(
             f"{log.path}: {self.header!r} reads {typical:.0f} W, which is too much for a computer. "

@@ -11,7 +11,7 @@ from pathlib import Path
 from harness.core.channel import WHOLE_NODE_SITES, Channel
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import result_directory
-from harness.core.journal import SYNC_PHASES, ZONE_IN_DOUBT, Note
+from harness.core.journal import LABELLED_ROWS, SYNC_PHASES, ZONE_IN_DOUBT, Note
 from harness.core.recording import is_simulated_stream
 from harness.core.writer import Writer, new_header
 from harness.dataset import text
@@ -109,12 +109,17 @@ def _write(
     every = [*logs.values(), *schedules.values()]
     _check_clocks(every, settings)
     nodes, targets = streams.nodes(), _targets(streams.parts, settings.power)
+    metered = [p.log for p in streams.parts if _holds_target(p, targets)]
+    clocks = {
+        ZONE_IN_DOUBT: _zone_in_doubt(schedules.values(), streams.parts),
+        LABELLED_ROWS: not events and bool(metered) and all(log.events for log in metered),
+    }
     header = new_header(
         "import",
         title or next(iter(forms)).path.name.partition(".")[0],
         targets=targets,
         main=None if nodes[1:] else nodes[0],
-        plan={ZONE_IN_DOUBT: True} if _zone_in_doubt(schedules.values(), streams.parts) else {},
+        plan={name: True for name, holds in clocks.items() if holds},
     )
     runs = entries(events or [log.events for log in logs.values()], nodes)
     with Writer(folder, header) as writer:
@@ -122,6 +127,10 @@ def _write(
             writer.log(entry)
         if options and options != Options():
             writer.log(options_note(options))
+
+
+def _holds_target(part: Part, targets: dict[str, list[str]]) -> bool:
+    return any(c.channel.name in targets.get(c.channel.node, ()) for c in part.columns)
 
 
 def _lists_events(path: Path) -> bool:

@@ -89,6 +89,7 @@ def build_tables(
         rows={table: sum(found.rows[table] for found in every) for table in TABLES},
         channels=_channels([channel for found in every for channel in found.channels]),
         alignment=[fit for found in every for fit in found.alignment],
+        condemned=[stretch for found in every for stretch in found.condemned],
         feature_alignment=[fit for found in every for fit in found.feature_alignment],
         steps=" or ".join(dict.fromkeys(found.steps for found in every)),
         flagged=dict(sum((Counter(found.flagged) for found in every), Counter())),

@@ -13,7 +13,18 @@ from harness.core import journal
 from harness.core.channel import Channel
 from harness.core.config import Scalar
 from harness.core.errors import DataError
-from harness.core.journal import Entry, Gap, Header, Note, Phase, RunEnd, RunStart, Stream
+from harness.core.journal import (
+    LABELLED_ROWS,
+    ZONE_IN_DOUBT,
+    Entry,
+    Gap,
+    Header,
+    Note,
+    Phase,
+    RunEnd,
+    RunStart,
+    Stream,
+)
 from harness.core.recording import JOURNAL, Recording
 from harness.dataset.options import Options
 from harness.dataset.publish.privacy import Censor, version_in
@@ -155,7 +166,7 @@ class Sanitiser:
             },
             main=header.main and self._aliases[header.main],
             reference=header.reference and self._aliases[header.reference],
-            plan=self._facts(header.plan, ("seed",)),
+            plan=self._facts(header.plan, ("seed", LABELLED_ROWS, ZONE_IN_DOUBT)),
         )
 
     def _channel(self, channel: Channel) -> Channel:
