@@ -1,0 +1,26 @@
+"""Generated recordings with one fault or none. `benchmarks/bench_truth.py` runs thousands."""
+
+import pandas as pd
+import pytest
+
+import harness as api
+from tests.dataset import truth
+from tests.support import harness
+
+
+def test_no_wrong_run_is_promised_and_sound_ones_are_answered(tmp_path):
+    trials = map(truth.nth, range(4 * len(truth.FAULTS)))
+    runs = pd.concat(truth.score(t, truth.imported_runs(t, tmp_path / str(t.seed))) for t in trials)
+    assert runs[runs.wrong].empty
+    assert runs.answered[runs.fault == ""].mean() >= 0.99
+    assert runs.answered[(runs.fault != "") & ~runs.touched].mean() >= 0.9
+    assert 0.92 <= runs.held[runs.answered].mean() <= 0.99
+
+
+@pytest.mark.parametrize("fault", ["", "stuck", "counter dip", "meter clock steps"])
+def test_the_command_gives_what_the_functions_do(tmp_path, fault):
+    trial = truth.generate(7, fault, runs=5)
+    harness("import", *trial.write(tmp_path / "logs"), "--out", tmp_path / "r")
+    runs = api.load(tmp_path / "r").runs
+    pd.testing.assert_frame_equal(runs, truth.imported_runs(trial, tmp_path / "again"))
+    assert not truth.score(trial, runs).wrong.any()
