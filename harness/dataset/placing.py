@@ -111,7 +111,8 @@ def _by_schedule(series: Series, found: Survey, evidence: Evidence, *, needs_pro
     is_close = placed.fit is not None and placed.fit.r2 > CLEAN_R2
     is_proved = _shows_the_runs(found, offset) and (is_close or offset.shown > MIN_EDGES_ALONE)
     # The stump of a code at the end of a log looks like any run.
-    is_stump = offset.shown < 0.6 * min(np.count_nonzero(found.edges.direction), MIN_EDGES_ALONE)
+    signed = int(np.count_nonzero(found.edges.direction))
+    is_stump = offset.shown < 0.6 * min(signed, MIN_EDGES_ALONE)
     if needs_proof and (is_stump or not (placed.shows_pattern or is_proved)):
         raise NoMatch(NO_PATTERN)
     return _without_stray_ends(series, found, placed)
