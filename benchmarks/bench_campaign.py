@@ -12,10 +12,10 @@ import fabric
 import harness
 from benchmarks.figures import Figure, timed
 from harness.campaign.session import open_session
-from harness.campaign.watch import Watch
-from harness.core.inventory import load_lab
 from harness.core.journal import RunEnd, RunStart
-from harness.lab.remote import Job, outcome
+from harness.core.lab import load_lab
+from harness.lab.remote import RemoteJob, outcome
+from harness.recorder.watch import Watch
 from tests.testbed import PLANTED_OFFSET_S, journal, running_bed
 
 COMMAND = Path(sys.executable).with_name("harness")
@@ -36,7 +36,9 @@ def start_skew(folder: Path, trials: int) -> Iterator[Figure]:
     with running_bed(folder) as bed, bed.entered():
         lab = load_lab(bed.lab(folder / "lab.toml"))
         with open_session(lab, Watch()) as session:
-            jobs = {p: Job(["date", "+%s.%N"], "/", f"{folder}/{p.name}") for p in session.probes}
+            jobs = {
+                p: RemoteJob(["date", "+%s.%N"], "/", f"{folder}/{p.name}") for p in session.probes
+            }
             ours = []
             for _ in range(trials):
                 assert all(outcome(reply).status == 0 for reply in session.start(jobs).values())

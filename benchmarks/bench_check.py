@@ -8,9 +8,9 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, timed
 from harness.campaign.preflight import inspect_lab
-from harness.core.inventory import Lab, Node
+from harness.core.lab import Lab, Node
 from harness.lab.cluster import Cluster
-from tests.check.rig import FACTOR, LAG_S, WINDOW_S, Meter, judged, planted_lab
+from tests.checks.rig import FACTOR, LAG_S, WINDOW_S, Meter, judged, planted_lab
 from tests.support import harness_json
 
 

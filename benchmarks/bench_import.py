@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from benchmarks.figures import Figure, timed
-from harness.dataset.reading import read_table
+from harness.tables.reading import read_table
 
 FLOOR = """
 import sys, pyarrow.csv, pyarrow.parquet

@@ -14,12 +14,12 @@ from pathlib import Path
 import psutil
 
 from benchmarks.figures import Figure, timed
-from harness.core.inventory import Lab, Node
 from harness.core.journal import Gap, Stream
+from harness.core.lab import Lab, Node
 from harness.core.recording import read_recording
 from harness.meters.driver import configure, secret
 from harness.meters.ipmi import GET_POWER_READING
-from harness.meters.ipmi_session import Session
+from harness.meters.ipmi_session import IpmiSession
 from harness.sim.lab import Simulator
 
 SETTLE_S = 5
@@ -110,7 +110,9 @@ def ipmi_requests(count: int) -> Iterator[Figure]:
     with Simulator(one_meter({"driver": "ipmi"})) as simulator:
         bmc = configure(simulator.lab)[0]
         password = secret(bmc.password_env)
-        with closing(Session(bmc.host, bmc.port, bmc.user, (password, None), "user", 3)) as ours:
+        with closing(
+            IpmiSession(bmc.host, bmc.port, bmc.user, (password, None), "user", 3)
+        ) as ours:
             ours.ask(*GET_POWER_READING)
             ours_s = [timed(lambda: ours.ask(*GET_POWER_READING)) for _ in range(count)]
         usual = Command(bmc.host, bmc.user.encode(), password.encode(), port=bmc.port)

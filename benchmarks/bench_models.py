@@ -15,8 +15,8 @@ from xgboost import XGBRegressor
 
 from benchmarks.figures import Figure, timed
 from harness import load, load_model
-from harness.models.learners import network
-from harness.models.learners.network import Network
+from harness.models.learners import levenberg
+from harness.models.learners.levenberg import Network
 from harness.models.live import Watcher
 from harness.models.parallel import one_thread
 from tests.models.planted import PLANTED, decoys
@@ -186,7 +186,7 @@ def one_network(rows: int) -> Iterator[Figure]:
             peer = least_squares(errors, start.weights, slopes, method="lm", max_nfev=40)
             middle_s = time.process_time()
             single = inputs.astype(np.float32), target.astype(np.float32)
-            fitted, _ = network.fit(start, *single, goal=2 * peer.cost)
+            fitted, _ = levenberg.fit(start, *single, goal=2 * peer.cost)
             ours_s += time.process_time() - middle_s
             peer_s += middle_s - start_s
         assert np.sum(errors(fitted.weights) ** 2) <= 2 * peer.cost * 1.001

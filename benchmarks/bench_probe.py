@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from harness.core.inventory import Node, Ssh
+from harness.core.lab import Node, Ssh
 from harness.lab.remote import Probe
 
 PERIOD_S = 0.1

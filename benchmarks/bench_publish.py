@@ -14,11 +14,11 @@ import numpy as np
 from benchmarks.figures import Figure, timed
 from harness.core.writer import Writer, new_header
 from harness.dataset.build import build_dataset
-from harness.dataset.publish import seal
-from harness.dataset.publish.deposit import publish
-from harness.dataset.publish.verify import verify
+from harness.publishing import seal
+from harness.publishing.deposit import publish
+from harness.publishing.verify import verify
 from tests.dataset.recordings import T0, channel, feature, ns
-from tests.publish import sites
+from tests.publishing import sites
 from tests.support import harness, harness_json, program
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 import psutil
 
 from benchmarks.figures import Figure
-from harness.core.inventory import load_lab
 from harness.core.journal import Gap, RunEnd, RunStart, SessionEnd, Stream
+from harness.core.lab import load_lab
 from harness.sim.lab import Simulator
 from tests.support import HARNESS
 from tests.testbed import journal, meter_tables, running_bed, wait_until, workload

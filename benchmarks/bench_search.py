@@ -15,9 +15,9 @@ import pandas as pd
 from benchmarks.bench_thermal import coverage_pct, scored
 from benchmarks.figures import Figure, timed
 from harness import train
-from harness.models.tune.replay import open_replay
-from harness.models.tune.search import Search
-from harness.models.tune.tuning import Goal
+from harness.tuning.replay import open_replay
+from harness.tuning.search import Search
+from harness.tuning.tuning import Goal
 from tests.support import H100, harness, harness_json, shared
 
 GEMM = "kt-gemm-rtx4000ada/tidy.parquet"

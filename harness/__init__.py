@@ -2,15 +2,16 @@
 
 from importlib import import_module
 
-__version__ = "0.2.0"
+from harness.core.version import __version__ as __version__
+
 __all__ = ["load", "load_model", "train"]
 
 # Imported on first use, so that `harness --help` and recording never pay for pandas.
-_HOMES = {"load": "dataset.tables", "train": "models.training", "load_model": "models.model"}
+_HOMES = {"load": "dataset.store", "train": "models.training", "load_model": "models.model"}
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from harness.dataset.tables import load
+    from harness.dataset.store import load
     from harness.models.model import load_model
     from harness.models.training import train
 

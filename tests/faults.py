@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import harness
-from harness.core.inventory import load_lab
 from harness.core.journal import Gap, RunEnd, RunStart, SessionStart
+from harness.core.lab import load_lab
 from harness.sim.lab import Simulator
 from tests import sysfs
 from tests.support import HARNESS

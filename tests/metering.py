@@ -6,12 +6,12 @@ import time
 import tty
 from contextlib import contextmanager
 
-from harness.campaign.recorder import Recorder
-from harness.core.inventory import Lab, Node
 from harness.core.journal import Gap, Stream
+from harness.core.lab import Lab, Node
 from harness.core.recording import read_recording
 from harness.core.writer import Writer, new_header
 from harness.meters.driver import configure
+from harness.recorder.recorder import Recorder
 from harness.sim.lab import Simulator
 
 

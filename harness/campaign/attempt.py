@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.campaign import phases, proof
-from harness.campaign.metrics import MetricError, Values, combined, read_stage, stage_metrics
-from harness.campaign.plan import Run
+from harness.campaign.metrics import MetricError, MetricValues, combined, read_stage, stage_metrics
+from harness.campaign.plan import PlannedRun
 from harness.campaign.script import Script, Stage
 from harness.campaign.session import Session, require_present
 from harness.core import sync
@@ -41,7 +41,7 @@ class _Performed:
 @dataclass
 class Attempt:
     session: Session
-    run: Run
+    run: PlannedRun
     script: Script
     number: int
     probes: dict[str, Probe]
@@ -189,7 +189,7 @@ class Attempt:
                 )
         return dict(steps)
 
-    def _check_outputs(self) -> list[tuple[Stage, dict[str, Values]]]:
+    def _check_outputs(self) -> list[tuple[Stage, dict[str, MetricValues]]]:
         """Return each step that proved its success, with the metrics of each of its nodes."""
         jobs = [(step, node) for step in self._performed for node in step.outcomes]
         fetched = in_parallel(lambda job: self._fetch(job[0].stage, self.probes[job[1]]), jobs)
@@ -210,7 +210,7 @@ class Attempt:
                 self._fail("failed", str(error))
         return proven
 
-    def _store_metrics(self, proven: list[tuple[Stage, dict[str, Values]]]) -> None:
+    def _store_metrics(self, proven: list[tuple[Stage, dict[str, MetricValues]]]) -> None:
         declared = {name: m for stage, _ in proven for name, m in stage_metrics(stage).items()}
         clients = {node for stage in self.script.stages["phase"] for node in stage.jobs}
         servers = {node for stage in self.script.stages["service"] for node in stage.jobs} - clients

@@ -13,7 +13,7 @@ from harness.core.errors import DataError
 from harness.core.workload import Metric, is_rate
 from harness.lab.remote import Outcome
 
-Values = dict[str, Scalar]
+MetricValues = dict[str, Scalar]
 
 RESULTS_FILE = ".txt"
 MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
@@ -43,9 +43,9 @@ def stage_metrics(stage: Stage) -> dict[str, Metric]:
 
 def read_stage(
     stage: Stage, outputs: Mapping[str, tuple[Outcome, Sequence[Path]]]
-) -> dict[str, Values]:
+) -> dict[str, MetricValues]:
     """Return each node's metrics. Unless a metric is optional, some node must have printed it."""
-    found: dict[str, Values] = {node: {} for node in outputs}
+    found: dict[str, MetricValues] = {node: {} for node in outputs}
     for name, metric in stage_metrics(stage).items():
         for node, (outcome, files) in outputs.items():
             try:

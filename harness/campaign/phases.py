@@ -9,16 +9,16 @@ from harness.core.errors import LabError
 from harness.core.files import PACKAGE
 from harness.core.journal import Phase
 from harness.core.writer import Timeline, Writer
-from harness.lab.remote import Job, Outcome, Probe
+from harness.lab.remote import Outcome, Probe, RemoteJob
 
 # What a program does before it announces its first phase is that phase, if it is this short.
 STARTUP_NS = 100_000_000
 
-Span = tuple[str, int, int]
+PhaseSpan = tuple[str, int, int]
 """A phase, and its start and end on the timeline."""
 
 
-def spans(timeline: Timeline, probe: Probe, ended: Outcome, label: str) -> list[Span]:
+def spans(timeline: Timeline, probe: Probe, ended: Outcome, label: str) -> list[PhaseSpan]:
     """Cut a job at the phases that it announced."""
     marks = [(ended.start_ns, label), *ended.marks]
     if ended.marks and ended.marks[0][0] - ended.start_ns < STARTUP_NS:
@@ -33,12 +33,12 @@ def spans(timeline: Timeline, probe: Probe, ended: Outcome, label: str) -> list[
     ]
 
 
-def log_phases(writer: Writer, node: str, phases: Iterable[Span], attempt: int | None) -> None:
+def log_phases(writer: Writer, node: str, phases: Iterable[PhaseSpan], attempt: int | None) -> None:
     for name, start_ns, end_ns in phases:
         writer.log(Phase(node=node, phase=name, start_ns=start_ns, end_ns=end_ns, attempt=attempt))
 
 
-def pattern_jobs(probes: Iterable[Probe], pattern: sync.Pattern) -> dict[Probe, Job]:
+def pattern_jobs(probes: Iterable[Probe], pattern: sync.Pattern) -> dict[Probe, RemoteJob]:
     """Return jobs whose slots all count from this moment."""
     source, now_ns = (PACKAGE / "probe/pulse.py").read_text(), time.monotonic_ns()
     slots = [item for slot in pattern for item in slot]
@@ -47,13 +47,13 @@ def pattern_jobs(probes: Iterable[Probe], pattern: sync.Pattern) -> dict[Probe, 
         arguments = map(str, [probe.cores, probe.clock.to_node_s(now_ns), *slots])
         argv, log = [probe.python, "-ISc", source, *arguments], f"{probe.workdir}/runs/pattern"
         timeout_s = 60 + sync.length_s(pattern)
-        jobs[probe] = Job(argv, probe.workdir, log, timeout_s=timeout_s, as_probe=True)
+        jobs[probe] = RemoteJob(argv, probe.workdir, log, timeout_s=timeout_s, as_probe=True)
     return jobs
 
 
 def log_pattern(
     writer: Writer, probe: Probe, ended: Outcome, attempt: int | None = None
-) -> list[Span]:
+) -> list[PhaseSpan]:
     """Log the slots of a pattern that a node has played, and return them."""
     if ended.status != 0:
         why = ended.problem or f"exit status {ended.status}"

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from harness.campaign.settings import PROCESSOR_SETTINGS, frequency_mhz, like
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, suggest
-from harness.core.inventory import Lab
+from harness.core.lab import Lab
 from harness.core.redaction import STAND_IN, conceal, is_secret
 from harness.core.suite import find, is_bundled, kind_of, load_suite
 from harness.core.workload import Workload, fill, holds, load_workload, placeholders, spell
@@ -26,7 +26,7 @@ COMMAND = "--"
 Settings = Mapping[str, Scalar | Sequence[Scalar]]
 
 
-class Run(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class PlannedRun(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     source: str
     """A bundled workload's name, or the path of the user's."""
     label: str
@@ -41,7 +41,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    runs: list[Run]
+    runs: list[PlannedRun]
     seed: int
     digests: dict[str, str]
     """Of each workload's folder, so that a resumed campaign runs the same thing."""
@@ -123,9 +123,9 @@ def members(folder: Path, settings: Settings, depth: int = 0) -> Iterator[tuple[
 
 def distinct_runs(
     folders: Sequence[Path], lab: Lab, chosen: Mapping[str, Sequence[Scalar]], command: list[str]
-) -> list[Run]:
+) -> list[PlannedRun]:
     """Return one repetition. `--set` wins over a suite, and a suite over the lab's defaults."""
-    runs: dict[str, Run] = {}
+    runs: dict[str, PlannedRun] = {}
     known = set(PROCESSOR_SETTINGS)
     listed = itertools.chain.from_iterable(members(folder, {}) for folder in folders)
     for folder, from_suite in listed:
@@ -154,7 +154,9 @@ def distinct_runs(
     return list(runs.values())
 
 
-def _sweep(workload: Workload, source: str, given: Settings, command: list[str]) -> Iterator[Run]:
+def _sweep(
+    workload: Workload, source: str, given: Settings, command: list[str]
+) -> Iterator[PlannedRun]:
     axes: dict[str, list[Scalar]] = {}
     for name in workload.parameters:
         parameter = workload.parameter(name)
@@ -192,7 +194,7 @@ def _sweep(workload: Workload, source: str, given: Settings, command: list[str])
         for mhz, boost in processor:
             suffix = f"_{mhz}MHz" if mhz else ""
             suffix += "" if boost is None else "_boost" if boost else "_noboost"
-            yield Run(
+            yield PlannedRun(
                 source=source,
                 label=label + suffix,
                 parameters=parameters | stand_ins,
@@ -237,7 +239,9 @@ def require_size(runs: int) -> None:
         )
 
 
-def schedule(runs: Sequence[Run], repeat: int, seed: int, warmup: Run | None) -> list[Run]:
+def schedule(
+    runs: Sequence[PlannedRun], repeat: int, seed: int, warmup: PlannedRun | None
+) -> list[PlannedRun]:
     """Shuffle within each repetition, so that a drift in the room cannot pass for a workload."""
     require_size(len(runs) * repeat)
     shuffler = random.Random(seed)

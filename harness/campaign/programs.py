@@ -18,7 +18,7 @@ SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".pl", ".rb", ".r", ".jl", ".js", ".lu
 
 File = tuple[str, str]
 """The node, or `CONTROLLER`; and a path, or the name of a program on its PATH."""
-State = tuple[str, int] | None
+FileState = tuple[str, int] | None
 """What `fingerprint` returns."""
 
 
@@ -42,7 +42,7 @@ def _named_files(plan: Plan, probes: Iterable[Probe]) -> set[File]:
     return files
 
 
-def _states(files: Collection[File], probes: Sequence[Probe]) -> dict[File, State]:
+def _states(files: Collection[File], probes: Sequence[Probe]) -> dict[File, FileState]:
     """Return the state of each file whose node answers."""
     present = {probe.name: probe for probe in probes}
     replies = {

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from harness.campaign.plan import COMMAND, Plan, digest, distinct_runs
 from harness.core.errors import ConfigError
-from harness.core.inventory import Lab
+from harness.core.lab import Lab
 from harness.core.recording import Recording
 from harness.core.redaction import conceal
 from harness.core.suite import find

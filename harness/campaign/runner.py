@@ -11,12 +11,12 @@ from pathlib import Path
 
 from harness.campaign import preflight, proof
 from harness.campaign.attempt import Attempt
-from harness.campaign.plan import Plan, Run, folder_files
+from harness.campaign.plan import Plan, PlannedRun, folder_files
 from harness.campaign.programs import Programs, copied_files
 from harness.campaign.script import (
-    Place,
-    Scene,
     Script,
+    ScriptContext,
+    ScriptNode,
     source_folder,
     stdin_copy,
     work_folder,
@@ -32,14 +32,14 @@ from harness.core.redaction import conceal, is_secret
 from harness.core.suite import find
 from harness.core.workload import Workload, load_workload, spell
 from harness.lab.cluster import in_parallel
-from harness.lab.remote import Job, NodeLostError, Probe
+from harness.lab.remote import NodeLostError, Probe, RemoteJob
 
 MAX_ATTEMPTS = 3
 MIN_REPETITIONS = 3
 
 
-def place_of(probe: Probe) -> Place:
-    return Place(
+def place_of(probe: Probe) -> ScriptNode:
+    return ScriptNode(
         probe.name,
         probe.cores,
         probe.facts["memory_bytes"],
@@ -72,16 +72,18 @@ class Runner:
         return {source: load_workload(find(source)) for source in self.plan.digests}
 
     @cached_property
-    def _distinct(self) -> list[tuple[Run, Script]]:
+    def _distinct(self) -> list[tuple[PlannedRun, Script]]:
         runs = {self.plan.runs[index].label: self.plan.runs[index] for index in self.pending}
         return [(run, self._script(run)) for run in runs.values()]
 
-    def _script(self, run: Run, attempt: int = 0) -> Script:
+    def _script(self, run: PlannedRun, attempt: int = 0) -> Script:
         session, plan = self.session, self.plan
         if not (probes := session.probes):
             raise NodeLostError("every node was lost")
         places, port = list(map(place_of, probes)), probes[0].call("free_port")
-        scene = Scene(places, session.lab.mpi, session.min_run_s, plan.command, plan.cwd, port)
+        scene = ScriptContext(
+            places, session.lab.mpi, session.min_run_s, plan.command, plan.cwd, port
+        )
         scene = replace(scene, stdin=plan.stdin, stdin_offset=plan.stdin_offset)
         values = run.parameters | run.secrets
         return write_script(self._workloads[run.source], run.source, values, scene, attempt)
@@ -123,7 +125,7 @@ class Runner:
                 for job in stage.jobs.values():
                     yield from (value for name, value in job.env.items() if is_secret(name, value))
 
-    def _install(self, run: Run, script: Script) -> None:
+    def _install(self, run: PlannedRun, script: Script) -> None:
         folder = find(run.source)
 
         def install(probe: Probe) -> None:
@@ -201,12 +203,12 @@ class Runner:
 
     def _lacking(self, whole: Script) -> str | None:
         absent = [node.name for node in self.session.cluster.absent]
-        needs_one = whole.needs_main and self.session.lab.workers[0].name in absent
+        needs_one = whole.needs_main and self.session.lab.workload_nodes[0].name in absent
         if absent and (whole.needs_every_node or needs_one or not self.session.probes):
             return f"it needs {', '.join(absent)}"
         return None
 
-    def _begin(self, index: int, run: Run, script: Script) -> int:
+    def _begin(self, index: int, run: PlannedRun, script: Script) -> int:
         parameters: dict[str, Scalar | None] = {"freq_mhz": run.freq_mhz, "boost": run.boost}
         parameters |= {
             "command": shlex.join(conceal(self.plan.command)[0]) or None,
@@ -215,13 +217,13 @@ class Runner:
         stated = {name: value for name, value in parameters.items() if value is not None}
         return self.session.begin(index, run.label, run.repetition, script.nodes, stated)
 
-    def _attempt(self, index: int, run: Run) -> Attempt:
+    def _attempt(self, index: int, run: PlannedRun) -> Attempt:
         session, probes = self.session, self.session.probes
         script = self._script(run)
         self._install(run, script)
         number = self._begin(index, run, script)
         taking_part = {probe.name: probe for probe in probes if probe.name in script.nodes}
-        in_parallel(lambda probe: self._furnish(probe, number), taking_part.values())
+        in_parallel(lambda probe: self._install_inputs(probe, number), taking_part.values())
         require_present(probes)  # so that the script is for the same nodes
         attempt = Attempt(session, run, self._script(run, number), number, taking_part)
         attempt.perform()
@@ -229,7 +231,7 @@ class Runner:
             session.note(written)
         # As a job, since the probe must go on answering while a large folder is removed.
         removals = {
-            probe: Job(
+            probe: RemoteJob(
                 ["rm", "-rf", work_folder(place_of(probe), number)], "/", f"{probe.workdir}/runs/rm"
             )
             for probe in taking_part.values()
@@ -238,7 +240,7 @@ class Runner:
             session.run(removals, together=False)
         return attempt
 
-    def _furnish(self, probe: Probe, attempt: int) -> None:
+    def _install_inputs(self, probe: Probe, attempt: int) -> None:
         """Make the run's folder, and copy to it a remote command's `./x` files and its input."""
         place = place_of(probe)
         probe.put(f"{work_folder(place, attempt)}/.log/made", b"")

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 
 from harness.core.config import Scalar, seconds
 from harness.core.errors import ConfigError, suggest
-from harness.core.inventory import Mpi
+from harness.core.lab import Mpi
 from harness.core.workload import PLACES, Step, Workload, fill, fill_arguments, holds
-from harness.lab.remote import Job
+from harness.lab.remote import RemoteJob
 
-Values = dict[str, Scalar | list[str]]
+ScriptValues = dict[str, Scalar | list[str]]
 
 MAX_RANKS = 2**14
 RANK_RULES: dict[str, Callable[[int], bool]] = {
@@ -25,7 +25,7 @@ RANK_RULES: dict[str, Callable[[int], bool]] = {
 
 
 @dataclass(frozen=True)
-class Place:
+class ScriptNode:
     """What a script needs to know of a node. The defaults serve a dry run."""
 
     name: str
@@ -47,7 +47,7 @@ class Stage:
     label: str
     prefix: str
     """Put before its metrics' names."""
-    jobs: dict[str, Job]
+    jobs: dict[str, RemoteJob]
     nodes: list[str]
     """All that it loads: for MPI, more than the one that starts the job."""
     ports: dict[str, int]
@@ -71,10 +71,10 @@ class Script:
 
 
 @dataclass(frozen=True)
-class Scene:
+class ScriptContext:
     """Everything but the workload that a script depends on."""
 
-    places: Sequence[Place]
+    places: Sequence[ScriptNode]
     mpi: Mpi
     min_run_s: float
     command: Sequence[str] = ()
@@ -86,15 +86,15 @@ class Scene:
     stdin_offset: int = 0
 
 
-def source_folder(place: Place, source: str) -> str:
+def source_folder(place: ScriptNode, source: str) -> str:
     return f"{place.workdir}/runs/source-{_short(source)}"
 
 
-def work_folder(place: Place, attempt: int) -> str:
+def work_folder(place: ScriptNode, attempt: int) -> str:
     return f"{place.workdir}/runs/{attempt}"
 
 
-def stdin_copy(place: Place, attempt: int) -> str:
+def stdin_copy(place: ScriptNode, attempt: int) -> str:
     return f"{work_folder(place, attempt)}/.log/stdin"
 
 
@@ -103,7 +103,11 @@ def _short(text: str) -> str:
 
 
 def write_script(
-    workload: Workload, source: str, parameters: dict[str, Scalar], scene: Scene, attempt: int = 0
+    workload: Workload,
+    source: str,
+    parameters: dict[str, Scalar],
+    scene: ScriptContext,
+    attempt: int = 0,
 ) -> Script:
     main_only = any(case.main_only and holds(case.when, parameters) for case in workload.cases)
     scene = replace(scene, places=scene.places[:1]) if main_only else scene
@@ -120,7 +124,7 @@ class _Author:
     workload: Workload
     source: str
     parameters: dict[str, Scalar]
-    scene: Scene
+    scene: ScriptContext
     attempt: int
     build_key: str
     script: Script = field(default_factory=Script)
@@ -157,9 +161,9 @@ class _Author:
                     if stage := self._stage(kind, step, values, prefix, f"{kind}{number}"):
                         yield stage
 
-    def _values(self, place: Place, parameters: dict[str, Scalar]) -> Values:
+    def _values(self, place: ScriptNode, parameters: dict[str, Scalar]) -> ScriptValues:
         scene, work = self.scene, work_folder(place, self.attempt)
-        values: Values = {
+        values: ScriptValues = {
             "node": place.name,
             "index": scene.places.index(place),
             "nodes": len(scene.places),
@@ -197,7 +201,7 @@ class _Author:
                     self.script.facts[name] = fill(fact, values) if isinstance(fact, str) else fact
         return values
 
-    def _slots(self, place: Place) -> int:
+    def _slots(self, place: ScriptNode) -> int:
         return self.scene.mpi.ranks_per_node or place.cores
 
     def _ranks(self, parameters: dict[str, Scalar], rule: str) -> int:
@@ -220,7 +224,7 @@ class _Author:
         return ranks
 
     def _stage(
-        self, kind: str, step: Step, values: dict[str, Values], prefix: str, log: str
+        self, kind: str, step: Step, values: dict[str, ScriptValues], prefix: str, log: str
     ) -> Stage | None:
         places, script = self.scene.places, self.script
         main = values[places[0].name]
@@ -251,7 +255,9 @@ class _Author:
             max(_number(step.estimate_s, main), first.min_s),
         )
 
-    def _job(self, kind: str, step: Step, place: Place, values: Values, log: str) -> Job:
+    def _job(
+        self, kind: str, step: Step, place: ScriptNode, values: ScriptValues, log: str
+    ) -> RemoteJob:
         argv = fill_arguments(step.run, values)
         if not argv or not argv[0]:
             raise ConfigError(f"{self.workload.name}: run = {step.run} names no program")
@@ -266,7 +272,7 @@ class _Author:
         if stdin and not place.local:
             stdin = stdin_copy(place, self.attempt)
         min_s = self.scene.min_run_s if step.repeat else 0
-        return Job(
+        return RemoteJob(
             argv,
             cwd,
             f"{values['build' if kind == 'build' else 'work']}/.log/{log}",
@@ -279,7 +285,9 @@ class _Author:
             stdin_offset=self.scene.stdin_offset if stdin else 0,
         )
 
-    def _mpi(self, jobs: dict[str, Job], ranks: int) -> tuple[list[Place], dict[str, Job]]:
+    def _mpi(
+        self, jobs: dict[str, RemoteJob], ranks: int
+    ) -> tuple[list[ScriptNode], dict[str, RemoteJob]]:
         """Give each node its own section of one `mpirun`, since their folders differ."""
         places = self.scene.places
         counts = dict.fromkeys(jobs, 0)
@@ -304,5 +312,5 @@ class _Author:
         return used, {places[0].name: replace(jobs[places[0].name], argv=argv[:-1])}
 
 
-def _number(template: float | str, values: Values) -> float:
+def _number(template: float | str, values: ScriptValues) -> float:
     return seconds(fill(template, values)) if isinstance(template, str) else template

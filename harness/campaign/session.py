@@ -15,13 +15,10 @@ from msgspec.structs import replace
 from harness.campaign.checked import earlier_check
 from harness.campaign.phases import log_pattern, log_phases, pattern_jobs
 from harness.campaign.preflight import inspect_lab, require_sound
-from harness.campaign.recorder import Recorder
-from harness.campaign.watch import Watch
 from harness.core import sync
 from harness.core.channel import Channel
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, LabError, suggest
-from harness.core.inventory import Lab, Node
 from harness.core.journal import (
     IDLE_PHASE,
     ClockOffset,
@@ -33,12 +30,15 @@ from harness.core.journal import (
     RunStart,
     Status,
 )
+from harness.core.lab import Lab, Node
 from harness.core.recording import read_recording
-from harness.core.writer import Row, Writer, with_fallbacks
+from harness.core.writer import StreamRow, Writer, with_fallbacks
 from harness.lab import slurm
 from harness.lab.cluster import Cluster, in_parallel
-from harness.lab.remote import Job, NodeLostError, Outcome, Probe, outcome
+from harness.lab.remote import NodeLostError, Outcome, Probe, RemoteJob, outcome
 from harness.meters.driver import configure
+from harness.recorder.recorder import Recorder
+from harness.recorder.watch import Watch
 
 READINGS_A_RUN = 20
 METER_PATIENCE_S = 20
@@ -96,7 +96,9 @@ class Session:
         self._usage: dict[Probe, dict[str, float]] = {}
         self._given_up: set[str] = set()
         self.targets = {node.name: self._targets(node) for node in self.lab.nodes}
-        self.period_s = meter_period_s(c for n in self.lab.workers for c in self.targets[n.name])
+        self.period_s = meter_period_s(
+            c for n in self.lab.workload_nodes for c in self.targets[n.name]
+        )
         """Of the slowest target meter; 0 if no node has one."""
         self.min_run_s = min_run_s(self.lab, self.period_s)
         in_slurm = any(node.host == "slurm" for node in self.lab.nodes)
@@ -175,7 +177,7 @@ class Session:
         self._log_clock(probe)
         stream = writer.declare(f"probe-{probe.name}", "probe", self._sampled[probe.name][0])
 
-        def store(rows: list[Row]) -> None:
+        def store(rows: list[StreamRow]) -> None:
             shift_ns = writer.timeline.at(0, probe.sleep_ns)
             writer.append(stream, [(t_ns + shift_ns, values) for t_ns, values in rows])
 
@@ -259,14 +261,18 @@ class Session:
         """Return why a node's meter did not measure a run, or nothing if it did."""
         return self.watch.meter_fault(node, start_ns, end_ns, self.lab.campaign.min_coverage)
 
-    def start(self, jobs: Mapping[Probe, Job]) -> dict[Probe, Future[Any]]:
+    def start(self, jobs: Mapping[Probe, RemoteJob]) -> dict[Probe, Future[Any]]:
         """Start jobs at one shared moment, far enough ahead for every request to arrive."""
         trip_ns = max((probe.clock.best.uncertainty_ns for probe in jobs), default=0)
         at_ns = time.monotonic_ns() + 20_000_000 + 1_000_000 * len(jobs) + 4 * trip_ns
         return {probe: probe.start(job, at_ns) for probe, job in jobs.items()}
 
     def run(
-        self, jobs: Mapping[Probe, Job], *, together: bool = True, needing: Collection[Probe] = ()
+        self,
+        jobs: Mapping[Probe, RemoteJob],
+        *,
+        together: bool = True,
+        needing: Collection[Probe] = (),
     ) -> dict[Probe, Outcome]:
         """Run jobs to their end. If they belong `together`, one that fails stops the rest.
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from harness.campaign.plan import Run
-from harness.campaign.script import Place, Scene, write_script
+from harness.campaign.plan import PlannedRun
+from harness.campaign.script import ScriptContext, ScriptNode, write_script
 from harness.campaign.session import min_run_s
 from harness.core import sync
-from harness.core.inventory import Lab
+from harness.core.lab import Lab
 from harness.core.suite import find
 from harness.core.workload import load_workload
 
@@ -26,10 +26,10 @@ def is_long(lab: Lab, runs_s: float) -> bool:
     return lab.campaign.sync == "full" or (lab.campaign.sync == "auto" and runs_s > LONG_CAMPAIGN_S)
 
 
-def estimates_s(lab: Lab, runs: Sequence[Run], command: Sequence[str]) -> dict[str, float]:
-    """Return each label's own time, from the inventory alone. 0 means that it is not known."""
-    places = [Place(node.name, node.cores or 1) for node in lab.workers]
-    scene = Scene(places, lab.mpi, min_run_s(lab, USUAL_METER_PERIOD_S), command)
+def estimates_s(lab: Lab, runs: Sequence[PlannedRun], command: Sequence[str]) -> dict[str, float]:
+    """Return each label's own time, from the lab file alone. 0 means that it is not known."""
+    places = [ScriptNode(node.name, node.cores or 1) for node in lab.workload_nodes]
+    scene = ScriptContext(places, lab.mpi, min_run_s(lab, USUAL_METER_PERIOD_S), command)
     workloads = {source: load_workload(find(source)) for source in {run.source for run in runs}}
     return {
         run.label: write_script(workloads[run.source], run.source, run.parameters, scene).estimate_s

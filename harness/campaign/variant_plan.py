@@ -12,9 +12,9 @@ from harness.campaign import preflight
 from harness.campaign.settings import frequency_mhz, like
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, LabError, suggest
-from harness.core.inventory import Lab
+from harness.core.lab import Lab
 from harness.kernels.kernel import BUILT_IN, FREQUENCY, Kernel
-from harness.kernels.space import Number, Point, Space
+from harness.kernels.space import Number, Point, VariantSpace
 from harness.lab.remote import Probe
 
 MAX_RUNS = 100_000
@@ -51,7 +51,7 @@ class Choice:
     on_loan: bool
     """The nodes are this machine playing a simulated lab, so its frequency is left alone."""
 
-    def space_in(self, probes: Sequence[Probe]) -> tuple[Space, list[str]]:
+    def space_in(self, probes: Sequence[Probe]) -> tuple[VariantSpace, list[str]]:
         """Return the space at frequencies that these nodes have, and what to tell the user."""
         needs = (preflight.missing_programs(probe, [self.tools.compiler]) for probe in probes)
         preflight.require_sound(finding for findings in needs for finding in findings)
@@ -103,7 +103,9 @@ def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -
                 f"give the path of CHiLL, or {BUILT_IN!r}"
             )
         tools["generator"] = found
-    on_loan = lab.emulate and any(n.host == "local" and n.sysroot == "/" for n in lab.workers)
+    on_loan = lab.emulate and any(
+        n.host == "local" and n.sysroot == "/" for n in lab.workload_nodes
+    )
     if on_loan and FREQUENCY in axes:
         raise ConfigError("a simulated lab leaves this machine's frequency alone; do not set freq")
     try:
@@ -158,7 +160,7 @@ def _frequencies(
 
 
 def draw(
-    space: Space, sample: int, repeat: int, seed: int
+    space: VariantSpace, sample: int, repeat: int, seed: int
 ) -> tuple[list[Point], list[tuple[int, int]]]:
     """Return distinct points, and the runs: each repetition in an order of its own."""
     if min(sample, space.size) * repeat > MAX_RUNS:

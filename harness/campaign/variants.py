@@ -24,7 +24,7 @@ from harness.core.journal import MeasuredStep, Note, Status
 from harness.core.workload import Step
 from harness.kernels.kernel import BUILT_IN, FREQUENCY, Kernel, driver_files
 from harness.kernels.space import Point
-from harness.lab.remote import Job, NodeLostError, Outcome, Probe
+from harness.lab.remote import NodeLostError, Outcome, Probe, RemoteJob
 
 BATCH_A_NODE = 10
 SYNC_EVERY_S = 60
@@ -42,7 +42,7 @@ _PROOF = Step(run=["variant"])
 
 
 @dataclass(frozen=True)
-class Trial:
+class VariantRun:
     index: int
     point: Point
     repetition: int
@@ -50,7 +50,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Result:
+class VariantResult:
     node: str
     status: Status
     message: str = ""
@@ -61,12 +61,12 @@ class Result:
 
 @dataclass
 class _Build:
-    trial: Trial
+    trial: VariantRun
     code: str = ""
     fault: str = ""
 
 
-def label(kernel: Kernel, trial: Trial) -> str:
+def label(kernel: Kernel, trial: VariantRun) -> str:
     named = len(trial.point) <= MAX_NAMED_IN_LABEL
     words = (f"{name * named}{value}" for name, value in trial.point.items())
     return "_".join([kernel.name, *["plain"] * (not trial.repetition), *words])
@@ -88,10 +88,12 @@ class VariantRunner:
         self.session.watch.activity = "building"
         self._on_each(probes, lambda probe: self._reference(probe, point))
 
-    def campaign(self, trials: Sequence[Trial]) -> None:
+    def campaign(self, trials: Sequence[VariantRun]) -> None:
         session, self._total = self.session, len(trials)
         self.measure(trials)
-        long = is_long(session.lab, len(trials) * session.min_run_s / len(session.lab.workers))
+        long = is_long(
+            session.lab, len(trials) * session.min_run_s / len(session.lab.workload_nodes)
+        )
         self.play(sync.full_pattern(session.period_s) if long else None)
 
     def play(self, pattern: sync.Pattern | None = None) -> None:
@@ -107,10 +109,12 @@ class VariantRunner:
             session.play(pattern or short)
             self._synced_s = time.monotonic()
 
-    def measure(self, trials: Sequence[Trial], nodes: Sequence[str] = ()) -> dict[int, Result]:
+    def measure(
+        self, trials: Sequence[VariantRun], nodes: Sequence[str] = ()
+    ) -> dict[int, VariantResult]:
         """Run trials on these nodes, or on all. What a lost node leaves goes to the others."""
         session, left, start_s = self.session, list(trials), time.monotonic()
-        results: dict[int, Result] = {}
+        results: dict[int, VariantResult] = {}
         losses: Counter[int] = Counter()
         while left:
             session.recover()
@@ -128,7 +132,9 @@ class VariantRunner:
                 session.watch.ends_s = time.monotonic() + pace_s * len(left)
         return results
 
-    def _batch(self, trials: Sequence[Trial], probes: Sequence[Probe]) -> dict[int, Result]:
+    def _batch(
+        self, trials: Sequence[VariantRun], probes: Sequence[Probe]
+    ) -> dict[int, VariantResult]:
         session = self.session
         session.watch.activity = f"building {len(trials)} variant{'s' * (len(trials) > 1)}"
         builds = list(map(self._generate, trials))
@@ -138,7 +144,7 @@ class VariantRunner:
         if self._synced_s is None or time.monotonic() - self._synced_s > SYNC_EVERY_S:
             self.play()
         session.watch.activity = f"measuring {len(trials)} variant{'s' * (len(trials) > 1)}"
-        results: dict[int, Result] = {}
+        results: dict[int, VariantResult] = {}
 
         def work_through(probe: Probe) -> None:
             for build in shares[probe]:
@@ -172,7 +178,7 @@ class VariantRunner:
                     self.session.sweep(probes)
                     wait(futures, 0.2)
 
-    def _generate(self, trial: Trial) -> _Build:
+    def _generate(self, trial: VariantRun) -> _Build:
         kernel, point = self.kernel, trial.point
         try:
             code = kernel.variant(point, self.tools.generator) if trial.repetition else None
@@ -183,11 +189,11 @@ class VariantRunner:
     def _folder(self, probe: Probe) -> str:
         return f"{probe.workdir}/runs/variants"
 
-    def _job(self, probe: Probe, argv: Sequence[str], timeout_s: float) -> Job:
+    def _job(self, probe: Probe, argv: Sequence[str], timeout_s: float) -> RemoteJob:
         folder = self._folder(probe)
-        return Job(argv, folder, f"{folder}/last", timeout_s=timeout_s)
+        return RemoteJob(argv, folder, f"{folder}/last", timeout_s=timeout_s)
 
-    def _verdict(self, probe: Probe, job: Job, ended: Outcome) -> tuple[str, bytes]:
+    def _verdict(self, probe: Probe, job: RemoteJob, ended: Outcome) -> tuple[str, bytes]:
         """Return why the job failed, if it did, and its stdout."""
         with tempfile.TemporaryDirectory() as scratch:
             out, err = Path(scratch, "job.out"), Path(scratch, "job.err")
@@ -236,13 +242,13 @@ class VariantRunner:
                     build.fault = f"it did not compile: {why}"
         phases.log_phases(self.session.writer, probe.name, [("build", start_ns, now_ns())], None)
 
-    def _attempt(self, probe: Probe, build: _Build) -> Result | None:
+    def _attempt(self, probe: Probe, build: _Build) -> VariantResult | None:
         """Return None if the run was cut short, so that it is still to be done."""
         session, trial, name = self.session, build.trial, label(self.kernel, build.trial)
         session.check(2 * session.min_run_s)
         number = session.begin(trial.index, name, trial.repetition, [probe.name], trial.point)
         try:
-            failed = Result(probe.name, "failed", build.fault)
+            failed = VariantResult(probe.name, "failed", build.fault)
             result = failed if build.fault else self._run(probe, trial, number)
         except NodeLostError as error:
             session.end(number, "node_lost", [], message=str(error))
@@ -266,7 +272,7 @@ class VariantRunner:
         session.watch.say(f"{count}{name} on {probe.name}: {result.status}, {verdict}")
         return result
 
-    def _run(self, probe: Probe, trial: Trial, attempt: int) -> Result:
+    def _run(self, probe: Probe, trial: VariantRun, attempt: int) -> VariantResult:
         session, program = self.session, f"variant{trial.index}"
         mhz = round(trial.point[FREQUENCY]) if FREQUENCY in trial.point else None
         khz = session.set_frequency([probe], mhz, None).get(probe.name)
@@ -288,14 +294,14 @@ class VariantRunner:
         loop = MeasuredStep(start_ns=start_ns, end_ns=end_ns, rounds=None)
         if why:
             status: Status = "timeout" if ended.problem == "timeout" else "failed"
-            return Result(probe.name, status, why, loop=loop)
+            return VariantResult(probe.name, status, why, loop=loop)
         timing = msgspec.json.decode(output, type=dict[str, int | float])
         metrics |= timing
         loop = msgspec.structs.replace(loop, rounds=timing["calls"], solution_s=timing["runtime_s"])
         if measured:
             session.await_readings({probe.name: end_ns})
             if fault := session.meter_fault(probe.name, start_ns, end_ns):
-                return Result(probe.name, "low_coverage", fault, metrics, loop)
+                return VariantResult(probe.name, "low_coverage", fault, metrics, loop)
         share = float(metrics["cpu_time_s"]) / float(metrics["runtime_s"])
         if share < MIN_CORE_SHARE and probe.name not in self._crowded:
             self._crowded.add(probe.name)
@@ -304,4 +310,4 @@ class VariantRunner:
                 "node lengthens runtime_s; compare it with cpu_time_s"
             )
             session.note(Note(text=text, node=probe.name))
-        return Result(probe.name, "ok", "", metrics, loop)
+        return VariantResult(probe.name, "ok", "", metrics, loop)

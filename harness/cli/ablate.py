@@ -34,7 +34,7 @@ def ablate_command(data: tuple[Path, ...], model: str, options: Options) -> None
     from harness.cli.report import keep
     from harness.dataset.build import build_dataset, stored_options
     from harness.models.estimator import create
-    from harness.models.inputs.problem import pose
+    from harness.models.inputs.problem import build_problem
 
     create(model)  # a misspelling is refused before any work
     for path in data:
@@ -63,7 +63,7 @@ def ablate_command(data: tuple[Path, ...], model: str, options: Options) -> None
                     )
                     for number, (path, choice) in enumerate(zip(data, chosen, strict=True))
                 ]
-                problem = pose(datasets)
+                problem = build_problem(datasets)
                 rows.append({"steps": steps, "origin": problem.origin, **_score(problem, model)})
             except DataError as error:  # as when, without timesync, no counter meets a reading
                 reason = str(error).replace(scratch, "the rebuilt dataset")

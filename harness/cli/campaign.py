@@ -23,8 +23,8 @@ from harness.cli.output import emit, json_option, say, table, tell
 from harness.cli.stdin import redirected_file, refuse_piped_input
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import result_directory
-from harness.core.inventory import Lab
 from harness.core.journal import Header
+from harness.core.lab import Lab
 from harness.core.recording import read_recording
 from harness.core.suite import find, is_bundled, kind_of, load_suite
 from harness.core.writer import new_header
@@ -121,7 +121,7 @@ def campaign_command(
         )
     ours = all(map(is_bundled, folders)) and "command" not in names
     lab = choose_lab(lab_name, demo_by_default=ours)
-    if not lab.workers:
+    if not lab.workload_nodes:
         raise ConfigError('no node has a `host`; give one an SSH host, or host = "local"')
     if repeat not in (None, "auto") and not (str(repeat).isdecimal() and int(str(repeat)) > 0):
         raise ConfigError(f"--repeat {repeat!r} is neither a positive number nor `auto`")

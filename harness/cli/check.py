@@ -12,11 +12,11 @@ from typing import Any
 import click
 
 from harness.campaign import checked
-from harness.campaign.inspection import Inspection, explained, open_inspection
-from harness.campaign.needs import inspect_needs, wanted
 from harness.campaign.preflight import Finding, Level, merged
 from harness.campaign.settings import assignments
-from harness.campaign.verdicts import Judge
+from harness.checks.inspection import Inspection, explained, open_inspection
+from harness.checks.meter_rules import MeterRules
+from harness.checks.needs import inspect_needs, wanted
 from harness.cli.display import spell_duration
 from harness.cli.labs import choose_lab, lab_option, out_option, powered
 from harness.cli.output import emit, json_option, say, table, tell
@@ -74,7 +74,7 @@ def check_command(
         raise ConfigError(f"--slot {slot} is outside the limits; give {SLOTS_S[0]}s to 10m")
     lab = choose_lab(lab_name)
     want = wanted(names, lab, assignments(settings))
-    if names and not lab.workers:
+    if names and not lab.workload_nodes:
         raise ConfigError(f"no node has a `host`, so none can run {names[0]}; give one a host")
     path = result_directory(out, f"check-{lab.name}", simulated=lab.simulated)
     header = new_header("check", lab.name, lab)
@@ -139,7 +139,7 @@ def _judge(path: Path, inspection: Inspection) -> tuple[list[Finding], list[dict
 
     facts = {probe.name: probe.facts | {"cores": probe.cores} for probe in inspection.probes}
     loaded = {phase.node for phase in recording.of(Phase)}
-    judge = Judge(observe(recording, keys), targets, facts, loaded)
+    judge = MeterRules(observe(recording, keys), targets, facts, loaded)
     return [*findings, *judge.findings()], [judge.figures(seen) for seen in judge.observed]
 
 

@@ -65,12 +65,12 @@ def compare_command(
 ) -> None:
     """Score many models on the same held-out folds of DATA."""
     from harness.models.estimator import kind
-    from harness.models.inputs.problem import pose
+    from harness.models.inputs.problem import build_problem
     from harness.models.scoring.comparison import compare
 
     if settings["quick"] is None:
         settings["quick"] = not settings["models"]
-    problem = pose(data, target, features, seed, without)
+    problem = build_problem(data, target, features, seed, without)
     splits = [*splits, *(f"case{case}" for case in cases)]
     evaluation = compare(problem, splits=splits, progress=progress, **settings)
     unit, headline = problem.task.unit, kind(evaluation.scores[0].model).score

@@ -19,7 +19,7 @@ from harness.dataset.options import STEPS, Options, parse_steps
 if TYPE_CHECKING:
     import pandas as pd
 
-    from harness.dataset.tables import Alignment, Dataset, Metadata
+    from harness.dataset.store import Alignment, Dataset, Metadata
 
 MAX_ROWS = 60
 MAX_METRICS = 4
@@ -77,7 +77,7 @@ def dataset_options(command: Callable[..., Any]) -> Callable[..., Any]:
         steps, literal, psu = (given.pop(name) for name in ("steps", "literal", "psu"))
         points = []
         if psu not in (None, "rails"):
-            from harness.dataset.supply import calibration_points
+            from harness.dataset.signals.supply import calibration_points
 
             points = calibration_points(psu)
         options = Options(
@@ -135,7 +135,7 @@ def dataset_command(directory: Path, options: Options, reset: bool) -> None:
 
 def require_aligned(dataset: "Dataset") -> None:
     """Raise if no node's meter could be placed in time. The dataset and report say why, too."""
-    from harness.dataset.power_clocks import refusal
+    from harness.dataset.align.power_clocks import refusal
 
     targets = [found for found in dataset.metadata.alignment if found.target]
     refused = [found for found in targets if found.method == "refused"]

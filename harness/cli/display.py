@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from harness.campaign.watch import Watch
 from harness.cli.output import printable, tell
+from harness.recorder.watch import Watch
 
 MAX_NODES_SHOWN = 24
 

@@ -12,7 +12,7 @@ from harness.cli.output import emit, json_option, reader_has_left, say, tell, wa
 from harness.cli.train import model_argument
 from harness.core.config import seconds
 from harness.core.errors import ConfigError
-from harness.core.inventory import Lab, Node
+from harness.core.lab import Lab, Node
 
 # A slower meter's period would keep the user waiting, and the probe's counters are rates.
 PERIODS_S = (0.2, 10.0)
@@ -36,7 +36,7 @@ def estimate_command(
 
     With no lab.toml, the node is this machine.
     """
-    from harness.lab.live import live_features
+    from harness.lab.live_counters import live_features
     from harness.models.live import Estimate, Watcher
     from harness.models.model import load_model
 
@@ -91,7 +91,7 @@ def _choose_node(lab_name: str | None, node_name: str | None) -> tuple[Lab, Node
     lab = choose_lab(lab_name)
     if node_name is not None:
         lab.require_node(node_name, "--node")
-    nodes = [node for node in lab.nodes if node.name == node_name] or lab.workers
+    nodes = [node for node in lab.nodes if node.name == node_name] or lab.workload_nodes
     if not nodes or not nodes[0].host:
-        raise ConfigError("the probe needs a node with a `host` in the inventory; add one")
+        raise ConfigError("the probe needs a node with a `host` in the lab file; add one")
     return lab, nodes[0]

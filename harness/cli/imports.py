@@ -18,8 +18,8 @@ from harness.core.files import PACKAGE, result_directory
 from harness.dataset.options import Options
 
 if TYPE_CHECKING:
-    from harness.dataset.importers.log import Settings
-    from harness.dataset.importers.recording import Source
+    from harness.importers.log import ImportOptions
+    from harness.importers.recording import LogFile
 
 # An example's files, and its target.
 EXAMPLES = {"h100": ("*_*.csv*", "power_avg_w")}
@@ -63,7 +63,7 @@ def import_command(
     Write NODE=FILE to say which node a log is of. `example:h100` is a bundled recording.
     """
     from harness.cli.finish import finish
-    from harness.dataset.importers.recording import import_logs
+    from harness.importers.recording import import_logs
 
     sources = [source for file in files for source in _sources(file)]
     examples = [file[8:] for file in files if file.startswith("example:")]
@@ -83,17 +83,17 @@ def import_command(
         ) from None
 
 
-def _sources(argument: str) -> list[Source]:
-    from harness.dataset.importers.recording import Source
+def _sources(argument: str) -> list[LogFile]:
+    from harness.importers.recording import LogFile
 
     if argument.startswith("example:"):
         if (name := argument[8:]) not in EXAMPLES:
             raise ConfigError(f"there is no example {name!r}; {suggest(name, EXAMPLES)}")
-        return list(map(Source, sorted((PACKAGE / "examples" / name).glob(EXAMPLES[name][0]))))
+        return list(map(LogFile, sorted((PACKAGE / "examples" / name).glob(EXAMPLES[name][0]))))
     named = re.fullmatch(r"([\w.-]+)=(.+)", argument)
     if named and not Path(argument).exists():
-        return [Source(Path(named[2]), named[1])]
-    return [Source(Path(argument))]
+        return [LogFile(Path(named[2]), named[1])]
+    return [LogFile(Path(argument))]
 
 
 def _settings(
@@ -104,10 +104,10 @@ def _settings(
     dates: str | None,
     start: str | None,
     period: str | None,
-) -> Settings:
-    from harness.dataset.headers import unit_named
-    from harness.dataset.importers.log import Settings
-    from harness.dataset.times import find_zone, moment_ns
+) -> ImportOptions:
+    from harness.importers.log import ImportOptions
+    from harness.tables.headers import unit_named
+    from harness.tables.times import find_zone, moment_ns
 
     pairs = [text.rpartition("=")[::2] for text in units]
     for text, (column, unit) in zip(units, pairs, strict=True):
@@ -120,7 +120,7 @@ def _settings(
     day_first = None if dates is None else dates == "dmy"
     if period is not None and not 0 < seconds(period) <= 86_400:
         raise ConfigError(f"--period {period} must be above 0 and at most a day")
-    return Settings(
+    return ImportOptions(
         power=power,
         units=dict(pairs),
         zone=zone,

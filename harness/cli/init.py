@@ -8,10 +8,10 @@ import click
 from harness.cli.labs import DEFAULT_LAB
 from harness.cli.output import emit, json_option, say, table, tell
 from harness.core.errors import ConfigError
-from harness.core.inventory import Ssh
+from harness.core.lab import Ssh
 from harness.lab.cluster import PARALLEL_LOGINS, in_parallel
 from harness.lab.draft import coverage, draft
-from harness.lab.survey import nodes_of, serial_ports, survey
+from harness.lab.node_survey import nodes_of, serial_ports, survey
 
 
 @click.command("init")
@@ -31,7 +31,7 @@ from harness.lab.survey import nodes_of, serial_ports, survey
 )
 @json_option
 def init_command(hosts: tuple[str, ...], path: Path, ssh_config: str | None) -> None:
-    """Write a commented inventory, with the sensors that the nodes have.
+    """Write a commented lab file, with the sensors that the nodes have.
 
     A HOST is an SSH alias, host, user@host or user@host:port; the first is the main node. Without
     any, the node is this machine. Nothing else is contacted, and nothing on the nodes is changed.
@@ -40,7 +40,7 @@ def init_command(hosts: tuple[str, ...], path: Path, ssh_config: str | None) -> 
     if os.path.lexists(path):
         raise ConfigError(f"{path} already exists and is never overwritten; edit it, or use --out")
     if not (ssh_config or "").isprintable():
-        raise ConfigError(f"{ssh_config!r} cannot be written in an inventory; rename it")
+        raise ConfigError(f"{ssh_config!r} cannot be written in a lab file; rename it")
     surveys = in_parallel(lambda node: survey(node, ssh), nodes, PARALLEL_LOGINS)
     ports = serial_ports()
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from harness.core.errors import ConfigError
 from harness.core.files import bundled
-from harness.core.inventory import Lab, load_lab
+from harness.core.lab import Lab, load_lab
 from harness.probe.account import job_user
 
 DEFAULT_LAB = Path("lab.toml")
@@ -21,7 +21,7 @@ lab_option = click.option(
     "--lab",
     "lab_name",
     metavar="FILE",
-    help="The inventory (default ./lab.toml), `demo` or `rack` (simulated), or `slurm`.",
+    help="The lab file (default ./lab.toml), `demo` or `rack` (simulated), or `slurm`.",
 )
 out_option = click.option(
     "--out",

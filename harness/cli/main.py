@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from harness import __version__
+from harness.core.version import __version__
 
 # Name: the module under harness.cli that defines `<name>_command`, and its line in --help.
 COMMANDS = {

@@ -22,7 +22,7 @@ DAILY_EXTRAS = {"lower_w", "upper_w", "measured_w", "predicted_origin"}
 
 def _holds_estimates(path: Path) -> bool:
     """Return whether a table has the columns that `predict` writes, and no more after them."""
-    from harness.dataset.reading import TableReader
+    from harness.tables.reading import TableReader
 
     try:
         names = TableReader(path).names()
@@ -96,7 +96,7 @@ def predict_command(model_path: Path, data: Path, out: Path | None, daily: Path 
 
 
 def _write(frame: pd.DataFrame, path: Path) -> None:
-    from harness.dataset.reading import write_csv
+    from harness.tables.reading import write_csv
 
     if path.suffix.lower() == ".parquet":
         with replacing(path, ESTIMATES_FILE) as scratch:

@@ -14,18 +14,18 @@ from harness.cli.train import comma_separated, split_title
 from harness.core.errors import ConfigError, DataError, LabError
 
 if TYPE_CHECKING:
-    from harness.dataset.publish.deposit import Published
-    from harness.dataset.publish.layout import Baseline, Manifest
-    from harness.dataset.tables import Dataset
+    from harness.dataset.manifest import Baseline, Manifest
+    from harness.dataset.store import Dataset
+    from harness.publishing.deposit import Published
 
 MAX_LISTED = 40
 # A fit is a long iteration, which lets another processor's rounding grow to some per cent.
 SCORE_TOLERANCE = 0.1
 
-Command = Callable[..., None]
+CommandFunction = Callable[..., None]
 
 
-def _words(name: str, metavar: str, text: str) -> Callable[[Command], Command]:
+def _words(name: str, metavar: str, text: str) -> Callable[[CommandFunction], CommandFunction]:
     return click.option(name, multiple=True, callback=comma_separated, metavar=metavar, help=text)
 
 
@@ -86,14 +86,14 @@ def publish_command(
 
     Nodes get aliases, and addresses, accounts, paths and workloads' output stay behind.
     """
-    from harness.dataset.publish.about import read_about
+    from harness.publishing.about import read_about
 
     about = read_about(about_file, **answers)
     if no_model and (model or target or features):
         raise ConfigError("--no-model leaves no use for --model, --target or --features")
     server = None
     if zenodo:
-        from harness.dataset.publish.zenodo import configure
+        from harness.publishing.zenodo import configure
 
         server = configure(zenodo_url)
     if model:
@@ -103,8 +103,8 @@ def publish_command(
 
     import msgspec
 
-    from harness.dataset.publish import layout, seal
-    from harness.dataset.publish.deposit import publish
+    from harness.publishing import seal, structure
+    from harness.publishing.deposit import publish
 
     def train(dataset: Dataset, file: Path) -> Baseline | None:
         try:
@@ -125,12 +125,12 @@ def publish_command(
         train=None if no_model else train,
     )
     folder = published.dataset.path
-    document = _show(published) | {"sha256": seal.digest(folder / layout.SUMS)}
+    document = _show(published) | {"sha256": seal.digest(folder / structure.SUMS)}
     if server:
         tell(f"Uploading to {server.url.host}")
-        metadata = msgspec.json.decode((folder / layout.ZENODO).read_bytes())
+        metadata = msgspec.json.decode((folder / structure.ZENODO).read_bytes())
         try:
-            draft = server.upload(metadata, [published.archive, folder / layout.README])
+            draft = server.upload(metadata, [published.archive, folder / structure.README])
         except LabError as error:
             raise LabError(f"{error}. The deposit is kept; the same command tries again") from None
         say(f"Draft:   {draft['url']} (not public: review and publish it there)")
@@ -145,7 +145,7 @@ def _baseline(
     target: str | None,
     features: list[str] | None,
 ) -> Baseline:
-    from harness.dataset.publish.layout import Baseline, BaselineScore
+    from harness.dataset.manifest import Baseline, BaselineScore
     from harness.models.training import train
 
     if target is None and dataset.metadata.kind == "variants":
@@ -228,7 +228,7 @@ def verify_command(deposit: Path, out: Path | None, retrain: bool) -> None:
     The tables are built again from the raw streams. The deposit is not changed.
     """
     from harness.core.files import result_directory
-    from harness.dataset.publish.verify import verify
+    from harness.publishing.verify import verify
 
     out = out and result_directory(out, "")
     verdict = verify(deposit, out, _check_model, _refit_model if retrain else None)
@@ -276,7 +276,7 @@ def _check_model(folder: Path, manifest: Manifest) -> Iterator[str]:
 
 
 def _refit_model(folder: Path, manifest: Manifest) -> Iterator[str]:
-    from harness.dataset.tables import load
+    from harness.dataset.store import load
 
     if stated := manifest.baseline:
         again = _baseline(load(folder), None, stated.model, stated.target, stated.features)

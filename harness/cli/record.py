@@ -8,9 +8,7 @@ from pathlib import Path
 import click
 
 from harness.campaign.checked import earlier_check
-from harness.campaign.recorder import Recorder
 from harness.campaign.resume import require_same_lab
-from harness.campaign.watch import Watch
 from harness.cli.display import live_view, spell_duration
 from harness.cli.finish import finish
 from harness.cli.labs import choose_lab, lab_option, out_option, powered, reference_to
@@ -19,12 +17,14 @@ from harness.core.channel import Channel, targets
 from harness.core.config import seconds
 from harness.core.errors import ConfigError
 from harness.core.files import result_directory
-from harness.core.inventory import Lab
 from harness.core.journal import Header, Note, SessionStart
+from harness.core.lab import Lab
 from harness.core.recording import JOURNAL, Recording, read_recording
 from harness.core.writer import Writer, last_stamp_ns, new_header
 from harness.dataset.options import Options, options_note
 from harness.meters.driver import configure
+from harness.recorder.recorder import Recorder
+from harness.recorder.watch import Watch
 
 LOOK_S = 0.5
 SYNC_S = 30.0

@@ -23,7 +23,7 @@ from harness.core.files import why_kept
 def report_command(directory: Path, out: Path | None) -> None:
     """Write the report of DIRECTORY, a result directory or a deposit, as one HTML file."""
     from harness.dataset.current import load_current
-    from harness.dataset.tables import is_dataset
+    from harness.dataset.store import is_dataset
     from harness.report.page import build_report
 
     if out is not None and out.suffix.lower() not in (".html", ".htm"):
@@ -41,7 +41,7 @@ def refresh(directory: Path) -> None:
     if not (report := directory / "report.html").is_file():
         return
     from harness.core.recording import JOURNAL
-    from harness.dataset.tables import is_dataset
+    from harness.dataset.store import is_dataset
     from harness.report.page import REPORT_FILE, build_report
 
     if why := why_kept(report, REPORT_FILE):

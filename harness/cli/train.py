@@ -14,7 +14,7 @@ from harness.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from harness.models.model import Model
-    from harness.models.scoring.scores import Part, Score
+    from harness.models.scoring.scores import GroupScore, Score
 
 MAX_PARTS = 30
 SIMULATED = "The watts are SIMULATED, so these figures say nothing about real hardware."
@@ -238,7 +238,7 @@ def with_deviation(mean: float | None, deviation: float | None, form: str) -> st
 
 
 def show_parts(score: Score, unit: str) -> None:
-    def row(part: Part) -> list[object]:
+    def row(part: GroupScore) -> list[object]:
         mae = with_deviation(part.mae, part.mae_sd, ".3g")
         energy = with_deviation(part.energy_error_pct, part.energy_error_sd, "+.1f")
         return [part.name, part.runs, part.measured, mae, part.mape_pct, energy]

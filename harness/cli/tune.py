@@ -13,11 +13,11 @@ from harness.cli.labs import lab_option, out_option
 from harness.cli.output import emit, json_option, progress, say, table
 from harness.core.errors import ConfigError, LabError
 from harness.core.files import replacing, result_directory
-from harness.models.tune import tuning
-from harness.models.tune.tuning import Goal, Row
+from harness.tuning import tuning
+from harness.tuning.tuning import Goal, TuningRow
 
 if TYPE_CHECKING:
-    from harness.models.tune.search import Search
+    from harness.tuning.search import Search
 
 OUTCOMES = ("runtime_s", "power_w", "energy_j", tuning.EDP)
 SIMULATED = "The watts and joules are SIMULATED: they say nothing about any hardware."
@@ -25,7 +25,7 @@ MAX_FRONT_SHOWN = 12
 
 
 @dataclass
-class Tuning:
+class TuningJob:
     """One search, and what is known of its place."""
 
     search: "Search"
@@ -35,7 +35,7 @@ class Tuning:
     origin: str
     covers: str
     notes: list[str]
-    baselines: list[Row] = field(default_factory=list)
+    baselines: list[TuningRow] = field(default_factory=list)
 
     def run(self) -> None:
         with progress("Measuring variants") as update:
@@ -45,7 +45,7 @@ class Tuning:
             self.notes.append("The winner was measured only once, and may owe its place to noise.")
 
     @property
-    def best(self) -> Row | None:
+    def best(self) -> TuningRow | None:
         return tuning.winner(self.search.history, list(self.search.space.axes), self.search.goal)
 
     def document(self) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class Tuning:
         import msgspec
         import pandas as pd
 
-        from harness.dataset.reading import write_csv
+        from harness.tables.reading import write_csv
 
         document = self.document()
         with replacing(self.path / "tuning.json") as scratch:
@@ -191,9 +191,9 @@ def _replayed(
     out: Path | None,
     strategy: str,
     settings: dict[str, Any],
-) -> Tuning:
-    from harness.models.tune.replay import open_replay
-    from harness.models.tune.search import Search
+) -> TuningJob:
+    from harness.tuning.replay import open_replay
+    from harness.tuning.search import Search
 
     chosen: dict[str, Sequence[str]] = {}
     for assignment in assignments:
@@ -205,7 +205,9 @@ def _replayed(
     table = open_replay(path, settings["goal"], chosen, names)
     directory = result_directory(out, f"tune-{path.stem}", simulated=table.origin == "simulated")
     search = Search(table, table.measure, noisy=table.noisy, pool_size=20_000, **settings)
-    done = Tuning(search, strategy, directory, path.name, table.origin, table.covers, table.notes)
+    done = TuningJob(
+        search, strategy, directory, path.name, table.origin, table.covers, table.notes
+    )
     with done.kept():
         done.run()
     return done
@@ -218,9 +220,9 @@ def _live(
     out: Path | None,
     strategy: str,
     settings: dict[str, Any],
-) -> Tuning:
+) -> TuningJob:
     from harness.cli.tune_lab import live
-    from harness.models.tune.search import Search
+    from harness.tuning.search import Search
 
     with live(
         kernel,
@@ -231,7 +233,7 @@ def _live(
         needs_power=settings["goal"].needs != ["runtime_s"],
     ) as lab:
         search = Search(lab, lab.measure, batch=lab.batch, starts=lab.starts, **settings)
-        done = Tuning(search, strategy, lab.path, kernel, lab.origin, lab.covers, lab.notes)
+        done = TuningJob(search, strategy, lab.path, kernel, lab.origin, lab.covers, lab.notes)
         with done.kept():
             done.baselines.append(lab.baseline())
             done.run()
@@ -274,7 +276,7 @@ def _show(document: dict[str, Any]) -> None:
         _show_extremes(history, document["objective"])
 
 
-def _show_extremes(history: Sequence[Row], objective: str) -> None:
+def _show_extremes(history: Sequence[TuningRow], objective: str) -> None:
     good = [row for row in history if row["status"] == "ok"]
     misses = [
         abs(row[f"predicted_{objective}"] / row[objective] - 1)
@@ -286,7 +288,7 @@ def _show_extremes(history: Sequence[Row], objective: str) -> None:
         say(f"\nOn the {len(misses)} extremes, the network was off by {error:.1%}.")
 
 
-def _why_no_winner(history: Sequence[Row], goal: Goal) -> str:
+def _why_no_winner(history: Sequence[TuningRow], goal: Goal) -> str:
     good = [row for row in history if row["status"] == "ok"]
     if good and goal.power_cap_w:
         least_w = min(row["power_w"] for row in good)

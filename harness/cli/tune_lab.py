@@ -14,7 +14,7 @@ import msgspec
 from harness.campaign.session import Session, open_session
 from harness.campaign.settings import assignments as split_assignments
 from harness.campaign.variant_plan import Choice, VariantPlan, choose
-from harness.campaign.variants import Result, Trial, VariantRunner
+from harness.campaign.variants import VariantResult, VariantRun, VariantRunner
 from harness.cli.display import live_view
 from harness.cli.labs import choose_lab, powered, reference_to
 from harness.cli.output import tell
@@ -26,12 +26,12 @@ from harness.core.journal import Note
 from harness.core.suite import find, kind_of
 from harness.core.writer import new_header
 from harness.dataset.build import build_dataset
-from harness.dataset.tables import Dataset
+from harness.dataset.store import Dataset
 from harness.kernels.kernel import FREQUENCY, describe, load_kernel
 from harness.kernels.space import Point
 from harness.lab.remote import Probe
 
-Row = dict[str, Any]
+MeasuredRow = dict[str, Any]
 
 
 class Live:
@@ -76,24 +76,24 @@ class Live:
         """Return the space's own numbers, whatever types the search carried them in."""
         return {name: values[values.index(point[name])] for name, values in self.axes.items()}
 
-    def measure(self, points: Sequence[Mapping[str, Any]]) -> list[Row]:
+    def measure(self, points: Sequence[Mapping[str, Any]]) -> list[MeasuredRow]:
         trials = []
         for point in map(self._own, points):
             self._times[describe(point)] += 1
-            trials.append(Trial(next(self._indices), point, self._times[describe(point)]))
+            trials.append(VariantRun(next(self._indices), point, self._times[describe(point)]))
         # Even like nodes differ by a few percent, so finalists all meet on the baseline's.
         finalists = all(trial.repetition > 1 for trial in trials)
         return self._rows(trials, self.probes[:1] if finalists else self.probes)
 
-    def baseline(self) -> Row:
-        return self._rows([Trial(next(self._indices), self.problem, 0)], self.probes[:1])[0]
+    def baseline(self) -> MeasuredRow:
+        return self._rows([VariantRun(next(self._indices), self.problem, 0)], self.probes[:1])[0]
 
-    def _rows(self, trials: Sequence[Trial], probes: Sequence[Probe]) -> list[Row]:
+    def _rows(self, trials: Sequence[VariantRun], probes: Sequence[Probe]) -> list[MeasuredRow]:
         results = self.runner.measure(trials, [probe.name for probe in probes])
         powers = self._powers() if self.covers or FREQUENCY in self.axes else {}
         return [self._row(results[trial.index], powers.get(trial.index, {})) for trial in trials]
 
-    def _powers(self) -> dict[int, Row]:
+    def _powers(self) -> dict[int, MeasuredRow]:
         """Return each run as the dataset has it. Nothing is being measured meanwhile."""
         session = self._session
 
@@ -110,8 +110,8 @@ class Live:
         runs = dataset.runs.to_dict("records")
         return {run["index"]: {str(name): value for name, value in run.items()} for run in runs}
 
-    def _row(self, result: Result, run: Row) -> Row:
-        row: Row = {"status": result.status, "node": result.node}
+    def _row(self, result: VariantResult, run: MeasuredRow) -> MeasuredRow:
+        row: MeasuredRow = {"status": result.status, "node": result.node}
         if result.status == "ok" and run.get("status") == "failed":  # as at another frequency
             return row | {"status": "failed", "message": run["message"]}
         if result.status == "ok":

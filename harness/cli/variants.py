@@ -10,7 +10,7 @@ from harness.campaign.resume import finished
 from harness.campaign.session import Session, min_run_s, open_session
 from harness.campaign.settings import assignments
 from harness.campaign.variant_plan import Choice, VariantPlan, choose, draw
-from harness.campaign.variants import Trial, VariantRunner
+from harness.campaign.variants import VariantRun, VariantRunner
 from harness.cli.campaign import simulated_notice
 from harness.cli.display import live_view, spell_duration
 from harness.cli.finish import conclude
@@ -18,8 +18,8 @@ from harness.cli.labs import powered
 from harness.cli.output import emit, say, table, tell
 from harness.core.config import convert
 from harness.core.files import result_directory
-from harness.core.inventory import Lab
 from harness.core.journal import Header, Note
+from harness.core.lab import Lab
 from harness.core.recording import Recording
 from harness.core.writer import new_header
 from harness.dataset.options import Options, options_note
@@ -101,7 +101,7 @@ def _carry_out(
     options: Options,
 ) -> None:
     trials = [
-        Trial(index, plan.points[position], repetition)
+        VariantRun(index, plan.points[position], repetition)
         for index, (position, repetition) in enumerate(plan.runs)
         if index not in done
     ]
@@ -118,7 +118,7 @@ def _show_plan(choice: Choice, lab: Lab, sample: int, repeat: int, seed: int) ->
     points, runs = draw(space, sample, repeat, seed)
     rows = [{"run": repetition, **points[position]} for position, repetition in runs]
     table(["#", *rows[0]], [[n, *row.values()] for n, row in enumerate(rows, 1)])
-    turns = -(-len(runs) // len(lab.workers))
+    turns = -(-len(runs) // len(lab.workload_nodes))
     total_s = turns * min_run_s(lab, timing.USUAL_METER_PERIOD_S)
     say(
         f"\n{len(runs)} measured runs of {len(points):,} variants, from a space of "

@@ -1,1 +1,1 @@
-"""What both branches share: errors, the inventory, workloads and the recording format."""
+"""What both branches share: errors, the lab file, workloads and the recording format."""

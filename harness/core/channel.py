@@ -57,7 +57,7 @@ def targets(channels: Iterable[Channel], node: str, named: Sequence[str] = ()) -
         if len(found) > 1:
             names = [c.name for c in found]
             raise ConfigError(
-                f"node {node} has several {site} channels; in its inventory entry, set "
+                f"node {node} has several {site} channels; in its entry in the lab file, set "
                 f'target = "{names[0]}" for one, or target = {names} for their sum'
             )
         if found:

@@ -9,7 +9,7 @@ class HarnessError(Exception):
 
 
 class ConfigError(HarnessError):
-    """An option, inventory or workload file is wrong."""
+    """An option, lab file or workload file is wrong."""
 
 
 class LabError(HarnessError):

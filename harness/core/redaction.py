@@ -72,7 +72,7 @@ def conceal(words: Sequence[str]) -> tuple[list[str], list[str]]:
     return (public + text[done:]).split("\0") if words else [], secrets
 
 
-class Mask:
+class SecretMasker:
     """Puts stars for known secrets in what a program says. Lengths stay, and so offsets hold."""
 
     def __init__(self) -> None:

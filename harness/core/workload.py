@@ -12,7 +12,7 @@ from harness.core.errors import ConfigError, suggest
 
 WORKLOAD_FILE = "workload.toml"
 
-Values = Mapping[str, Scalar | list[str]]
+Placeholders = Mapping[str, Scalar | list[str]]
 When = dict[str, Scalar | list[Scalar]]
 """Holds if every named value is one of those given. `*` stands for anything but empty."""
 
@@ -143,7 +143,7 @@ def is_rate(unit: str) -> bool:
     return _RATE.fullmatch(unit) is not None
 
 
-def holds(when: When, values: Values) -> bool:
+def holds(when: When, values: Placeholders) -> bool:
     for name, wanted in when.items():
         if name not in values:
             raise ConfigError(f"`when` names the unknown value {name!r}; {suggest(name, values)}")
@@ -157,7 +157,7 @@ def placeholders(template: str) -> list[str]:
     return [name for name in _PLACEHOLDER.findall(template) if name]
 
 
-def fill(template: str, values: Values) -> str:
+def fill(template: str, values: Placeholders) -> str:
     """Replace each `{name}` once, so that a value is never read as a template itself."""
 
     def value(match: re.Match[str]) -> str:
@@ -174,7 +174,7 @@ def fill(template: str, values: Values) -> str:
     return _PLACEHOLDER.sub(value, template)
 
 
-def fill_arguments(templates: Sequence[str], values: Values) -> list[str]:
+def fill_arguments(templates: Sequence[str], values: Placeholders) -> list[str]:
     """Fill an argument list. A list that stands alone becomes several arguments."""
     arguments: list[str] = []
     for template in templates:

@@ -16,10 +16,8 @@ from typing import Any, BinaryIO, Self
 
 import msgspec
 
-from harness import __version__
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, LabError
-from harness.core.inventory import Lab
 from harness.core.journal import (
     FORMAT,
     Entry,
@@ -32,15 +30,17 @@ from harness.core.journal import (
     SessionStart,
     Stream,
 )
+from harness.core.lab import Lab
 from harness.core.recording import JOURNAL, Recording, read_recording
-from harness.core.redaction import STAND_IN, Mask, is_secret
+from harness.core.redaction import STAND_IN, SecretMasker, is_secret
 from harness.core.suspend import SLEPT, sleep_between_ns, sleep_since_ns, total_sleep_ns
+from harness.core.version import __version__
 
 SLEEP_CHECK_S = 0.1
 
-Row = tuple[int, Sequence[float | None]]
+StreamRow = tuple[int, Sequence[float | None]]
 """A stamp on the timeline, and one value a channel. None, NaN and infinity are missing."""
-Listener = Callable[[Stream, Sequence[Row]], None]
+Listener = Callable[[Stream, Sequence[StreamRow]], None]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def new_header(kind: Any, title: str, lab: Lab | None = None, **fields: Any) -> 
         fields |= {
             "lab": describe(lab),
             "targets": {node.name: node.target_names for node in lab.nodes if node.target},
-            "main": next((node.name for node in lab.workers), None),
+            "main": next((node.name for node in lab.workload_nodes), None),
             "reference": next((node.name for node in lab.nodes if node.reference), None),
         }
     return Header(format=FORMAT, version=__version__, kind=kind, title=title, **fields)
@@ -80,7 +80,7 @@ def with_fallbacks(header: Header, lab: Lab, chosen: Mapping[str, Sequence[Chann
 
 
 def describe(lab: Lab) -> dict[str, Any]:
-    """Return the inventory as it is stored. A node's `env` may hold tokens, so only a digest is."""
+    """Return the lab file as it is stored. A node's `env` may hold tokens, so only a digest is."""
     stored: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(lab))
     for node in stored["node"]:
         node["env"] = {
@@ -90,7 +90,7 @@ def describe(lab: Lab) -> dict[str, Any]:
 
 
 def without_secrets(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return a stored inventory with a stand-in for each secret among its workloads' defaults."""
+    """Return a stored lab file with a stand-in for each secret among its workloads' defaults."""
 
     def public(name: str, value: Any) -> Any:
         if isinstance(value, list):
@@ -114,7 +114,7 @@ class Writer:
         path: Path,
         header: Header | None,
         *,
-        mask: Mask | None = None,
+        mask: SecretMasker | None = None,
         utc_ns: Callable[[], int] = time.time_ns,
     ) -> None:
         self.path = path
@@ -202,7 +202,7 @@ class Writer:
         self._stream_names[name] = None
         return stream
 
-    def append(self, stream: Stream, rows: Sequence[Row]) -> None:
+    def append(self, stream: Stream, rows: Sequence[StreamRow]) -> None:
         if rows:
             # JSON spells numbers as CSV does, and this encoder is several times faster than repr.
             text = msgspec.json.encode([(t_ns, *values) for t_ns, values in rows])[2:-2]
@@ -255,7 +255,7 @@ class Writer:
                 item.set()
 
 
-def _masked(entry: Entry, mask: Mask) -> Entry:
+def _masked(entry: Entry, mask: SecretMasker) -> Entry:
     """Return an entry without secrets in the text that a program or a template gave it."""
     if isinstance(entry, Phase):
         return msgspec.structs.replace(entry, phase=mask.text(entry.phase))

@@ -17,19 +17,19 @@ from harness.core.files import INTERNAL_FILE, replacing, to_json
 from harness.core.journal import LABELLED_ROWS, ZONE_IN_DOUBT, Gap, Note, Stream
 from harness.core.judge.reasons import EXPLANATIONS
 from harness.core.recording import Recording, read_recording
-from harness.dataset.align import Aligned
+from harness.dataset.align.clues import Clocks
+from harness.dataset.align.node import Aligned
+from harness.dataset.aligned_node import AlignedNode
 from harness.dataset.channels import dead_meters, judge_and_align
-from harness.dataset.clues import Clocks
 from harness.dataset.columns import PSU_FLAG, SAMPLE_FLAGS, SAMPLES, channel_columns
-from harness.dataset.node import Node
 from harness.dataset.options import STEPS, Options, noted_options
-from harness.dataset.raw import Raw, Series, read_raw
-from harness.dataset.runs import GAP, SHORT, Table, run_tables
+from harness.dataset.runs import GAP, SHORT, DescribedTable, run_tables
 from harness.dataset.samples import write_samples
 from harness.dataset.schedule import read_schedules
-from harness.dataset.signal import Signal
-from harness.dataset.supply import FORMS, fit_supply
-from harness.dataset.tables import (
+from harness.dataset.signals.raw import Raw, RawChannel, read_raw
+from harness.dataset.signals.signal import Signal
+from harness.dataset.signals.supply import FORMS, fit_supply
+from harness.dataset.store import (
     DIRECTORY,
     METADATA,
     TABLES,
@@ -148,9 +148,9 @@ def _check_names(recording: Recording, options: Options) -> None:
 
 def _nodes(
     recording: Recording, raw: Raw, options: Options, warnings: list[str]
-) -> tuple[list[Node], list[Aligned]]:
+) -> tuple[list[AlignedNode], list[Aligned]]:
     schedules = read_schedules(recording)
-    by_node: dict[str, list[Series]] = defaultdict(list)
+    by_node: dict[str, list[RawChannel]] = defaultdict(list)
     for series in raw.series.values():
         by_node[series.channel.node].append(series)
     nodes, alignment, origin = [], [], recording.origin()
@@ -173,7 +173,7 @@ def _nodes(
         is_usable = all(target in aligned.signals for target in target_names) and not any(
             found.target and found.method == "refused" for found in aligned.alignment
         )
-        node = Node(
+        node = AlignedNode(
             name,
             # A node of a simulated lab is never passed off as measured, even one with no meter.
             weakest(c.origin for c in channels) if chosen else origin,
@@ -204,7 +204,7 @@ def _targets(
     return targets(channels, node, named) if channels else []
 
 
-def _less_supply_loss(node: Node, options: Options) -> Node:
+def _less_supply_loss(node: AlignedNode, options: Options) -> AlignedNode:
     if not node.targets or any(t.channel.site not in ("wall", "bmc", "") for t in node.targets):
         return node
     if options.psu_points:
@@ -231,14 +231,14 @@ def _less_supply_loss(node: Node, options: Options) -> Node:
     return replace(node, targets=[replace(target, supply=supply) for target in node.targets])
 
 
-def _rails(node: Node) -> list[Signal]:
+def _rails(node: AlignedNode) -> list[Signal]:
     """Return the DC rails of a PowerMon2, without any total of them."""
     measured = (s for s in node.signals.values() if s.series.stream.source == "powermon2")
     return [s for s in measured if s.is_power and "total" not in s.channel.name]
 
 
 def _sample_columns(
-    recording: Recording, nodes: list[Node]
+    recording: Recording, nodes: list[AlignedNode]
 ) -> tuple[dict[str, str], dict[str, Column]]:
     own_power = all(
         [t.channel.name for t in node.targets if not t.supply] == ["power_w"]
@@ -257,7 +257,7 @@ def _sample_columns(
     return names, SAMPLES | {"power_w": power} | described | SAMPLE_FLAGS | psu
 
 
-def _summaries(raw: Raw, nodes: list[Node]) -> list[ChannelSummary]:
+def _summaries(raw: Raw, nodes: list[AlignedNode]) -> list[ChannelSummary]:
     by_name = {node.name: node for node in nodes}
     summaries = []
     for series in raw.series.values():
@@ -269,7 +269,7 @@ def _summaries(raw: Raw, nodes: list[Node]) -> list[ChannelSummary]:
     return summaries
 
 
-def _summary(series: Series, target: bool) -> ChannelSummary:
+def _summary(series: RawChannel, target: bool) -> ChannelSummary:
     channel, count = series.channel, series.count
     return ChannelSummary(
         name=channel.name,
@@ -309,6 +309,6 @@ def _reading_warnings(condemned: list[Condemned]) -> list[str]:
     return warnings
 
 
-def _energy_warnings(runs: Table) -> list[str]:
+def _energy_warnings(runs: DescribedTable) -> list[str]:
     counts = {why: sum(why in row["message"] for row in runs.rows) for why in (GAP, SHORT)}
     return [f"in {n} of {len(runs.rows)} runs {why}" for why, n in counts.items() if n]

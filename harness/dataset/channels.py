@@ -9,16 +9,16 @@ import numpy as np
 from harness.core.judge.evidence import Load
 from harness.core.judge.reasons import Stretch
 from harness.core.judge.watts import Role
-from harness.dataset.align import Aligned, align_node
-from harness.dataset.clues import Clocks
-from harness.dataset.judging import judge, load_for, without
-from harness.dataset.node import Node
+from harness.dataset.align.clues import Clocks
+from harness.dataset.align.node import Aligned, align_node
+from harness.dataset.align.placing import restamped, unplaced_s
+from harness.dataset.aligned_node import AlignedNode
 from harness.dataset.options import Options
-from harness.dataset.placing import restamped, unplaced_s
-from harness.dataset.raw import Series
 from harness.dataset.schedule import Schedule
-from harness.dataset.signal import Signal, is_power
-from harness.dataset.tables import Alignment, ClockStep, Condemned
+from harness.dataset.signals.judging import judge, load_for, without
+from harness.dataset.signals.raw import RawChannel
+from harness.dataset.signals.signal import Signal, is_power
+from harness.dataset.store import Alignment, ClockStep, Condemned
 
 # A meter is dead if the rest of a recording goes on for this many of its periods, and seconds.
 DEAD_PERIODS, DEAD_S = 5, 5.0
@@ -27,7 +27,7 @@ DEAD_SHARE = 0.05
 
 
 def judge_and_align(
-    series: Sequence[Series],
+    series: Sequence[RawChannel],
     targets: Sequence[str],
     schedule: Schedule,
     options: Options,
@@ -65,8 +65,8 @@ def judge_and_align(
 
 
 def _judged(
-    series: Series, steps: list[ClockStep], role: Role, load: Load
-) -> tuple[Series, list[Stretch]]:
+    series: RawChannel, steps: list[ClockStep], role: Role, load: Load
+) -> tuple[RawChannel, list[Stretch]]:
     """Judge a series on its corrected clock, with as many of its readings as can be placed."""
     if not any(step.shift_s for step in steps):
         sound, stretches = judge(series, role, load)
@@ -75,7 +75,7 @@ def _judged(
     return judge(series, role, load) if series.blocks else (series, [])
 
 
-def as_built(series: Series, found: Alignment, condemned: Sequence[Condemned]) -> Signal | None:
+def as_built(series: RawChannel, found: Alignment, condemned: Sequence[Condemned]) -> Signal | None:
     """Return a power channel as its dataset has it; None if all of it is condemned."""
     if not (series := restamped(series, found.steps)).blocks:
         return None
@@ -113,7 +113,7 @@ def _in_node_time(signal: Signal, stretch: Stretch) -> Condemned:
     )
 
 
-def dead_meters(nodes: Sequence[Node], *, imported: bool) -> list[Condemned]:
+def dead_meters(nodes: Sequence[AlignedNode], *, imported: bool) -> list[Condemned]:
     """Return the power channels that end for good while the rest of a recording goes on."""
     placed = [(n, s) for n in nodes for s in n.signals.values() if math.isfinite(s.doubt_s)]
     spans_s = [signal.span_s for _, signal in placed]

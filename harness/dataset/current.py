@@ -5,8 +5,8 @@ from pathlib import Path
 from harness.core.errors import DataError
 from harness.core.journal import SessionEnd
 from harness.core.recording import JOURNAL, read_recording
-from harness.dataset.publish.layout import CSV
-from harness.dataset.tables import DIRECTORY, TABLES, Dataset, is_dataset, load
+from harness.dataset.manifest import CSV
+from harness.dataset.store import DIRECTORY, TABLES, Dataset, is_dataset, load
 
 
 def dataset_holding(file: Path) -> Dataset | None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from harness.core.arrays import Floats, Indices
-from harness.dataset.node import Node
-from harness.dataset.schedule import Run
-from harness.dataset.solutions import Spans
+from harness.dataset.aligned_node import AlignedNode
+from harness.dataset.schedule import ScheduledRun
+from harness.dataset.solutions import StepSpans
 
 PINNED = "freq_read_back_mhz"
 TOLERANCE = 0.05
@@ -16,7 +16,9 @@ TOLERANCE = 0.05
 BUSY_PCT = 50
 
 
-def unheld_frequencies(node: Node, runs: Sequence[Run], spans: Spans) -> list[str]:
+def unheld_frequencies(
+    node: AlignedNode, runs: Sequence[ScheduledRun], spans: StepSpans
+) -> list[str]:
     """Return, for each run, how the cores left their pinned frequency; or "" if they did not.
 
     The busy cores' readings decide. Where no core was busy, a run is at fault only if every core
@@ -47,13 +49,13 @@ def unheld_frequencies(node: Node, runs: Sequence[Run], spans: Spans) -> list[st
     ]
 
 
-def _pinned_mhz(run: Run, node: str) -> float:
+def _pinned_mhz(run: ScheduledRun, node: str) -> float:
     metrics = run.end.metrics.get(node, {}) if run.end else {}
     pinned = metrics.get(PINNED)
     return pinned if isinstance(pinned, int | float) and pinned > 0 else np.nan
 
 
-def _core_readings(node: Node, spans: Spans) -> Iterator[tuple[Indices, Floats, Floats]]:
+def _core_readings(node: AlignedNode, spans: StepSpans) -> Iterator[tuple[Indices, Floats, Floats]]:
     """Yield each core's readings within the spans: their owners, the clock and the core's load."""
     signals, order = node.signals, np.argsort(spans.start_s)
     named = (re.fullmatch(r"(cpu\d+)_(busy|freq)_mhz", name) for name in signals)

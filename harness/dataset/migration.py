@@ -18,8 +18,8 @@ from harness.core.errors import DataError
 from harness.core.journal import Phase, RunEnd, RunStart
 from harness.core.recording import JOURNAL, read_recording
 from harness.dataset.columns import METRIC, PER_WORK, PHASES, RUNS, unused
-from harness.dataset.publish.layout import recordings
-from harness.dataset.schedule import Run
+from harness.dataset.manifest import recordings_of
+from harness.dataset.schedule import ScheduledRun
 from harness.dataset.solutions import (
     UNCOUNTED,
     is_looped,
@@ -29,10 +29,10 @@ from harness.dataset.solutions import (
     solution_spans,
 )
 from harness.dataset.steps import is_count, with_steps
-from harness.dataset.tables import FORMAT, VARIANT_KINDS, Column, Metadata, holds_variants
+from harness.dataset.store import FORMAT, VARIANT_KINDS, Column, Metadata, holds_variants
 
-Row = dict[Any, Any]
-Columns = dict[str, Column]
+StoredRow = dict[Any, Any]
+ColumnsByName = dict[str, Column]
 
 _STANDARD = {"runs": RUNS, "phases": PHASES}
 _ONE_CALL = ". For one call, where the run has `calls`"
@@ -43,7 +43,7 @@ def migrate_metadata(stored: Metadata) -> Metadata:
     return replace(stored, format=FORMAT, columns=stored.columns | columns)
 
 
-def _columns(stored: Metadata, table: str) -> Columns:
+def _columns(stored: Metadata, table: str) -> ColumnsByName:
     standard, renames = _STANDARD[table], _renames(stored, table)
     columns = {renames.get(n, n): column for n, column in stored.columns.get(table, {}).items()}
     for name, column in list(columns.items()):
@@ -93,7 +93,7 @@ def migrate_tables(
     return _frame(run_rows, runs, run_columns), _frame(phase_rows, phases, phase_columns)
 
 
-def _frame(rows: list[Row], like: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+def _frame(rows: list[StoredRow], like: pd.DataFrame, columns: ColumnsByName) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=like.columns).astype(like.dtypes)[list(columns)]
 
 
@@ -116,13 +116,15 @@ def _as_wholes(frame: pd.DataFrame, stored: Metadata, table: str) -> pd.DataFram
     return frame.assign(**wholes, runtime_s=frame["duration_s"])
 
 
-def _scale(row: Row, share: float, columns: Columns) -> None:
+def _scale(row: StoredRow, share: float, columns: ColumnsByName) -> None:
     for name, column in columns.items():
         if _is_measured_energy(name, column) and column.unit == "J":
             row[name] *= share
 
 
-def _divide_run(run: Run, row: Row, phases: list[Row], columns: Columns) -> None:
+def _divide_run(
+    run: ScheduledRun, row: StoredRow, phases: list[StoredRow], columns: ColumnsByName
+) -> None:
     """Turn a row of `runs` from the whole into one solution. `phases` are still wholes."""
     assert run.end
     row["job_nodes"] = run.job_nodes
@@ -161,7 +163,7 @@ def _divide_run(run: Run, row: Row, phases: list[Row], columns: Columns) -> None
 
 def _ended_runs(
     path: Path, stored: Metadata, runs: pd.DataFrame, phases: pd.DataFrame
-) -> Iterator[tuple[Run, int, list[int]]]:
+) -> Iterator[tuple[ScheduledRun, int, list[int]]]:
     """Yield each node's part in each run as the journal had it, and its rows in the two tables."""
     columns = stored.columns.get("runs", {})
     if runs["node"].nunique() < 2 and not any(c.meaning == METRIC for c in columns.values()):
@@ -187,15 +189,15 @@ def _ended_runs(
         end = next((end for end in ends if end.t_ns / 1e9 >= first["start_s"]), None)
         end = with_steps(end or _end(rows, columns, is_kernel=kernels[numbers[0]]), spans)
         for node, number in zip(rows, numbers, strict=True):
-            yield Run(start, end, spans[node], end.steps.get(node, [])), number, own[node]
+            yield ScheduledRun(start, end, spans[node], end.steps.get(node, [])), number, own[node]
 
 
-def _phase(row: Row) -> Phase:
+def _phase(row: StoredRow) -> Phase:
     start_ns, end_ns = (round(row[edge] * 1e9) for edge in ("start_s", "end_s"))
     return Phase(node=row["node"], phase=row["phase"], start_ns=start_ns, end_ns=end_ns)
 
 
-def _end(rows: Mapping[str, Row], columns: Columns, *, is_kernel: bool) -> RunEnd:
+def _end(rows: Mapping[str, StoredRow], columns: ColumnsByName, *, is_kernel: bool) -> RunEnd:
     """Return a run's end from its rows, for tables that were copied without their journal."""
     names = [name for name, column in columns.items() if column.meaning.startswith(METRIC)]
     metrics = {
@@ -217,7 +219,7 @@ def _journalled_ends(path: Path) -> dict[tuple[str | None, int], list[RunEnd]]:
 
     They tell what the tables do not: the order of a run's counts, and which are the workload's own.
     """
-    folders: dict[Any, Path] = {None: path} if (path / JOURNAL).is_file() else recordings(path)
+    folders: dict[Any, Path] = {None: path} if (path / JOURNAL).is_file() else recordings_of(path)
     ends = defaultdict(list)
     for source, folder in folders.items():
         try:

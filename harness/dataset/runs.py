@@ -14,25 +14,25 @@ from harness.core.arrays import Floats
 from harness.core.journal import IDLE_PHASE, Note, RunEnd
 from harness.core.judge.reasons import EXPLANATIONS
 from harness.core.workload import is_rate
+from harness.dataset.aligned_node import AlignedNode
 from harness.dataset.columns import METRIC, PER_WORK, PHASES, RUNS, energy_columns, unused
-from harness.dataset.energy import Energy, total_energy
 from harness.dataset.frequency import unheld_frequencies
-from harness.dataset.node import Node
-from harness.dataset.schedule import Run
-from harness.dataset.signal import Signal
+from harness.dataset.schedule import ScheduledRun
+from harness.dataset.signals.energy import Energy, total_energy
+from harness.dataset.signals.signal import Signal
 from harness.dataset.solutions import (
     UNCOUNTED,
-    Span,
-    Spans,
+    StepSpan,
+    StepSpans,
     is_uncounted,
     phase_share,
     runtime_s,
     solution_spans,
     step_spans,
 )
-from harness.dataset.tables import Column
+from harness.dataset.store import Column
 
-Row = dict[str, Any]
+RunRow = dict[str, Any]
 
 PARAMETER = Column(role="parameter", meaning="A parameter of the run")
 GAP = "the meter has a gap, so there is no energy"
@@ -45,20 +45,20 @@ NOT_WORK = re.compile(r"|%|[mµun]?s|min|h|[kMG]?(i?B|Hz|W|J)|C|V|A")
 class NodeRun:
     """One node's part in a run."""
 
-    run: Run
-    row: Row
+    run: ScheduledRun
+    row: RunRow
     steps_j: list[float]
     """The energy of one solution in each of `run.steps`."""
 
 
 @dataclass
-class Table:
+class DescribedTable:
     columns: dict[str, Column]
-    rows: list[Row] = field(default_factory=list)
+    rows: list[RunRow] = field(default_factory=list)
 
     _titles: dict[tuple[str, str], str] = field(default_factory=dict)
 
-    def put(self, row: Row, kind: str, name: str, value: object, column: Column) -> None:
+    def put(self, row: RunRow, kind: str, name: str, value: object, column: Column) -> None:
         """Set a value in a column that a workload named. A name that is taken gets `kind_`."""
         if (kind, name) not in self._titles:
             self._titles[kind, name] = unused(name, self.columns, kind)
@@ -82,10 +82,10 @@ class Table:
 
 
 def run_tables(
-    nodes: Sequence[Node], powers: dict[str, tuple[str, Column]], notes: Sequence[Note]
-) -> tuple[Table, Table]:
+    nodes: Sequence[AlignedNode], powers: dict[str, tuple[str, Column]], notes: Sequence[Note]
+) -> tuple[DescribedTable, DescribedTable]:
     """Return runs and phases. `powers` has each power channel's column in `samples`."""
-    runs, phases = Table(dict(RUNS)), Table(dict(PHASES))
+    runs, phases = DescribedTable(dict(RUNS)), DescribedTable(dict(PHASES))
     others: dict[str, list[str]] = {}
     for name, (column, described) in powers.items():
         if any(
@@ -108,13 +108,13 @@ def run_tables(
     return runs, phases
 
 
-def _measure(node: Node, others: dict[str, list[str]]) -> tuple[list[Row], list[NodeRun]]:
+def _measure(node: AlignedNode, others: dict[str, list[str]]) -> tuple[list[RunRow], list[NodeRun]]:
     schedule = node.schedule
     runs = list(schedule.runs.values())
-    phases = Spans.each(schedule.start_s, schedule.end_s)
-    loops = Spans.of([[Span(*span_s) for span_s in run.own_spans_s()] for run in runs])
-    solutions = Spans.of([solution_spans(run) for run in runs])
-    steps = Spans.of([step_spans(run, step) for run in runs for step in run.steps])
+    phases = StepSpans.each(schedule.start_s, schedule.end_s)
+    loops = StepSpans.of([[StepSpan(*span_s) for span_s in run.own_spans_s()] for run in runs])
+    solutions = StepSpans.of([solution_spans(run) for run in runs])
+    steps = StepSpans.of([step_spans(run, step) for run in runs for step in run.steps])
     in_phases, in_loops, in_solutions, in_steps = _energies(
         node.targets, [phases, loops, solutions, steps], silent=node.silent
     )
@@ -141,7 +141,7 @@ def _measure(node: Node, others: dict[str, list[str]]) -> tuple[list[Row], list[
 
 
 def _energies(
-    signals: Sequence[Signal], groups: Sequence[Spans], *, silent: bool = False
+    signals: Sequence[Signal], groups: Sequence[StepSpans], *, silent: bool = False
 ) -> list[Energy]:
     """Return the energy of each group's owners, in one pass over the readings."""
     start_s = np.concatenate([group.start_s for group in groups])
@@ -159,7 +159,7 @@ def _energies(
     return found
 
 
-def _idle_w(node: Node, phases_j: Floats) -> float:
+def _idle_w(node: AlignedNode, phases_j: Floats) -> float:
     schedule = node.schedule
     quiet = np.array([p.phase in (IDLE_PHASE, "sync_low") for p in schedule.phases], dtype=bool)
     quiet &= np.isfinite(phases_j)
@@ -170,7 +170,7 @@ def _idle_w(node: Node, phases_j: Floats) -> float:
     return float(np.quantile(levels_w, 0.5, weights=lengths_s, method="inverted_cdf"))
 
 
-def _phase_rows(node: Node, whole: Energy, idle_w: float) -> list[Row]:
+def _phase_rows(node: AlignedNode, whole: Energy, idle_w: float) -> list[RunRow]:
     schedule = node.schedule
     by_phase = {
         id(phase): share
@@ -191,7 +191,7 @@ def _phase_rows(node: Node, whole: Energy, idle_w: float) -> list[Row]:
     return rows
 
 
-def _run_labels(node: Node, run: Run) -> Row:
+def _run_labels(node: AlignedNode, run: ScheduledRun) -> RunRow:
     start, spans_s = run.start, run.own_spans_s()
     return {
         "node": node.name,
@@ -208,7 +208,9 @@ def _run_labels(node: Node, run: Run) -> Row:
     }
 
 
-def _verdict(node: Node, run: Run, row: Row, gap: bool, unheld_frequency: str) -> Row:
+def _verdict(
+    node: AlignedNode, run: ScheduledRun, row: RunRow, gap: bool, unheld_frequency: str
+) -> RunRow:
     """Return a run's status, and the message that says why it failed or has no energy."""
     if run.end is None:
         return {"status": "interrupted", "message": ""}
@@ -233,7 +235,7 @@ def _verdict(node: Node, run: Run, row: Row, gap: bool, unheld_frequency: str) -
     return {"status": status, "message": message, "suspect": bool(doubts)}
 
 
-def _faults_in(node: Node, row: Row) -> list[str]:
+def _faults_in(node: AlignedNode, row: RunRow) -> list[str]:
     """Say what the judge found in the node's targets, in or next to a run."""
     reach_s = max(
         (target.nominal_window_s + target.spacing_s for target in node.targets), default=0
@@ -253,7 +255,7 @@ def _ratio(amount: Floats, duration_s: Floats) -> Floats:
 
 def _rows(
     duration_s: Floats, whole: Energy, solution_s: Floats, one: Energy, idle_w: float
-) -> list[Row]:
+) -> list[RunRow]:
     """Return the columns that runs and phases share: of the whole, and of one solution."""
     known = np.where(np.isnan(whole.energy_j), np.nan, 1)
     columns = {
@@ -287,7 +289,7 @@ def _mark_suspects(measured: list[NodeRun], notes: Sequence[Note]) -> None:
             row["message"] = "; ".join(filter(None, dict.fromkeys([row["message"], *texts])))
 
 
-def _add_own_columns(table: Table, measured: list[NodeRun]) -> None:
+def _add_own_columns(table: DescribedTable, measured: list[NodeRun]) -> None:
     """Add the parameters, the workload's metrics, and the energy for each unit of its work."""
     by_attempt: dict[int, list[NodeRun]] = defaultdict(list)
     for part in measured:

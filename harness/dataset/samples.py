@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 
 from harness.core.arrays import Floats, Indices, Mask
 from harness.core.journal import SYNC_PHASES
-from harness.dataset import cleaning
-from harness.dataset.node import Node
+from harness.dataset.aligned_node import AlignedNode
 from harness.dataset.options import Options
-from harness.dataset.signal import Readings, Signal, chunks
-from harness.dataset.tables import Column
+from harness.dataset.signals import cleaning
+from harness.dataset.signals.signal import Readings, Signal, chunks
+from harness.dataset.store import Column
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
 TEXTS = ("node", "workload", "phase", "origin")
@@ -29,7 +29,7 @@ Chunk = dict[str, Any]
 
 def write_samples(
     file: Path,
-    nodes: Sequence[Node],
+    nodes: Sequence[AlignedNode],
     names: dict[str, str],
     columns: dict[str, Column],
     options: Options,
@@ -75,7 +75,7 @@ def _arrow(values: pa.Array | Floats | Mask) -> pa.Array:
 
 
 class _Rows:
-    def __init__(self, node: Node, names: dict[str, str], options: Options) -> None:
+    def __init__(self, node: AlignedNode, names: dict[str, str], options: Options) -> None:
         self.node, self.names, self.options = node, names, options
         phases = node.schedule.phases
         runs = [*map(node.schedule.run_of, phases), None]

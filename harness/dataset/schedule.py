@@ -17,7 +17,7 @@ MAX_PAUSE_S = 2.0
 
 
 @dataclass(frozen=True)
-class Run:
+class ScheduledRun:
     start: RunStart
     end: RunEnd | None
     phases: list[Phase] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Schedule:
     """One node's phases, by start, and the last attempt at each of its runs."""
 
     phases: list[Phase] = field(default_factory=list)
-    runs: dict[int, Run] = field(default_factory=dict)
+    runs: dict[int, ScheduledRun] = field(default_factory=dict)
 
     @cached_property
     def start_s(self) -> Floats:
@@ -102,7 +102,7 @@ def read_schedules(recording: Recording) -> dict[str, Schedule]:
     runs = recording.runs()
     for start, _ in runs:
         for node in start.nodes:
-            schedules[node].runs[start.attempt] = Run(start, None)
+            schedules[node].runs[start.attempt] = ScheduledRun(start, None)
     for phase in sorted(recording.of(Phase), key=lambda phase: (phase.start_ns, -phase.end_ns)):
         if phase.end_ns >= phase.start_ns:
             schedule = schedules[phase.node]
@@ -114,7 +114,9 @@ def read_schedules(recording: Recording) -> dict[str, Schedule]:
             phases = {node: schedules[node].runs[start.attempt].phases for node in start.nodes}
             end = with_steps(end, phases)
             for node, own in phases.items():
-                schedules[node].runs[start.attempt] = Run(start, end, own, end.steps.get(node, []))
+                schedules[node].runs[start.attempt] = ScheduledRun(
+                    start, end, own, end.steps.get(node, [])
+                )
     if recording.header.kind == "check":
         for turn in (schedule.phases for schedule in schedules.values()):
             # Every node rested for as long before its turn as at its end.

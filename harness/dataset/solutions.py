@@ -15,13 +15,13 @@ import numpy as np
 
 from harness.core.arrays import Floats, Indices
 from harness.core.journal import MeasuredStep
-from harness.dataset.energy import Energy
-from harness.dataset.schedule import Run
+from harness.dataset.schedule import ScheduledRun
+from harness.dataset.signals.energy import Energy
 
 UNCOUNTED = "the recording does not say how often each step ran, so only the whole is known"
 
 
-class Span(NamedTuple):
+class StepSpan(NamedTuple):
     start_s: float
     end_s: float
     share: float = 1.0
@@ -29,7 +29,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Spans:
+class StepSpans:
     """Stretches of a node's time. Each belongs to one of `count` owners, such as the runs."""
 
     count: int
@@ -39,7 +39,7 @@ class Spans:
     share: Floats
 
     @classmethod
-    def of(cls, by_owner: Sequence[Sequence[Span]]) -> Self:
+    def of(cls, by_owner: Sequence[Sequence[StepSpan]]) -> Self:
         owner = np.repeat(np.arange(len(by_owner)), [len(spans) for spans in by_owner])
         fields = np.array([span for spans in by_owner for span in spans]).reshape(-1, 3).T
         return cls(len(by_owner), owner.astype(int), *fields)
@@ -77,32 +77,32 @@ def step_share(step: MeasuredStep) -> float:
     return step.solution_s / length_s if length_s > 0 else math.nan
 
 
-def step_spans(run: Run, step: MeasuredStep) -> list[Span]:
+def step_spans(run: ScheduledRun, step: MeasuredStep) -> list[StepSpan]:
     """Return the part of a run's own time that lies in a step."""
     spans = (
-        Span(max(start_s, step.start_ns / 1e9), min(end_s, step.end_ns / 1e9), step_share(step))
+        StepSpan(max(start_s, step.start_ns / 1e9), min(end_s, step.end_ns / 1e9), step_share(step))
         for start_s, end_s in run.own_spans_s()
     )
     return [span for span in spans if span.end_s > span.start_s]
 
 
-def is_looped(run: Run) -> bool:
+def is_looped(run: ScheduledRun) -> bool:
     return any(step.is_looped for step in run.steps)
 
 
-def is_uncounted(run: Run) -> bool:
+def is_uncounted(run: ScheduledRun) -> bool:
     return any(step.rounds is None for step in run.steps)
 
 
-def solution_spans(run: Run) -> list[Span]:
+def solution_spans(run: ScheduledRun) -> list[StepSpan]:
     """Return the spans whose shares make up one solution of a run."""
     if not is_looped(run):
-        return [Span(*span_s) for span_s in run.own_spans_s()]
+        return [StepSpan(*span_s) for span_s in run.own_spans_s()]
     # The pauses between steps stay out: they can be longer than a solution.
     return [span for step in run.steps for span in step_spans(run, step)]
 
 
-def runtime_s(run: Run, steps: Sequence[MeasuredStep] = ()) -> float:
+def runtime_s(run: ScheduledRun, steps: Sequence[MeasuredStep] = ()) -> float:
     """Return the time of one solution: in the whole run, or in some of its steps."""
     if not steps and not is_looped(run):
         spans_s = run.own_spans_s()
@@ -113,7 +113,7 @@ def runtime_s(run: Run, steps: Sequence[MeasuredStep] = ()) -> float:
     )
 
 
-def phase_share(run: Run) -> list[float]:
+def phase_share(run: ScheduledRun) -> list[float]:
     """Return the share of each of a run's phases that one solution takes.
 
     Where a looped program announces phases, each of them lies within one round. That does not hold

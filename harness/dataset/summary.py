@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from harness.dataset.columns import METRIC
-from harness.dataset.tables import Column, Dataset
+from harness.dataset.store import Column, Dataset
 
 FREQUENCY = "freq_mhz"
 _INTERVALS = {

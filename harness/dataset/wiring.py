@@ -11,54 +11,26 @@ from harness.core.channel import Channel
 from harness.core.errors import DataError
 from harness.core.journal import Phase, Stream
 from harness.core.judge.evidence import Load, refresh_period_s, resolution
+from harness.core.observed import MeterTiming, Observed
 from harness.core.recording import Recording
-from harness.dataset.align import fit_channel
-from harness.dataset.cleaning import repeats
-from harness.dataset.judging import judge
-from harness.dataset.raw import read_raw
-from harness.dataset.reference import pattern_reference
+from harness.dataset.align.node import fit_channel
+from harness.dataset.align.reference import pattern_reference
 from harness.dataset.schedule import read_schedules
-from harness.dataset.signal import Signal, is_power
-from harness.dataset.tables import Alignment
+from harness.dataset.signals.cleaning import repeats
+from harness.dataset.signals.judging import judge
+from harness.dataset.signals.raw import read_raw
+from harness.dataset.signals.signal import Signal, is_power
+from harness.dataset.store import Alignment
 
 MAX_READINGS = 200_000
 MAX_RIVALS = 3
 MIN_R2 = 0.5
-# To say that a meter is on another node than the inventory's takes more: in no turn may more than
+# To say that a meter is on another node than the lab file's takes more: in no turn may more than
 # this share of the rise be left unexplained. The outlet of a busy server matches a turn by chance.
 MAX_MISFIT = 0.3
 # A neighbour's warm air and fans cause a rise too, but a small one.
 MIN_SHARE = 0.25
 PLAIN_RATIO, MIN_NOISE = 4, 0.01
-
-
-class Response(msgspec.Struct, frozen=True, kw_only=True):
-    """A reading stamped t is the mean over `[t - lag - window, t - lag]` of this node's power."""
-
-    node: str
-    lag_s: float
-    window_s: float
-    uncertainty_s: float | None
-    idle_w: float
-    rise_w: float
-    r2: float
-
-
-class Observed(msgspec.Struct, frozen=True, kw_only=True):
-    channel: Channel
-    meter: str
-    driver: str
-    mean_w: float
-    lowest_w: float
-    highest_w: float
-    step_w: float | None
-    """The resolution that its readings show, or else the one that it states."""
-    refresh_s: float | None
-    """Set if it is polled faster than it renews its value."""
-    responses: list[Response]
-    """To each node whose load it follows closely enough to be timed, the strongest first."""
-    feeds: list[str]
-    """Those nodes; or else the one that it plainly moves with."""
 
 
 def observe(recording: Recording, keys: Sequence[str]) -> list[Observed]:
@@ -124,7 +96,7 @@ def _moves_with(stamp_s: Floats, watts: Floats, turn: list[Phase], own: bool) ->
 
 def _responses(
     channel: Channel, stamp_s: Floats, watts: Floats, turns: Mapping[str, list[Phase]]
-) -> list[Response]:
+) -> list[MeterTiming]:
     parts, swings = {}, {}
     for node, phases in turns.items():
         edges_s = phases[0].start_ns / 1e9, phases[1].start_ns / 1e9, phases[-1].end_ns / 1e9
@@ -140,7 +112,7 @@ def _responses(
         fit = _fit(channel, stamp_s[parts[node]], watts[parts[node]], turns[node])
         if fit and fit.gain_w and fit.r2 and fit.r2 >= MIN_R2:
             found.append(
-                Response(
+                MeterTiming(
                     node=node,
                     lag_s=fit.lag_s,
                     window_s=fit.window_s,
@@ -165,7 +137,7 @@ def _rest_s(turn: list[Phase]) -> float:
     return (turn[-1].end_ns - turn[-1].start_ns) / 1e9
 
 
-def _rise_w(response: Response, stamp_s: Floats, turn: list[Phase]) -> Floats:
+def _rise_w(response: MeterTiming, stamp_s: Floats, turn: list[Phase]) -> Floats:
     pattern = pattern_reference(turn)
     assert pattern
     middle_s = stamp_s - response.lag_s - response.window_s / 2

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.kernels.affine import Affine, number, variable
 from harness.kernels.dependence import overlap
-from harness.kernels.nest import ELEMENT_BYTES, Nest, Piece, Reference
+from harness.kernels.nest import ELEMENT_BYTES, Access, Nest, Piece
 
 VECTOR_BYTES = """\
 #if defined(__AVX512F__)
@@ -48,15 +48,15 @@ class Body:
     """What each counter is called in C."""
     buffers: Mapping[tuple[int, int], Buffer]
 
-    def locate(self, row: int, column: int) -> Reference:
+    def locate(self, row: int, column: int) -> Access:
         reference = self.piece.assignments[row].references[column]
         subscripts = [each.substitute(self.names) for each in self.piece.subscripts(reference)]
         if copy := self.piece.copy_of((row, column)):
             buffer = self.buffers[copy.key]
-            return Reference(buffer.name, tuple(buffer.subscripts(subscripts)))
-        return Reference(reference.name, tuple(subscripts))
+            return Access(buffer.name, tuple(buffer.subscripts(subscripts)))
+        return Access(reference.name, tuple(subscripts))
 
-    def located(self, row: int) -> list[Reference]:
+    def located(self, row: int) -> list[Access]:
         return [self.locate(row, at) for at in range(len(self.piece.assignments[row].references))]
 
     def unrolled(self, without: str = "") -> Iterator[dict[str, Affine]]:
@@ -89,7 +89,7 @@ class Body:
         depth = len(piece.loops) - 1
         return not any(overlap((piece, target), (piece, read), depth) for read in others)
 
-    def lanes(self, references: list[Reference]) -> tuple[str, int]:
+    def lanes(self, references: list[Access]) -> tuple[str, int]:
         """Return an unrolled dimension along which every reference is contiguous or still."""
         for name, length in self.piece.offsets:
             steps = [[subscript.factor(name) for subscript in r.subscripts] for r in references]
@@ -118,7 +118,7 @@ class Body:
         kind = self.nest.variables[self.piece.assignments[0].references[0].name].type
         vector, parts, part = fresh("vector"), fresh("parts"), fresh("part")
 
-        def in_memory(reference: Reference, offsets: Mapping[str, Affine]) -> str:
+        def in_memory(reference: Access, offsets: Mapping[str, Affine]) -> str:
             if any(subscript.factor(along) for subscript in reference.subscripts):
                 return f"(({vector} *)&{_spell(reference, offsets)})[{part}]"
             return _spell(reference, offsets)
@@ -154,6 +154,6 @@ def block(header: str, lines: Sequence[str]) -> list[str]:
     return [f"{header} {{".lstrip(), *indented(lines), "}"]
 
 
-def _spell(reference: Reference, offsets: Mapping[str, Affine]) -> str:
+def _spell(reference: Access, offsets: Mapping[str, Affine]) -> str:
     subscripts = [subscript.substitute(offsets) for subscript in reference.subscripts]
     return element(reference.name, subscripts) if reference.name else f"(int)({subscripts[0]})"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.core.errors import ConfigError
-from harness.kernels.recipe import Command
+from harness.kernels.recipe import RecipeCommand
 
 TIMEOUT_S = 600
 
 
-def run_chill(program: str, source: str, function: str, commands: Sequence[Command]) -> str:
+def run_chill(program: str, source: str, function: str, commands: Sequence[RecipeCommand]) -> str:
     """CHiLL executes its script, so it gets one written from the parsed commands."""
     header = ["from chill import *", "source('kernel.c')", "destination('variant.c')"]
     script = [*header, f"procedure({function!r})", "loop(0)", *map(_call, commands), ""]
@@ -36,11 +36,11 @@ def run_chill(program: str, source: str, function: str, commands: Sequence[Comma
         return variant.read_text(errors="replace")
 
 
-def _call(command: Command) -> str:
+def _call(command: RecipeCommand) -> str:
     first, *rest = command.arguments or [None]
     if command.name == "datacopy" and isinstance(first, list):
         pairs = [
             (entry[0], entry[1] if isinstance(entry[1], list) else entry[1:]) for entry in first
         ]
-        return str(Command(command.name, (pairs, *rest), command.where))
+        return str(RecipeCommand(command.name, (pairs, *rest), command.where))
     return str(command)

@@ -24,7 +24,7 @@ from harness.kernels.affine import (
 )
 from harness.kernels.body import VECTOR_BYTES, Body, Buffer, block, element
 from harness.kernels.dependence import overlap
-from harness.kernels.nest import ELEMENT_BYTES, Copy, Nest, Piece, Reference
+from harness.kernels.nest import ELEMENT_BYTES, Access, Copy, Nest, Piece
 
 CACHE_LINE_BYTES = 64
 MAX_BUFFER_BYTES = 2**29
@@ -166,7 +166,7 @@ class _Writer:
     ) -> tuple[list[str], list[str]]:
         """Return the code that fills a buffer with the box around what `span` reaches, and back."""
         depth, array = len(outer), self.nest.variables[copy.name]
-        copied: list[tuple[bool, tuple[Piece, Reference]]] = []
+        copied: list[tuple[bool, tuple[Piece, Access]]] = []
         direct = copied.copy()
         for piece in span:
             for position, reference in piece.references():

@@ -7,7 +7,7 @@ from functools import lru_cache
 import islpy as isl
 
 from harness.kernels.affine import Polyhedron
-from harness.kernels.nest import Nest, Piece, Reference
+from harness.kernels.nest import Access, Nest, Piece
 
 FIRST, SECOND = isl.dim_type.in_, isl.dim_type.out
 
@@ -71,6 +71,6 @@ def broken_dependence(nest: Nest, pieces: list[Piece]) -> str | None:
     return None
 
 
-def overlap(one: tuple[Piece, Reference], other: tuple[Piece, Reference], depth: int) -> bool:
+def overlap(one: tuple[Piece, Access], other: tuple[Piece, Access], depth: int) -> bool:
     """Say whether two references reach one element while the `depth` outer loops stand still."""
     return not one[0].touched(one[1], depth).intersect(other[0].touched(other[1], depth)).is_empty()

@@ -12,7 +12,7 @@ import msgspec
 from harness.core.config import Record, convert, read_bounded, read_toml
 from harness.core.errors import ConfigError, suggest
 from harness.kernels.recipe import Recipe, read_recipe
-from harness.kernels.space import Number, Point, Space
+from harness.kernels.space import Number, Point, VariantSpace
 
 if TYPE_CHECKING:
     from harness.kernels.nest import Nest
@@ -23,14 +23,14 @@ BUILT_IN = "harness"
 MAX_TEXT_BYTES = 2**16
 
 Identifier = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}\Z")]
-Values = Annotated[list[Number], msgspec.Meta(min_length=1)]
+ParameterValues = Annotated[list[Number], msgspec.Meta(min_length=1)]
 
 
-class Manifest(Record, frozen=True, kw_only=True):
+class KernelFile(Record, frozen=True, kw_only=True):
     description: str = ""
     source: str
     recipe: str
-    parameters: dict[Identifier, Values]
+    parameters: dict[Identifier, ParameterValues]
     constraints: list[str] = []
     constants: dict[Identifier, str | Number] = {}
     """Macros and scalar arguments of the source: a number, or the parameter that gives it."""
@@ -48,7 +48,7 @@ class Kernel:
     """It holds its files' text, so a stored plan resumes with the kernel that it began with."""
 
     name: str
-    manifest: Manifest
+    manifest: KernelFile
     source: str
     script: str
 
@@ -67,10 +67,10 @@ class Kernel:
             name for name in self.manifest.parameters if name in self.manifest.constants.values()
         ]
 
-    def space(self, axes: Mapping[str, Sequence[Number]] | None = None) -> Space:
+    def space(self, axes: Mapping[str, Sequence[Number]] | None = None) -> VariantSpace:
         """Return the space with some axes replaced. An axis with no values is dropped."""
         merged = {**self.manifest.parameters, **(axes or {})}
-        return Space(
+        return VariantSpace(
             {k: values for k, values in merged.items() if values}, self.manifest.constraints
         )
 
@@ -160,7 +160,7 @@ def driver_files() -> dict[str, str]:
 
 def load_kernel(folder: Path) -> Kernel:
     path = folder / MANIFEST
-    manifest = convert(read_toml(path), Manifest, str(path))
+    manifest = convert(read_toml(path), KernelFile, str(path))
     source, script = (_text(folder / name) for name in (manifest.source, manifest.recipe))
     kernel = Kernel(folder.resolve().name, manifest, source, script)
     given = [value for value in manifest.constants.values() if isinstance(value, str)]

@@ -36,7 +36,7 @@ def renamed(value: Affine, old: Piece, new: Piece) -> Affine:
 
 
 @dataclass(frozen=True)
-class Block:
+class Unrolling:
     """How the loop at `depth` is unrolled, in the counters of the group's first piece."""
 
     depth: int
@@ -47,7 +47,7 @@ class Block:
     serial: int
 
 
-def unrolled(group: list[Piece], block: Block, empty: Callable[[Piece], bool]) -> list[Piece]:
+def unrolled(group: list[Piece], block: Unrolling, empty: Callable[[Piece], bool]) -> list[Piece]:
     """Part each piece into whole blocks, whose copies need no guards, and what is left over."""
 
     def parted(piece: Piece, side: int = MAIN) -> list[Piece]:
@@ -64,7 +64,7 @@ def unrolled(group: list[Piece], block: Block, empty: Callable[[Piece], bool]) -
     return [part for main, *rest in parts for part in (main, *(r for r in rest if not empty(r)))]
 
 
-def _jammed(piece: Piece, block: Block, fringe_side: int) -> list[Piece]:
+def _jammed(piece: Piece, block: Unrolling, fringe_side: int) -> list[Piece]:
     """Return the whole blocks, then the rest. A `fringe_side` of MAIN follows the bounds."""
     depth, old = block.depth, piece.loops[block.depth]
     counter, offset = f"block_{block.serial}", f"offset_{block.serial}"

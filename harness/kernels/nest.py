@@ -19,7 +19,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Reference:
+class Access:
     """An array element or a scalar. With no name, its one subscript is used as a number."""
 
     name: str
@@ -28,7 +28,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Assignment:
-    references: tuple[Reference, ...]
+    references: tuple[Access, ...]
     """In the order written, so the first is the target."""
     operator: str
     value: str
@@ -93,13 +93,13 @@ class Piece:
         """Say whether both are inside the same `depth` outer loops."""
         return self.places[:depth] == other.places[:depth]
 
-    def subscripts(self, reference: Reference) -> list[Affine]:
+    def subscripts(self, reference: Access) -> list[Affine]:
         return [subscript.substitute(dict(self.indices)) for subscript in reference.subscripts]
 
     def copy_of(self, position: tuple[int, int]) -> Copy | None:
         return next((copy for copy in self.copies if position in copy.references), None)
 
-    def references(self) -> list[tuple[tuple[int, int], Reference]]:
+    def references(self) -> list[tuple[tuple[int, int], Access]]:
         return [
             ((row, column), reference)
             for row, assignment in enumerate(self.assignments)
@@ -115,7 +115,7 @@ class Piece:
         names = self.counters + [name for name, _ in self.offsets]
         return mapping(names, constraints, values, parameters)
 
-    def touched(self, reference: Reference, depth: int) -> Polyhedron:
+    def touched(self, reference: Access, depth: int) -> Polyhedron:
         """Return the `depth` outer counters, each followed by the elements reached under them."""
         outer = map(variable, self.counters[:depth])
         return self.image([*outer, *self.subscripts(reference)]).range()

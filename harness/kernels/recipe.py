@@ -20,7 +20,7 @@ TRUTH = {"false": False, "true": True}
 
 
 @dataclass(frozen=True)
-class Command:
+class RecipeCommand:
     name: str
     arguments: tuple[Any, ...]
     """Numbers, lists and strings: array names and conditions on L1, L2..."""
@@ -41,7 +41,7 @@ class Recipe:
         """Every word in it, those in quoted conditions too."""
         return {word for line in self.lines for word in re.findall(r"\w+", ast.unparse(line))}
 
-    def commands(self, parameters: Mapping[str, float]) -> list[Command]:
+    def commands(self, parameters: Mapping[str, float]) -> list[RecipeCommand]:
         """Fill in the parameters. Where the recipe assigns to one, the parameter wins."""
         names: dict[str, float] = {**TRUTH, **parameters}
         commands = []
@@ -54,7 +54,7 @@ class Recipe:
                 else:
                     name = ast.unparse(line.func)
                     arguments = (_argument(node, names, name == "datacopy") for node in line.args)
-                    commands.append(Command(name, tuple(arguments), where))
+                    commands.append(RecipeCommand(name, tuple(arguments), where))
             except ConfigError as error:
                 raise ConfigError(f"{where}: {error}") from None
         return commands

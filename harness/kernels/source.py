@@ -10,14 +10,14 @@ from pycparser import c_ast, c_generator, c_parser
 
 from harness.core.errors import ConfigError, suggest
 from harness.kernels.affine import Affine, compare, number, polyhedron, variable
-from harness.kernels.nest import ELEMENT_BYTES, Assignment, Loop, Nest, Piece, Reference, Variable
+from harness.kernels.nest import ELEMENT_BYTES, Access, Assignment, Loop, Nest, Piece, Variable
 
 MAX_DEPTH = 8
 MAX_STATEMENTS = 32
 MAX_ARRAY_BYTES = 2**36
 SCALAR_ARGUMENT = "1.5"
 
-Node = Any
+SyntaxNode = Any
 INTEGER_WORDS = {"int", "long", "short", "signed", "unsigned"}
 COMPARISONS = ("<", "<=", ">", ">=", "==")
 MATH_NAMES = "sqrt cbrt exp exp2 log log2 log10 pow fabs fmin fmax fma hypot sin cos tan atan tanh"
@@ -44,7 +44,7 @@ def read_nest(
         raise ConfigError(f"{where} has an expression that is nested too deeply") from None
 
 
-def _c(node: Node) -> str:
+def _c(node: SyntaxNode) -> str:
     return str(c_generator.CGenerator(reduce_parentheses=True).visit(node))
 
 
@@ -58,7 +58,7 @@ class _Reader:
         self.indices: dict[str, Affine] = {}
         self.ends: dict[str, tuple[Affine, Affine]] = {}
 
-    def refuse(self, node: Node, what: str, remedy: str = "") -> NoReturn:
+    def refuse(self, node: SyntaxNode, what: str, remedy: str = "") -> NoReturn:
         line = f":{node.coord.line}" if node.coord else ""
         raise ConfigError(f"{self.where}{line}: {what} is not supported{remedy and '; '}{remedy}")
 
@@ -116,7 +116,7 @@ class _Reader:
             )
         return "<" in line
 
-    def declared(self, node: Node) -> Variable:
+    def declared(self, node: SyntaxNode) -> Variable:
         """Return a declared array or scalar; every kind of integer has the type `int`."""
         if not isinstance(node, c_ast.Decl):
             self.refuse(node, "a kernel without named arguments", "pass its arrays to it")
@@ -138,7 +138,7 @@ class _Reader:
         self.variables[node.name] = Variable(node.name, name, tuple(extents))
         return self.variables[node.name]
 
-    def argument(self, node: Node) -> Variable | str:
+    def argument(self, node: SyntaxNode) -> Variable | str:
         found = self.declared(node)
         if found.extents:
             node.type.dim_quals = ["restrict"]  # the driver allocates each array apart
@@ -147,7 +147,7 @@ class _Reader:
             return str(self.concrete(c_ast.ID(node.name, node.coord)))
         return str(self.constants.get(node.name, SCALAR_ARGUMENT))
 
-    def affine(self, node: Node) -> Affine:
+    def affine(self, node: SyntaxNode) -> Affine:
         if isinstance(node, c_ast.Constant) and re.fullmatch(r"(0|[1-9]\d*)[lL]?", node.value):
             return number(int(node.value.rstrip("lL")))
         if isinstance(node, c_ast.ID):
@@ -170,12 +170,12 @@ class _Reader:
                 return number(a.constant // b.constant)
         self.refuse(node, f"the bound or subscript `{_c(node)}`, which is not affine,")
 
-    def concrete(self, node: Node) -> int:
+    def concrete(self, node: SyntaxNode) -> int:
         if (value := self.affine(node).substitute(self.sizes)).terms:
             self.refuse(node, f"`{_c(node)}`, which is not a constant,")
         return value.constant
 
-    def condition(self, node: Node) -> list[Affine]:
+    def condition(self, node: SyntaxNode) -> list[Affine]:
         if isinstance(node, c_ast.BinaryOp) and node.op == "&&":
             return self.condition(node.left) + self.condition(node.right)
         if not isinstance(node, c_ast.BinaryOp) or node.op not in COMPARISONS:
@@ -184,7 +184,7 @@ class _Reader:
 
     def block(
         self,
-        node: Node,
+        node: SyntaxNode,
         loops: tuple[Loop, ...],
         places: tuple[tuple[int, ...], ...],
         constraints: tuple[Affine, ...],
@@ -215,7 +215,7 @@ class _Reader:
                 kind = type(node).__name__
                 self.refuse(node, FORMS.get(kind, kind.lower()), "use for loops and assignments")
 
-    def local(self, node: Node, loops: tuple[Loop, ...], *position: Any) -> None:
+    def local(self, node: SyntaxNode, loops: tuple[Loop, ...], *position: Any) -> None:
         found = self.declared(node)
         if found.extents or node.storage:
             self.refuse(node, f"the local array or static {node.name}", "make it an argument")
@@ -231,7 +231,7 @@ class _Reader:
                 self.refuse(node, f"initialising {node.name} after a loop", "move it to the top")
             self.locals.append(_c(node) + ";")
 
-    def loop(self, node: Node, depth: int) -> tuple[Loop, tuple[Affine, ...]]:
+    def loop(self, node: SyntaxNode, depth: int) -> tuple[Loop, tuple[Affine, ...]]:
         if depth == MAX_DEPTH:
             self.refuse(node, f"a nest deeper than the limit of {MAX_DEPTH} loops")
         match node.init:
@@ -267,19 +267,19 @@ class _Reader:
         self.ends[f"{len(self.pieces)}/{depth}"] = (first, last)
         return loop, (counter - first, *bounds)
 
-    def assignment(self, node: Node) -> Assignment:
+    def assignment(self, node: SyntaxNode) -> Assignment:
         if node.op not in ("=", "+=", "-=", "*=", "/="):
             self.refuse(node, f"the operator {node.op}")
         references = [self.reference(node.lvalue)]
         types = {self.variables[references[0].name].type}
 
-        def spell(part: Node) -> str:
+        def spell(part: SyntaxNode) -> str:
             match part:
                 case c_ast.Constant() if part.type in ("int", "float", "double"):
                     types.update({part.type} & {"double"})
                     return str(part.value)
                 case c_ast.ID(name=name) if name in self.indices:
-                    references.append(Reference("", (self.indices[name].substitute(self.sizes),)))
+                    references.append(Access("", (self.indices[name].substitute(self.sizes),)))
                     types.add("int")
                 case c_ast.ID(name=name) if name in self.constants and name not in self.variables:
                     types.update({"double"} if isinstance(self.constants[name], float) else ())
@@ -310,7 +310,7 @@ class _Reader:
         value = value[1:-1] if isinstance(node.rvalue, c_ast.BinaryOp) else value
         return Assignment(tuple(references), node.op, value, plain=len(types) == 1)
 
-    def reference(self, node: Node) -> Reference:
+    def reference(self, node: SyntaxNode) -> Access:
         subscripts: list[Affine] = []
         base = node
         while isinstance(base, c_ast.ArrayRef):
@@ -320,7 +320,7 @@ class _Reader:
         if found is None or len(found.extents) != len(subscripts):
             remedy = "use elements of the function's own arrays, and its double or float variables"
             self.refuse(node, f"the use of `{_c(node)}`", remedy)
-        return Reference(found.name, tuple(subscripts))
+        return Access(found.name, tuple(subscripts))
 
     def add(
         self,

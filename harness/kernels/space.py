@@ -24,7 +24,7 @@ class _Factor:
     rows: dict[tuple[Number, ...], None]
 
 
-class Space:
+class VariantSpace:
     """The product of its factors, so a uniform number below `size` is a uniform point."""
 
     def __init__(self, axes: Mapping[str, Sequence[Number]], constraints: Sequence[str]) -> None:

@@ -27,7 +27,7 @@ from harness.kernels.moves import (
     AFTER,
     BEFORE,
     MAIN,
-    Block,
+    Unrolling,
     ranked,
     renamed,
     restricted,
@@ -35,7 +35,7 @@ from harness.kernels.moves import (
     wrapped,
 )
 from harness.kernels.nest import Copy, Loop, Nest, Piece
-from harness.kernels.recipe import Command
+from harness.kernels.recipe import RecipeCommand
 
 MAX_LOOPS = 20
 MAX_PIECES = 64
@@ -44,7 +44,7 @@ MAX_UNROLLED = 1024
 COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "=="}
 
 
-def transform(nest: Nest, commands: Sequence[Command]) -> list[Piece]:
+def transform(nest: Nest, commands: Sequence[RecipeCommand]) -> list[Piece]:
     """Return the pieces that run, or refuse the command that breaks a dependence."""
     schedule, steps = _Schedule(nest), []
     for command in commands:
@@ -78,7 +78,7 @@ class _Schedule:
         self.statements = sum(len(piece.numbers) for piece in nest.pieces)
         self.serials = itertools.count()
 
-    def apply(self, command: Command) -> None:
+    def apply(self, command: RecipeCommand) -> None:
         method: Callable[..., None] = getattr(self, command.name)
         try:
             inspect.signature(method).bind(*command.arguments)
@@ -244,7 +244,9 @@ class _Schedule:
         if amount * max(math.prod(n for _, n in p.offsets) for p in group) > MAX_UNROLLED:
             raise ConfigError(f"past the limit of {MAX_UNROLLED} copies of a loop's body")
         ends = [b for b in constraints_of(span, own.counters[: depth + 1]) if b.factor(counter)]
-        block = Block(depth, amount, self.first_value(ends, counter, own), ends, next(self.serials))
+        block = Unrolling(
+            depth, amount, self.first_value(ends, counter, own), ends, next(self.serials)
+        )
         return unrolled(group, block, self.empty)
 
     def datacopy(self, what: Any, level: Any, *options: Any) -> None:

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
 
 from harness.core.errors import ConfigError
-from harness.core.inventory import Lab, Node
-from harness.core.redaction import Mask, is_secret
+from harness.core.lab import Lab, Node
+from harness.core.redaction import SecretMasker, is_secret
 from harness.lab.remote import Probe
 
 T = TypeVar("T")
@@ -33,10 +33,10 @@ class Cluster:
     """Holds a probe on every node that runs workloads, from `with` to its end."""
 
     def __init__(self, lab: Lab) -> None:
-        if not lab.workers:
+        if not lab.workload_nodes:
             raise ConfigError('no node has a `host`; give one an SSH host, or host = "local"')
         self.lab = lab
-        self.mask = Mask()
+        self.mask = SecretMasker()
         """Hides the secrets that jobs are given, in all that they say."""
         self.mask.add(v for node in lab.nodes for k, v in node.env.items() if is_secret(k, v))
         self._probes: dict[str, Probe] = {}
@@ -45,7 +45,7 @@ class Cluster:
 
     def __enter__(self) -> Self:
         try:
-            in_parallel(self.connect, self.lab.workers, PARALLEL_LOGINS)
+            in_parallel(self.connect, self.lab.workload_nodes, PARALLEL_LOGINS)
         except BaseException:
             self.__exit__()
             raise
@@ -70,10 +70,10 @@ class Cluster:
     @property
     def probes(self) -> list[Probe]:
         """The probes that still answer, the main node's first."""
-        known = (self._probes.get(node.name) for node in self.lab.workers)
+        known = (self._probes.get(node.name) for node in self.lab.workload_nodes)
         return [probe for probe in known if probe and not probe.lost]
 
     @property
     def absent(self) -> list[Node]:
         present = {probe.name for probe in self.probes}
-        return [node for node in self.lab.workers if node.name not in present]
+        return [node for node in self.lab.workload_nodes if node.name not in present]

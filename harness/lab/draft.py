@@ -4,8 +4,8 @@ import json
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from harness.core.inventory import Ssh
-from harness.lab.survey import Survey
+from harness.core.lab import Ssh
+from harness.lab.node_survey import NodeSurvey
 
 COVERS = {"cpu": "the processors", "dimm": "the memory", "gpu": "the GPUs"}
 
@@ -58,12 +58,12 @@ def _comment(text: str) -> list[str]:
     return [f"# {line}" for line in textwrap.wrap(plain, 98, break_long_words=False)]
 
 
-def coverage(survey: Survey) -> str:
+def coverage(survey: NodeSurvey) -> str:
     sites = [name for site, name in COVERS.items() if any(c.site == site for c in survey.target)]
     return " and ".join(filter(None, [", ".join(sites[:-1]), *sites[-1:]]))
 
 
-def _node(survey: Survey, *, main: bool) -> Iterator[str]:
+def _node(survey: NodeSurvey, *, main: bool) -> Iterator[str]:
     node, facts = survey.node, survey.facts
     yield "[[node]]"
     for key in ("name", "host", "user", "port"):
@@ -92,7 +92,7 @@ def _node(survey: Survey, *, main: bool) -> Iterator[str]:
         yield f"# target = {_value(survey.powers[0].name)}"
 
 
-def draft(surveys: Sequence[Survey], ssh: Ssh, ports: Sequence[str]) -> str:
+def draft(surveys: Sequence[NodeSurvey], ssh: Ssh, ports: Sequence[str]) -> str:
     """Comment out the hosts that did not answer; unless none did, since a lab needs a node."""
     active = [survey for survey in surveys if not survey.error] or list(surveys)
     main = active[0]

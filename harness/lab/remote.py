@@ -21,10 +21,10 @@ import msgspec
 from harness.core.channel import Channel
 from harness.core.errors import LabError, TransientError
 from harness.core.files import PACKAGE
-from harness.core.inventory import Node, Ssh
-from harness.core.redaction import Mask
+from harness.core.lab import Node, Ssh
+from harness.core.redaction import SecretMasker
 from harness.core.suspend import SLEPT, sleep_since_ns, total_sleep_ns
-from harness.core.writer import Row
+from harness.core.writer import StreamRow
 from harness.lab.clock import NodeClock
 from harness.lab.link import EXIT_WAIT_S, Link, ProcessLink
 from harness.lab.slurm import allocation_env, srun
@@ -38,7 +38,7 @@ GREETING = b"\nharness-probe\n"
 Request = tuple[Future[Any], dict[str, Any]]
 
 # In order of dependence. They become modules in the node's memory, and are never written there.
-_MODULES = "sources procfs sysfs hardware sampler frequency account processes host jobs agent"
+_MODULES = "discovery procfs sysfs hardware sampler frequency account processes host jobs server"
 _LOADER = """
 import sys
 probe = sys.modules["probe"] = type(sys)("probe")
@@ -49,7 +49,7 @@ while SOURCES:
     module.__package__ = "probe"
     setattr(probe, name, module)
     exec(compile(source, "probe/%s.py" % name, "exec"), vars(module))
-probe.agent.main()
+probe.server.main()
 """
 
 
@@ -77,7 +77,7 @@ class NodeLostError(TransientError):
 
 
 @dataclass(frozen=True)
-class Job:
+class RemoteJob:
     argv: Sequence[str]
     cwd: str
     log: str
@@ -126,7 +126,7 @@ class Probe:
         campaign: str | None = None,
         hidden: str = "",
         watch_only: bool = False,
-        mask: Mask | None = None,
+        mask: SecretMasker | None = None,
     ) -> None:
         self.node, self.name = node, node.name
         self.clock = NodeClock()
@@ -134,7 +134,7 @@ class Probe:
         """Places its stamps on a timeline. A sleep breaks `clock`, and so loses a working probe."""
         self._watch_only, self._mask = watch_only, mask
         self.lost: str | None = None
-        self.on_rows: Callable[[list[Row]], None] | None = None
+        self.on_rows: Callable[[list[StreamRow]], None] | None = None
         """Gets the samples, stamped on the controller's monotonic clock."""
         self._numbers = itertools.count()
         self._pending: dict[int, Future[Any]] = {}
@@ -182,7 +182,7 @@ class Probe:
         complaint = self._link.complaint().strip().rpartition("\n")[2] or "no answer"
         raise LabError(
             f"node {self.name}: the probe did not start ({complaint}). It needs Python 3.6 or "
-            "later; name it with `python` in the inventory"
+            "later; name it with `python` in the lab file"
         )
 
     def request(self, operation: str, **arguments: Any) -> Future[Any]:
@@ -207,12 +207,12 @@ class Probe:
         """Wait for the answer. The wait is bounded, since a silent probe counts as lost."""
         return self.request(operation, **arguments).result()
 
-    def start(self, job: Job, at_ns: int | None = None) -> Future[Any]:
+    def start(self, job: RemoteJob, at_ns: int | None = None) -> Future[Any]:
         """Start a job at a time on the controller's monotonic clock; see `outcome`."""
         start_s = None if at_ns is None else self.clock.to_node_s(at_ns)
         return self.request("run", start_s=start_s, **msgspec.to_builtins(job))
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: RemoteJob) -> Outcome:
         return outcome(self.start(job))
 
     def sample(

@@ -6,7 +6,7 @@ import subprocess
 import msgspec
 
 from harness.core.errors import ConfigError, LabError
-from harness.core.inventory import Lab, Node
+from harness.core.lab import Lab, Node
 
 
 def srun(node: str) -> list[str]:
@@ -30,19 +30,19 @@ def _ask(*argv: str) -> str:
     return result.stdout.strip()
 
 
-def allocated(inventory: Lab) -> Lab:
-    """Keep the inventory's settings and meters for the nodes that Slurm has granted."""
+def allocated(lab: Lab) -> Lab:
+    """Keep the lab file's settings and meters for the nodes that Slurm has granted."""
     if not (nodelist := os.environ.get("SLURM_JOB_NODELIST")):
         raise ConfigError("--lab slurm works inside an allocation; start one with salloc or sbatch")
     names = _ask("scontrol", "show", "hostnames", nodelist).split()
-    known = {node.name: node for node in inventory.nodes}
+    known = {node.name: node for node in lab.nodes}
     replace = msgspec.structs.replace
     nodes = [replace(known.get(name, Node(name=name)), host="slurm") for name in names]
-    meters = [meter for meter in inventory.meters if meter.get("node", names[0]) in names]
+    meters = [meter for meter in lab.meters if meter.get("node", names[0]) in names]
     # A PDU's table may also name other nodes, which are then only watched.
     if any("node" not in meter for meter in meters):
         nodes += [replace(n, host=None, main=False) for n in known.values() if n.name not in names]
-    return replace(inventory, nodes=nodes, meters=meters)
+    return replace(lab, nodes=nodes, meters=meters)
 
 
 def seconds_left() -> float | None:

@@ -15,7 +15,7 @@ import fabric
 import paramiko
 
 from harness.core.errors import ConfigError, LabError, TransientError
-from harness.core.inventory import Node, Ssh
+from harness.core.lab import Node, Ssh
 from harness.lab.hostkeys import KnownHost, known_keys
 
 MAX_DEPTH = 16
@@ -186,5 +186,5 @@ def _explain(error: Exception, where: str) -> LabError:
         )
     reason = getattr(error, "strerror", None) or str(error) or "the connection closed"
     return TransientError(
-        f"cannot reach {where} ({reason}). Check that it is up, and its `host` in the inventory"
+        f"cannot reach {where} ({reason}). Check that it is up, and its `host` in the lab file"
     )

@@ -15,7 +15,7 @@ import msgspec
 _LENGTH = struct.Struct("<I")
 
 
-class Link:
+class Pipe:
     """Messages over a pair of pipes. Any thread may send, and sending never waits."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
@@ -48,7 +48,7 @@ class Link:
                 outgoing.flush()
 
 
-class Child(Link):
+class Child(Pipe):
     """Runs `module`, which calls `parent()` and ends when its messages do."""
 
     def __init__(self, module: str) -> None:
@@ -71,8 +71,8 @@ class Child(Link):
             self.process.wait()
 
 
-def parent() -> Link:
+def parent() -> Pipe:
     """Return the child's end. What libraries print then goes to stderr, not into the pipe."""
-    link = Link(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    link = Pipe(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
     return link

@@ -16,8 +16,8 @@ import msgspec
 from harness.core.channel import Channel
 from harness.core.config import Record
 from harness.core.errors import ConfigError, TransientError
-from harness.core.inventory import Name, Positive
 from harness.core.journal import Note
+from harness.core.lab import Name, Positive
 from harness.meters.driver import Driver, Reading
 from harness.meters.lines import MAX_LINE_BYTES, Lines, Silence
 from harness.meters.network import NUMBER, Period, Timeout, number, polarity
@@ -29,7 +29,7 @@ SKIP = "_"
 GRACE_S = 1
 
 
-class Column(Record, frozen=True, kw_only=True):
+class CommandColumn(Record, frozen=True, kw_only=True):
     name: Name
     scale: Positive = 1
     kind: Literal["instant", "mean", "counter"] | None = None
@@ -54,7 +54,7 @@ class Column(Record, frozen=True, kw_only=True):
 
 
 def decode(
-    line: str, columns: list[Column | None], pattern: str | None = None
+    line: str, columns: list[CommandColumn | None], pattern: str | None = None
 ) -> list[float | None] | None:
     """Return a line's values, or None if it is not a reading. A None column is passed over."""
     if pattern:
@@ -234,7 +234,7 @@ class Printer:
 
 class Command(Driver, frozen=True, kw_only=True):
     run: Annotated[list[str], msgspec.Meta(min_length=1)]
-    columns: list[Column | str] = msgspec.field(default_factory=lambda: ["wall_w"])
+    columns: list[CommandColumn | str] = msgspec.field(default_factory=lambda: ["wall_w"])
     pattern: str | None = None
     mode: Literal["stream", "poll"] = "stream"
     period_s: Period = 1
@@ -251,9 +251,11 @@ class Command(Driver, frozen=True, kw_only=True):
         if groups != len(self.columns):
             raise ValueError(f"`pattern` has {groups} groups; it needs one for each of `columns`")
 
-    def layout(self) -> list[Column | None]:
+    def layout(self) -> list[CommandColumn | None]:
         tables = ({"name": c} if isinstance(c, str) and c != SKIP else c for c in self.columns)
-        return [None if table == SKIP else msgspec.convert(table, Column) for table in tables]
+        return [
+            None if table == SKIP else msgspec.convert(table, CommandColumn) for table in tables
+        ]
 
     def poll_s(self) -> float | None:
         return self.period_s if self.mode == "poll" else None

@@ -1,4 +1,4 @@
-"""What a meter driver is, and how the inventory's `[[meter]]` tables find theirs."""
+"""What a meter driver is, and how the lab file's `[[meter]]` tables find theirs."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,8 +11,8 @@ import msgspec
 from harness.core.channel import Channel, Origin
 from harness.core.config import Record, convert
 from harness.core.errors import ConfigError, suggest
-from harness.core.inventory import Lab, Name
 from harness.core.journal import Note
+from harness.core.lab import Lab, Name
 
 ENTRY_POINTS = "harness.meters"
 
@@ -69,7 +69,7 @@ class Driver(Record, frozen=True, kw_only=True):
 
 
 def secret(variable: str) -> str:
-    """Read a password or community, which the inventory names only by environment variable."""
+    """Read a password or community, which the lab file names only by environment variable."""
     if variable not in os.environ:
         raise ConfigError(
             f"the environment variable {variable} is not set; export the secret in it"

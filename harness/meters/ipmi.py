@@ -14,7 +14,7 @@ from harness.core.errors import ConfigError, TransientError, suggest
 from harness.core.journal import Note
 from harness.meters.bmc import power_channel
 from harness.meters.driver import Driver, Reading, secret
-from harness.meters.ipmi_sensors import BUSY, Repository, Sensor, declare, parse, slug
+from harness.meters.ipmi_sensors import BUSY, IpmiSensor, Repository, declare, parse, slug
 from harness.meters.network import Host, Port
 
 GET_POWER_READING = (0x2C, 0x02, b"\xdc\x01\0\0")
@@ -56,13 +56,15 @@ class Ipmi(Driver, frozen=True, kw_only=True):
         return self.period_s
 
     @contextmanager
-    def open(self) -> Iterator["Connection"]:
-        from harness.meters.ipmi_session import Session
+    def open(self) -> Iterator["IpmiConnection"]:
+        from harness.meters.ipmi_session import IpmiSession
 
         secrets = secret(self.password_env), secret(self.kg_env) if self.kg_env else None
-        session = Session(self.host, self.port, self.user, secrets, self.privilege, self.timeout_s)
+        session = IpmiSession(
+            self.host, self.port, self.user, secrets, self.privilege, self.timeout_s
+        )
         with closing(session):
-            yield Connection(self, session)
+            yield IpmiConnection(self, session)
 
 
 def decode_dcmi(code: int, reply: bytes) -> tuple[float | None, str]:
@@ -96,7 +98,7 @@ def _records(config: Ipmi, bmc: Bmc) -> list[bytes]:
     return _listed[key][1]
 
 
-def _matching(pattern: str, sensors: dict[str, Sensor]) -> list[str]:
+def _matching(pattern: str, sensors: dict[str, IpmiSensor]) -> list[str]:
     return [
         name
         for name, sensor in sensors.items()
@@ -105,14 +107,14 @@ def _matching(pattern: str, sensors: dict[str, Sensor]) -> list[str]:
     ]
 
 
-def _require(pattern: str, sensors: dict[str, Sensor], kind: str) -> list[str]:
+def _require(pattern: str, sensors: dict[str, IpmiSensor], kind: str) -> list[str]:
     if not (found := _matching(pattern, sensors)):
         labels = {sensor.label for sensor in sensors.values()}
         raise ConfigError(f"the BMC has no {kind} {pattern!r}; {suggest(pattern, labels)}")
     return found
 
 
-class Connection:
+class IpmiConnection:
     def __init__(self, config: Ipmi, bmc: Bmc) -> None:
         self._bmc = bmc
         self._standing_notes: list[Note] = []
@@ -153,7 +155,7 @@ class Connection:
         values += map(self._read, self._sensors.values())
         return [Reading(values, stamp_ns, notes)]
 
-    def _read(self, sensor: Sensor) -> float | None:
+    def _read(self, sensor: IpmiSensor) -> float | None:
         code, reply = self._bmc.ask(*GET_SENSOR_READING, [sensor.number], sensor.lun)
         return None if code else sensor.decode(reply)
 
@@ -168,8 +170,8 @@ class Connection:
         }
 
     def _choose_power(
-        self, power: str | list[str], watts: dict[str, Sensor]
-    ) -> tuple[bool, list[Sensor]]:
+        self, power: str | list[str], watts: dict[str, IpmiSensor]
+    ) -> tuple[bool, list[IpmiSensor]]:
         """Return whether `bmc_w` comes from DCMI, or else the sensors that add up to it."""
         if power == "none":
             return False, []

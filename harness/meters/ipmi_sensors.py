@@ -35,7 +35,7 @@ LINEARISATIONS: tuple[Callable[[float], float], ...] = (
 
 
 @dataclass(frozen=True)
-class Sensor:
+class IpmiSensor:
     label: str
     """The BMC's own name, which need not be unique."""
     number: int
@@ -74,7 +74,7 @@ def _signed(value: int, bits: int) -> int:
     return value - (value >> (bits - 1) << bits)
 
 
-def parse(record: bytes) -> Sensor | None:
+def parse(record: bytes) -> IpmiSensor | None:
     """Return the sensor in a full record, if the BMC itself reads it, in a unit that we know."""
     body = record[HEADER_BYTES:]
     if len(body) < 43 or record[3] != FULL_RECORD or body[0] != BMC_ADDRESS:
@@ -87,7 +87,7 @@ def parse(record: bytes) -> Sensor | None:
     if unit is None or signing == 3 or linearisation >= len(LINEARISATIONS) or not m:
         return None
     name = body[43 : 43 + (body[42] & 0x1F)] if body[42] >> 6 == 3 else b""
-    return Sensor(
+    return IpmiSensor(
         label=name.partition(b"\0")[0].decode("latin-1").strip() or f"Sensor {body[2]}",
         number=body[2],
         lun=body[1] & 3,
@@ -149,7 +149,7 @@ def slug(label: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", label.lower()).strip("_")
 
 
-def declare(sensors: Sequence[Sensor], node: str, period_s: float) -> dict[Channel, Sensor]:
+def declare(sensors: Sequence[IpmiSensor], node: str, period_s: float) -> dict[Channel, IpmiSensor]:
     """Give each sensor a channel, under a name of its own."""
     ordered = sorted(sensors, key=lambda s: (s.entity[1], s.lun, s.number))
     features = [sensor for sensor in ordered if sensor.unit not in ELECTRICAL]
@@ -168,7 +168,7 @@ def declare(sensors: Sequence[Sensor], node: str, period_s: float) -> dict[Chann
     return {replace(c, step=s.step, meaning=s.label): s for c, s in found.items()}
 
 
-def _telling_label(sensor: Sensor) -> str:
+def _telling_label(sensor: IpmiSensor) -> str:
     """Dell calls every processor's sensor just "Temp"."""
     plain = re.fullmatch(r"temp(_\d+)?", slug(sensor.label))
     return "CPU Temp" if plain and sensor.entity[0] in PROCESSOR_ENTITIES else sensor.label

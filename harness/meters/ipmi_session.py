@@ -61,7 +61,7 @@ class _Session(simplesession.Session):  # type: ignore[misc]
         super()._got_channel_auth_cap(response)
 
 
-class Session:
+class IpmiSession:
     """One login, used by one thread."""
 
     def __init__(

@@ -12,7 +12,7 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 
 from harness.core.errors import ConfigError, TransientError
-from harness.core.inventory import Name
+from harness.core.lab import Name
 from harness.meters import bmc, web
 from harness.meters.driver import Driver, Reading, secret
 from harness.meters.network import Period, Timeout, dig, number, polarity, total, wall_channel
@@ -21,14 +21,14 @@ PERIODS_S = {"wattmetre_power_watt": 1, "pdu_outlet_power_watt": 1, "bmc_node_po
 
 Url = Annotated[str, msgspec.Meta(pattern=r"^https?://[A-Za-z0-9_.:\[\]-]+(/[\w./-]*)?\Z")]
 Ports = frozenset[str]
-Moments = dict[int, dict[Ports, float | None]]
+ValuesByTime = dict[int, dict[Ports, float | None]]
 """By Unix nanosecond: the watts, by the meter ports that each figure covers."""
 
 
-def decode(records: Any, device: str, metric: str) -> Moments:
+def decode(records: Any, device: str, metric: str) -> ValuesByTime:
     if not isinstance(records, list):
         raise TransientError("Kwollect's reply is not a list of records; check `url`")
-    moments: Moments = defaultdict(dict)
+    moments: ValuesByTime = defaultdict(dict)
     for record in records:
         if (dig(record, "device_id"), dig(record, "metric_id")) == (device, metric):
             ports = dig(record, "labels", "_device_orig")
@@ -52,7 +52,7 @@ def _unix_ns(stamp: Any) -> int:
 class Feed:
     """Readings arrive late and in batches, each with the service's own UTC stamp."""
 
-    def __init__(self, driver: "Kwollect", fetch: Callable[[float, float], Moments]) -> None:
+    def __init__(self, driver: "Kwollect", fetch: Callable[[float, float], ValuesByTime]) -> None:
         self._driver, self._fetch = driver, fetch
         period_s = driver.period_s or PERIODS_S[driver.metric]
         if driver.metric.startswith("bmc"):
@@ -102,7 +102,7 @@ class Feed:
         )
 
 
-def _ports(moments: Moments) -> Ports:
+def _ports(moments: ValuesByTime) -> Ports:
     return frozenset(port for parts in moments.values() for ports in parts for port in ports)
 
 
@@ -135,7 +135,7 @@ class Kwollect(Driver, frozen=True, kw_only=True):
             if self.user and self.password_env:
                 server.login(self.user, secret(self.password_env))
 
-            def fetch(start_s: float, end_s: float) -> Moments:
+            def fetch(start_s: float, end_s: float) -> ValuesByTime:
                 span = {"start_time": math.floor(start_s), "end_time": math.ceil(end_s)}
                 query = urlencode({"nodes": device, "metrics": self.metric, **span})
                 reply = server.request("GET", f"{path}?{query}")

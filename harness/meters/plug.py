@@ -1,4 +1,4 @@
-"""The inventory keys of a smart plug, whatever its firmware."""
+"""The lab file keys of a smart plug, whatever its firmware."""
 
 from contextlib import AbstractContextManager
 

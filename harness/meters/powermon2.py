@@ -15,7 +15,7 @@ from harness.core.config import Record
 from harness.core.errors import TransientError
 from harness.core.journal import Note
 from harness.meters.driver import Driver, Reading
-from harness.meters.serialport import Port, open_port
+from harness.meters.serialport import SerialPort, open_port
 
 BAUD = 1_000_000
 PROMPT = b"OK\r\n"
@@ -73,16 +73,16 @@ class PowerMon2(Driver, frozen=True, kw_only=True):
         return max(round(tick_hz / self.rate_hz), math.ceil(tick_hz / fastest_hz - 1e-9))
 
     @contextmanager
-    def open(self) -> Iterator["Connection"]:
+    def open(self) -> Iterator["PowerMon2Connection"]:
         with open_port(self.port, BAUD, stopbits=2) as port:
             try:
-                yield Connection(self, port, *_identify(port))
+                yield PowerMon2Connection(self, port, *_identify(port))
             finally:
                 with suppress(TransientError):
                     port.write(b"d")
 
 
-class Decoder:
+class SweepDecoder:
     """Cuts the stream into sweeps of one 4-byte record a sensor, and stops at the first damage.
 
     There is no sync byte or checksum, so lost bytes show only in the order of the sensors, and
@@ -131,7 +131,7 @@ class Decoder:
         self._mark = seconds, self.sweeps
 
 
-class Clock:
+class BoardClock:
     """Maps the board's ticks to the host's clock.
 
     Data can arrive late but never early, so the map is the line under the arrival times that
@@ -183,7 +183,7 @@ class Clock:
         self.tick_ns = next(slope(a, b) for a, b in itertools.pairwise(hull) if b[0] >= middle)
 
 
-def _command(port: Port, text: str, echo: str) -> str:
+def _command(port: SerialPort, text: str, echo: str) -> str:
     port.write(text.encode() + b"\n")
     reply = port.read_until(PROMPT, REPLY_S)
     if echo.encode() not in reply:
@@ -194,7 +194,7 @@ def _command(port: Port, text: str, echo: str) -> str:
     return " ".join(reply.removesuffix(PROMPT).decode("latin-1").split())
 
 
-def _identify(port: Port) -> tuple[str, int]:
+def _identify(port: SerialPort) -> tuple[str, int]:
     """Stop any run; return the board's version, and its crystal's tick as timed by the host."""
     port.write(b"d\n")
     time.sleep(STOP_S)  # it drops commands until its queue is empty
@@ -212,16 +212,16 @@ def _identify(port: Port) -> tuple[str, int]:
     return version, min(CRYSTAL_TICK_HZ, key=lambda known: abs(math.log(known / tick_hz)))
 
 
-class Connection:
-    def __init__(self, config: PowerMon2, port: Port, version: str, tick_hz: int) -> None:
+class PowerMon2Connection:
+    def __init__(self, config: PowerMon2, port: SerialPort, version: str, tick_hz: int) -> None:
         rails = sorted(config.rails, key=lambda rail: rail.sensor)
         stated = [rail.sense_ohm or config.sense_ohm for rail in rails]
         ohms = [value or FITTED_OHM for value in stated]
         self._port, self._ticks = port, config.period_ticks(tick_hz)
         self._period_s = self._ticks / tick_hz
         self._amp_steps = [SENSE_VOLT_STEP / ohm for ohm in ohms]
-        self._decoder = Decoder([rail.sensor for rail in rails], self._ticks)
-        self._clock = Clock(tick_hz)
+        self._decoder = SweepDecoder([rail.sensor for rail in rails], self._ticks)
+        self._clock = BoardClock(tick_hz)
         self._standing_notes = [ASSUMED_OHM] * (None in stated)
         self._delivered = self._last_ns = 0
         self.info: dict[str, Any] = {

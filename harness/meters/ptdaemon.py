@@ -64,7 +64,7 @@ def _value(text: str) -> float | None:
     return None if value is None or value == INVALID or abs(value) >= 1e9 else value
 
 
-class Clock:
+class DaemonClock:
     """Moves the daemon's stamps onto ours, keeping their spacing.
 
     A line was logged after the previous fetch and before this one's reply. The offset changes only
@@ -91,7 +91,7 @@ class Analyser:
     def __init__(self, driver: "PtDaemon", link: lines.Lines, ranges: str) -> None:
         self._driver, self._link = driver, link
         self._fetches = list(FETCHES)
-        self._clock = Clock(time.monotonic_ns())
+        self._clock = DaemonClock(time.monotonic_ns())
         self._notes: list[Note] = []
         self.channels = [wall_channel(driver.node, unit, driver.period_s) for unit in "WVA"]
         fields = dict(enumerate(map(_value, ranges.split(",")))) if "Ranges," in ranges else {}

@@ -16,7 +16,7 @@ from harness.core.journal import Note
 from harness.meters import bmc, redfishschema, web
 from harness.meters.driver import Driver, Reading, secret
 from harness.meters.network import Host, Period, Port, Timeout, dig, total
-from harness.meters.redfishschema import Place
+from harness.meters.redfishschema import SensorLocation
 
 SESSIONS = ("/redfish/v1/SessionService/Sessions", "/redfish/v1/Sessions")  # the second: iDRAC 8
 ABSENT = (400, 403, 404, 405, 501)  # the first two: a resource that needs a licence
@@ -39,7 +39,7 @@ class Ticket(NamedTuple):
 _unended: dict[tuple[str, str], Ticket] = {}
 
 
-class Session:
+class RedfishSession:
     def __init__(self, server: web.Web, driver: "Redfish") -> None:
         self._server, self._driver = server, driver
         self._key = (driver.url, driver.name)
@@ -105,17 +105,17 @@ def _own_link(reply: web.Reply) -> str:
 
 @dataclass(frozen=True)
 class Chassis:
-    session: Session
+    session: RedfishSession
     node: str
-    power: list[Place]
-    features: list[Place]
+    power: list[SensorLocation]
+    features: list[SensorLocation]
     channels: list[Channel]
     info: dict[str, Any]
 
     def read(self) -> list[Reading]:
         sensors = cache(lambda link: redfishschema.decode(self.session.get(link)))
 
-        def value(place: Place) -> float | None:
+        def value(place: SensorLocation) -> float | None:
             sensor = sensors(place.link).get(place.key)
             return sensor.value if sensor else None
 
@@ -171,13 +171,13 @@ class Redfish(Driver, frozen=True, kw_only=True):
     def open(self) -> Iterator[Chassis]:
         tls = web.pinning(self.fingerprint) if self.fingerprint else web.trusting(self.ca_file)
         with web.connect(self.url, self.timeout_s, tls=tls) as server:
-            session = Session(server, self)
+            session = RedfishSession(server, self)
             try:
                 yield self._survey(session)
             finally:
                 session.logout()
 
-    def _survey(self, session: Session) -> Chassis:
+    def _survey(self, session: RedfishSession) -> Chassis:
         get = cache(session.get)
         chassis = redfishschema.find_chassis(get, self.chassis)
         power = redfishschema.power(get, chassis)

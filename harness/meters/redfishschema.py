@@ -12,27 +12,27 @@ SHARED = ("Rack", "RackGroup", "Row", "Pod", "Zone", "Enclosure", "PowerStrip")
 PARTS = ("CPU", "Memory", "GPU", "Accelerator", "Fan", "Storage", "FPGA", "ASIC")
 TOTALS = ("SystemBoardPwrConsumption", "TotalPower", "total_power", "power_total_power")
 
-Get = Callable[[str], Any]
+GetResource = Callable[[str], Any]
 """Returns the document at a link, or None if the BMC has none."""
 
 
-class Sensor(NamedTuple):
+class RedfishSensor(NamedTuple):
     label: str
     unit: str
     value: float | None
 
 
-class Place(NamedTuple):
+class SensorLocation(NamedTuple):
     """A sensor, and where to read it again."""
 
     link: str
     key: str
-    sensor: Sensor
+    sensor: RedfishSensor
 
 
-def decode(document: Any) -> dict[str, Sensor]:
+def decode(document: Any) -> dict[str, RedfishSensor]:
     """Return the sensors in any resource, by keys that do not depend on their order."""
-    found: dict[str, Sensor] = {}
+    found: dict[str, RedfishSensor] = {}
     for section, item, unit, field in _candidates(document):
         state = dig(item, "Status", "State")
         if field not in item or state == "Absent":
@@ -46,7 +46,7 @@ def decode(document: Any) -> dict[str, Sensor]:
         while key in found:
             key += "+"
         value = number(item[field]) if state in (None, "Enabled") else None
-        found[key] = Sensor(label, unit, value)
+        found[key] = RedfishSensor(label, unit, value)
     return found
 
 
@@ -79,7 +79,7 @@ def link_in(document: Any, *path: str) -> str:
     return link if isinstance(link, str) else ""
 
 
-def collection(get: Get, link: str) -> list[str]:
+def collection(get: GetResource, link: str) -> list[str]:
     """Return the links of a collection's members, over all its pages."""
     found: list[str] = []
     pages: set[str] = set()
@@ -93,12 +93,14 @@ def collection(get: Get, link: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _places(get: Get, link: str, *units: str) -> list[Place]:
+def _places(get: GetResource, link: str, *units: str) -> list[SensorLocation]:
     sensors = decode(get(link)) if link else {}
-    return [Place(link, key, sensor) for key, sensor in sensors.items() if sensor.unit in units]
+    return [
+        SensorLocation(link, key, sensor) for key, sensor in sensors.items() if sensor.unit in units
+    ]
 
 
-def _power_sources(get: Get, chassis: Any) -> Iterator[list[Place]]:
+def _power_sources(get: GetResource, chassis: Any) -> Iterator[list[SensorLocation]]:
     """Yield the ways to read the chassis' power, cheapest first. A way's places are added."""
     for resource in ("Power", "EnvironmentMetrics"):
         places = _places(get, link_in(chassis, resource), "W")
@@ -116,9 +118,9 @@ def _power_sources(get: Get, chassis: Any) -> Iterator[list[Place]]:
             yield [places[0] for places in inputs]
 
 
-def power(get: Get, chassis: Any) -> list[Place]:
+def power(get: GetResource, chassis: Any) -> list[SensorLocation]:
     """Return the first source that is measuring, or else the first that exists."""
-    idle: list[Place] = []
+    idle: list[SensorLocation] = []
     for places in _power_sources(get, chassis):
         if any(place.sensor.value for place in places):
             return places
@@ -126,7 +128,7 @@ def power(get: Get, chassis: Any) -> list[Place]:
     return idle
 
 
-def thermal(get: Get, chassis: Any) -> list[Place]:
+def thermal(get: GetResource, chassis: Any) -> list[SensorLocation]:
     if old := _places(get, link_in(chassis, "Thermal"), "C", "rpm", "%"):
         return old
     subsystem = link_in(chassis, "ThermalSubsystem")
@@ -135,7 +137,7 @@ def thermal(get: Get, chassis: Any) -> list[Place]:
     return _places(get, metrics, "C") + fans
 
 
-def find_chassis(get: Get, wanted: str | None) -> Any:
+def find_chassis(get: GetResource, wanted: str | None) -> Any:
     """Return the chassis that is this node. An enclosure's power must not pass for a blade's."""
     links = {
         link.rstrip("/").rpartition("/")[2]: link for link in collection(get, "/redfish/v1/Chassis")

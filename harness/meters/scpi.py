@@ -31,7 +31,7 @@ RANGE_KEYS = ("current_range_a", "current_auto", "voltage_range_v", "voltage_aut
 SWITCH = {"1": True, "ON": True, "AUTO": True, "0": False, "OFF": False, "MANUAL": False}
 
 
-class Profile(NamedTuple):
+class ScpiProfile(NamedTuple):
     """A meter's commands. `{period}` is in seconds and `{n}` is the measuring element."""
 
     setup: tuple[str, ...]
@@ -64,13 +64,13 @@ def _ranges(root: str) -> tuple[str, ...]:
 
 
 PROFILES = {
-    "wt310": Profile(
+    "wt310": ScpiProfile(
         setup=("*CLS", ":COMM:HEAD OFF", ":NUM:FORM ASCII", *_ITEMS, *_UPDATES),
         query=(*_NEXT_UPDATE, ":NUM:NORM:VAL?"),
         ranges=_ranges(":INP"),
         paced=True,
     ),
-    "wt210": Profile(
+    "wt210": ScpiProfile(
         setup=(
             *("*CLS", ":COMM:HEAD OFF", ":COMM:REM ON"),
             *(":MEAS:ITEM:V ON", ":MEAS:ITEM:A ON", ":MEAS:ITEM:W ON", *_UPDATES),
@@ -81,17 +81,17 @@ PROFILES = {
         finish=(":COMM:REM OFF",),
         more_fields=True,
     ),
-    "gpm8213": Profile(
+    "gpm8213": ScpiProfile(
         setup=(":NUMERIC:NORMAL:NUMBER 3", *_ITEMS[1:]),
         query=(":NUMERIC:NORMAL:VALUE?",),
         ranges=_ranges(":INP"),
         period_s=0.25,
         end=b"\r\n",
     ),
-    "pw3335": Profile(
+    "pw3335": ScpiProfile(
         setup=(), query=(":MEAS? U,I,P",), ranges=_ranges(""), period_s=0.2, port=3300
     ),
-    "lmg95": Profile(
+    "lmg95": ScpiProfile(
         hush=("cont off",),
         setup=("syst:lang short", "cycl {period}", "actn;utrms?;itrms?;p?"),
         ranges=("irng?", "iam?", "urng?", "uam?"),
@@ -103,7 +103,7 @@ PROFILES = {
         baud=115200,
         rtscts=True,
     ),
-    "lmg670": Profile(
+    "lmg670": ScpiProfile(
         hush=("cont off",),
         setup=("*zlang short", "cycl {period}", "actn;utrms{n}?;itrms{n}?;p{n}?"),
         ranges=("irng{n}?", "iauto{n}?", "urng{n}?", "uauto{n}?"),
@@ -180,7 +180,7 @@ class Scpi(Driver, frozen=True, kw_only=True):
             raise ValueError(f"profile {self.profile!r} reads only element 1; remove `element`")
 
     @property
-    def commands(self) -> Profile:
+    def commands(self) -> ScpiProfile:
         return PROFILES[self.profile]
 
     @property

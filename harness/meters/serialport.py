@@ -17,7 +17,7 @@ MAX_REPLY_BYTES = 2**16
 WRITE_TIMEOUT_S = 2.0
 
 
-class Port:
+class SerialPort:
     """pyserial's own line reads return fragments, and never end while bytes keep coming."""
 
     def __init__(self, link: serial.Serial) -> None:
@@ -73,7 +73,7 @@ class Port:
 
 
 @contextmanager
-def open_port(path: str, baud: int, **settings: Any) -> Iterator[Port]:
+def open_port(path: str, baud: int, **settings: Any) -> Iterator[SerialPort]:
     """Open and lock a port. `settings` are pyserial's, such as `rtscts`; the default is 8N1."""
     try:
         link = serial.Serial(
@@ -84,7 +84,7 @@ def open_port(path: str, baud: int, **settings: Any) -> Iterator[Port]:
     except (OSError, termios.error) as error:
         raise _refusal(path, getattr(error, "errno", None)) from None
     with link:
-        yield Port(link)
+        yield SerialPort(link)
 
 
 def _refusal(path: str, number: int | None) -> LabError:

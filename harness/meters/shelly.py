@@ -31,7 +31,7 @@ def decode(status: Any, channel: int) -> dict[str, float | None]:
     return {}
 
 
-class Plug:
+class ShellyPlug:
     def __init__(self, driver: "Shelly", status: Callable[[], Any], info: dict[str, Any]) -> None:
         self._driver, self._status, self.info = driver, status, info
         self._channel = driver.channel or 0
@@ -61,7 +61,7 @@ class Plug:
 
 class Shelly(PlugDriver, frozen=True, kw_only=True):
     @contextmanager
-    def open(self) -> Iterator[Plug]:
+    def open(self) -> Iterator[ShellyPlug]:
         with self.connect() as server:
             device = server.request("GET", "/shelly").json()
             generation = int(number(dig(device, "gen")) or 1)
@@ -81,4 +81,4 @@ class Shelly(PlugDriver, frozen=True, kw_only=True):
                 "model": dig(device, "model") or dig(device, "type"),
                 "firmware": dig(device, "fw_id") or dig(device, "fw"),
             }
-            yield Plug(self, status, info)
+            yield ShellyPlug(self, status, info)

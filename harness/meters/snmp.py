@@ -10,8 +10,8 @@ import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, LabError, suggest
-from harness.core.inventory import Positive
 from harness.core.journal import Note
+from harness.core.lab import Positive
 from harness.meters.driver import Driver, Reading, secret
 from harness.meters.network import (
     J_PER_WH,
@@ -31,10 +31,10 @@ TRUE = 1  # TruthValue
 _ARC = "(0|[1-9][0-9]{0,8})"
 Oid = Annotated[str, msgspec.Meta(pattern=rf"^\.?1\.3(\.{_ARC}){{2,100}}\Z")]
 Outlet = Index | Annotated[str, msgspec.Meta(pattern=rf"^{_ARC}(\.{_ARC}){{0,20}}\Z")]
-Get = Callable[[Sequence[str]], Mapping[str, int | str]]
+GetValues = Callable[[Sequence[str]], Mapping[str, int | str]]
 
 
-class Column(NamedTuple):
+class SnmpColumn(NamedTuple):
     """One quantity in a table. A cell's OID is `oid`, the row, then `suffix`."""
 
     oid: str
@@ -48,37 +48,41 @@ class Column(NamedTuple):
         return table and ".".join(filter(None, (table, row, self.suffix)))
 
 
-class Profile(NamedTuple):
-    columns: dict[str, Column]
+class PduProfile(NamedTuple):
+    columns: dict[str, SnmpColumn]
     """By unit."""
     first_unit: str = ""
     """The indices before the outlet's number, for the first PDU of a chain."""
 
 
-def _raritan(sensor: int, scale: float = 1) -> Column:
+def _raritan(sensor: int, scale: float = 1) -> SnmpColumn:
     mib = "1.3.6.1.4.1.13742.6"
-    return Column(f"{mib}.5.4.3.1.4", scale, str(sensor), f"{mib}.3.5.4.1.7", f"{mib}.5.4.3.1.2")
+    return SnmpColumn(
+        f"{mib}.5.4.3.1.4", scale, str(sensor), f"{mib}.3.5.4.1.7", f"{mib}.5.4.3.1.2"
+    )
 
 
-def _table(root: str, **columns: tuple[str, float]) -> dict[str, Column]:
-    return {u: Column(f"1.3.6.1.4.1.{root}.{arc}", scale) for u, (arc, scale) in columns.items()}
+def _table(root: str, **columns: tuple[str, float]) -> dict[str, SnmpColumn]:
+    return {
+        u: SnmpColumn(f"1.3.6.1.4.1.{root}.{arc}", scale) for u, (arc, scale) in columns.items()
+    }
 
 
 PROFILES = {
-    "apc": Profile(_table("318.1.1.26.9.4.3.1", W=("7", 1), A=("6", 0.1), J=("11", 360_000))),
-    "apc-total": Profile(_table("318.1.1.26.4.3.1", W=("5", 10), J=("9", 360_000))),
-    "apc-bank": Profile(_table("318.1.1.12.2.3.1.1", A=("2", 0.1))),
-    "raritan": Profile(
+    "apc": PduProfile(_table("318.1.1.26.9.4.3.1", W=("7", 1), A=("6", 0.1), J=("11", 360_000))),
+    "apc-total": PduProfile(_table("318.1.1.26.4.3.1", W=("5", 10), J=("9", 360_000))),
+    "apc-bank": PduProfile(_table("318.1.1.12.2.3.1.1", A=("2", 0.1))),
+    "raritan": PduProfile(
         {"W": _raritan(5), "A": _raritan(1), "V": _raritan(4), "J": _raritan(8, J_PER_WH)}, "1."
     ),
-    "eaton": Profile(
+    "eaton": PduProfile(
         _table("534.6.6.7.6", W=("5.1.3", 1), A=("4.1.3", 0.001), V=("3.1.2", 0.001)), "0."
     ),
-    "sentry3": Profile(
+    "sentry3": PduProfile(
         _table("1718.3.2.3.1", W=("14", 1), A=("7", 0.01), V=("13", 0.1), J=("18", J_PER_WH)),
         "1.1.",
     ),
-    "sentry4": Profile(
+    "sentry4": PduProfile(
         _table("1718.4.1.8.3.1", W=("7", 1), A=("3", 0.01), V=("6", 0.1), J=("14", J_PER_WH)),
         "1.1.",
     ),
@@ -99,7 +103,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Pdu:
-    get: Get
+    get: GetValues
     channels: list[Channel]
     cells: list[list[Cell]]
     """For each channel, the outlets to add."""
@@ -168,9 +172,9 @@ class Snmp(Driver, frozen=True, kw_only=True):
         return "A" if self.voltage_v else "W"
 
     @property
-    def _table(self) -> Profile:
+    def _table(self) -> PduProfile:
         if self.oid:
-            return Profile({self.oid_unit: Column(self.oid.lstrip("."), self.scale)})
+            return PduProfile({self.oid_unit: SnmpColumn(self.oid.lstrip("."), self.scale)})
         return PROFILES[self.profile]
 
     def parts(self) -> dict[str, list[str]]:
@@ -202,7 +206,7 @@ class Snmp(Driver, frozen=True, kw_only=True):
         with snmpclient.connect(self.host, self.port, login, self.timeout_s) as client:
             yield self.survey(client.get)
 
-    def survey(self, get: Get) -> Pdu:
+    def survey(self, get: GetValues) -> Pdu:
         """Ask once for all that the profile knows, and keep what this PDU has."""
         columns, parts = self._table.columns, self.parts()
         oids = [
@@ -247,7 +251,7 @@ class Snmp(Driver, frozen=True, kw_only=True):
         return Pdu(get, [c for c, _ in declared], [cells for _, cells in declared], info)
 
     @staticmethod
-    def _cells(column: Column, rows: list[str], reply: Mapping[str, Any]) -> list[Cell] | None:
+    def _cells(column: SnmpColumn, rows: list[str], reply: Mapping[str, Any]) -> list[Cell] | None:
         cells = []
         for row in rows:
             oid = column.cell(column.oid, row)

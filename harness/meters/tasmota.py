@@ -35,7 +35,7 @@ def decode(status: Any, channel: int | None) -> dict[str, float | None]:
     return values if "W" in values else {}
 
 
-class Plug:
+class TasmotaPlug:
     def __init__(self, driver: "Tasmota", status: Callable[[], Any]) -> None:
         self._driver, self._status = driver, status
         units = decode(status(), driver.channel)
@@ -55,7 +55,7 @@ class Plug:
 
 class Tasmota(PlugDriver, frozen=True, kw_only=True):
     @contextmanager
-    def open(self) -> Iterator[Plug]:
+    def open(self) -> Iterator[TasmotaPlug]:
         login = self.password_env and {"user": self.user, "password": secret(self.password_env)}
         with self.connect() as server:
 
@@ -66,4 +66,4 @@ class Tasmota(PlugDriver, frozen=True, kw_only=True):
                     raise ConfigError("the plug refuses the login; check `password_env`")
                 return reply.json()
 
-            yield Plug(self, status)
+            yield TasmotaPlug(self, status)

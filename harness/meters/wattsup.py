@@ -12,7 +12,7 @@ from harness.core.channel import Channel
 from harness.core.errors import TransientError
 from harness.core.journal import Note
 from harness.meters.driver import Driver, Reading
-from harness.meters.serialport import Port, open_port
+from harness.meters.serialport import SerialPort, open_port
 
 BAUD = 115200
 STOP = b"#L,R,0;"
@@ -23,11 +23,11 @@ FIELDS = 18
 QUANTITIES = (("wall_w", "W", 10), ("wall_v", "V", 10), ("wall_a", "A", 1000))
 DAMAGED = Note(text="a record was damaged and counts as missing; check the cable")
 
-Values = tuple[float | None, ...]
+RecordValues = tuple[float | None, ...]
 _RECORD = re.compile(rb"#d,-,%d(?:,(?:\d{1,10}|_)){%d};" % (FIELDS, FIELDS))
 
 
-def decode(record: bytes) -> Values | None:
+def decode(record: bytes) -> RecordValues | None:
     """Return watts, volts and amperes from one `#d,...;` record, or None if it is damaged."""
     if not _RECORD.fullmatch(record.replace(b"\0", b"")):
         return None
@@ -36,13 +36,13 @@ def decode(record: bytes) -> Values | None:
     return tuple(int(text) / steps if text.isdigit() else None for text, (*_, steps) in fields)
 
 
-class Decoder:
+class WattsUpDecoder:
     """Frames records from `#` to `;`, however the bytes are split."""
 
     def __init__(self) -> None:
         self.unread = b""
 
-    def feed(self, data: bytes) -> list[Values | None]:
+    def feed(self, data: bytes) -> list[RecordValues | None]:
         *frames, rest = (self.unread + data).split(b";")
         self.unread = rest[-MAX_RECORD_BYTES:]
         records = (b"".join(frame[-MAX_RECORD_BYTES:].rpartition(b"#")[1:]) for frame in frames)
@@ -54,9 +54,9 @@ class WattsUp(Driver, frozen=True, kw_only=True):
     period_s: Annotated[int, msgspec.Meta(ge=1, le=30)] = 1
 
     @contextmanager
-    def open(self) -> Iterator["Connection"]:
+    def open(self) -> Iterator["WattsUpConnection"]:
         with open_port(self.port, BAUD) as port:
-            meter = Connection(self, port)
+            meter = WattsUpConnection(self, port)
             try:
                 meter.start()
                 yield meter
@@ -65,9 +65,9 @@ class WattsUp(Driver, frozen=True, kw_only=True):
                     port.write(STOP)
 
 
-class Connection:
-    def __init__(self, config: WattsUp, port: Port) -> None:
-        self._config, self._port, self._decoder = config, port, Decoder()
+class WattsUpConnection:
+    def __init__(self, config: WattsUp, port: SerialPort) -> None:
+        self._config, self._port, self._decoder = config, port, WattsUpDecoder()
         self.info: dict[str, Any] = {"model": "Watts Up?"}
         self.channels = [
             Channel(

@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Floats
 from harness.core.errors import DataError
-from harness.models.estimator import Estimator, Floats, State, Task, filled, matrix, medians, shares
+from harness.models.estimator import Estimator, State, Task, filled, matrix, medians, shares
 from harness.models.inputs.columns import all_features, load_columns, mapped
 from harness.models.learners.forest import Forest
 

@@ -9,16 +9,12 @@ from typing import Any, ClassVar, get_type_hints
 import msgspec
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from harness.core.arrays import Floats, Mask
 from harness.core.errors import ConfigError, suggest
 
-Array = NDArray[Any]
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
-Codes = NDArray[np.intp]
 State = dict[str, Any]
-Progress = Callable[[int, int], None]
+CountDone = Callable[[int, int], None]
 
 COVERAGE = 0.9
 """The share of readings that a prediction interval is meant to hold."""
@@ -47,7 +43,7 @@ class Task:
     variants: bool = False
     """Whether a row is one whole run of a configuration, and not a reading in time."""
     seed: int = 0
-    progress: Progress | None = None
+    progress: CountDone | None = None
 
 
 @dataclass

@@ -12,14 +12,15 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from harness import __version__
+from harness.core.arrays import Floats, Mask
 from harness.core.channel import Origin
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import replacing, signed
 from harness.core.recording import require_format
-from harness.models.estimator import Estimator, Floats, Mask, State, create, matrix
+from harness.core.version import __version__
+from harness.models.estimator import Estimator, State, create, matrix
 from harness.models.inputs import data
-from harness.models.inputs.data import Rows, Source
+from harness.models.inputs.data import DataInput, Rows
 from harness.models.parallel import one_thread
 from harness.models.scoring.scores import Points, Score
 
@@ -94,13 +95,13 @@ class Model:
     def features(self) -> list[str]:
         return self.card.features
 
-    def predict(self, frame: Source) -> Floats:
+    def predict(self, frame: DataInput) -> Floats:
         """Return one estimate a row, in order. The target column need not be there."""
         prepared = self.prepared(frame, labelled=self.estimator.reads_labels())
         with one_thread(fitting=False):
             return self.estimator.predict(prepared)
 
-    def estimates(self, source: Source | Rows) -> pd.DataFrame:
+    def estimates(self, source: DataInput | Rows) -> pd.DataFrame:
         """Return `predicted_<target>`, its 90% interval if any, and the flag `out_of_range`."""
         frame = self.prepared(source, labelled=self.estimator.reads_labels())
         with one_thread(fitting=False):
@@ -111,10 +112,10 @@ class Model:
             columns |= {f"lower_{target}": low, f"upper_{target}": high}
         return pd.DataFrame({**columns, "out_of_range": self.out_of_range(frame)})
 
-    def read(self, source: Source) -> Rows:
+    def read(self, source: DataInput) -> Rows:
         return data.read(source, self.card.target, self.features)
 
-    def prepared(self, source: Source | Rows, *, labelled: bool = True) -> pd.DataFrame:
+    def prepared(self, source: DataInput | Rows, *, labelled: bool = True) -> pd.DataFrame:
         """Return the frame that the estimator reads."""
         if isinstance(source, pd.DataFrame) and self._is_tidy(source, labelled):
             frame = source

@@ -11,9 +11,9 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from harness.core.errors import ConfigError, LabError
-from harness.models.estimator import Progress
+from harness.models.estimator import CountDone
 
-Result = TypeVar("Result")
+R = TypeVar("R")
 
 CONNECT_TIMEOUT_S = 10
 WORKER_TIMEOUT_S = 60
@@ -79,12 +79,12 @@ def cluster(scheduler: str | None) -> Iterator[None]:
 
 
 def spread(
-    function: Callable[..., Result],
+    function: Callable[..., R],
     jobs: Iterable[tuple[Any, ...]],
     *,
     threads: bool = False,
-    progress: Progress | None = None,
-) -> list[Result]:
+    progress: CountDone | None = None,
+) -> list[R]:
     """Return `function(*job)` for each job, in order. Inside a job, jobs run one by one.
 
     Threads start at once and suit work done inside NumPy or xgboost. Processes take about a
@@ -103,7 +103,7 @@ def spread(
         return _collect(results, len(jobs), progress)
 
 
-def _job(function: Callable[..., Result], arguments: tuple[Any, ...], limited: bool) -> Result:
+def _job(function: Callable[..., R], arguments: tuple[Any, ...], limited: bool) -> R:
     if not limited:
         one_thread()  # Never lifted: a worker's other jobs share the setting.
     _place.in_job = True
@@ -113,7 +113,7 @@ def _job(function: Callable[..., Result], arguments: tuple[Any, ...], limited: b
         _place.in_job = False
 
 
-def _collect(results: Iterable[Result], total: int, progress: Progress | None) -> list[Result]:
+def _collect(results: Iterable[R], total: int, progress: CountDone | None) -> list[R]:
     done = []
     for result in results:
         done.append(result)

@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from harness.core.arrays import Mask
 from harness.core.errors import DataError
 from harness.core.files import require_replaceable
-from harness.models.estimator import Estimator, Mask, Progress, Task, create, kind
+from harness.models.estimator import CountDone, Estimator, Task, create, kind
 from harness.models.inputs import data as tables
 from harness.models.inputs import history
 from harness.models.inputs.data import Data
-from harness.models.inputs.problem import Problem, pose, usable_target
+from harness.models.inputs.problem import Problem, build_problem, usable_target
 from harness.models.model import MODEL_FILE, Card, Model
 from harness.models.parallel import cluster, one_thread
 from harness.models.scoring import splits as holding
 from harness.models.scoring.evaluation import Evaluation, add_scores, cross_validate
 from harness.models.variants.curves import learning_curve
 
-Stages = Callable[[str], AbstractContextManager[Progress | None]]
+Stages = Callable[[str], AbstractContextManager[CountDone | None]]
 """Given a stage's title, opens what its progress is reported to."""
 
 # Models that take over from `auto` on the data that they say they suit.
@@ -62,7 +63,7 @@ def train(
     if out is not None:
         require_replaceable(Path(out), MODEL_FILE)
     named = features.split(",") if isinstance(features, str) else features
-    problem = pose(data, target, named, seed, without)
+    problem = build_problem(data, target, named, seed, without)
     name, notes = (model, []) if model and model != "auto" else default_model(problem.task)
     estimator, learnt = create(name, options), problem.usable
     if case is not None:

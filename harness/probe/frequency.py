@@ -5,7 +5,7 @@ import os
 import time
 from typing import Any, Dict, List, Optional, Tuple
 
-from .sources import Search, text
+from .discovery import Discovery, text
 from .sysfs import CPUS
 
 # A table such as 1600000, 1733000... is asked for as 1.6 and 1.73 GHz.
@@ -13,7 +13,7 @@ TOLERANCE = 0.01
 
 
 class Frequency:
-    def __init__(self, search: Search, workdir: str) -> None:
+    def __init__(self, search: Discovery, workdir: str) -> None:
         policies = search.entries(CPUS + "/cpufreq", r"policy\d+")
         self._policies = [policy for policy in policies if text(policy, "scaling_governor")]
         self._saved = os.path.join(workdir, "settings.json")

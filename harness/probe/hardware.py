@@ -6,7 +6,7 @@ import os
 import struct
 from typing import Any, Callable, Iterator, List, Optional, Tuple
 
-from .sources import Number, Search, Source, channel, latest
+from .discovery import CounterFile, Discovery, MaybeFloat, channel, latest
 from .sysfs import CPUS
 
 PERF_EVENT_OPEN = {
@@ -44,7 +44,7 @@ CLOSE_ON_EXEC = 8
 Counts = List[Tuple[int, int, int]]
 
 
-def events(search: Search) -> Iterator[Source]:
+def events(search: Discovery) -> Iterator[CounterFile]:
     number = PERF_EVENT_OPEN.get(os.uname().machine)
     if number is None:
         return
@@ -74,8 +74,8 @@ def events(search: Search) -> Iterator[Source]:
             return
 
 
-def _event(name: str, descriptors: List[int]) -> Source:
-    return Source(
+def _event(name: str, descriptors: List[int]) -> CounterFile:
+    return CounterFile(
         [channel(name + "_per_s", "1/s")],
         lambda: [os.read(descriptor, 24) for descriptor in descriptors],
         lambda raw: [struct.unpack("=QQQ", data) for data in raw],
@@ -83,7 +83,7 @@ def _event(name: str, descriptors: List[int]) -> Source:
     )
 
 
-def scaled_rate(before: Counts, after: Counts, elapsed_s: float) -> List[Number]:
+def scaled_rate(before: Counts, after: Counts, elapsed_s: float) -> List[MaybeFloat]:
     """Scale each core's count by the share of time for which it had a hardware counter."""
     total = 0.0
     for (value_a, enabled_a, running_a), (value_b, enabled_b, running_b) in zip(before, after):
@@ -96,7 +96,7 @@ def scaled_rate(before: Counts, after: Counts, elapsed_s: float) -> List[Number]
 TSC, MPERF, APERF = 0x10, 0xE7, 0xE8
 
 
-def registers(search: Search) -> Iterator[Source]:
+def registers(search: Discovery) -> Iterator[CounterFile]:
     for folder in search.entries("dev/cpu", r"\d+"):
         core = "cpu" + os.path.basename(folder)
         channels = [
@@ -110,21 +110,21 @@ def registers(search: Search) -> Iterator[Source]:
             read()
         except OSError:
             return
-        yield Source(channels, read, lambda raw: struct.unpack("<QQQ", raw), awake_and_clock)
+        yield CounterFile(channels, read, lambda raw: struct.unpack("<QQQ", raw), awake_and_clock)
 
 
 def _register_reader(descriptor: int) -> Callable[[], bytes]:
     return lambda: b"".join([os.pread(descriptor, 8, at) for at in (TSC, MPERF, APERF)])
 
 
-def awake_and_clock(before: List[int], after: List[int], elapsed_s: float) -> List[Number]:
+def awake_and_clock(before: List[int], after: List[int], elapsed_s: float) -> List[MaybeFloat]:
     tsc, mperf, aperf = (b - a for a, b in zip(before, after))
     if min(tsc, mperf, aperf) <= 0:
         return [None, None]
     return [round(100 * mperf / tsc, 2), round(tsc / elapsed_s * aperf / mperf / 1e6, 1)]
 
 
-def nvml(search: Search, library: str = "libnvidia-ml.so.1") -> Iterator[Source]:
+def nvml(search: Discovery, library: str = "libnvidia-ml.so.1") -> Iterator[CounterFile]:
     count = ctypes.c_uint()
     try:
         api = ctypes.CDLL(library)
@@ -151,12 +151,12 @@ def nvml(search: Search, library: str = "libnvidia-ml.so.1") -> Iterator[Source]
             if function and search.wants(name):
                 read = _nvml_reader(function, (device, *arguments), part, divisor)
                 if read() != [None]:
-                    yield Source([channel(name, unit, kind, site="gpu")], read, list, latest)
+                    yield CounterFile([channel(name, unit, kind, site="gpu")], read, list, latest)
 
 
 def _nvml_reader(
     function: Any, arguments: Tuple[Any, ...], part: Optional[int], divisor: int
-) -> Callable[[], List[Number]]:
+) -> Callable[[], List[MaybeFloat]]:
     """`part` picks one of two 32-bit results; None reads a 64-bit one."""
     result = (ctypes.c_ulonglong * 1)() if part is None else (ctypes.c_uint * 2)()
     return lambda: [None if function(*arguments, result) else result[part or 0] / divisor]

@@ -10,7 +10,7 @@ import sys
 import time
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from .sources import Search, text
+from .discovery import Discovery, text
 from .sysfs import CPUS
 
 CHUNK_BYTES = 256 * 1024
@@ -88,7 +88,7 @@ def _wait_for(acquire: Callable[[], bool]) -> None:
         time.sleep(0.05)
 
 
-def facts(search: Search, workdir: str, path: str) -> Dict[str, Any]:
+def facts(search: Discovery, workdir: str, path: str) -> Dict[str, Any]:
     model = re.search(r"(?m)^(?:model name|cpu)\s*: (.*)", text(search.path("proc/cpuinfo")))
     compiler = which("cc", path)
     said = subprocess.run([compiler, "--version"], stdout=subprocess.PIPE) if compiler else None

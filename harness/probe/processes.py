@@ -5,7 +5,7 @@ import signal
 import time
 from typing import Callable, Dict, List, NamedTuple, Optional, Set
 
-from .sources import text
+from .discovery import text
 
 OWNER_VARIABLE = "HARNESS_OWNER"
 PHASES_VARIABLE = "HARNESS_PHASES"

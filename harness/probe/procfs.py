@@ -4,13 +4,13 @@ import os
 import re
 from typing import Iterator, List, Tuple
 
-from .sources import Number, Search, Source, channel, latest, rates, reader, text
+from .discovery import CounterFile, Discovery, MaybeFloat, channel, latest, rates, reader, text
 
 SECTOR_BYTES = 512
 Ticks = Tuple[List[List[int]], List[int]]
 
 
-def processor(search: Search) -> Iterator[Source]:
+def processor(search: Discovery) -> Iterator[CounterFile]:
     path = search.path("proc/stat")
     cores = re.findall(r"(?m)^cpu(\d+)", text(path))
     channels = [channel("cpu_%s_pct" % part, "%") for part in ("util", "user", "system", "iowait")]
@@ -27,14 +27,14 @@ def processor(search: Search) -> Iterator[Source]:
         switches = tail[tail.index(b"\nctxt ") + 6 :]
         return ticks, [int(tail.split(None, 1)[0]), int(switches.split(None, 1)[0])]
 
-    def derive(before: Ticks, after: Ticks, elapsed_s: float) -> List[Number]:
+    def derive(before: Ticks, after: Ticks, elapsed_s: float) -> List[MaybeFloat]:
         loads = list(map(_shares_pct, before[0], after[0]))
         return loads[0] + rates(before[1], after[1], elapsed_s) + [load[0] for load in loads[1:]]
 
-    yield Source(channels + each, reader(path, 2 * len(text(path)) + 4096), parse, derive)
+    yield CounterFile(channels + each, reader(path, 2 * len(text(path)) + 4096), parse, derive)
 
 
-def _shares_pct(a: List[int], b: List[int]) -> List[Number]:
+def _shares_pct(a: List[int], b: List[int]) -> List[MaybeFloat]:
     """Return the busy, user, system and I/O-wait shares of the ticks between two readings."""
     user = b[0] + b[1] - a[0] - a[1]
     system = b[2] + b[5] + b[6] - a[2] - a[5] - a[6]
@@ -47,17 +47,17 @@ def _shares_pct(a: List[int], b: List[int]) -> List[Number]:
     return [1000 * part // total / 10 for part in ticks]
 
 
-def memory(search: Search) -> Iterator[Source]:
-    def parse(data: bytes) -> List[Number]:
+def memory(search: Discovery) -> Iterator[CounterFile]:
+    def parse(data: bytes) -> List[MaybeFloat]:
         # MemTotal, MemFree, MemAvailable, Buffers and Cached lead the file since Linux 3.14.
         total, _, available, buffers, cached = map(int, data.split()[1:15:3])
         return [(total - available) * 1024, (buffers + cached) * 1024]
 
     channels = [channel("mem_%s_bytes" % name, "B", "instant") for name in ("used", "cached")]
-    yield Source(channels, reader(search.path("proc/meminfo")), parse, latest)
+    yield CounterFile(channels, reader(search.path("proc/meminfo")), parse, latest)
 
 
-def network(search: Search) -> Iterator[Source]:
+def network(search: Discovery) -> Iterator[CounterFile]:
     path = search.path("proc/net/dev")
     names = [name for name in re.findall(r"(?m)^\s*(\S+):", text(path)) if name != "lo"]
     # A bond or bridge would count its ports' traffic again. A container has only virtual links.
@@ -85,10 +85,10 @@ def network(search: Search) -> Iterator[Source]:
 
     units = (("bytes", "B/s"), ("packets", "1/s"))
     channels = [channel("net_%s_%s_per_s" % (way, n), u) for n, u in units for way in ("rx", "tx")]
-    yield Source(channels, read, parse, rates)
+    yield CounterFile(channels, read, parse, rates)
 
 
-def disk(search: Search) -> Iterator[Source]:
+def disk(search: Discovery) -> Iterator[CounterFile]:
     # Loop, RAID and mapper devices have no device, and would count twice; so would an NVMe path.
     blocks = search.entries("sys/block", r"(?!nvme\d+c\d+n).+")
     drives = [block for block in blocks if os.path.exists(block + "/device")]
@@ -106,4 +106,4 @@ def disk(search: Search) -> Iterator[Source]:
 
     channels = [channel("disk_%s_bytes_per_s" % way, "B/s") for way in ("read", "write")]
     channels.append(channel("disk_operations_per_s", "1/s"))
-    yield Source(channels, lambda: [read() for read in readers], parse, rates)
+    yield CounterFile(channels, lambda: [read() for read in readers], parse, rates)

@@ -4,7 +4,7 @@ import time
 from typing import Any, List, Optional, Tuple
 
 from . import hardware, procfs, sysfs
-from .sources import Number, Search, Source
+from .discovery import CounterFile, Discovery, MaybeFloat
 
 FINDERS = (
     procfs.processor,
@@ -22,8 +22,8 @@ FINDERS = (
 
 
 class Sampler:
-    def __init__(self, search: Search, period_s: float) -> None:
-        self.sources: List[Source] = []
+    def __init__(self, search: Discovery, period_s: float) -> None:
+        self.sources: List[CounterFile] = []
         for finder in FINDERS:
             try:
                 for source in finder(search):
@@ -53,7 +53,7 @@ class Sampler:
         # After a stall, go on from now: a burst of catching up would measure nothing.
         self.due_s = max(self.due_s + self._period_s, now_s + self._period_s / 2)
 
-    def rows(self) -> List[List[Number]]:
+    def rows(self) -> List[List[MaybeFloat]]:
         """Return the rows since the last call: monotonic nanoseconds, then each channel."""
         rows = []
         for now_s, raw in self._raw:
@@ -64,20 +64,20 @@ class Sampler:
             ]
             if self._last_s is not None:
                 elapsed_s = now_s - self._last_s
-                values: List[Number] = []
+                values: List[MaybeFloat] = []
                 for source, before, after in zip(self.sources, self._known, parsed):
                     if before is None or after is None:
                         values += [None] * len(source.channels)
                     else:
                         values += source.derive(before, after, elapsed_s)
-                stamp: List[Number] = [int(now_s * 1e9)]
+                stamp: List[MaybeFloat] = [int(now_s * 1e9)]
                 rows.append(stamp + [values[i] for i in self._kept])
             self._last_s, self._was, self._known = now_s, raw, parsed
         self._raw = []
         return rows
 
 
-def _parse(source: Source, data: Any) -> Any:
+def _parse(source: CounterFile, data: Any) -> Any:
     try:
         return None if data is None else source.parse(data)
     except (ValueError, IndexError):

@@ -5,7 +5,17 @@ import re
 import time
 from typing import Callable, Dict, Iterator, List, Optional, Set, Tuple
 
-from .sources import Declared, Number, Search, Source, channel, latest, reader, slug, text
+from .discovery import (
+    CounterFile,
+    Declared,
+    Discovery,
+    MaybeFloat,
+    channel,
+    latest,
+    reader,
+    slug,
+    text,
+)
 
 CPUS = "sys/devices/system/cpu"
 ACPI_UNKNOWN_UW = 4294967295000
@@ -14,18 +24,18 @@ SLOW_READ_S = 0.002
 MIRROR_TOLERANCE_UJ = 2000000
 
 
-def _gauge(declared: Declared, read: Callable[[], bytes], divisor: float) -> Source:
-    return Source([declared], read, lambda data: [int(data) / divisor], latest)
+def _gauge(declared: Declared, read: Callable[[], bytes], divisor: float) -> CounterFile:
+    return CounterFile([declared], read, lambda data: [int(data) / divisor], latest)
 
 
-def frequency(search: Search) -> Iterator[Source]:
+def frequency(search: Discovery) -> Iterator[CounterFile]:
     for cpu in search.entries(CPUS, r"cpu\d+"):
         name, path = os.path.basename(cpu) + "_freq_mhz", cpu + "/cpufreq/scaling_cur_freq"
         if search.wants(name) and text(path).isdigit():
             yield _gauge(channel(name, "MHz", "instant", group="core_freq"), reader(path), 1000)
 
 
-def idle_states(search: Search) -> Iterator[Source]:
+def idle_states(search: Discovery) -> Iterator[CounterFile]:
     states: Dict[str, List[str]] = {}
     for cpu in search.entries(CPUS, r"cpu\d+"):
         for state in search.entries(cpu + "/cpuidle", r"state\d+"):
@@ -36,9 +46,9 @@ def idle_states(search: Search) -> Iterator[Source]:
         yield _residency(name, [reader(path) for path in paths])
 
 
-def _residency(name: str, readers: List[Callable[[], bytes]]) -> Source:
+def _residency(name: str, readers: List[Callable[[], bytes]]) -> CounterFile:
     # A long sleep is booked when it ends, so one reading can pass 100%; the mean stays right.
-    return Source(
+    return CounterFile(
         [channel(name, "%", group="cstate")],
         lambda: [read() for read in readers],
         lambda files: sum(map(int, files)) / len(files),
@@ -46,7 +56,7 @@ def _residency(name: str, readers: List[Callable[[], bytes]]) -> Source:
     )
 
 
-def hwmon(search: Search) -> Iterator[Source]:
+def hwmon(search: Discovery) -> Iterator[CounterFile]:
     taken: Set[str] = set()
 
     def unique(stem: str, suffix: str) -> str:
@@ -81,10 +91,10 @@ def hwmon(search: Search) -> Iterator[Source]:
                 search.problems.append("%s holds the firmware's code for 'no reading'" % path)
             if text(path):
                 declared = channel(name, "W", "instant", site=driver)
-                yield Source([declared], _unhurried(reader(path)), _microwatts, latest)
+                yield CounterFile([declared], _unhurried(reader(path)), _microwatts, latest)
 
 
-def _microwatts(data: bytes) -> List[Number]:
+def _microwatts(data: bytes) -> List[MaybeFloat]:
     return [None if int(data) == ACPI_UNKNOWN_UW else int(data) / 1e6]
 
 
@@ -106,7 +116,7 @@ def _unhurried(read: Callable[[], bytes]) -> Callable[[], bytes]:
 Zone = Tuple[Callable[[], bytes], Optional[int]]
 
 
-def rapl(search: Search) -> Iterator[Source]:
+def rapl(search: Discovery) -> Iterator[CounterFile]:
     """One channel a domain. They nest, so none is added to another; `-mmio` zones are copies."""
     domains: Dict[str, List[Zone]] = {}
     for zone in search.entries("sys/class/powercap", r"intel-rapl(:\d+)+"):
@@ -139,13 +149,13 @@ def rapl(search: Search) -> Iterator[Source]:
             yield _gauge(declared, read, 1e6)
 
 
-def _dies(declared: Declared, dies: List[Zone]) -> Source:
+def _dies(declared: Declared, dies: List[Zone]) -> CounterFile:
     """Add up the dies of one package, each unwrapped with its own range."""
 
-    def derive(before: List[int], after: List[int], elapsed_s: float) -> List[Number]:
+    def derive(before: List[int], after: List[int], elapsed_s: float) -> List[MaybeFloat]:
         used_uj = [b - a + (die[1] or 0) * (b < a) for a, b, die in zip(before, after, dies)]
         return [round(sum(used_uj) / 1e6 / elapsed_s, 3) if min(used_uj) >= 0 else None]
 
-    return Source(
+    return CounterFile(
         [declared], lambda: [read() for read, _ in dies], lambda raw: list(map(int, raw)), derive
     )

@@ -10,8 +10,8 @@ from harness.models.model import Card
 from harness.models.scoring.scores import Points
 from harness.models.scoring.splits import SPLITS
 from harness.report import parts
-from harness.report.clock import Clock
 from harness.report.parts import BLUE, GREY, INK, ORANGE, Figure, View, axis, dots, label, line
+from harness.report.time_axis import TimeAxis
 
 BINS = 50
 # A step this many times the usual one is a pause, and no line crosses it.
@@ -22,7 +22,7 @@ def held_out_on(split: str) -> str:
     return SPLITS.get(split, split)
 
 
-def estimate_figures(card: Card, points: Points, clock: Clock | None) -> list[Figure]:
+def estimate_figures(card: Card, points: Points, clock: TimeAxis | None) -> list[Figure]:
     names = ("time_s", "node", "workload", "measured", "estimated")
     frame = pd.DataFrame({name: getattr(points, name) for name in names}).astype({"time_s": float})
     frame["residual"] = frame["measured"] - frame["estimated"]
@@ -34,7 +34,7 @@ def estimate_figures(card: Card, points: Points, clock: Clock | None) -> list[Fi
     if not card.variants and len(timed := frame.dropna(subset="time_s")):
         start_s, end_s = timed["time_s"].min(), timed["time_s"].max()
         if clock is None or start_s < clock.start_s - 60 or end_s > clock.end_s + 60:
-            clock = Clock(start_s, end_s)
+            clock = TimeAxis(start_s, end_s)
         nodes = list(timed.sort_values("time_s").groupby("node"))
         pairs = [_in_time(card, str(n), rows, clock) for n, rows in nodes[: parts.MAX_VIEWS]]
         more = caption + parts.first_of(parts.MAX_VIEWS, len(nodes), "nodes")
@@ -48,7 +48,7 @@ def estimate_figures(card: Card, points: Points, clock: Clock | None) -> list[Fi
     ]
 
 
-def _in_time(card: Card, node: str, rows: pd.DataFrame, clock: Clock) -> tuple[View, View]:
+def _in_time(card: Card, node: str, rows: pd.DataFrame, clock: TimeAxis) -> tuple[View, View]:
     steps_s = np.diff(rows["time_s"])
     usual_s = np.median(steps_s) if len(steps_s) else 0
     pauses = np.flatnonzero(steps_s > PAUSE_STEPS * usual_s) + 1

@@ -5,7 +5,7 @@ import pandas as pd
 
 from harness.core.journal import SYNC_PHASES
 from harness.core.judge.reasons import EXPLANATIONS
-from harness.dataset.tables import Alignment, Dataset
+from harness.dataset.store import Alignment, Dataset
 from harness.report import parts
 from harness.report.parts import BLUE, GREY, INK, ORANGE, Figure, Section, View, axis, dots, line
 

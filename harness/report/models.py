@@ -7,21 +7,30 @@ import msgspec
 from harness.models.model import Card
 from harness.models.scoring.scores import Score
 from harness.report import parts
-from harness.report.clock import Clock
 from harness.report.estimates import estimate_figures, held_out_on
-from harness.report.parts import Figure, Section, Series, Table, View, axis, dot_plot, first_of
+from harness.report.parts import (
+    DotSeries,
+    Figure,
+    ReportTable,
+    Section,
+    View,
+    axis,
+    dot_plot,
+    first_of,
+)
 from harness.report.results import Ablation, Results
+from harness.report.time_axis import TimeAxis
 
 MAX_FEATURES = 15
 # Beyond this many models, the dots of a row hide each other; the legend brings the others back.
 MODELS_AT_ONCE = 4
 
-Measure = tuple[str, str, str | None]
+ErrorMeasure = tuple[str, str, str | None]
 """A field of `Part`, what to call it, and its deviation's field."""
 
-MAE: Measure = ("mae", "Mean absolute error", "mae_sd")
-MAPE: Measure = ("mape_pct", "MAPE", None)
-ENERGY: Measure = ("energy_error_pct", "Energy error", "energy_error_sd")
+MAE: ErrorMeasure = ("mae", "Mean absolute error", "mae_sd")
+MAPE: ErrorMeasure = ("mape_pct", "MAPE", None)
+ENERGY: ErrorMeasure = ("energy_error_pct", "Energy error", "energy_error_sd")
 
 
 class CurvePoint(msgspec.Struct):
@@ -30,10 +39,10 @@ class CurvePoint(msgspec.Struct):
     mape_pct: float
 
 
-def model_section(results: Results, clock: Clock | None) -> Section:
+def model_section(results: Results, clock: TimeAxis | None) -> Section:
     card, compared = results.card, results.comparison
     figures: list[Figure] = []
-    tables: list[Table] = []
+    tables: list[ReportTable] = []
     lead = ""
     if card:
         features = parts.plural(len(card.features), "feature")
@@ -87,7 +96,7 @@ def _errors(scores: Sequence[Score], unit: str, origin: str, *, relative: bool) 
     return [*figures, Figure("Error by model", views, origin, "Bars are 95% intervals.")]
 
 
-def _by_part(split: str, scores: list[Score], field: str, measure: Measure, unit: str) -> View:
+def _by_part(split: str, scores: list[Score], field: str, measure: ErrorMeasure, unit: str) -> View:
     column, name, deviation = measure
     first = getattr(scores[0], field)
     worst = sorted(first, key=lambda part: -abs(getattr(part, column) or 0))[: parts.MAX_CATEGORIES]
@@ -96,7 +105,7 @@ def _by_part(split: str, scores: list[Score], field: str, measure: Measure, unit
         own = [part for part in getattr(score, field) if part.name in shown]
         spread = [getattr(part, deviation) for part in own] if deviation else None
         values = [getattr(part, column) for part in own]
-        series.append(Series(score.model, [part.name for part in own], values, spread))
+        series.append(DotSeries(score.model, [part.name for part in own], values, spread))
     view = dot_plot(f"{name}, {split}", series, name, unit if measure == MAE else "%")
     best = sorted(scores[1:], key=lambda score: score.mae)[: MODELS_AT_ONCE - 1]
     for trace, score in zip(view.data[1:], scores[1:], strict=True):
@@ -111,7 +120,7 @@ def _by_model(split: str, scores: list[Score], unit: str, *, relative: bool) -> 
         else (s.mae, s.model, s.mae_interval)
         for s in scores
     )
-    series = Series(
+    series = DotSeries(
         split,
         [model for _, model, _ in errors],
         [error for error, _, _ in errors],
@@ -121,7 +130,7 @@ def _by_model(split: str, scores: list[Score], unit: str, *, relative: bool) -> 
     return dot_plot(split, [series], *((MAPE[1], "%") if relative else (MAE[1], unit)))
 
 
-def _table(title: str, scores: Sequence[Score], unit: str) -> list[Table]:
+def _table(title: str, scores: Sequence[Score], unit: str) -> list[ReportTable]:
     headers = ["Scored on", "Model", "Rows", parts.with_unit("MAE", unit), "95% from", "to"]
     headers += ["MAPE (%)", "Energy error (%)", "R²"]
     rows = [
@@ -141,7 +150,7 @@ def _importances(card: Card) -> list[Figure]:
         return []
     names = sorted(weights, key=lambda name: -weights[name])[:MAX_FEATURES]
     shares = [100 * weights[name] / sum(weights.values()) for name in names]
-    view = dot_plot("", [Series(card.model, names, shares)], "Importance", "%")
+    view = dot_plot("", [DotSeries(card.model, names, shares)], "Importance", "%")
     caption = first_of(MAX_FEATURES, len(weights), "features")
     return [Figure("What the model leans on", [view], card.origin, caption)]
 
@@ -167,9 +176,9 @@ def _ablation(ablation: Ablation) -> Figure:
     rows = ablation.ablation
     steps = [row.steps + " (no score)" * (row.held_out_mae_w is None) for row in rows]
     series = [
-        Series("held out", steps, [row.held_out_mae_w for row in rows]),
-        Series("with transients", steps, [row.all_rows_mae_w for row in rows]),
-        Series("training", steps, [row.training_mae_w for row in rows]),
+        DotSeries("held out", steps, [row.held_out_mae_w for row in rows]),
+        DotSeries("with transients", steps, [row.all_rows_mae_w for row in rows]),
+        DotSeries("training", steps, [row.training_mae_w for row in rows]),
     ]
     caption = (
         f"With the model {ablation.model}. t: timesync, u: unique, s: steady. Steady leaves out "

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import jinja2
 
-from harness import __version__
 from harness.core.files import replacing, signed, to_json
 from harness.core.journal import NodeFacts
 from harness.core.recording import Recording
-from harness.dataset.tables import holds_variants
+from harness.core.version import __version__
+from harness.dataset.store import holds_variants
 from harness.report import parts
+from harness.report.headline import judge
 from harness.report.meters import meter_section
 from harness.report.models import model_section
 from harness.report.parts import Section
@@ -19,7 +20,6 @@ from harness.report.power import read_timelines
 from harness.report.results import read_results
 from harness.report.traces import power_section
 from harness.report.variants import tuning_section, variant_section
-from harness.report.verdict import judge
 from harness.report.workloads import workload_section
 
 ASSETS = Path(__file__).parent / "assets"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-Json = dict[str, Any]
+PlotlyJson = dict[str, Any]
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
@@ -36,9 +36,9 @@ class View:
     """One state of a figure. A figure with several gets a menu."""
 
     name: str
-    data: list[Json]
-    layout: Json
-    trace: Json | None = None
+    data: list[PlotlyJson]
+    layout: PlotlyJson
+    trace: PlotlyJson | None = None
     """A power trace, which the page's script turns into `data` for each zoom."""
     note: str = ""
     """What it shows, in a few words under the title."""
@@ -54,7 +54,7 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     headers: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -71,18 +71,20 @@ class Table:
 class Section:
     title: str
     figures: list[Figure]
-    tables: list[Table] = field(default_factory=list)
+    tables: list[ReportTable] = field(default_factory=list)
     lead: str = ""
 
 
 def table(
     title: str, headers: Sequence[str], rows: Sequence[Sequence[object]], *, opened: bool = False
-) -> list[Table]:
+) -> list[ReportTable]:
     """Return the table without its empty columns, or none if it has no rows."""
     shown = rows[:MAX_TABLE_ROWS]
     kept = [i for i in range(len(headers)) if any(cell(row[i]) for row in shown)]
     cells = [[row[i] for i in kept] for row in shown]
-    return [Table(title, [headers[i] for i in kept], cells, len(rows), opened)] if rows else []
+    return (
+        [ReportTable(title, [headers[i] for i in kept], cells, len(rows), opened)] if rows else []
+    )
 
 
 def cell(value: object) -> str:
@@ -113,11 +115,11 @@ def with_unit(quantity: str, unit: str) -> str:
     return f"{quantity} ({unit})" if unit else quantity
 
 
-def axis(quantity: str, unit: str = "", **more: Any) -> Json:
+def axis(quantity: str, unit: str = "", **more: Any) -> PlotlyJson:
     return {"title": {"text": label(with_unit(quantity, unit), 80)}, **more}
 
 
-def scale(values: Sequence[float | None], *, from_zero: bool = True) -> Json:
+def scale(values: Sequence[float | None], *, from_zero: bool = True) -> PlotlyJson:
     """Choose a logarithmic axis where one value would flatten all the others."""
     known = [value for value in values if value is not None and math.isfinite(value)]
     if known and min(known) > 0 and max(known) > LOG_RATIO * min(known):
@@ -125,28 +127,32 @@ def scale(values: Sequence[float | None], *, from_zero: bool = True) -> Json:
     return {"rangemode": "tozero"} if from_zero else {}
 
 
-def marker(index: int, size: int = 8) -> Json:
+def marker(index: int, size: int = 8) -> PlotlyJson:
     """Series differ in shape too, so that colour is never the only cue."""
     colour, symbol = COLOURS[index % len(COLOURS)], SYMBOLS[index % len(SYMBOLS)]
     return {"color": colour, "symbol": symbol, "size": size}
 
 
-def dots(name: str, x: Sequence[Any], y: Sequence[Any], style: Json, **more: Any) -> Json:
+def dots(
+    name: str, x: Sequence[Any], y: Sequence[Any], style: PlotlyJson, **more: Any
+) -> PlotlyJson:
     return {"name": label(name), "x": x, "y": y, "mode": "markers", "marker": style, **more}
 
 
-def line(name: str, x: Sequence[Any], y: Sequence[Any], style: Json, **more: Any) -> Json:
+def line(
+    name: str, x: Sequence[Any], y: Sequence[Any], style: PlotlyJson, **more: Any
+) -> PlotlyJson:
     return {"name": label(name), "x": x, "y": y, "mode": "lines", "line": style, **more}
 
 
-def bars(colour: str, plus: Sequence[Any], minus: Sequence[Any] | None = None) -> Json:
+def bars(colour: str, plus: Sequence[Any], minus: Sequence[Any] | None = None) -> PlotlyJson:
     """Error bars."""
     sides = {"array": plus, "arrayminus": plus if minus is None else minus, "symmetric": False}
     return {"type": "data", "color": colour, "thickness": 1.3, "width": 0, **sides}
 
 
 @dataclass(frozen=True)
-class Series:
+class DotSeries:
     """Values by category, for `dot_plot`, with how far their intervals reach."""
 
     name: str
@@ -156,7 +162,7 @@ class Series:
     minus: Sequence[float | None] | None = None
 
 
-def dot_plot(name: str, series: Sequence[Series], quantity: str, unit: str) -> View:
+def dot_plot(name: str, series: Sequence[DotSeries], quantity: str, unit: str) -> View:
     """Draw a row for each category, in the order of first mention."""
     names = list(dict.fromkeys(category for one in series for category in one.categories))
     rows = {category: row for row, category in enumerate(names)}

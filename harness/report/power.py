@@ -10,11 +10,11 @@ from harness.core.arrays import Floats
 from harness.core.journal import Gap
 from harness.core.recording import Recording
 from harness.dataset.channels import as_built
-from harness.dataset.raw import read_raw
-from harness.dataset.signal import GAP_PERIODS, Signal, chunks
-from harness.dataset.tables import Alignment, Condemned, Dataset
-from harness.report.clock import Clock
+from harness.dataset.signals.raw import read_raw
+from harness.dataset.signals.signal import GAP_PERIODS, Signal, chunks
+from harness.dataset.store import Alignment, Condemned, Dataset
 from harness.report.thinning import Line, shares, thin
+from harness.report.time_axis import TimeAxis
 
 # A point takes 11 bytes of the page.
 MAX_POINTS = 600_000
@@ -50,11 +50,11 @@ class Power:
 
 
 @dataclass(frozen=True)
-class Timeline:
+class RecordingView:
     """One recording. A deposit can merge several, which may lie months apart."""
 
     source: str
-    clock: Clock
+    clock: TimeAxis
     nodes: dict[str, list[Power]]
     runs: pd.DataFrame
     phases: pd.DataFrame
@@ -64,7 +64,7 @@ class Timeline:
         return [power for powers in self.nodes.values() for power in powers]
 
 
-def read_timelines(dataset: Dataset, recordings: Mapping[str, Recording]) -> list[Timeline]:
+def read_timelines(dataset: Dataset, recordings: Mapping[str, Recording]) -> list[RecordingView]:
     timelines = []
     for source, recording in recordings.items():
         nodes = _read(dataset, recording, MAX_POINTS // len(recordings))
@@ -75,7 +75,9 @@ def read_timelines(dataset: Dataset, recordings: Mapping[str, Recording]) -> lis
         ends_s = [t_s for own in nodes.values() for p in own for t_s in p.span_s(-np.inf)]
         ends_s += [phases["start_s"].min(), phases["end_s"].max()] if len(phases) else []
         if ends_s:
-            timelines.append(Timeline(source, Clock(min(ends_s), max(ends_s)), nodes, runs, phases))
+            timelines.append(
+                RecordingView(source, TimeAxis(min(ends_s), max(ends_s)), nodes, runs, phases)
+            )
     return timelines
 
 

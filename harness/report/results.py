@@ -12,12 +12,12 @@ from harness.core.config import Scalar
 from harness.core.errors import DataError
 from harness.core.files import replacing, signed, to_json
 from harness.core.recording import JOURNAL, Recording, read_recording, require_format
-from harness.dataset.publish.layout import recordings
-from harness.dataset.tables import Dataset, fingerprint, is_dataset, load
+from harness.dataset.manifest import recordings_of
+from harness.dataset.store import Dataset, fingerprint, is_dataset, load
 from harness.models import model
 from harness.models.model import Card
 from harness.models.scoring.scores import Score
-from harness.models.tune import tuning
+from harness.tuning import tuning
 
 FORMAT = 1
 SCORES_FILE = signed("a file of scores", rb'\{"format":\d+,"dataset_sha256":')
@@ -59,10 +59,10 @@ class Tuning(msgspec.Struct, kw_only=True):
     power_cap_w: float | None = None
     slowdown_pct: float | None = None
     parameters: list[str]
-    best: tuning.Row | None = None
-    baseline: tuning.Row | None = None
-    pareto: list[tuning.Row] = []
-    history: list[tuning.Row]
+    best: tuning.TuningRow | None = None
+    baseline: tuning.TuningRow | None = None
+    pareto: list[tuning.TuningRow] = []
+    history: list[tuning.TuningRow]
     notes: list[str] = []
 
     def __post_init__(self) -> None:
@@ -123,7 +123,7 @@ def read_results(path: Path) -> Results:
             return None
 
     tuned = optional("tuning.json", Tuning, tuning.FORMAT)
-    folders = {"": path} if (path / JOURNAL).is_file() else recordings(path)
+    folders = {"": path} if (path / JOURNAL).is_file() else recordings_of(path)
     if not (tuned or folders or is_dataset(path)):
         why = unread[0] if unread else "give a result directory or a deposit"
         raise DataError(f"{path} holds no recording, dataset or tuning; {why}")

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from harness.core.journal import IDLE_PHASE, SYNC_PHASES
-from harness.dataset.tables import Dataset
+from harness.dataset.store import Dataset
 from harness.report import parts
-from harness.report.clock import Clock, packed
-from harness.report.parts import Figure, Json, Section, View, axis, first_of, label
-from harness.report.power import MAX_NODES, Power, Timeline
+from harness.report.parts import Figure, PlotlyJson, Section, View, axis, first_of, label
+from harness.report.power import MAX_NODES, Power, RecordingView
+from harness.report.time_axis import TimeAxis, packed
 
 MAX_STACKED = 4
 MAX_PHASES = 100_000
@@ -17,7 +17,7 @@ SLOW_S = 0.5
 WORK, SYNC, FAILED, IDLE = range(4)
 
 
-def power_section(dataset: Dataset, timelines: list[Timeline]) -> Section:
+def power_section(dataset: Dataset, timelines: list[RecordingView]) -> Section:
     origin = dataset.metadata.origin
     powers = [power for timeline in timelines for power in timeline.powers]
     channels = list(dict.fromkeys(power.name for power in powers))
@@ -53,7 +53,7 @@ def _view(
     powers: list[Power],
     channels: list[str],
     phases: pd.DataFrame | None,
-    clock: Clock,
+    clock: TimeAxis,
     height: int,
 ) -> View:
     lines = [
@@ -85,7 +85,7 @@ def _view(
     return View(node, [], layout, trace)
 
 
-def _style(power: Power, place: int) -> Json:
+def _style(power: Power, place: int) -> PlotlyJson:
     dotted = not power.target and power.period_s >= SLOW_S
     return {
         "color": parts.COLOURS[place % len(parts.COLOURS)],
@@ -94,7 +94,7 @@ def _style(power: Power, place: int) -> Json:
     }
 
 
-def _phases(timeline: Timeline, limit: int) -> dict[str, pd.DataFrame]:
+def _phases(timeline: RecordingView, limit: int) -> dict[str, pd.DataFrame]:
     """Give each phase its kind, a short name to draw on it, and a full one for the pointer."""
     if timeline.phases.empty:
         return {}
@@ -114,7 +114,7 @@ def _phases(timeline: Timeline, limit: int) -> dict[str, pd.DataFrame]:
     return {str(node): rows for node, rows in frame.groupby("node")}
 
 
-def _packed_phases(phases: pd.DataFrame, clock: Clock) -> Json:
+def _packed_phases(phases: pd.DataFrame, clock: TimeAxis) -> PlotlyJson:
     codes = phases.groupby(["short", "full"], sort=False).ngroup()
     names = phases.drop_duplicates(["short", "full"])
     return {
@@ -127,7 +127,7 @@ def _packed_phases(phases: pd.DataFrame, clock: Clock) -> Json:
     }
 
 
-def _fleet(timeline: Timeline) -> list[View]:
+def _fleet(timeline: RecordingView) -> list[View]:
     """One row a node, so that the odd one out shows among hundreds."""
     nodes, clock = timeline.nodes, timeline.clock
     metered = {node: t for node, powers in nodes.items() if (t := [p for p in powers if p.target])}

@@ -6,13 +6,24 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from harness.dataset.store import Dataset
 from harness.dataset.summary import FREQUENCY
-from harness.dataset.tables import Dataset
-from harness.models.tune.tuning import Row, pareto_front, variants_of, within
 from harness.report import parts
-from harness.report.parts import BLUE, GREEN, GREY, RED, Figure, Json, Section, View, axis, dots
+from harness.report.parts import (
+    BLUE,
+    GREEN,
+    GREY,
+    RED,
+    Figure,
+    PlotlyJson,
+    Section,
+    View,
+    axis,
+    dots,
+)
 from harness.report.results import Tuning
 from harness.report.workloads import boundary, good, run_table
+from harness.tuning.tuning import TuningRow, pareto_front, variants_of, within
 
 MAX_DOTS = 5000
 NEAR = 1.5
@@ -41,7 +52,7 @@ def tuning_section(tuning: Tuning) -> Section:
     return Section("Tuning", figures, tables, lead)
 
 
-def _tuned_fronts(tuning: Tuning, variants: list[Row]) -> list[View]:
+def _tuned_fronts(tuning: Tuning, variants: list[TuningRow]) -> list[View]:
     """A few slow variants squeeze the front into a corner, so it gets a close view too."""
     names, front = tuning.parameters, tuning.pareto
     limits = {name: NEAR * max(row[name] for row in front) for name in ("runtime_s", "energy_j")}
@@ -98,13 +109,15 @@ def variant_section(dataset: Dataset, attempts: pd.DataFrame) -> Section:
     return Section("Variants", [figure for figure in figures if figure.views], tables, lead)
 
 
-def _axis(name: str, rows: Sequence[Row]) -> Json:
+def _axis(name: str, rows: Sequence[TuningRow]) -> PlotlyJson:
     if name not in OUTCOMES:
         return axis("Frequency", "MHz") if name == FREQUENCY else axis("Variant, by rank")
     return axis(*OUTCOMES[name], **parts.scale([row.get(name) for row in rows], from_zero=False))
 
 
-def _dots(name: str, rows: Sequence[Row], x: str, y: str, style: Json, names: list[str]) -> Json:
+def _dots(
+    name: str, rows: Sequence[TuningRow], x: str, y: str, style: PlotlyJson, names: list[str]
+) -> PlotlyJson:
     settings = [", ".join(f"{key}={row[key]}" for key in names if key in row) for row in rows]
     return dots(
         name,
@@ -116,7 +129,7 @@ def _dots(name: str, rows: Sequence[Row], x: str, y: str, style: Json, names: li
     )
 
 
-def _cloud(title: str, rows: list[Row], x: str, y: str, names: list[str], views: int) -> View:
+def _cloud(title: str, rows: list[TuningRow], x: str, y: str, names: list[str], views: int) -> View:
     stride = max(math.ceil(len(rows) * views / MAX_DOTS), 1)
     name = "variants" if stride == 1 else f"variants (one in {stride})"
     style = {"color": GREY, "size": 6, "opacity": 0.6}
@@ -124,7 +137,9 @@ def _cloud(title: str, rows: list[Row], x: str, y: str, names: list[str], views:
     return View(title, [_dots(name, rows[::stride], x, y, style, names)], layout)
 
 
-def _front(title: str, rows: list[Row], front: list[Row], names: list[str], views: int = 1) -> View:
+def _front(
+    title: str, rows: list[TuningRow], front: list[TuningRow], names: list[str], views: int = 1
+) -> View:
     view = _cloud(title, rows, "runtime_s", "energy_j", names, views)
     steps = _dots("Pareto front", front, "runtime_s", "energy_j", parts.marker(0), names)
     view.data.append(steps | {"mode": "lines+markers", "line": {"shape": "hv", "width": 1.5}})
@@ -158,8 +173,8 @@ def _progress(tuning: Tuning) -> View | None:
 
 
 def _table(
-    title: str, rows: Sequence[Row], names: list[str], *, opened: bool = False
-) -> list[parts.Table]:
+    title: str, rows: Sequence[TuningRow], names: list[str], *, opened: bool = False
+) -> list[parts.ReportTable]:
     headers = [*names, *(parts.with_unit(*outcome) for outcome in OUTCOMES.values())]
     cells = [[row.get(name) for name in (*names, *OUTCOMES)] for row in rows]
     return parts.table(title, headers, cells, opened=opened)

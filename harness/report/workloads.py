@@ -3,6 +3,7 @@
 import pandas as pd
 
 from harness.dataset.columns import METRIC, PER_WORK
+from harness.dataset.store import Dataset
 from harness.dataset.summary import (
     FREQUENCY,
     cheapest_frequencies,
@@ -13,9 +14,17 @@ from harness.dataset.summary import (
     swept,
     whole_runs,
 )
-from harness.dataset.tables import Dataset
 from harness.report import parts
-from harness.report.parts import Figure, Section, Series, Table, View, axis, first_of, with_unit
+from harness.report.parts import (
+    DotSeries,
+    Figure,
+    ReportTable,
+    Section,
+    View,
+    axis,
+    first_of,
+    with_unit,
+)
 
 MAX_NODE_SERIES = 8
 MAX_MEASURES = 12
@@ -24,12 +33,12 @@ MAX_MEANS = 4000
 MAX_OPEN_ROWS = 24
 INTERVALS = "Means with 95% intervals over repetitions; a single run has none."
 
-Measure = tuple[str, str, str]
+WorkloadMeasure = tuple[str, str, str]
 """A column of `runs`, what to call it, and its unit."""
 
-ENERGY: Measure = ("energy_j", "Energy", "J")
-POWER: Measure = ("mean_power_w", "Mean power", "W")
-TIME: Measure = ("runtime_s", "Time", "s")
+ENERGY: WorkloadMeasure = ("energy_j", "Energy", "J")
+POWER: WorkloadMeasure = ("mean_power_w", "Mean power", "W")
+TIME: WorkloadMeasure = ("runtime_s", "Time", "s")
 ALL_NODES = "whole run"
 """In the place of a node: the sum over one job's nodes, or the mean over independent copies."""
 COSTS = {
@@ -76,7 +85,7 @@ def workload_section(dataset: Dataset, runs: pd.DataFrame) -> Section:
     return Section("Workloads", figures, tables, lead)
 
 
-def _cost_table(dataset: Dataset, runs: pd.DataFrame) -> list[Table]:
+def _cost_table(dataset: Dataset, runs: pd.DataFrame) -> list[ReportTable]:
     costs = summarise_workloads(dataset)
     costs = costs[costs["workload"].isin(runs["workload"])]
     headers = {"source": "Source", "workload": "Workload", "job_nodes": "Nodes added up", **COSTS}
@@ -89,7 +98,7 @@ def _cost_table(dataset: Dataset, runs: pd.DataFrame) -> list[Table]:
     )
 
 
-def _node_table(runs: pd.DataFrame) -> list[Table]:
+def _node_table(runs: pd.DataFrame) -> list[ReportTable]:
     means = repetitions(runs)[["workload", "node", *COSTS]]
     if means["node"].nunique() < 2 or not (means["runs"] > 1).any():
         return []
@@ -104,7 +113,7 @@ def boundary(dataset: Dataset) -> str:
     return with_unit(f"Energy is from {sources}", site) + "." if sources else ""
 
 
-def run_table(runs: pd.DataFrame) -> list[Table]:
+def run_table(runs: pd.DataFrame) -> list[ReportTable]:
     runs = runs.sort_values("status", key=lambda status: status == "ok", kind="stable")
     shown = {
         "Workload": runs["workload"],
@@ -137,14 +146,14 @@ def _by_node(means: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     return sorted(groups, key=lambda group: group[0] != ALL_NODES)
 
 
-def _by_workload(runs: pd.DataFrame, measure: Measure) -> View:
+def _by_workload(runs: pd.DataFrame, measure: WorkloadMeasure) -> View:
     column, name, unit = measure
     means = _means(runs, column).sort_values("workload", key=natural_order, kind="stable")
     is_node = means["node"] != ALL_NODES
     if means.loc[is_node, "node"].nunique() > MAX_NODE_SERIES:
         means["node"] = means["node"].mask(is_node, "each node")
     series = [
-        Series(node, *(rows[c].tolist() for c in ("workload", "energy_j", "energy_ci_j")))
+        DotSeries(node, *(rows[c].tolist() for c in ("workload", "energy_j", "energy_ci_j")))
         for node, rows in _by_node(means)
     ]
     return parts.dot_plot(with_unit(name, unit), series, name, unit)

@@ -11,20 +11,20 @@ from pyghmi.ipmi.private.serversession import IpmiServer
 from pyghmi.ipmi.private.session import Session
 
 from harness.sim.device import UdpDevice
-from harness.sim.world import State
+from harness.sim.world import MachineState
 
 RMCP_PLUS, OPEN_SESSION, RAKP1 = 6, 0x10, 0x12
 UNSUPPORTED, NOT_PRESENT = 0xC1, 0xCB
 MAX_SESSIONS = 16
 
 
-class Sensor(NamedTuple):
+class EmulatedSensor(NamedTuple):
     name: str
     entity: int
     kind: int
     unit: int
     step: int
-    value: Callable[[State, float], float]
+    value: Callable[[MachineState, float], float]
 
     def record(self, number: int) -> bytes:
         body = bytearray(43)
@@ -36,14 +36,14 @@ class Sensor(NamedTuple):
 
 
 SENSORS = (
-    Sensor("CPU Temp", 3, 1, 1, 1, lambda state, _: state.cpu_temp_c),
-    Sensor("Inlet Temp", 7, 1, 1, 1, lambda state, _: state.inlet_temp_c),
-    Sensor("Fan1", 29, 4, 18, 100, lambda state, _: 60 * state.cpu_temp_c),
-    Sensor("Pwr Consumption", 7, 3, 6, 2, lambda _, watts: watts),
+    EmulatedSensor("CPU Temp", 3, 1, 1, 1, lambda state, _: state.cpu_temp_c),
+    EmulatedSensor("Inlet Temp", 7, 1, 1, 1, lambda state, _: state.inlet_temp_c),
+    EmulatedSensor("Fan1", 29, 4, 18, 100, lambda state, _: 60 * state.cpu_temp_c),
+    EmulatedSensor("Pwr Consumption", 7, 3, 6, 2, lambda _, watts: watts),
 )
 
 
-class Bmc(UdpDevice):
+class BmcEmulator(UdpDevice):
     LAG_S, WINDOW_S = 0.6, 1.0
     FAULTS = (*UdpDevice.FAULTS, "inactive", "login_hang")
 

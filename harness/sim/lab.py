@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from harness.core.config import convert
 from harness.core.errors import ConfigError, LabError, suggest
-from harness.core.inventory import Lab, Node
+from harness.core.lab import Lab, Node
 from harness.meters.child import Child
 from harness.meters.driver import configure, meter_name
 from harness.sim.server import DEVICES

@@ -1,4 +1,4 @@
-"""A metered PDU that answers SNMP v2c, in whichever profile its inventory entry names."""
+"""A metered PDU that answers SNMP v2c, in whichever profile its entry in the lab file names."""
 
 import time
 
@@ -7,14 +7,14 @@ from pyasn1.codec.ber import decoder, encoder
 from pyasn1.error import PyAsn1Error
 from pysnmp.proto.api import v2c
 
-from harness.meters.snmp import PROFILES, TRUE, Column, Snmp
+from harness.meters.snmp import PROFILES, TRUE, Snmp, SnmpColumn
 from harness.sim.device import UdpDevice
 from harness.sim.wattsup import MAINS_V, POWER_FACTOR
 
 DIGITS = 3
 
 
-class Pdu(UdpDevice):
+class PduEmulator(UdpDevice):
     LAG_S, WINDOW_S = 0.0, 1.0
 
     def restart(self) -> None:
@@ -22,8 +22,8 @@ class Pdu(UdpDevice):
         if self.behaviour.window_s is None:
             self.window_s = config.window_s or self.WINDOW_S
         volts, factor = config.voltage_v or MAINS_V, config.power_factor or POWER_FACTOR
-        columns: dict[str, Column] = (
-            {config.oid_unit: Column(config.oid.lstrip("."), config.scale)}
+        columns: dict[str, SnmpColumn] = (
+            {config.oid_unit: SnmpColumn(config.oid.lstrip("."), config.scale)}
             if config.oid
             else PROFILES[config.profile].columns
         )

@@ -1,10 +1,10 @@
-"""A PowerMon2 with firmware 2.2. Its rails are wired as its inventory entry says."""
+"""A PowerMon2 with firmware 2.2. Its rails are wired as its entry in the lab file says."""
 
 import math
 import time
 
 from harness.sim.device import SerialDevice
-from harness.sim.world import State
+from harness.sim.world import MachineState
 
 PROMPT, DONE = b"OK\r\n", b"\x20\0\0\0"
 RAIL_V = 12.0
@@ -15,7 +15,7 @@ def sample(sensor: int, volts: float, amps: float, ohm: float) -> bytes:
     return bytes((sensor, v >> 4, i >> 4, (v & 15) << 4 | i & 15))
 
 
-class PowerMon2(SerialDevice):
+class PowerMon2Emulator(SerialDevice):
     LAG_S = WINDOW_S = 0.0
     FAULTS = ("unplug", "freeze", "noise", "overflow")
 
@@ -89,7 +89,7 @@ class PowerMon2(SerialDevice):
         # Fast sweeps go out in batches, as they do through the USB bridge.
         return max(self._zero_s + (self._tick + period) / self.behaviour.tick_hz, now_s + 0.05)
 
-    def _sweep(self, state: State) -> bytes:
+    def _sweep(self, state: MachineState) -> bytes:
         sites = {sensor: rail["site"] or rail["name"] for sensor, rail in self._rails.items()}
         parts = {"cpu": state.cpu_w, "dimm": state.dimm_w}
         others = sum(site not in parts for site in sites.values())

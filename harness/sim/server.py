@@ -11,17 +11,17 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness.meters.child import Link, parent
+from harness.meters.child import Pipe, parent
 from harness.sim.device import Device
 from harness.sim.spec import FaultKind, Follow, SetFault, Spec
 from harness.sim.world import STEP_S, World
 
 # Imported only when used: pysnmp and pyghmi are slow to load.
 DEVICES = {
-    "ipmi": "harness.sim.bmc:Bmc",
-    "powermon2": "harness.sim.powermon2:PowerMon2",
-    "snmp": "harness.sim.pdu:Pdu",
-    "wattsup": "harness.sim.wattsup:WattsUp",
+    "ipmi": "harness.sim.bmc:BmcEmulator",
+    "powermon2": "harness.sim.powermon2:PowerMon2Emulator",
+    "snmp": "harness.sim.pdu:PduEmulator",
+    "wattsup": "harness.sim.wattsup:WattsUpEmulator",
 }
 
 Order = Spec | SetFault | Follow
@@ -37,7 +37,7 @@ def _schedule(spec: Spec, start_s: float) -> list[tuple[float, str, FaultKind | 
     return sorted(changes, key=lambda change: (change[0], change[2] is not None))
 
 
-def _serve(spec: Spec, world: World, link: Link, orders: queue.SimpleQueue[Order | None]) -> None:
+def _serve(spec: Spec, world: World, link: Pipe, orders: queue.SimpleQueue[Order | None]) -> None:
     selector = selectors.DefaultSelector()
     devices: dict[str, Device] = {}
     for meter in spec.meters:

@@ -10,7 +10,7 @@ MEMORY_S = 120.0
 """How far back a meter can look."""
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
-Span = Annotated[float, msgspec.Meta(ge=0, le=MEMORY_S / 2)]
+DelaySeconds = Annotated[float, msgspec.Meta(ge=0, le=MEMORY_S / 2)]
 FaultKind = Literal["unplug", "freeze", "stale", "noise", "overflow", "inactive", "login_hang"]
 
 
@@ -23,8 +23,8 @@ class Fault(Record, frozen=True, kw_only=True):
 class Behaviour(Record, frozen=True, kw_only=True):
     """A meter's `emulator` table. Where a value is None, the emulator has its own."""
 
-    lag_s: Span | None = None
-    window_s: Span | None = None
+    lag_s: DelaySeconds | None = None
+    window_s: DelaySeconds | None = None
     gain: Annotated[float, msgspec.Meta(ge=0, le=1e6)] = 1.0
     node: str | None = None
     """The node that it is really wired to."""

@@ -17,7 +17,7 @@ def record(watts: float, energy_j: float) -> bytes:
     return b"#d,-,18,%b;\r\n" % b",".join(b"%d" % round(field) for field in fields)
 
 
-class WattsUp(SerialDevice):
+class WattsUpEmulator(SerialDevice):
     LAG_S, WINDOW_S = 0.3, 1.0
     FAULTS = (*SerialDevice.FAULTS, "noise")
 

@@ -21,7 +21,7 @@ THERMAL_TIME_S = 20.0
 DAY_S = 86400
 
 
-class State(NamedTuple):
+class MachineState(NamedTuple):
     wall_w: float
     cpu_w: float
     dimm_w: float
@@ -50,7 +50,7 @@ class Machine:
     def now_s(self) -> float:
         return self._ends_s[-1]
 
-    def at(self, t_s: float) -> State:
+    def at(self, t_s: float) -> MachineState:
         return self._states[min(bisect_left(self._ends_s, t_s), len(self._states) - 1)]
 
     def mean_wall_w(self, start_s: float, end_s: float) -> float:
@@ -80,7 +80,7 @@ class Machine:
             self._tenant_load = self._random.betavariate(0.8, 1.8)
         return self._tenant_load
 
-    def step(self, load: float, now_s: float) -> State:
+    def step(self, load: float, now_s: float) -> MachineState:
         self._states.append(state := self._state(load, now_s - self.now_s, now_s))
         self._ends_s.append(now_s)
         if now_s - self._ends_s[0] > 1.25 * MEMORY_S:
@@ -88,7 +88,7 @@ class Machine:
             del self._ends_s[:old], self._states[:old]
         return state
 
-    def _state(self, load: float, step_s: float, now_s: float) -> State:
+    def _state(self, load: float, step_s: float, now_s: float) -> MachineState:
         coolant_c = 30 + 3 * math.sin(2 * math.pi * (now_s - self._start_s) / DAY_S)
         leakage_w = 0.06 * (self._temp_c - 38)
         cpu_w = self._scale * (14 + load * (40 - 4 * load)) + leakage_w + self._random.gauss(0, 0.2)
@@ -97,7 +97,9 @@ class Machine:
         self._temp_c += (settled_c - self._temp_c) * -math.expm1(-step_s / THERMAL_TIME_S)
         dc_w = cpu_w + dimm_w + board_w
         supply_loss_w = 5 + 0.05 * dc_w + 0.0006 * dc_w**2
-        return State(dc_w + supply_loss_w, cpu_w, dimm_w, board_w, self._temp_c, coolant_c - 6)
+        return MachineState(
+            dc_w + supply_loss_w, cpu_w, dimm_w, board_w, self._temp_c, coolant_c - 6
+        )
 
 
 class World:

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import harness
-from harness.core.inventory import load_lab
 from harness.core.journal import ClockOffset, NodeFacts, RunEnd, SessionStart
+from harness.core.lab import load_lab
 from harness.sim.lab import Simulator
 from tests import sysfs
 from tests.ipmi_sim import PASSWORD, PASSWORD_ENV, ipmi_sim

@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
-from harness.core.inventory import load_lab
 from harness.core.journal import RunEnd, RunStart, Stream
-from harness.lab.remote import LOST_AFTER_S, Job, Probe
+from harness.core.lab import load_lab
+from harness.lab.remote import LOST_AFTER_S, Probe, RemoteJob
 from tests import sysfs
 from tests.faults import Trial
 from tests.testbed import journal, wait_until, workload
@@ -33,7 +33,7 @@ def test_behind_a_cut_link_the_node_is_given_up_and_tidies_itself(bed, tmp_path)
     lab = load_lab(bed.lab(tmp_path / "lab.toml", node=f'sysroot = "{root}"'))
     with bed.entered(), closing(Probe(lab.nodes[0], lab.ssh)) as probe:
         probe.call("frequency", khz=1200000, boost=None)
-        probe.start(Job(["sleep", "600"], "/", f"{tmp_path}/log"))
+        probe.start(RemoteJob(["sleep", "600"], "/", f"{tmp_path}/log"))
         wait_until(lambda: "sleep\x00600\x00" in bed.strays(), "the job runs")
         bed.cut("n1")
         wait_until(lambda: probe.lost, "the loss is noticed")

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import harness as api
-from harness.campaign.watch import Watch
 from harness.core.journal import Stream
 from harness.core.writer import Writer, new_header
+from harness.recorder.watch import Watch
 from tests.campaign.meter_faults import campaign
 from tests.dataset.recordings import channel
 from tests.support import harness

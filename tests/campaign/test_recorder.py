@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from harness.campaign import poller, pool
-from harness.campaign.recorder import HANG_S, Recorder
 from harness.core.errors import ConfigError, LabError
 from harness.core.journal import Gap, Note
 from harness.core.recording import read_recording
+from harness.recorder import poller, pool
+from harness.recorder.recorder import HANG_S, Recorder
 from tests.campaign.scripted_meter import Isolated, Scripted
 from tests.metering import closed_gaps, gain_readings, recording, rows, until
 
@@ -96,7 +96,7 @@ def test_a_meter_that_does_not_open_stops_the_start(meters, out, kind, fault, er
 
 
 def test_a_meter_that_never_opens_stops_the_start(meters, monkeypatch):
-    monkeypatch.setattr("harness.campaign.recorder.CLOSE_GRACE_S", 0)
+    monkeypatch.setattr("harness.recorder.recorder.CLOSE_GRACE_S", 0)
     (meter,) = meters(Scripted, "a")
     meter.order("hang")
     with pytest.raises(LabError, match="no answer"), Recorder([meter], hang_s=0.1):

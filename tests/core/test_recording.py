@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from harness.core.channel import Channel, targets
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import INTERNAL_FILE, replacing, result_directory
-from harness.core.inventory import Lab, Node
 from harness.core.journal import Note, SessionStart, Stream
+from harness.core.lab import Lab, Node
 from harness.core.recording import read_recording
 from harness.core.writer import Writer, new_header
 

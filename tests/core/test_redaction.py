@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from harness.core.redaction import Mask, conceal, is_secret
+from harness.core.redaction import SecretMasker, conceal, is_secret
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_command_line_without_secrets_stays(line):
 
 
 def test_a_mask_keeps_lengths_and_other_numbers(tmp_path):
-    mask = Mask()
+    mask = SecretMasker()
     mask.add(["pässword", "123456", "x", "mysql://me:hunter22@db"])
     (file := tmp_path / "out").write_text("-ppässword 123456 1234567 0.123456 x hunter22")
     mask.file(file)

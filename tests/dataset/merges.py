@@ -5,7 +5,7 @@ import tarfile
 import numpy as np
 import pandas as pd
 
-from harness.dataset.tables import load
+from harness.dataset.store import load
 from tests.support import harness, shared
 
 

@@ -4,7 +4,7 @@ import pytest
 from harness.core import sync
 from harness.core.errors import DataError
 from harness.core.journal import Phase
-from harness.dataset.align import fit_channel
+from harness.dataset.align.node import fit_channel
 from harness.dataset.build import build_dataset
 from harness.dataset.options import Options
 from tests.dataset import merges, trials

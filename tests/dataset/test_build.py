@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from harness.core.errors import ConfigError, DataError
 from harness.core.journal import Note, Phase, RunEnd, RunStart
-from harness.dataset import raw, signal
 from harness.dataset.build import build_dataset
 from harness.dataset.options import Options
-from harness.dataset.tables import TABLES, load
+from harness.dataset.signals import raw, signal
+from harness.dataset.store import TABLES, load
 from tests.dataset.recordings import (
     T0,
     Load,

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from harness.core.errors import ConfigError, DataError
 from harness.dataset.build import build_dataset
-from harness.dataset.cleaning import near
 from harness.dataset.options import Options, parse_steps
-from harness.dataset.supply import calibration_points, fit_supply, to_dc_w
+from harness.dataset.signals.cleaning import near
+from harness.dataset.signals.supply import calibration_points, fit_supply, to_dc_w
 from tests.dataset.recordings import T0, Load, channel, entries_of, h100, write
 
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from harness.core.journal import Gap
 from harness.dataset.build import build_dataset
-from harness.dataset.energy import integrate
-from harness.dataset.raw import series_of
-from harness.dataset.signal import Signal
+from harness.dataset.signals.energy import integrate
+from harness.dataset.signals.raw import series_of
+from harness.dataset.signals.signal import Signal
 from harness.dataset.summary import repetitions
 from tests.dataset.recordings import (
     T0,

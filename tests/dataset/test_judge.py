@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import harness as api
 from harness.core.judge.evidence import Load as Evidence
 from harness.core.judge.watts import habits_of, judge_watts
-from harness.dataset import raw, signal
 from harness.dataset.build import build_dataset
+from harness.dataset.signals import raw, signal
 from tests.dataset.recordings import T0, Load, channel, entries_of, feature, write
 from tests.support import harness, harness_json, shared
 

@@ -14,10 +14,10 @@ import pytest
 
 import harness as api
 from harness.dataset.build import build_dataset
-from harness.dataset.publish import seal
-from harness.dataset.publish.verify import verify
 from harness.dataset.summary import summarise_workloads
-from tests.publish import sites
+from harness.publishing import seal
+from harness.publishing.verify import verify
+from tests.publishing import sites
 from tests.support import ROOT, harness, harness_json
 
 ARCHIVE = Path(__file__).with_name("looped-0.1.0.zip")

@@ -8,13 +8,13 @@ from pytest import approx
 
 from harness.cli.campaign import _steady
 from harness.core.journal import Note, Phase
-from harness.dataset.publish.deposit import publish
 from harness.dataset.summary import cheapest_frequencies, summarise_workloads
 from harness.models.inputs.data import read
+from harness.publishing.deposit import publish
 from harness.report.page import build_report
 from tests.dataset.jobs import IDLE_W, Campaign, Loop
 from tests.dataset.recordings import T0, feature, ns
-from tests.publish.sites import about
+from tests.publishing.sites import about
 from tests.report.labs import figures
 from tests.support import harness, harness_json
 

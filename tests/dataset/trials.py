@@ -6,8 +6,8 @@ from harness.core import sync
 from harness.core.journal import Phase
 from harness.dataset.channels import judge_and_align
 from harness.dataset.options import Options
-from harness.dataset.raw import series_of
 from harness.dataset.schedule import Schedule
+from harness.dataset.signals.raw import series_of
 from tests.dataset.recordings import Load, channel, entries_of
 
 FIVE_SLOTS = [("sync_high" if slot % 2 else "sync_low", 6.0) for slot in range(5)]

@@ -13,8 +13,8 @@ import pandas as pd
 from harness.core import sync
 from harness.core.errors import HarnessError
 from harness.dataset.build import build_dataset
-from harness.dataset.importers.log import Settings
-from harness.dataset.importers.recording import Source, import_logs
+from harness.importers.log import ImportOptions
+from harness.importers.recording import LogFile, import_logs
 
 T0 = 1_800_000_000.0
 TICK_S = 0.01
@@ -290,7 +290,7 @@ def imported_runs(trial, folder):
     """Import a trial as the command does, without the report. Return None if that is refused."""
     *logs, _, events, _, power = trial.write(folder)
     try:
-        import_logs(list(map(Source, logs)), folder / "r", Settings(power=(power,)), [events])
+        import_logs(list(map(LogFile, logs)), folder / "r", ImportOptions(power=(power,)), [events])
         return build_dataset(folder / "r").runs
     except HarnessError:
         return None

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from harness.dataset.tables import load
+from harness.dataset.store import load
 from tests.support import H100, harness, harness_json, shared
 
 

@@ -10,8 +10,8 @@ import pytest
 from harness.core.errors import ConfigError, DataError
 from harness.core.journal import Note, Phase, RunStart, Stream
 from harness.core.recording import read_recording
-from harness.dataset.importers.log import Settings
-from harness.dataset.importers.recording import Source, import_logs
+from harness.importers.log import ImportOptions
+from harness.importers.recording import LogFile, import_logs
 from tests.support import shared
 
 T0 = 1_800_000_000
@@ -45,8 +45,8 @@ def run(tmp_path):
         return path
 
     def imported(*logs, nodes=(), **settings):
-        sources = [Source(as_path(log), node) for log, node in itertools.zip_longest(logs, nodes)]
-        import_logs(sources, out := tmp_path / f"out{next(numbers)}", Settings(**settings))
+        sources = [LogFile(as_path(log), node) for log, node in itertools.zip_longest(logs, nodes)]
+        import_logs(sources, out := tmp_path / f"out{next(numbers)}", ImportOptions(**settings))
         return Imported(out)
 
     return imported

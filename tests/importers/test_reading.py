@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.core.errors import DataError
-from harness.dataset import text
-from harness.dataset.reading import quantity, read_table, write_csv
-from harness.dataset.times import Clock, find_zone
+from harness.tables import text
+from harness.tables.reading import quantity, read_table, write_csv
+from harness.tables.times import TimeParser, find_zone
 
 CLEAN = "time_s,workload,power_w\n1.5,idle,41.25\n2.5,fft,1234.5\n3.5,None,80.5\n"
 EXPECTED = {
@@ -176,7 +176,7 @@ def test_units_in_headers(header, unit, scale, outcome):
 
 
 def seconds(save, cells, header="time", zone=None):
-    clock = Clock(save("\n".join(map(str, cells))), header, zone and find_zone(zone))
+    clock = TimeParser(save("\n".join(map(str, cells))), header, zone and find_zone(zone))
     return [stamp / 1e9 for stamp in clock.stamps_ns(pa.array(cells)).to_pylist()]
 
 
@@ -224,7 +224,9 @@ def test_daylight_saving(save):
 
 
 def test_times_of_day_pass_midnight():
-    stamps = Clock(Path("log"), "time").stamps_ns(pa.array(["23:59:59", "00:00:01"])).to_pylist()
+    stamps = (
+        TimeParser(Path("log"), "time").stamps_ns(pa.array(["23:59:59", "00:00:01"])).to_pylist()
+    )
     assert stamps[1] - stamps[0] == 2 * 10**9
 
 

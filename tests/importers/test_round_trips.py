@@ -12,12 +12,12 @@ from harness.core.errors import ConfigError, DataError
 from harness.core.journal import Note, RunEnd
 from harness.core.writer import Writer
 from harness.dataset.build import build_dataset
-from harness.dataset.importers.log import Settings
-from harness.dataset.importers.recording import Source, import_logs
-from harness.dataset.publish.deposit import publish
+from harness.importers.log import ImportOptions
+from harness.importers.recording import LogFile, import_logs
+from harness.publishing.deposit import publish
 from tests.dataset import recordings
 from tests.dataset.recordings import Load, channel, entries_of, ns
-from tests.publish import sites
+from tests.publishing import sites
 from tests.support import harness, harness_json
 
 RUNS = [("w", 0), ("good", 1), ("good", 2), ("good", 3), ("failed", 1), ("suspect", 1)]
@@ -57,7 +57,7 @@ def folder(tmp_path_factory):
 
 
 def imported(out, file, power, events=()):
-    import_logs([Source(file)], out, Settings(power=(power,)), events)
+    import_logs([LogFile(file)], out, ImportOptions(power=(power,)), events)
     return build_dataset(out)
 
 

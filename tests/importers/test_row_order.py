@@ -7,14 +7,14 @@ import pytest
 import harness as api
 from harness.core.errors import DataError
 from harness.core.recording import read_recording
-from harness.dataset import reading
-from harness.dataset.importers.log import Settings
-from harness.dataset.importers.recording import Source, import_logs
-from harness.dataset.raw import read_raw
-from harness.dataset.times import find_zone
+from harness.dataset.signals.raw import read_raw
+from harness.importers.log import ImportOptions
+from harness.importers.recording import LogFile, import_logs
+from harness.tables import reading
+from harness.tables.times import find_zone
 from tests.support import harness
 
-PARIS = Settings(zone=find_zone("Europe/Paris"))
+PARIS = ImportOptions(zone=find_zone("Europe/Paris"))
 ORDERS = {
     "by host": (["host", "unix_s"], True),
     "by time": (["unix_s", "host"], True),
@@ -34,7 +34,7 @@ def night(start="2026-10-24 23:00", end="2026-10-25 03:00", step="10s", form="%Y
 def imported(folder, frame, settings=PARIS):
     file = folder / "log.parquet"
     frame.drop(columns="unix_s").to_parquet(file, index=False)
-    import_logs([Source(file)], folder / "r", settings)
+    import_logs([LogFile(file)], folder / "r", settings)
     with read_raw(read_recording(folder / "r")) as raw:
         return {host: raw.series[f"{host}/power_w"].between(-np.inf, np.inf) for host in "ab"}
 
@@ -74,7 +74,7 @@ def test_rows_whose_order_is_lost_are_refused(tmp_path, order):
 
 def test_without_a_zone_two_hosts_are_refused_as_one_is(tmp_path):
     with pytest.raises(DataError, match="daylight saving"):
-        imported(tmp_path, night(), Settings())
+        imported(tmp_path, night(), ImportOptions())
 
 
 @pytest.mark.parametrize("order", ["by host", "by time"])
@@ -82,7 +82,7 @@ def test_each_host_passes_midnight_by_itself(tmp_path, order):
     frame = night("2026-06-01 21:00", "2026-06-01 23:00", form="%H:%M:%S")
     frame = frame.sort_values(ORDERS[order][0])
     midnight_s = pd.Timestamp("2026-06-01", tz="Europe/Paris").timestamp()
-    require_true_times(imported(tmp_path, frame, Settings()), frame, midnight_s)
+    require_true_times(imported(tmp_path, frame, ImportOptions()), frame, midnight_s)
 
 
 def test_both_hosts_get_the_same_energy_for_a_run_in_the_second_hour(tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.core.errors import ConfigError
-from harness.kernels.space import Space
+from harness.kernels.space import VariantSpace
 from tests.kernels.building import bundled_kernel
 
 
@@ -36,7 +36,7 @@ values = st.lists(st.integers(1, 9), min_size=1, max_size=4, unique=True)
 @given(values, values, values, values)
 def test_a_whole_sample_is_the_filtered_product(a, b, c, d):
     axes = {"a": [0, *a], "b": b, "c": [10, *c], "d": d}
-    space = Space(axes, ["a % b == 0", "not c <= b"])
+    space = VariantSpace(axes, ["a % b == 0", "not c <= b"])
     expected = {p for p in itertools.product(*axes.values()) if p[0] % p[1] == 0 and p[2] > p[1]}
     assert sorted(tuple(p.values()) for p in space.sample(10**4, seed=0)) == sorted(expected)
     assert space.size == len(expected)
@@ -55,9 +55,9 @@ def test_a_whole_sample_is_the_filtered_product(a, b, c, d):
 )
 def test_a_bad_constraint_is_named(constraint, message):
     with pytest.raises(ConfigError, match=message):
-        Space({"tile": [2, 4]}, [constraint])
+        VariantSpace({"tile": [2, 4]}, [constraint])
 
 
 def test_too_many_linked_combinations_are_refused():
     with pytest.raises(ConfigError, match="past the limit"):
-        Space(dict.fromkeys("abcd", range(100)), ["a + b + c + d > 0"])
+        VariantSpace(dict.fromkeys("abcd", range(100)), ["a + b + c + d > 0"])

@@ -8,7 +8,7 @@ import paramiko
 import pytest
 
 from harness.core.errors import ConfigError, LabError
-from harness.core.inventory import Node, Ssh
+from harness.core.lab import Node, Ssh
 from harness.lab.hostkeys import known_keys
 from harness.lab.remote import Probe
 from tests.support import program
@@ -128,7 +128,7 @@ def test_a_hashed_entry_for_the_servers_other_key_type(ssh, server):
 
 
 def test_a_closed_port_and_a_missing_python(ssh):
-    with pytest.raises(LabError, match=r"node n1: cannot reach .*`host` in the inventory"):
+    with pytest.raises(LabError, match=r"node n1: cannot reach .*`host` in the lab file"):
         log_in(ssh, "127.0.0.1", port=free_port())
     with pytest.raises(LabError, match=r"python9.*needs Python 3.6"):
         log_in(ssh, python="python9")

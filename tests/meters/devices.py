@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import strategies as st
 
-from harness.core.inventory import Lab, Node
+from harness.core.lab import Lab, Node
 from harness.meters.driver import configure
 from tests.support import shared
 

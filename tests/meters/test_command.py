@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from harness.core.errors import ConfigError, TransientError
 from harness.meters import contract
-from harness.meters.command import Column, decode
+from harness.meters.command import CommandColumn, decode
 from tests.meters.devices import PASSWORD, meter
 
-WALL = [Column(name="wall_w")]
+WALL = [CommandColumn(name="wall_w")]
 
 
 def shell(script, **keys):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from harness.core.errors import ConfigError, TransientError
 from harness.meters import contract, ipmi_session
 from harness.meters.driver import configure
-from harness.meters.ipmi import Connection, Ipmi, decode_dcmi
+from harness.meters.ipmi import Ipmi, IpmiConnection, decode_dcmi
 from harness.meters.ipmi_sensors import Repository, declare, parse
 from harness.sim.lab import SECRET_ENV
 from tests.ipmi_sim import CELSIUS, PASSWORD, PASSWORD_ENV, RPM, WATTS, SimSensor, ipmi_sim
@@ -65,7 +65,7 @@ class Bmc:
 
 def connect(bmc, **keys):
     config = Ipmi(name="m", driver="ipmi", node="n1", host="h", user="u", password_env="P", **keys)
-    return Connection(config, bmc)
+    return IpmiConnection(config, bmc)
 
 
 def values(meter):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from harness.core.errors import ConfigError, TransientError
 from harness.meters import contract, powermon2
 from harness.meters.driver import configure
-from harness.meters.powermon2 import SENSE_VOLT_STEP, Clock, Decoder, convert
+from harness.meters.powermon2 import SENSE_VOLT_STEP, BoardClock, SweepDecoder, convert
 from tests.metering import emulated_meter, idle_lab
 from tests.meters.devices import pieces
 from tests.support import shared
@@ -40,7 +40,7 @@ def test_a_silent_or_pinned_sensor_gives_no_reading_and_an_unloaded_rail_gives_z
 
 @given(pieces(STREAM))
 def test_any_split_gives_the_same_sweeps(chunks):
-    decoder = Decoder(SENSORS, PERIOD_TICKS)
+    decoder = SweepDecoder(SENSORS, PERIOD_TICKS)
     assert [found for chunk in chunks for found in decoder.feed(chunk)] == SWEEPS[:-1]
     assert not decoder.fault
 
@@ -52,14 +52,14 @@ def test_lost_or_added_bytes_never_give_a_wrong_sweep():
             STREAM[:at] + b"\x99" * count + STREAM[at:],
         )
         for damaged in (lost, added):
-            decoder = Decoder(SENSORS, PERIOD_TICKS)
+            decoder = SweepDecoder(SENSORS, PERIOD_TICKS)
             sweeps = decoder.feed(damaged)
             assert sweeps == SWEEPS[: len(sweeps)] and decoder.fault, (at, count)
 
 
 @given(st.lists(st.binary(max_size=500)), st.sets(st.integers(0, 7), min_size=1))
 def test_junk_is_survived_in_bounded_memory(chunks, sensors):
-    decoder = Decoder(sorted(sensors), 1)
+    decoder = SweepDecoder(sorted(sensors), 1)
     for chunk in chunks:
         for found in decoder.feed(chunk):
             assert len(convert(found, [0.005] * len(sensors))[0]) == 3 * len(sensors)
@@ -67,14 +67,14 @@ def test_junk_is_survived_in_bounded_memory(chunks, sensors):
 
 
 def test_whole_lost_sweeps_show_at_the_next_timestamp():
-    decoder = Decoder(SENSORS, PERIOD_TICKS)
+    decoder = SweepDecoder(SENSORS, PERIOD_TICKS)
     decoder.feed(STREAM.replace(b"".join(SWEEPS[9:13]), b""))
     assert "whole sweeps" in decoder.fault
 
 
 @pytest.mark.parametrize("true_hz", [1024 * (1 + 200e-6), 1024 * (1 - 200e-6), 1000, 3125])
 def test_the_tick_is_measured_through_late_arrivals(true_hz):
-    clock, noise = Clock(1024), random.Random(1)
+    clock, noise = BoardClock(1024), random.Random(1)
     for batch in range(1, 2400):
         ticks = round(batch * 0.05 * true_hz)
         late_s = noise.uniform(0, 0.016) + 0.04 * (batch % 100 < 30)

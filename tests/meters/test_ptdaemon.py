@@ -107,7 +107,7 @@ def test_no_samples_is_a_gap():
 
 
 def test_stamps_keep_their_spacing_and_ignore_summer_time():
-    clock, zone = ptdaemon.Clock(0), 10**18
+    clock, zone = ptdaemon.DaemonClock(0), 10**18
     assert clock.place([zone + 1000 * MS], 1010 * MS, 1020 * MS) == [1020 * MS]
     late = [zone + 2000 * MS, zone + 3000 * MS]
     assert clock.place(late, 3900 * MS, 3910 * MS) == [2020 * MS, 3020 * MS]

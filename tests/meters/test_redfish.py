@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.campaign.recorder import Recorder
 from harness.core.errors import ConfigError, LabError, TransientError
 from harness.core.journal import Gap
 from harness.core.recording import read_recording
 from harness.core.writer import Writer, new_header
 from harness.meters import bmc, contract, redfishschema
+from harness.recorder.recorder import Recorder
 from tests.meters.devices import (
     PASSWORD,
     capture,

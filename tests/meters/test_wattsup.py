@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from harness.core.errors import TransientError
 from harness.meters import contract, wattsup
 from harness.meters.serialport import open_port
-from harness.meters.wattsup import MAX_RECORD_BYTES, Connection, Decoder, WattsUp
+from harness.meters.wattsup import MAX_RECORD_BYTES, WattsUp, WattsUpConnection, WattsUpDecoder
 from tests.metering import emulated_meter, terminal
 from tests.meters.devices import pieces
 
@@ -22,14 +22,14 @@ CONFIG = WattsUp(name="m", driver="wattsup", node="n1", port="a port")
 
 @given(pieces(STREAM))
 def test_any_split_gives_the_same_readings(chunks):
-    decoder = Decoder()
+    decoder = WattsUpDecoder()
     assert [values for chunk in chunks for values in decoder.feed(chunk)] == VALUES
 
 
 def test_no_byte_that_is_out_of_place_gives_a_wrong_value():
     """A digit in place of another digit is the one damage that the protocol cannot show."""
     for at, byte in itertools.product(range(len(FULL)), set(range(256)) - set(b"0123456789")):
-        decoded = Decoder().feed(FULL[:at] + bytes([byte]) + FULL[at + 1 :] + SPARSE)
+        decoded = WattsUpDecoder().feed(FULL[:at] + bytes([byte]) + FULL[at + 1 :] + SPARSE)
         assert decoded[-1] == VALUES[1]
         for values in filter(None, decoded[:-1]):
             assert all(v in (None, right) for v, right in zip(values, VALUES[0], strict=True))
@@ -37,7 +37,7 @@ def test_no_byte_that_is_out_of_place_gives_a_wrong_value():
 
 @given(st.lists(st.binary(max_size=2000)))
 def test_junk_is_survived_in_bounded_memory(chunks):
-    decoder = Decoder()
+    decoder = WattsUpDecoder()
     for chunk in chunks:
         decoder.feed(chunk)
         assert len(decoder.unread) <= MAX_RECORD_BYTES
@@ -45,12 +45,12 @@ def test_junk_is_survived_in_bounded_memory(chunks):
 
 
 def test_a_field_that_is_switched_off_is_missing():
-    assert Decoder().feed(SPARSE.replace(b"1191", b"_")) == [(12.4, None, 0.097)]
+    assert WattsUpDecoder().feed(SPARSE.replace(b"1191", b"_")) == [(12.4, None, 0.097)]
 
 
 def test_a_pause_inside_a_record_does_not_make_a_smaller_number(monkeypatch):
     with terminal() as (path, send), open_port(path, wattsup.BAUD) as port:
-        meter = Connection(CONFIG, port)
+        meter = WattsUpConnection(CONFIG, port)
         send(b"#d,-,18,12")
         with monkeypatch.context() as patch, pytest.raises(TransientError):
             patch.setattr(wattsup, "REPLY_S", -0.9)
@@ -62,12 +62,12 @@ def test_a_pause_inside_a_record_does_not_make_a_smaller_number(monkeypatch):
 def test_endless_bytes_are_a_framing_error(monkeypatch):
     monkeypatch.setattr(wattsup, "REPLY_S", -0.9)
     with pytest.raises(TransientError, match="no whole record"):
-        Connection(CONFIG, SimpleNamespace(read=lambda _: b"7" * 999)).read()
+        WattsUpConnection(CONFIG, SimpleNamespace(read=lambda _: b"7" * 999)).read()
 
 
 def test_queued_records_are_stamped_a_period_apart_and_damage_is_counted():
     port = SimpleNamespace(read=lambda _: FULL + FULL.replace(b",433", b"") + SPARSE)
-    first, damaged, last = Connection(CONFIG, port).read()
+    first, damaged, last = WattsUpConnection(CONFIG, port).read()
     assert last.monotonic_ns - first.monotonic_ns == 2 * 10**9
     assert damaged.values == (None, None, None) and "damaged" in damaged.notes[0].text
 

@@ -10,7 +10,7 @@ from xgboost import XGBRegressor
 
 from harness import load_model, train
 from harness.core.errors import ConfigError, DataError
-from harness.models.inputs.problem import pose
+from harness.models.inputs.problem import build_problem
 from harness.models.live import Watcher
 from harness.models.scoring.comparison import compare
 from tests.models.planted import campaign
@@ -46,7 +46,9 @@ def test_a_saved_model_predicts_identically_from_just_its_features(name, tmp_pat
 def test_with_a_shuffled_target_no_model_beats_the_mean():
     frame = campaign()
     frame["power_w"] = np.random.default_rng(1).permutation(frame["power_w"])
-    errors = {s.model: s.mae for s in compare(pose(frame), MODELS, options=SMALL, folds=2).scores}
+    errors = {
+        s.model: s.mae for s in compare(build_problem(frame), MODELS, options=SMALL, folds=2).scores
+    }
     assert list(errors) == MODELS
     assert min(errors.values()) > 0.98 * errors["avg"]
     assert errors["auto"] < 1.1 * errors["avg"]
@@ -195,6 +197,6 @@ def test_auto_reads_power_from_a_temperatures_past_live_as_in_a_table():
 
 def test_auto_beats_xgboost_on_real_unseen_workloads():
     frame = pd.read_parquet(shared("xu3-cbench") / "tidy.parquet")[::3]
-    ours, peer = compare(pose(frame), ["auto", "xgboost"], folds=3).scores
+    ours, peer = compare(build_problem(frame), ["auto", "xgboost"], folds=3).scores
     assert ours.mae < 0.8 * peer.mae
     assert 80 < ours.coverage_pct < 97

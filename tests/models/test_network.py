@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import train
-from harness.models.counters.topology import SHAPES, Search
-from harness.models.learners import network
-from harness.models.learners.network import Network, weight_count
+from harness.models.counters.topology import SHAPES, TopologySearch
+from harness.models.learners import levenberg
+from harness.models.learners.levenberg import Network, weight_count
 from tests.models.planted import PLANTED, campaign, decoys
 
 sizes = st.lists(st.integers(1, 6), min_size=2, max_size=3)
@@ -41,18 +41,18 @@ def test_it_fits_a_curve_and_stops_early_on_noise():
     random = np.random.default_rng(0)
     inputs = random.uniform(-1, 1, (2, 400))
     start, curve = Network.start((2, 10), random), np.sin(2 * inputs[0]) * inputs[1]
-    fitted, _ = network.fit(start, inputs, curve, epochs=100)
+    fitted, _ = levenberg.fit(start, inputs, curve, epochs=100)
     assert np.abs(fitted.output(inputs) - curve).mean() < 0.005
 
     noise = random.normal(size=400)
-    _, epochs = network.fit(start, inputs[:, :200], noise[:200], (inputs[:, 200:], noise[200:]))
+    _, epochs = levenberg.fit(start, inputs[:, :200], noise[:200], (inputs[:, 200:], noise[200:]))
     assert epochs < 20
 
 
 @given(st.lists(st.integers(1, 30), min_size=3, max_size=40), st.integers(0, 9))
 def test_a_group_is_never_both_trained_and_stopped_on(counts, repeat):
     groups = np.repeat(np.arange(len(counts)), counts)
-    parts = Search(np.zeros(len(groups)), groups, SHAPES, 1, False, 0).divide(repeat)
+    parts = TopologySearch(np.zeros(len(groups)), groups, SHAPES, 1, False, 0).divide(repeat)
     assert all(len(part) for part in parts)
     assert sorted(np.concatenate([np.unique(groups[part]) for part in parts])) == list(
         range(len(counts))

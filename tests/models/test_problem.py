@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from harness import train
 from harness.core.errors import ConfigError, DataError
-from harness.dataset.tables import Column, Dataset, Metadata
+from harness.dataset.store import Column, Dataset, Metadata
 from harness.models.inputs import history
-from harness.models.inputs.problem import pose
+from harness.models.inputs.problem import build_problem
 from harness.models.scoring import cases, splits
 from harness.models.scoring.scores import score
 from tests.models.planted import campaign
@@ -30,18 +30,18 @@ def test_outcomes_copies_and_labels_are_never_features_unless_named():
         "milli": np.where(frame.index % 50, 1000 * frame["power_w"], 0),
         "timestamp": frame["time_s"],
     }
-    problem = pose(frame.assign(**leaks, flat=1, nothing=np.nan, remark="a"))
+    problem = build_problem(frame.assign(**leaks, flat=1, nothing=np.nan, remark="a"))
     assert set(problem.task.features) == set(frame.columns[4:-1])
     assert set(problem.left_out) == {*leaks, "flat", "nothing", "remark"}
     assert problem.left_out["sensor7"] == "all but equal to the target"
-    assert pose(frame.assign(**leaks), features=["bmc_w"]).task.features == ("bmc_w",)
+    assert build_problem(frame.assign(**leaks), features=["bmc_w"]).task.features == ("bmc_w",)
     with pytest.raises(ConfigError, match="power_w is the target"):
-        pose(frame, features=["power_w"])
+        build_problem(frame, features=["power_w"])
 
 
 def test_a_perfect_predictor_is_not_taken_for_a_copy():
     load = np.linspace(0, 100, 50)
-    assert pose(pd.DataFrame({"u": load, "power_w": 60 + load})).task.features == ("u",)
+    assert build_problem(pd.DataFrame({"u": load, "power_w": 60 + load})).task.features == ("u",)
 
 
 def test_patterns_warm_ups_and_gaps_stay_out_and_transients_are_only_scored():
@@ -60,7 +60,7 @@ def test_patterns_warm_ups_and_gaps_stay_out_and_transients_are_only_scored():
 
 @given(st.integers(1, 7), st.integers(1, 3), st.integers(1, 3))
 def test_no_split_has_a_unit_on_both_sides(workloads, runs, nodes):
-    problem = pose(campaign(workloads, runs, 12, nodes))
+    problem = build_problem(campaign(workloads, runs, 12, nodes))
     found = splits.choose(problem, ("workload", "run", "node", "time"))
     counts = {"workload": workloads, "run": runs, "node": nodes, "time": 2}
     assert list(found) == [name for name, count in counts.items() if count > 1]
@@ -102,7 +102,7 @@ def test_a_campaigns_failed_runs_reference_node_and_bmc_are_set_aside(tmp_path):
 
 def test_two_sources_runs_are_kept_apart():
     first, second = campaign(2, 1), campaign(2, 1, seed=1)
-    folds = splits.folds(pose([first, second]), "run")
+    folds = splits.folds(build_problem([first, second]), "run")
     assert [np.flatnonzero(fold.test).tolist() for fold in folds] == [
         [*range(50)],
         [*range(50, 100)],
@@ -110,7 +110,7 @@ def test_two_sources_runs_are_kept_apart():
 
 
 def test_rows_are_shuffled_only_by_name():
-    problem = pose(campaign().drop(columns=["time_s", "node", "workload", "run"]))
+    problem = build_problem(campaign().drop(columns=["time_s", "node", "workload", "run"]))
     assert list(splits.choose(problem, ("workload", "time"))) == ["blocks"]
     assert "optimistic" in splits.SPLITS["shuffled"]
     with pytest.raises(DataError, match="needs two nodes"):

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.models.tune.replay import Replay, open_replay
-from harness.models.tune.search import Search
-from harness.models.tune.tuning import Goal, pareto_front, winner
+from harness.tuning.replay import Replay, open_replay
+from harness.tuning.search import Search
+from harness.tuning.tuning import Goal, pareto_front, winner
 from tests.support import shared
 
 TILES = [2**n for n in range(1, 11)]

@@ -8,7 +8,7 @@ import harness
 from benchmarks.bench_thermal import board, coverage_pct, fleet, scored
 from harness.core.errors import DataError
 from harness.models.daily import daily_energy
-from harness.models.inputs.history import Timeline
+from harness.models.inputs.history import RowHistory
 from harness.models.scoring.scores import mape_pct
 from tests import support
 from tests.models.racks import rack
@@ -114,7 +114,7 @@ def test_data_without_temperatures_is_refused(rows):
 
 def test_trailing_means_forget_by_time_and_keep_servers_apart():
     frame = pd.DataFrame({"time_s": [0, 0, 1, 1000.0, 3], "node": ["a", "b", "a", "a", "b"]})
-    timeline = Timeline(frame, ["node"])
+    timeline = RowHistory(frame, ["node"])
     values = np.array([[10.0], [50], [20], [40], [60]])[timeline.order]
     means = timeline.restored(timeline.trailing(values, 1.0))[:, 0]
     np.testing.assert_allclose(means, [10, 50, 20 - 10 / np.e, 40, 60 - 10 / np.e**3])

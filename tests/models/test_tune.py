@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from harness.core.errors import ConfigError, DataError
-from harness.models.tune.replay import open_replay
-from harness.models.tune.tuning import Goal
+from harness.tuning.replay import open_replay
+from harness.tuning.tuning import Goal
 from tests.support import H100, harness, harness_json, shared
 
 VARIANTS = H100 / "variants.csv"

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from harness.core.errors import LabError
-from harness.core.inventory import Node, Ssh
 from harness.core.journal import Phase, RunEnd
-from harness.lab.remote import Job, Probe
+from harness.core.lab import Node, Ssh
+from harness.lab.remote import Probe, RemoteJob
 from tests import sysfs
 from tests.support import harness, program
 from tests.testbed import journal, workload
@@ -39,7 +39,7 @@ def output_of(node, script):
     with closing(Probe(node, Ssh())) as probe:
         work = f"{probe.workdir}/runs/1"
         probe.put(f"{work}/given", b"x")
-        ended = probe.run(Job(["sh", "-ec", script], work, f"{work}/log"))
+        ended = probe.run(RemoteJob(["sh", "-ec", script], work, f"{work}/log"))
         assert ended.status == 0, Path(work, "log.err").read_text()
         return Path(work, "log.out").read_text().splitlines()
 

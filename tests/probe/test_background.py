@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 
 import harness as api
-from harness.core.inventory import Node, Ssh
 from harness.core.journal import RunEnd
-from harness.lab.remote import Job, Probe
+from harness.core.lab import Node, Ssh
+from harness.lab.remote import Probe, RemoteJob
 from harness.probe.jobs import MAX_MARKS
 from harness.probe.processes import IDLE_S
 from tests.support import harness, program
@@ -23,9 +23,9 @@ def run(folder, script, python=sys.executable, before="true", **more):
     """Run a measured script on a probe of its own, after an unmeasured one."""
     node = Node(name="a", host="local", python=python, workdir=str(folder))
     with closing(Probe(node, Ssh())) as probe:
-        probe.run(Job(["sh", "-c", before], str(folder), str(folder / "before")))
+        probe.run(RemoteJob(["sh", "-c", before], str(folder), str(folder / "before")))
         return probe.run(
-            Job(["sh", "-c", script], str(folder), str(folder / "log"), waits=True, **more)
+            RemoteJob(["sh", "-c", script], str(folder), str(folder / "log"), waits=True, **more)
         )
 
 

@@ -4,16 +4,16 @@ import subprocess
 
 import pytest
 
-from harness.probe import hardware, sources
+from harness.probe import discovery, hardware
+from harness.probe.discovery import Discovery
 from harness.probe.sampler import Sampler
-from harness.probe.sources import Search
 from tests.support import program
 from tests.sysfs import CPUS, write, zone
 
 
 def sample(root, before, after, elapsed_s=1.0, names=None):
     """Return the channels and the one row that two readings of a tree give."""
-    search = Search(str(write(root, before)), names)
+    search = Discovery(str(write(root, before)), names)
     sampler = Sampler(search, elapsed_s)
     sampler.tick(100.0)
     write(root, after)
@@ -132,7 +132,7 @@ def test_a_counter_for_root_only_is_named_with_the_remedy(tmp_path, monkeypatch)
             raise PermissionError
         return opened(path, flags)
 
-    monkeypatch.setattr(sources.os, "open", as_a_user)
+    monkeypatch.setattr(discovery.os, "open", as_a_user)
     row, _, problems = sample(tmp_path, zone(0, "package-0", 1), {})
     assert not any("rapl" in name for name in row)
     assert any("intel-rapl:0/energy_uj" in problem and "chmod" in problem for problem in problems)
@@ -159,7 +159,7 @@ def test_registers_give_time_awake_and_the_real_clock(tmp_path):
     registers = bytearray(0x100)
     struct.pack_into("<Q", registers, 0x10, 77)
     (tmp_path / "dev/cpu/0/msr").write_bytes(registers)
-    [source] = hardware.registers(Search(str(tmp_path)))
+    [source] = hardware.registers(Discovery(str(tmp_path)))
     assert source.parse(source.read()) == (77, 0, 0)
     assert source.derive((0, 0, 0), (2 * 10**9, 10**9, 15 * 10**8), 1.0) == [50, 3000]
 
@@ -171,7 +171,7 @@ def test_multiplexed_events_are_scaled_and_starved_ones_are_missing():
 
 @pytest.mark.system
 def test_software_events_are_counted_by_the_real_kernel():
-    search = Search("/", ["page_faults_per_s"])
+    search = Discovery("/", ["page_faults_per_s"])
     sampler = Sampler(search, 1)
     if search.problems:
         pytest.skip(search.problems[0])
@@ -202,7 +202,7 @@ def test_nvml_units_and_what_a_board_does_not_support(tmp_path):
     library = tmp_path / "libnvml.so"
     argv = [program("cc"), "-shared", "-fPIC", "-x", "c", "-", "-o", library]
     subprocess.run(argv, input=NVML, text=True, check=True)
-    found = {s.channels[0]["name"]: s.read()[0] for s in hardware.nvml(Search(), str(library))}
+    found = {s.channels[0]["name"]: s.read()[0] for s in hardware.nvml(Discovery(), str(library))}
     assert found == {
         "gpu0_w": 123.456,
         "gpu0_energy_j": 5000000000.5,

@@ -1,7 +1,7 @@
 import pytest
 
+from harness.probe.discovery import Discovery
 from harness.probe.frequency import Frequency
-from harness.probe.sources import Search
 from tests.sysfs import CPUS, cpufreq, snapshot
 
 DRIVERS = ["acpi-cpufreq", "intel_cpufreq", "intel_pstate"]
@@ -15,7 +15,7 @@ def setting(root, name):
 def test_pins_reads_back_and_restores(tmp_path, driver):
     root = cpufreq(tmp_path / "root", driver)
     original = snapshot(root)
-    frequency = Frequency(Search(str(root)), str(tmp_path))
+    frequency = Frequency(Discovery(str(root)), str(tmp_path))
     assert frequency.set(1200000, None) == 1200000
     if driver == "intel_pstate":
         assert setting(root, "cpufreq/policy1/scaling_max_freq") == "1200000"
@@ -29,12 +29,12 @@ def test_pins_reads_back_and_restores(tmp_path, driver):
 
 
 def test_a_rounded_request_takes_the_nearest_step(tmp_path):
-    frequency = Frequency(Search(str(cpufreq(tmp_path / "root"))), str(tmp_path))
+    frequency = Frequency(Discovery(str(cpufreq(tmp_path / "root"))), str(tmp_path))
     assert frequency.set(1730000, None) == 1733000
 
 
 def test_a_frequency_that_did_not_take_is_an_error(tmp_path):
-    frequency = Frequency(Search(str(cpufreq(tmp_path / "root"))), str(tmp_path))
+    frequency = Frequency(Discovery(str(cpufreq(tmp_path / "root"))), str(tmp_path))
     with pytest.raises(OSError, match=r"asked for 1500000 kHz, but .* reads 1733000"):
         frequency.set(1500000, None)
 
@@ -42,7 +42,7 @@ def test_a_frequency_that_did_not_take_is_an_error(tmp_path):
 def test_a_later_probe_restores_what_an_earlier_one_wrote_down(tmp_path):
     root = cpufreq(tmp_path / "root")
     original = snapshot(root)
-    Frequency(Search(str(root)), str(tmp_path)).set(1200000, False)
+    Frequency(Discovery(str(root)), str(tmp_path)).set(1200000, False)
     assert snapshot(root) != original
-    Frequency(Search(str(root)), str(tmp_path)).restore()
+    Frequency(Discovery(str(root)), str(tmp_path)).restore()
     assert snapshot(root) == original

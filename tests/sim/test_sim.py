@@ -8,7 +8,7 @@ import pytest
 
 from harness.core.errors import ConfigError
 from harness.core.files import bundled
-from harness.core.inventory import Lab, Node, load_lab
+from harness.core.lab import Lab, Node, load_lab
 from harness.meters import contract
 from harness.meters.driver import configure
 from harness.sim.lab import Simulator, described

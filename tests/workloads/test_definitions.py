@@ -8,9 +8,9 @@ import pytest
 
 from harness.campaign import metrics, proof
 from harness.campaign.plan import distinct_runs
-from harness.campaign.script import Place, Scene, write_script
+from harness.campaign.script import ScriptContext, ScriptNode, write_script
 from harness.core.errors import ConfigError
-from harness.core.inventory import Lab, Mpi
+from harness.core.lab import Lab, Mpi
 from harness.core.suite import catalogue, find, kind_of
 from harness.core.workload import load_workload
 from harness.lab.remote import Outcome
@@ -26,8 +26,8 @@ def runs(name, **settings):
 
 def script(name, run=None, cores=(4, 4, 4, 4), **settings):
     run = run or runs(name, **settings)[0]
-    places = [Place(f"n{i}", count, address=f"a{i}") for i, count in enumerate(cores, 1)]
-    scene = Scene(places, Mpi(), 20, ["true"])
+    places = [ScriptNode(f"n{i}", count, address=f"a{i}") for i, count in enumerate(cores, 1)]
+    scene = ScriptContext(places, Mpi(), 20, ["true"])
     return write_script(load_workload(find(name)), name, run.parameters, scene)
 
 

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from harness.campaign import proof
 from harness.campaign.plan import distinct_runs, schedule
-from harness.campaign.script import Place, Scene, write_script
+from harness.campaign.script import ScriptContext, ScriptNode, write_script
 from harness.core.errors import ConfigError
-from harness.core.inventory import Lab, Mpi
+from harness.core.lab import Lab, Mpi
 from harness.core.suite import find
 from harness.core.workload import Step, fill, fill_arguments, load_workload
 from harness.lab.remote import Outcome
@@ -24,8 +24,8 @@ def folder(path, text, file="workload.toml"):
 
 def script(path, cores=(2, 2)):
     (run,) = distinct_runs([path], Lab(), {}, [])
-    places = [Place(f"n{i}", count, address=f"a{i}") for i, count in enumerate(cores, 1)]
-    return write_script(load_workload(path), "w", run.parameters, Scene(places, Mpi(), 20))
+    places = [ScriptNode(f"n{i}", count, address=f"a{i}") for i, count in enumerate(cores, 1)]
+    return write_script(load_workload(path), "w", run.parameters, ScriptContext(places, Mpi(), 20))
 
 
 @given(st.text())

@@ -7,9 +7,10 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Floats
 from harness.core.errors import DataError
 from harness.models.baselines import Linear
-from harness.models.estimator import Floats, State, Task, matrix
+from harness.models.estimator import State, Task, matrix
 from harness.models.inputs.columns import load_columns, mapped, matching
 
 _CPU = r"(cpu|core|package|pkg|socket|proc)"

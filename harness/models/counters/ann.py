@@ -7,11 +7,12 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Array, Floats
 from harness.core.errors import DataError
-from harness.models.counters.topology import SHAPES, Found, Search
-from harness.models.estimator import Array, Estimator, Floats, State, Task, filled, matrix, medians
+from harness.models.counters.topology import SHAPES, Found, TopologySearch
+from harness.models.estimator import Estimator, State, Task, filled, matrix, medians
 from harness.models.inputs.columns import all_features
-from harness.models.learners.network import Network, weight_count
+from harness.models.learners.levenberg import Network, weight_count
 from harness.models.scoring.splits import independent_groups
 
 MAX_FAILURES = 2
@@ -50,7 +51,7 @@ class AnnAll(Estimator):
         by_row = as_paper or task.variants
         groups = np.arange(len(rows)) if by_row else independent_groups(frame, MIN_GROUPS)
         shapes = [tuple(map(int, self.shape.split(",")))] if self.shape else SHAPES
-        search = Search(goal, groups, shapes, self.repeats, as_paper, task.seed)
+        search = TopologySearch(goal, groups, shapes, self.repeats, as_paper, task.seed)
         variables: dict[str, list[int]] = {}
         for j in np.flatnonzero(high[:-1] > low[:-1]).tolist():
             variables.setdefault(task.groups.get(columns[j], columns[j]), []).append(j)
@@ -63,7 +64,7 @@ class AnnAll(Estimator):
         self.centre, self.half = centre[[*chosen, -1]], half[[*chosen, -1]]
 
     def select(
-        self, inputs: Array, variables: dict[str, list[int]], search: Search, task: Task
+        self, inputs: Array, variables: dict[str, list[int]], search: TopologySearch, task: Task
     ) -> tuple[list[int], Found]:
         """Return the inputs to use, and the best networks on them."""
         chosen = [j for members in variables.values() for j in members]
@@ -113,7 +114,7 @@ class AnnRedRes(AnnAll):
     by_residual: ClassVar[bool] = True
 
     def select(
-        self, inputs: Array, variables: dict[str, list[int]], search: Search, task: Task
+        self, inputs: Array, variables: dict[str, list[int]], search: TopologySearch, task: Task
     ) -> tuple[list[int], Found]:
         fits = len(search.shapes) * search.repeats
         chosen: list[int] = []

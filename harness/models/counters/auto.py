@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Floats, Indices, Mask
 from harness.core.errors import DataError
 from harness.models.counters import blending
-from harness.models.counters.blending import Blend, Trial
-from harness.models.counters.members import HIGHEST, LOWEST, PRIORS, Inputs, Lesson, Members
+from harness.models.counters.blending import Blend, HeldOutFold
+from harness.models.counters.features import CounterFeatures
+from harness.models.counters.members import HIGHEST, LOWEST, PRIORS, Inputs, Members, TrainingSet
 from harness.models.counters.physical import Basis
-from harness.models.counters.signals import Signals
-from harness.models.estimator import Codes, Estimator, Floats, Mask, State, Task, matrix, shares
+from harness.models.estimator import Estimator, State, Task, matrix, shares
 from harness.models.inputs import history
 from harness.models.inputs.columns import all_features, is_slow_state
 from harness.models.inputs.data import codes
@@ -62,18 +63,20 @@ class Auto(Estimator):
         self.basis = Basis(self.signals, trends.shape[1])
         inputs = Inputs(signals, self.basis(signals, trends[rows]), has_past[rows])
         rising = tuple(int(kind != "temperature") for kind in self.signals.kinds)
-        lesson = Lesson(inputs, scaled, weights, self.basis.terms, rising)
+        lesson = TrainingSet(inputs, scaled, weights, self.basis.terms, rising)
 
         tried, trial_weights = _balanced(workloads, TRIAL_ROWS, random, weights)
-        trial = Lesson(inputs[tried], scaled[tried], trial_weights, lesson.terms, rising)
+        trial = TrainingSet(inputs[tried], scaled[tried], trial_weights, lesson.terms, rising)
         labels = frame[["time_s", "node"]].iloc[rows[tried]]
         kinds = blending.kinds_of_load(workloads[tried], signals[tried])
         folds = blending.folds(kinds, position(labels), labels["node"].nunique())
         folds = folds or [(np.arange(len(tried)) == 0,) * 2]
         jobs: list[Callable[[], Any]] = [partial(Members.fit, lesson, NETWORKS, task.seed)]
-        jobs += [partial(Trial.run, trial, *fold, task.seed + k) for k, fold in enumerate(folds, 1)]
+        jobs += [
+            partial(HeldOutFold.run, trial, *fold, task.seed + k) for k, fold in enumerate(folds, 1)
+        ]
         self.members, *trials = spread(_call, zip(jobs), threads=True)
-        self.blend = Blend.learn(Trial.joined(trials))
+        self.blend = Blend.learn(HeldOutFold.joined(trials))
         self.landmarks = blending.landmarks(signals[tried])
         self._trends = trends.shape[1]
         sample = random.permutation(rows[tried])[:IMPORTANCE_ROWS]
@@ -93,7 +96,9 @@ class Auto(Estimator):
         for reason, names in reasons.items():
             if rest := [column for column in columns if column not in names]:
                 self.left_out[reason], columns = [c for c in columns if c in names], rest
-        self.signals, self.inputs = Signals.learn(matrix(frame, columns), target, columns, task)
+        self.signals, self.inputs = CounterFeatures.learn(
+            matrix(frame, columns), target, columns, task
+        )
         self.left_out["mostly missing or weak"] = [c for c in columns if c not in self.inputs]
         if not self.inputs:
             raise DataError("no feature varies in the rows to learn from; measure under more loads")
@@ -159,7 +164,7 @@ class Auto(Estimator):
     def restore(self, state: State) -> None:
         self.low, self.span, self.period_s = (float(state[k]) for k in ("low", "span", "period_s"))
         self._trends = int(state["trends"])
-        self.signals = Signals.restore(state["signals"])
+        self.signals = CounterFeatures.restore(state["signals"])
         self.basis = Basis(self.signals, self._trends)
         self.members, self.blend = Members.restore(state["members"]), Blend.restore(state["blend"])
         self.landmarks = np.array(state["landmarks"], float)
@@ -204,8 +209,8 @@ def _call(job: Callable[[], Any]) -> Any:
 
 
 def _balanced(
-    workloads: Codes, limit: int, random: np.random.Generator, weights: Floats | None = None
-) -> tuple[Codes, Floats]:
+    workloads: Indices, limit: int, random: np.random.Generator, weights: Floats | None = None
+) -> tuple[Indices, Floats]:
     """Draw at most `limit` rows, and weigh them so that a workload counts by its size's root.
 
     An hour of one workload says less about the next than ten minutes each of six.

@@ -9,8 +9,9 @@ from typing import Self
 
 import numpy as np
 
-from harness.models.counters.members import NEEDS_PAST, SAY, Lesson, Members
-from harness.models.estimator import COVERAGE, Codes, Floats, Mask, State
+from harness.core.arrays import Floats, Indices, Mask
+from harness.models.counters.members import NEEDS_PAST, PRIOR_WEIGHTS, Members, TrainingSet
+from harness.models.estimator import COVERAGE, State
 from harness.models.learners.nonnegative import least_squares
 
 FOLDS = 5
@@ -25,7 +26,7 @@ PAST_GAIN = 0.1
 # The blend was fitted to the rows that size its interval, so they flatter it a little.
 MARGIN = 0.02
 # Nine tenths of a normal distribution lie within this many deviations.
-DISSENT = 1.645
+NORMAL_90 = 1.645
 
 
 def landmarks(signals: Floats) -> Floats:
@@ -46,7 +47,7 @@ def novelty(signals: Floats, marks: Floats) -> Floats:
     return np.asarray(np.sqrt(np.maximum(nearest, 0) / marks.shape[1]))
 
 
-def kinds_of_load(workloads: Codes, signals: Floats) -> Codes:
+def kinds_of_load(workloads: Indices, signals: Floats) -> Indices:
     """Number the workloads or, where they are too few, clusters of like rows (k-means)."""
     if len(np.unique(workloads)) >= FOLDS:
         return np.unique(workloads, return_inverse=True)[1]
@@ -62,7 +63,7 @@ def kinds_of_load(workloads: Codes, signals: Floats) -> Codes:
     return np.unique(nearest, return_inverse=True)[1]
 
 
-def folds(kinds: Codes, position: Floats, nodes: int) -> list[tuple[Mask, Mask]]:
+def folds(kinds: Indices, position: Floats, nodes: int) -> list[tuple[Mask, Mask]]:
     """Return, for each fold, the rows held out and those of them whose whole kind is.
 
     The others are short stretches of time, the same on all nodes, which run the same work.
@@ -76,7 +77,7 @@ def folds(kinds: Codes, position: Floats, nodes: int) -> list[tuple[Mask, Mask]]
 
 
 @dataclass(frozen=True)
-class Trial:
+class HeldOutFold:
     """Held-out rows."""
 
     estimates: Floats
@@ -87,7 +88,7 @@ class Trial:
     has_past: Mask
 
     @classmethod
-    def run(cls, lesson: Lesson, held_out: Mask, novel: Mask, seed: int) -> Self:
+    def run(cls, lesson: TrainingSet, held_out: Mask, novel: Mask, seed: int) -> Self:
         seen, unseen = lesson[~held_out], lesson[held_out]
         estimates = Members.fit(seen, TRIAL_NETWORKS, seed).predict(unseen.inputs)
         distance = novelty(unseen.inputs.signals, landmarks(seen.inputs.signals))
@@ -107,7 +108,7 @@ class Trial:
         errors = (self.estimates - self.target[:, None])[rows][:, allowed]
         shares = self.weights[rows] / self.weights[rows].sum()
         alone = shares @ np.abs(errors) + 1e-9
-        merit = SAY[allowed] * (alone.min() / alone) ** MERIT_POWER
+        merit = PRIOR_WEIGHTS[allowed] * (alone.min() / alone) ** MERIT_POWER
         weights = merit = merit / merit.sum()
         stiffness, sum_to_one = caution / (merit + 0.02), 1e3
         for _ in range(12):
@@ -135,7 +136,7 @@ class Blend:
     """How many of the members' deviations from the blend widen a novel row's interval."""
 
     @classmethod
-    def learn(cls, trial: Trial) -> Self:
+    def learn(cls, trial: HeldOutFold) -> Self:
         familiar, novel = trial.or_all(~trial.novel), trial.or_all(trial.novel)
         cases = [(familiar, FAMILIAR_CAUTION), (novel, NOVEL_CAUTION)]
         weights = np.array([[trial.mix(rows, ~NEEDS_PAST, c)[0] for rows, c in cases]] * 2)
@@ -162,7 +163,7 @@ class Blend:
             )
             for rows, _ in cases
         )
-        return cls(weights, blend.distances, widths * stretch, DISSENT)
+        return cls(weights, blend.distances, widths * stretch, NORMAL_90)
 
     @property
     def uses_past(self) -> bool:
@@ -190,7 +191,7 @@ class Blend:
         workloads can choose wrongly. So on a novel row, those that it passed over count too.
         """
         estimate, doubts = self._doubts(estimates, distance, has_past)
-        say = SAY * (~NEEDS_PAST | (has_past & self.uses_past)[:, None])
+        say = PRIOR_WEIGHTS * (~NEEDS_PAST | (has_past & self.uses_past)[:, None])
         variance = (say * (estimates - estimate[:, None]) ** 2).sum(axis=1) / say.sum(axis=1)
         unsettled = self.dissent * self._newness(distance) * np.sqrt(variance)
         return estimate, np.hypot(doubts @ self.widths, unsettled)

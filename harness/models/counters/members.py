@@ -5,12 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from harness.core.arrays import Floats, Mask
 from harness.models.counters import physical
 from harness.models.counters.physical import Terms
-from harness.models.estimator import Floats, Mask, State
-from harness.models.learners import network
+from harness.models.estimator import State
+from harness.models.learners import levenberg
 from harness.models.learners.forest import Forest
-from harness.models.learners.network import Network
+from harness.models.learners.levenberg import Network
 
 # Each member, and the say that it has before any evidence.
 PRIORS = {
@@ -24,7 +25,7 @@ PRIORS = {
     "monotone trees": 0.1,
     "networks": 0.05,
 }
-SAY = np.array(list(PRIORS.values()))
+PRIOR_WEIGHTS = np.array(list(PRIORS.values()))
 NEEDS_PAST = np.array([name.startswith("heat flow") for name in PRIORS])
 PHYSICAL = list(PRIORS).index("physical")
 
@@ -45,7 +46,7 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSet:
     inputs: Inputs
     target: Floats
     weights: Floats
@@ -67,7 +68,7 @@ class Members:
     networks: list[Network]
 
     @classmethod
-    def fit(cls, lesson: Lesson, networks: int, seed: int) -> Self:
+    def fit(cls, lesson: TrainingSet, networks: int, seed: int) -> Self:
         random = np.random.default_rng(seed)
         signals, target = lesson.inputs.signals, lesson.target
         linear = _linear(lesson, random)
@@ -110,8 +111,8 @@ class Members:
         )
 
 
-def _linear(lesson: Lesson, random: np.random.Generator) -> Floats:
-    def moments(part: Lesson, used: Mask) -> physical.Moments:
+def _linear(lesson: TrainingSet, random: np.random.Generator) -> Floats:
+    def moments(part: TrainingSet, used: Mask) -> physical.Moments:
         return physical.robust_moments(part.inputs.terms, part.target, part.weights, terms, used)
 
     terms = lesson.terms
@@ -151,7 +152,7 @@ def _spread(signals: Floats) -> Floats:
     return np.ascontiguousarray((2 * np.copysign(roots * np.sqrt(roots), signals) - 1).T)
 
 
-def _network(lesson: Lesson, random: np.random.Generator) -> Network:
+def _network(lesson: TrainingSet, random: np.random.Generator) -> Network:
     count, width = lesson.inputs.signals.shape
     chances = lesson.weights / lesson.weights.sum()
     rows = random.choice(count, min(count, NETWORK_ROWS), replace=False, p=chances)
@@ -160,4 +161,4 @@ def _network(lesson: Lesson, random: np.random.Generator) -> Network:
     target = (2 * lesson.target[rows] - 1).astype(np.float32)
     start = Network.start((width, units), random)
     epochs = NETWORK_EPOCHS if count > FEW_ROWS else NETWORK_EPOCHS // 2
-    return network.fit(start, inputs, target, decay=NETWORK_DECAY, epochs=epochs)[0]
+    return levenberg.fit(start, inputs, target, decay=NETWORK_DECAY, epochs=epochs)[0]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.models.counters.signals import Signals
-from harness.models.estimator import Codes, Floats, Mask
+from harness.core.arrays import Floats, Indices, Mask
+from harness.models.counters.features import CounterFeatures
 from harness.models.learners.nonnegative import least_squares
 
 RIDGE = 2e-5
@@ -27,7 +27,7 @@ class Terms:
     signed: Mask
     """Whether its weight may be negative."""
     penalty: Floats
-    source: Codes
+    source: Indices
     """The activity signal that it comes from; -1 for the others."""
     trend: Mask
     """Whether it needs a node's past."""
@@ -36,7 +36,7 @@ class Terms:
 class Basis:
     """Turns signals, and the trends of their temperatures, into terms."""
 
-    def __init__(self, signals: Signals, trends: int) -> None:
+    def __init__(self, signals: CounterFeatures, trends: int) -> None:
         self.activity = signals.of_kind("activity")
         self.heat, self.fans = signals.of_kind("temperature"), signals.of_kind("fan")
         self.settings, volts = signals.of_kind("voltage", "frequency"), signals.of_kind("voltage")

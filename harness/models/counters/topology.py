@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.models.estimator import Array, Codes, Progress
-from harness.models.learners import network
-from harness.models.learners.network import Network, weight_count
+from harness.core.arrays import Array, Indices
+from harness.models.estimator import CountDone
+from harness.models.learners import levenberg
+from harness.models.learners.levenberg import Network, weight_count
 from harness.models.parallel import spread
 
 Shape = tuple[int, ...]
@@ -36,18 +37,18 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Search:
+class TopologySearch:
     """Every shape and set of inputs meets the same divisions of the rows."""
 
     target: Array
-    groups: Codes
+    groups: Indices
     """Rows of one group are all trained on, all stopped by, or all tested on."""
     shapes: Sequence[Shape]
     repeats: int
     as_paper: bool
     seed: int
 
-    def __call__(self, inputs: Array, progress: Progress | None = None) -> Found:
+    def __call__(self, inputs: Array, progress: CountDone | None = None) -> Found:
         def size(shape: Shape) -> int:
             return weight_count((len(inputs), *shape))
 
@@ -66,7 +67,7 @@ class Search:
         preferred = self.shapes[::-1] if self.as_paper else shapes[::-1]
         return min((found[shape] for shape in preferred), key=lambda result: result.error)
 
-    def divide(self, repeat: int) -> tuple[Codes, Codes, Codes]:
+    def divide(self, repeat: int) -> tuple[Indices, Indices, Indices]:
         """Return training, validation and test rows: about 70, 15 and 15 in a hundred."""
         sizes = np.bincount(self.groups)
         order = np.random.default_rng([self.seed, repeat]).permutation(len(sizes))
@@ -79,10 +80,10 @@ class Search:
         return train, stop if len(stop) else train, test if len(test) else stop
 
 
-def _fit(search: Search, inputs: Array, shape: Shape, repeat: int) -> tuple[float, Network]:
+def _fit(search: TopologySearch, inputs: Array, shape: Shape, repeat: int) -> tuple[float, Network]:
     train, stop, test = ((inputs.take(r, axis=1), search.target[r]) for r in search.divide(repeat))
     start = Network.start(
         (len(inputs), *shape), np.random.default_rng([search.seed, repeat, *shape])
     )
-    fitted, _ = network.fit(start, *train, stop, progress=0 if search.as_paper else MIN_PROGRESS)
+    fitted, _ = levenberg.fit(start, *train, stop, progress=0 if search.as_paper else MIN_PROGRESS)
     return float(np.mean((fitted.output(test[0]) - test[1]) ** 2)), fitted

@@ -8,9 +8,10 @@ from typing import Literal
 
 import numpy as np
 
+from harness.core.arrays import Floats
 from harness.core.errors import DataError, suggest
-from harness.dataset.headers import quantity
-from harness.models.estimator import Floats, Task
+from harness.models.estimator import Task
+from harness.tables.headers import quantity
 
 Kind = Literal["activity", "temperature", "fan", "voltage", "frequency"]
 

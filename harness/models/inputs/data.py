@@ -10,19 +10,19 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Floats, Indices, Mask
 from harness.core.channel import ORIGIN_COLUMNS, Origin, table_origin, weakest
 from harness.core.errors import DataError, suggest
 from harness.core.journal import Status
 from harness.core.recording import JOURNAL, is_simulated_stream
-from harness.dataset import tables
+from harness.dataset import store
 from harness.dataset.current import dataset_holding, load_current
-from harness.dataset.headers import find_column, quantity
+from harness.dataset.store import VARIANT_KINDS, Column, Dataset
 from harness.dataset.summary import whole_runs
-from harness.dataset.tables import VARIANT_KINDS, Column, Dataset
-from harness.models.estimator import Codes, Floats, Mask
+from harness.tables.headers import find_column, quantity
 
-Source = str | os.PathLike[str] | pd.DataFrame | Dataset
-Data = Source | Sequence[Source]
+DataInput = str | os.PathLike[str] | pd.DataFrame | Dataset
+Data = DataInput | Sequence[DataInput]
 
 TEXT_LABELS = ("node", "workload", "run", "source")
 RUN_KEY = ["source", "workload", "run"]
@@ -51,7 +51,7 @@ class Rows:
     """The fingerprints of the result directories that were read."""
 
 
-def read(source: Source, target: str, wanted: Iterable[str] = ()) -> Rows:
+def read(source: DataInput, target: str, wanted: Iterable[str] = ()) -> Rows:
     """Read one source. Columns that are labels, the target or `wanted` take those spellings."""
     if isinstance(source, Dataset):
         return _from_dataset(source, target)
@@ -60,7 +60,7 @@ def read(source: Source, target: str, wanted: Iterable[str] = ()) -> Rows:
     if (path := Path(source)).is_dir():
         dataset, notes = load_current(path)
         return replace(_from_dataset(dataset, target), notes=notes)
-    from harness.dataset.reading import read_table
+    from harness.tables.reading import read_table
 
     rows = _from_table(str(path), read_table(path, [target, *wanted]), target, wanted)
     if is_simulated_stream(path):
@@ -75,7 +75,7 @@ def read(source: Source, target: str, wanted: Iterable[str] = ()) -> Rows:
 
 def _from_table(title: str, frame: pd.DataFrame, target: str, wanted: Iterable[str]) -> Rows:
     notes = frame.attrs.pop("notes", ())
-    known = [*tables.LABELS, *tables.FLAGS, *ORIGIN_COLUMNS, "status", "suspect"]
+    known = [*store.LABELS, *store.FLAGS, *ORIGIN_COLUMNS, "status", "suspect"]
     frame = respelt(frame, [*known, target, *wanted])
     of_a_run = quantity(target).unit in ("J", "s") or "runtime_s" in frame
     variants = of_a_run and "time_s" not in frame
@@ -92,7 +92,7 @@ def _from_dataset(dataset: Dataset, target: str) -> Rows:
     unusable = _unusable(frame) if by_run else _with_verdicts(_unusable(frame), frame, runs)
     columns = about.columns.get("runs" if by_run else "samples", {})
     rows = Rows(str(dataset.path), frame, about.origin, unusable, columns, about.reference, by_run)
-    if (dataset.path / JOURNAL).is_file() and (mark := tables.fingerprint(dataset.path)):
+    if (dataset.path / JOURNAL).is_file() and (mark := store.fingerprint(dataset.path)):
         return replace(rows, datasets=[mark])
     if {"source", "split"} <= set(columns) and columns["split"].role == "label":
         learnt, tested = (frame["split"].isin([side]).to_numpy() for side in ("train", "test"))
@@ -289,6 +289,6 @@ def _header(names: tuple[str, ...]) -> "pd.Index[str]":
     return pd.Index(names, dtype=object)
 
 
-def codes(frame: pd.DataFrame, labels: Sequence[str]) -> Codes:
+def codes(frame: pd.DataFrame, labels: Sequence[str]) -> Indices:
     """Number each combination of these columns' values, in sorted order."""
     return np.asarray(frame.groupby(list(labels), sort=True, dropna=False).ngroup(), np.intp)

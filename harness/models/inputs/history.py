@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.models.estimator import Array, Codes, Floats, Mask
+from harness.core.arrays import Array, Floats, Indices, Mask
 from harness.models.inputs.data import codes
 
 
-def series(frame: pd.DataFrame) -> list[Codes]:
+def series(frame: pd.DataFrame) -> list[Indices]:
     """Return the row numbers of each node's readings, in order of time."""
     time_s = frame["time_s"].to_numpy()
     labels = ["source", "node"]
@@ -31,20 +31,20 @@ def runs_overlap(frame: pd.DataFrame) -> bool:
     return len(spans) > 1 and bool((starts.reindex(spans.index) < spans["max"]).mean() >= 0.5)
 
 
-def period_s(time_s: Floats, parts: Sequence[Codes]) -> float:
+def period_s(time_s: Floats, parts: Sequence[Indices]) -> float:
     """Return the usual time between a node's readings; 0 if it is unknown."""
     steps = np.concatenate([np.diff(time_s[rows]) for rows in parts])
     return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
 
 
-def unbroken(time_s: Floats, parts: Sequence[Codes], gap_s: float) -> list[Codes]:
+def unbroken(time_s: Floats, parts: Sequence[Indices], gap_s: float) -> list[Indices]:
     """Cut the series wherever readings are further apart than `gap_s`."""
     cuts = ((rows, np.flatnonzero(np.diff(time_s[rows]) > gap_s) + 1) for rows in parts)
     return [piece for rows, places in cuts for piece in np.split(rows, places)]
 
 
 def trailing_means(
-    time_s: Floats, parts: Sequence[Codes], values: Floats, windows_s: Sequence[float]
+    time_s: Floats, parts: Sequence[Indices], values: Floats, windows_s: Sequence[float]
 ) -> Floats:
     """Return, by row, window and column, the mean of the earlier rows in it; NaN if none is."""
     means = np.full((len(values), len(windows_s), values.shape[1]), np.nan)
@@ -58,14 +58,14 @@ def trailing_means(
     return means
 
 
-class Timeline:
+class RowHistory:
     """The rows of a frame, put in order of series and time. Without times, rows are in order."""
 
     def __init__(self, frame: pd.DataFrame, labels: Sequence[str], period_s: float = 1.0) -> None:
         series, time_s = codes(frame, labels), frame["time_s"]
         if time_s.isna().all():
             time_s = time_s.groupby(series).cumcount() * period_s
-        self.order: Codes = np.lexsort((time_s, series))
+        self.order: Indices = np.lexsort((time_s, series))
         self.time_s: Floats = time_s.to_numpy(dtype=np.float64)[self.order]
         # A row without a time has no history and is nobody's.
         self.first: Mask = (np.diff(series[self.order], prepend=-1) != 0) | np.isnan(self.time_s)

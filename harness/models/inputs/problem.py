@@ -7,11 +7,12 @@ from fnmatch import fnmatch
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Floats, Mask
 from harness.core.channel import Origin
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.redaction import is_secret
-from harness.dataset.tables import FLAGS, LABELS
-from harness.models.estimator import Estimator, Floats, Mask, Task
+from harness.dataset.store import FLAGS, LABELS
+from harness.models.estimator import Estimator, Task
 from harness.models.inputs import columns, data
 from harness.models.inputs.data import Data, Rows
 
@@ -64,7 +65,7 @@ class Problem:
         return estimator.bounded(self.frame.drop(columns=list(self.task.outcomes)), rows)
 
 
-def pose(
+def build_problem(
     sources: Data,
     target: str = "power_w",
     features: Sequence[str] | None = None,

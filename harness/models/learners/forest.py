@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.models.estimator import Array, Codes, Floats, Mask, State
+from harness.core.arrays import Array, Floats, Indices, Mask
+from harness.models.estimator import State
 
 # Rows times trees that descend together: few enough to stay in the processor's cache.
 BATCH = 2**16
@@ -20,9 +21,9 @@ class Forest:
 
     base: float
     depth: int
-    roots: Codes
-    left: Codes
-    column: Codes
+    roots: Indices
+    left: Indices
+    column: Indices
     value: NDArray[np.float32]
     """A leaf's output; elsewhere, the threshold below which a row goes left."""
     missing_right: Mask

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.models.estimator import Floats, Mask
+from harness.core.arrays import Floats, Mask
 
 
 def least_squares(squares: Floats, products: Floats, signed: Mask) -> Floats:

@@ -9,7 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from harness.models.estimator import Array, Codes, State
+from harness.core.arrays import Array, Indices
+from harness.models.estimator import State
 
 CALIBRATION = 8
 UNKNOWN_SHARE = 0.12
@@ -28,7 +29,7 @@ class Perceptron:
 
     @classmethod
     def fit(
-        cls, x: Array, y: Array, weights: Array, groups: Codes, units: int, steps: int, seed: int
+        cls, x: Array, y: Array, weights: Array, groups: Indices, units: int, steps: int, seed: int
     ) -> Self:
         """Learn from standardised inputs and targets."""
         rng = np.random.default_rng(seed)
@@ -63,11 +64,11 @@ class Perceptron:
             flat -= rate * (momentum / (np.sqrt(power / (1 - 0.99**step)) + 1e-7) + DECAY * flat)
         return network
 
-    def predict(self, x: Array, groups: Codes) -> Array:
+    def predict(self, x: Array, groups: Indices) -> Array:
         chunks = (slice(start, start + CHUNK) for start in range(0, len(x), CHUNK))
         return np.concatenate([self._layers(x[rows], groups[rows])[-1] for rows in chunks])
 
-    def _layers(self, x: Array, groups: Codes) -> tuple[Array, Array, Array]:
+    def _layers(self, x: Array, groups: Indices) -> tuple[Array, Array, Array]:
         w1, b1, w2, b2, w3, b3, vectors, mixing = self.parts
         first = x @ w1
         first += (vectors @ mixing + b1)[groups]
@@ -75,7 +76,7 @@ class Perceptron:
         second += b2
         return first, np.maximum(second, 0, out=second), second @ w3 + b3
 
-    def _slope(self, x: Array, y: Array, weights: Array, groups: Codes) -> Array:
+    def _slope(self, x: Array, y: Array, weights: Array, groups: Indices) -> Array:
         _, _, w2, _, w3, _, vectors, mixing = self.parts
         first, second, output = self._layers(x, groups)
         error = ((output - y) / SOFT).clip(-1, 1) * weights

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from harness.core.arrays import Mask
 from harness.core.errors import DataError
-from harness.models.estimator import Mask
 
 CASES = {
     "case1": "case 1 (generic)",

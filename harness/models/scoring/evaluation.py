@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from harness.core.arrays import Floats
 from harness.core.errors import DataError
-from harness.models.estimator import Estimator, Floats, Progress
+from harness.models.estimator import CountDone, Estimator
 from harness.models.inputs.problem import Problem
 from harness.models.parallel import spread
 from harness.models.scoring import scores
@@ -32,7 +33,7 @@ def cross_validate(
     problem: Problem,
     estimators: Mapping[str, Estimator],
     splits: Mapping[str, Sequence[Fold]],
-    progress: Progress | None = None,
+    progress: CountDone | None = None,
 ) -> Evaluation:
     """Fit a copy of each unfitted estimator in each fold, and score its pooled estimates."""
     keys = [(s, name, fold) for s, folds in splits.items() for name in estimators for fold in folds]

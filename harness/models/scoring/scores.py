@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from harness.models.estimator import Codes, Floats, Mask
+from harness.core.arrays import Floats, Indices, Mask
 from harness.models.inputs.data import RUN_KEY, codes
 from harness.models.scoring.splits import independent_groups
 
@@ -13,7 +13,7 @@ MAX_UNITS = 2000
 MAX_POINTS = 1500
 
 
-class Part(msgspec.Struct, kw_only=True):
+class GroupScore(msgspec.Struct, kw_only=True):
     """One workload or node: means and standard deviations over its runs."""
 
     name: str
@@ -48,8 +48,8 @@ class Score(msgspec.Struct, kw_only=True):
     """The share of measurements inside the 90% prediction interval."""
     difference_interval: tuple[float, float] | None = None
     """A 95% interval of this MAE less that of the first model scored, on the same resamples."""
-    by_workload: list[Part] = []
-    by_node: list[Part] = []
+    by_workload: list[GroupScore] = []
+    by_node: list[GroupScore] = []
 
 
 class Points(msgspec.Struct, kw_only=True):
@@ -125,7 +125,7 @@ def _ratio(top: float, bottom: float) -> float | None:
     return float(top / bottom) if bottom else None
 
 
-def _resampled(values: Floats, units: Codes) -> tuple[float, float] | None:
+def _resampled(values: Floats, units: Indices) -> tuple[float, float] | None:
     known = ~np.isnan(values)
     sums, counts = np.bincount(units[known], values[known]), np.bincount(units[known])
     sums, counts = sums[counts > 0], counts[counts > 0]
@@ -136,7 +136,7 @@ def _resampled(values: Floats, units: Codes) -> tuple[float, float] | None:
     return float(low), float(high)
 
 
-def _parts(names: "pd.Series[str]", runs: Codes, rows: Floats) -> list[Part]:
+def _parts(names: "pd.Series[str]", runs: Indices, rows: Floats) -> list[GroupScore]:
     """`rows` holds the measurement, the error and the relative error."""
     numbers, found = pd.factorize(names, sort=True)
     pairs, pair = np.unique(numbers * (runs.max() + 1) + runs, return_inverse=True)
@@ -155,7 +155,7 @@ def _parts(names: "pd.Series[str]", runs: Codes, rows: Floats) -> list[Part]:
         return None if len(values) < 2 or np.isnan(values).any() else float(values.std(ddof=1))
 
     return [
-        Part(
+        GroupScore(
             name=name,
             runs=len(counts[own]),
             rows=int(counts[own].sum()),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Floats, Indices, Mask
 from harness.core.errors import ConfigError, DataError, suggest
-from harness.models.estimator import Codes, Floats, Mask
 from harness.models.inputs.data import RUN_KEY, codes
 from harness.models.inputs.problem import Problem
 from harness.models.scoring import cases
@@ -91,7 +91,7 @@ def folds(problem: Problem, name: str, count: int = FOLDS) -> list[Fold]:
     return [Fold(widened(a), widened(b)) for a, b in pairs if a.sum() >= 2 and b.any()]
 
 
-def _dealt(groups: Codes, count: int) -> list[tuple[Mask, Mask]]:
+def _dealt(groups: Indices, count: int) -> list[tuple[Mask, Mask]]:
     """Deal groups to the folds in turn. Group -1 is always learnt from."""
     if groups.max() < 1:
         return []
@@ -99,7 +99,7 @@ def _dealt(groups: Codes, count: int) -> list[tuple[Mask, Mask]]:
     return [(~test, test) for test in tests]
 
 
-def _repetitions(frame: pd.DataFrame) -> Codes:
+def _repetitions(frame: pd.DataFrame) -> Indices:
     """Number each workload's runs from 0, so that a held-out run leaves a sibling in training."""
     runs = pd.Series(codes(frame, RUN_KEY)).groupby(frame["workload"].to_numpy())
     rank = runs.rank(method="dense").to_numpy(dtype=np.intp) - 1
@@ -132,7 +132,7 @@ def _blocks(frame: pd.DataFrame, count: int) -> list[tuple[Mask, Mask]]:
     ]
 
 
-def independent_groups(frame: pd.DataFrame, at_least: int = FOLDS) -> Codes:
+def independent_groups(frame: pd.DataFrame, at_least: int = FOLDS) -> Indices:
     """Number the largest units of which there are enough: workloads, runs, or their stretches."""
     for labels in (["workload"], RUN_KEY):
         if (groups := codes(frame, labels)).max() + 1 >= at_least:

@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from harness.models.estimator import Array, Codes, Floats, Mask, State, filled, matrix, medians
-from harness.models.inputs.history import Timeline
+from harness.core.arrays import Array, Floats, Indices, Mask
+from harness.models.estimator import State, filled, matrix, medians
+from harness.models.inputs.history import RowHistory
 from harness.models.learners.forest import Forest
 from harness.models.learners.perceptron import Perceptron
 from harness.models.temperature import sensors
@@ -29,7 +30,7 @@ NETWORKS = "networks"
 KINDS = (NETWORKS, *TREES)
 
 
-class Layout(msgspec.Struct, frozen=True):
+class ThermalInputs(msgspec.Struct, frozen=True):
     """How a frame becomes the model's inputs."""
 
     sensors: Sensors
@@ -42,7 +43,7 @@ class Layout(msgspec.Struct, frozen=True):
     """For each temperature, the readings beyond which the sensor is taken to have failed."""
 
     def fitted(self, frame: pd.DataFrame) -> Self:
-        values = self.readings(frame, Timeline(frame, self.labels, self.period_s))
+        values = self.readings(frame, RowHistory(frame, self.labels, self.period_s))
         fill = medians(values)
         temperatures = filled(values, fill)[:, : len(fill) - len(self.sensors.fans)]
         low, high = np.quantile(temperatures, [0.005, 0.995], axis=0)
@@ -50,7 +51,7 @@ class Layout(msgspec.Struct, frozen=True):
         fences = list(zip((low - margin).tolist(), (high + margin).tolist(), strict=True))
         return msgspec.structs.replace(self, fill=fill.tolist(), fences=fences)
 
-    def readings(self, frame: pd.DataFrame, timeline: Timeline) -> Floats:
+    def readings(self, frame: pd.DataFrame, timeline: RowHistory) -> Floats:
         """Return heated sensors, then the coolant, then fans, in the timeline's order."""
         found = self.sensors
         columns = [matrix(frame, found.heated + found.coolant)]
@@ -67,7 +68,7 @@ class Layout(msgspec.Struct, frozen=True):
 
         History comes in bands: each is a trailing mean less the next slower one.
         """
-        timeline = Timeline(frame, self.labels, self.period_s)
+        timeline = RowHistory(frame, self.labels, self.period_s)
         values = self.readings(frame, timeline)
         sighted = ~np.isnan(values[:, : len(self.sensors.heated)]).all(axis=1)
         tracked = filled(values, np.array(self.fill))
@@ -83,10 +84,10 @@ class Layout(msgspec.Struct, frozen=True):
 
     def complete(self, frame: pd.DataFrame) -> Mask:
         """Return whether every sensor is fresh in each row."""
-        timeline = Timeline(frame, self.labels, self.period_s)
+        timeline = RowHistory(frame, self.labels, self.period_s)
         return timeline.restored(~np.isnan(self.readings(frame, timeline)).any(axis=1))
 
-    def bands(self) -> Codes:
+    def bands(self) -> Indices:
         """Return each input's band; the readings themselves are band 0."""
         tracked = len(self.fill) - max(0, len(self.sensors.fans) - 1)
         counts = [len(self.fill), *[tracked] * len(self.memories_s)]
@@ -94,7 +95,7 @@ class Layout(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Line:
+class LinearFit:
     """The linear fit, and the scales on which its corrections work."""
 
     bands: Floats
@@ -106,7 +107,7 @@ class Line:
     """The target's mean and deviation, and the usual size of what the line leaves."""
 
     @classmethod
-    def fit(cls, x: Array, y: Floats, bands: Codes) -> Self:
+    def fit(cls, x: Array, y: Floats, bands: Indices) -> Self:
         """Minimise relative errors, by reweighted least squares."""
         centre, deviation = x.mean(0, dtype=float), x.std(0, dtype=float)
         deviation[deviation < 1e-6] = np.inf
@@ -144,7 +145,9 @@ class Correction:
     replaced: float = 0.0
 
     @classmethod
-    def fit(cls, kind: str, line: Line, x: Array, y: Floats, servers: Codes, seed: int) -> Self:
+    def fit(
+        cls, kind: str, line: LinearFit, x: Array, y: Floats, servers: Indices, seed: int
+    ) -> Self:
         step = 1 if kind == NETWORKS else -(-len(x) // SAMPLED_ROWS)
         (fitted, z), y = line.apply(x[::step]), y[::step]
         left = (y - fitted) / line.scales[2]
@@ -158,7 +161,7 @@ class Correction:
         trees = Forest.grow(line.for_trees(z), goal, rounds, settings, y.mean() / y, bins=64)
         return cls(kind, trees, float(replaced))
 
-    def watts(self, line: Line, z: Array, servers: Codes) -> Floats:
+    def watts(self, line: LinearFit, z: Array, servers: Indices) -> Floats:
         if isinstance(self.member, Perceptron):
             change = self.member.predict(z, servers)
         else:

@@ -6,8 +6,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Floats, Indices
 from harness.core.errors import ConfigError, DataError
-from harness.models.estimator import Codes, Estimator, Floats, State, Task
+from harness.models.estimator import Estimator, State, Task
 from harness.models.learners.forest import Forest
 from harness.models.parallel import spread
 from harness.models.scoring.scores import mape_pct
@@ -20,7 +21,7 @@ PATIENCE = 50
 MIN_ROWS = 10
 
 
-def _parts(count: int, literal: bool, seed: int) -> list[tuple[Codes, Codes, Codes]]:
+def _parts(count: int, literal: bool, seed: int) -> list[tuple[Indices, Indices, Indices]]:
     """Return each fold's rows to learn from, to stop by and to score on. Rows are in time order."""
     blocks, parts = np.array_split(np.arange(count), FOLDS), []
     for k, test in enumerate(blocks):
@@ -49,7 +50,7 @@ def fit_server(x: Floats, y: Floats, trials: int, literal: bool, seed: int) -> S
     import optuna
     import xgboost
 
-    def rows(chosen: Codes) -> Any:
+    def rows(chosen: Indices) -> Any:
         return xgboost.DMatrix(x[chosen, None], y[chosen], nthread=1)
 
     shared = {"nthread": 1, "seed": seed, "verbosity": 0}
@@ -172,7 +173,7 @@ class RelTemp(AbsTemp):
             self.inputs = [*self.chips, *coolant]
         else:
             raise DataError(
-                "rel-temp needs an idle server (reference = true in the inventory, or --set "
+                "rel-temp needs an idle server (reference = true in the lab file, or --set "
                 "reference=NODE) or an inlet or coolant sensor (--set coolant=COLUMN)"
             )
 

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Floats
 from harness.core.errors import DataError
-from harness.models.estimator import Floats, Task
+from harness.models.estimator import Task
 from harness.models.inputs.columns import CHIP, COOLANT, FAN, TEMPERATURE, mapped, matching
 
 # A reading stands in for later missing ones for this many of the usual intervals.

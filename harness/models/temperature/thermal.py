@@ -12,13 +12,14 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Array, Floats, Indices, Mask
 from harness.core.errors import DataError
-from harness.models.estimator import COVERAGE, Array, Codes, Estimator, Floats, Mask, State, Task
-from harness.models.inputs.history import Timeline, runs_overlap
+from harness.models.estimator import COVERAGE, Estimator, State, Task
+from harness.models.inputs.history import RowHistory, runs_overlap
 from harness.models.parallel import spread
 from harness.models.scoring.splits import position
 from harness.models.temperature import heat, sensors
-from harness.models.temperature.heat import KINDS, NETWORKS, Correction, Layout, Line
+from harness.models.temperature.heat import KINDS, NETWORKS, Correction, LinearFit, ThermalInputs
 from harness.models.temperature.sensors import Sensors
 
 MIN_ROWS = 5
@@ -52,17 +53,24 @@ LEAST_WIDENING, ASSUMED_WIDENING = 1.5, 4.0
 
 
 def _trial(
-    kind: str, x: Array, y: Floats, bands: Codes, servers: Codes, train: Mask, test: Mask, seed: int
+    kind: str,
+    x: Array,
+    y: Floats,
+    bands: Indices,
+    servers: Indices,
+    train: Mask,
+    test: Mask,
+    seed: int,
 ) -> Floats:
     """Return the line's estimates for held-out rows, and one kind of correction to them."""
-    line = Line.fit(x[train], y[train], bands)
+    line = LinearFit.fit(x[train], y[train], bands)
     correction = Correction.fit(kind, line, x[train], y[train], servers[train], seed)
     estimate, z = line.apply(x[test])
     known = np.where(np.isin(servers[test], servers[train]), servers[test], 0)
     return np.array([estimate, correction.watts(line, z, known)])
 
 
-def _folds(place: Floats, servers: Codes) -> list[tuple[Mask, Mask]]:
+def _folds(place: Floats, servers: Indices) -> list[tuple[Mask, Mask]]:
     """Hold out quarters of the time, and with each a fifth of a fleet's servers altogether."""
     folds = []
     for quarter in [3] if len(place) >= LARGE_ROWS else range(4):
@@ -114,7 +122,7 @@ class Thermal(Estimator):
         servers = self._servers(frame)
         self.bounds = 0.9 * float(np.quantile(y, 0.001)), 1.25 * float(y.max())
         blend = self._validate(x, y, servers, position(frame), task.seed)
-        self.line = Line.fit(x, y, self.layout.bands())
+        self.line = LinearFit.fit(x, y, self.layout.bands())
         kinds = [kind for kind in blend for _ in range(NETWORK_COUNT if kind == NETWORKS else 1)]
         jobs = [(kind, self.line, x, y, servers, task.seed + k) for k, kind in enumerate(kinds)]
         self.corrections = spread(
@@ -141,12 +149,12 @@ class Thermal(Estimator):
                 self._doubts.append(f"No reference is used, as {error}.")
                 reference = None
         labels = ["source", "node"] + ["workload", "run"] * runs_overlap(frame)
-        period_s = Timeline(frame, labels).period_s()
+        period_s = RowHistory(frame, labels).period_s()
         memories_s = [memory * period_s for memory in heat.MEMORIES]
-        self.layout = Layout(found, reference, labels, period_s, memories_s).fitted(frame)
+        self.layout = ThermalInputs(found, reference, labels, period_s, memories_s).fitted(frame)
 
     def _validate(
-        self, x: Array, y: Floats, servers: Codes, place: Floats, seed: int
+        self, x: Array, y: Floats, servers: Indices, place: Floats, seed: int
     ) -> dict[str, float]:
         """Size the intervals and return each correction's share, from held-out rows."""
         folds, bands = _folds(place, servers), self.layout.bands()
@@ -167,7 +175,7 @@ class Thermal(Estimator):
             kind: float(share) for kind, share in zip(KINDS, BLENDS[best], strict=True) if share
         }
 
-    def _servers(self, frame: pd.DataFrame) -> Codes:
+    def _servers(self, frame: pd.DataFrame) -> Indices:
         """Number the metered servers from 1. A lone one needs no calibration."""
         known = pd.Index(list(self.metered) if len(self.metered) > 1 else [], dtype="str")
         return np.asarray(known.get_indexer(pd.Index(frame["node"])) + 1)
@@ -217,10 +225,12 @@ class Thermal(Estimator):
         }
 
     def restore(self, state: State) -> None:
-        self.layout = msgspec.convert(state["layout"], Layout)
+        self.layout = msgspec.convert(state["layout"], ThermalInputs)
         self.metered, self.shares = dict(state["metered"]), state["shares"]
         self.bounds, self.widths = state["bounds"], state["widths"]
-        self.line = Line(**{name: np.array(part, float) for name, part in state["line"].items()})
+        self.line = LinearFit(
+            **{name: np.array(part, float) for name, part in state["line"].items()}
+        )
         self.corrections = [Correction.restore(part) for part in state["corrections"]]
 
     def notes(self) -> list[str]:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from harness.core.arrays import Floats, Mask
 from harness.core.errors import DataError
-from harness.models.estimator import Floats, Mask, Progress, create
+from harness.models.estimator import CountDone, create
 from harness.models.inputs.columns import unit_of
 from harness.models.inputs.data import codes
 from harness.models.inputs.problem import Problem
@@ -23,7 +24,7 @@ def learning_curve(
     problem: Problem,
     name: str,
     options: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
+    progress: CountDone | None = None,
 ) -> list[dict[str, Any]]:
     """Score growing training sets on one held-out set: the target, then time and each rail."""
     if not problem.task.variants:

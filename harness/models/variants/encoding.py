@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from harness.models.estimator import Array
+from harness.core.arrays import Array
 
-Columns = Mapping[str, Array]
+ColumnArrays = Mapping[str, Array]
 
 MAX_KNOTS = 10
 MAX_CATEGORIES = 64
@@ -24,7 +24,7 @@ POWERS: dict[str, list[tuple[int, ...]]] = {
 }
 
 
-class Number(msgspec.Struct, frozen=True):
+class NumericTerm(msgspec.Struct, frozen=True):
     name: str
     knots: list[float]
     """The values that were seen, or their quantiles if they are many."""
@@ -56,17 +56,17 @@ class Product(msgspec.Struct, frozen=True):
 class Encoding(msgspec.Struct, frozen=True):
     """A coordinate for each number and category, then ramps between the knots of each curve."""
 
-    numbers: list[Number]
+    numbers: list[NumericTerm]
     categories: dict[str, list[str]]
     products: list[Product] = []
 
     @classmethod
-    def of(cls, columns: Columns) -> Self:
+    def of(cls, columns: ColumnArrays) -> Self:
         numbers, categories = [], {}
         for name, values in columns.items():
             if values.dtype.kind in "biuf":
                 if len(knots := knots_of(values.astype(float))) > 1:
-                    numbers.append(Number(name, knots.tolist()))
+                    numbers.append(NumericTerm(name, knots.tolist()))
             else:
                 names, counts = np.unique(values.astype(str), return_counts=True)
                 if len(names) > 1:
@@ -84,11 +84,13 @@ class Encoding(msgspec.Struct, frozen=True):
         counts = [len(number.knots) - 1 for number in self.numbers if len(number.knots) > 2]
         return counts + [len(product.levels) - 1 for product in self.products]
 
-    def logs(self, columns: Columns, dtype: type = np.float64) -> Array:
+    def logs(self, columns: ColumnArrays, dtype: type = np.float64) -> Array:
         """Return one row a number."""
         return np.array([n.scaled(columns[n.name].astype(dtype)) for n in self.numbers], dtype)
 
-    def encode(self, columns: Columns, dtype: type = np.float64, *, curves: bool = True) -> Array:
+    def encode(
+        self, columns: ColumnArrays, dtype: type = np.float64, *, curves: bool = True
+    ) -> Array:
         """Return one row a point. Values that were seen lie in [-0.5, 0.5]."""
         logs = self.logs(columns, dtype)
         axes = [(row, number.levels) for row, number in zip(logs, self.numbers, strict=True)]

@@ -12,8 +12,15 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from harness.models.estimator import Array
-from harness.models.variants.encoding import POWERS, Columns, Encoding, Product, knots_of, ramps
+from harness.core.arrays import Array
+from harness.models.variants.encoding import (
+    POWERS,
+    ColumnArrays,
+    Encoding,
+    Product,
+    knots_of,
+    ramps,
+)
 
 # For each family of directions: the typical sum of its weights, and the spread of their logs.
 PRIORS = {
@@ -32,7 +39,7 @@ MAX_PROMOTED = 3
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Covariance:
     projection: Array
     trend: Array
     """The variance of each coordinate's slope."""
@@ -101,11 +108,11 @@ class Chain:
         self._logs = self._centre.copy()
         self._step = 0.1
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> Covariance:
         metric, trend, values = self._unpack(self._logs)
         scales, axes = np.linalg.eigh(metric)
         amplitude, noise = values[self._count : self._count + 2].tolist()
-        return Kernel(axes * np.sqrt(scales.clip(0)), trend, amplitude, noise + JITTER)
+        return Covariance(axes * np.sqrt(scales.clip(0)), trend, amplitude, noise + JITTER)
 
     def climb(self, x: Array, y: Array, evaluations: int) -> None:
         """Start afresh from a likely kernel.
@@ -192,7 +199,7 @@ class Chain:
 
 
 def start_chain(
-    encoding: Encoding, columns: Columns, y: Array, rng: np.random.Generator, effort: int = 60
+    encoding: Encoding, columns: ColumnArrays, y: Array, rng: np.random.Generator, effort: int = 60
 ) -> Chain:
     """Return a chain at a likely kernel, after giving a curve to each product that earns one.
 
@@ -211,7 +218,7 @@ def start_chain(
 
 
 def _best_product(
-    encoding: Encoding, columns: Columns, y: Array, whitener: Array
+    encoding: Encoding, columns: ColumnArrays, y: Array, whitener: Array
 ) -> Product | None:
     """Find a cliff, such as a tile outgrowing a cache, that is likelier than chance would make."""
     logs, residual = encoding.logs(columns), whitener @ y

@@ -12,14 +12,15 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Array, Floats, Mask
 from harness.core.errors import DataError
-from harness.models.estimator import COVERAGE, Array, Estimator, Floats, Mask, State, Task
+from harness.models.estimator import COVERAGE, Estimator, State, Task
 from harness.models.inputs.columns import all_features
 from harness.models.learners.forest import Forest
 from harness.models.learners.perceptron import Perceptron
 from harness.models.parallel import spread
-from harness.models.variants.encoding import Columns, Encoding, columns_of
-from harness.models.variants.gaussian import Chain, Kernel, distances, matern, start_chain
+from harness.models.variants.encoding import ColumnArrays, Encoding, columns_of
+from harness.models.variants.gaussian import Chain, Covariance, distances, matern, start_chain
 
 FOLDS = 5
 MAX_FEATURES = 100
@@ -39,12 +40,12 @@ BLOCK = 2**16
 CHUNK = 2**13
 
 
-def _rows(columns: Columns, rows: Any) -> dict[str, Array]:
+def _rows(columns: ColumnArrays, rows: Any) -> dict[str, Array]:
     return {name: values[rows] for name, values in columns.items()}
 
 
 @dataclass(frozen=True)
-class Process:
+class ProcessDraw:
     """One draw of the Gaussian process, ready to predict in single precision."""
 
     encoding: Encoding
@@ -57,7 +58,7 @@ class Process:
     """As a share of the Matérn term's variance."""
 
     @classmethod
-    def of(cls, encoding: Encoding, kernel: Kernel, x: Array, y: Floats) -> Self:
+    def of(cls, encoding: Encoding, kernel: Covariance, x: Array, y: Floats) -> Self:
         kernel = replace(kernel, projection=kernel.projection[:, -MAX_AXES:])
         whitener = kernel.whitener(x)
         weights = whitener.T @ (whitener @ y)
@@ -97,23 +98,25 @@ def _learner(kind: str, x: Array, y: Floats, seed: int) -> Forest | Perceptron:
     return Forest.grow(x, y, 120, settings)
 
 
-def _output(member: Process | Forest | Perceptron, x: Array) -> Array:
+def _output(member: ProcessDraw | Forest | Perceptron, x: Array) -> Array:
     if isinstance(member, Perceptron):
         return member.predict(2 * x, np.zeros(len(x), np.intp))
     return member.predict(x)
 
 
-def _draws(chain: Chain, x: Array, y: Floats, count: int, moves: int) -> list[Process]:
+def _draws(chain: Chain, x: Array, y: Floats, count: int, moves: int) -> list[ProcessDraw]:
     draws = []
     for _ in range(count):
         chain.walk(x[:KERNEL_ROWS], y[:KERNEL_ROWS], moves)
-        draws.append(Process.of(chain.encoding, chain.kernel(), x[:PROCESS_ROWS], y[:PROCESS_ROWS]))
+        draws.append(
+            ProcessDraw.of(chain.encoding, chain.kernel(), x[:PROCESS_ROWS], y[:PROCESS_ROWS])
+        )
     return draws
 
 
 def _fold(
-    encoding: Encoding, columns: Columns, y: Floats, test: Mask, draws: int, seed: int
-) -> tuple[Array, list[Process]]:
+    encoding: Encoding, columns: ColumnArrays, y: Floats, test: Mask, draws: int, seed: int
+) -> tuple[Array, list[ProcessDraw]]:
     """Return each member's estimates for a fold and the doubt in them, then draws for all rows.
 
     The fold's chain goes on with all rows, so the final draws come from independent chains.
@@ -205,11 +208,11 @@ class Surrogate(Estimator):
         jobs = [(_rows(columns, slice(at, at + CHUNK)),) for at in range(0, len(frame), CHUNK)]
         return np.concatenate([np.empty(0), *spread(work, jobs, threads=True)])
 
-    def _estimate(self, columns: Columns) -> Array:
+    def _estimate(self, columns: ColumnArrays) -> Array:
         encoded: dict[str, Array] = {}
 
         def output(member: Any) -> Array:
-            encoding = (member if isinstance(member, Process) else self.processes[0]).encoding
+            encoding = (member if isinstance(member, ProcessDraw) else self.processes[0]).encoding
             if (key := repr(encoding.products)) not in encoded:
                 encoded[key] = encoding.encode(columns, np.float32)
             return _output(member, encoded[key])
@@ -219,7 +222,7 @@ class Surrogate(Estimator):
         parts = [share * np.mean([*map(output, group)], axis=0) for share, group in groups if share]
         return np.asarray(np.sum(parts, axis=0))
 
-    def _doubt(self, columns: Columns) -> Array:
+    def _doubt(self, columns: ColumnArrays) -> Array:
         return self.processes[0].doubt(self.processes[0].encoding.encode(columns, np.float32))
 
     def predict(self, frame: pd.DataFrame) -> Floats:
@@ -249,7 +252,7 @@ class Surrogate(Estimator):
         self.shares = np.array(state["shares"], dtype=float)
         arrays = ("projection", "anchors", "weights", "slopes")
         self.processes = [
-            Process(
+            ProcessDraw(
                 encoding=msgspec.convert(saved["encoding"], Encoding),
                 noise=saved["noise"],
                 **{name: np.array(saved[name], dtype=np.float32) for name in arrays},

@@ -7,11 +7,12 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from harness.core.arrays import Array, Floats
 from harness.core.errors import DataError
-from harness.models.estimator import Array, Estimator, Floats, State, Task
+from harness.models.estimator import Estimator, State, Task
 from harness.models.inputs.columns import all_features
-from harness.models.learners import network
-from harness.models.learners.network import Network
+from harness.models.learners import levenberg
+from harness.models.learners.levenberg import Network
 from harness.models.parallel import spread
 from harness.models.scoring.scores import mape_pct
 from harness.models.variants.encoding import Encoding, columns_of
@@ -49,7 +50,7 @@ class LogNetwork:
         for test in np.array_split(rng.permutation(len(y)), min(FOLDS, len(y))):
             start = Network.start((len(inputs), 2 * len(inputs)), rng)
             rest = np.delete(inputs, test, axis=1), np.delete(y, test)
-            members.append(network.fit(start, *rest, decay=DECAY, epochs=EPOCHS)[0])
+            members.append(levenberg.fit(start, *rest, decay=DECAY, epochs=EPOCHS)[0])
             estimate = np.exp(centre + deviation * members[-1].output(inputs[:, test]))
             errors.append(mape_pct(outcome[test], estimate))
         kept = [members[int(np.argmin(errors))]] if best_fold else members

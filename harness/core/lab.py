@@ -1,0 +1,134 @@
+"""The lab: its nodes, its meters, and which feeds which."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from harness.core.channel import Channel, targets
+from harness.core.config import MOVE_UP, Record, Scalar, convert, read_toml
+from harness.core.errors import ConfigError, suggest
+
+# Names become file names and column names.
+Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,79}\Z")]
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+
+
+class Node(Record, frozen=True, kw_only=True):
+    name: Name
+    host: str | None = None
+    """An SSH host or alias, `local` or `slurm`. Without one, only its meters watch the node."""
+    user: str | None = None
+    port: int | None = None
+    main: bool = False
+    """Runs single-node jobs, servers and `mpirun`. The default is the first node with a host."""
+    reference: bool = False
+    """Stays idle, so that its temperature stands for the coolant's."""
+    target: str | list[str] = []
+    """The channel that is `power_w`, or several to add up."""
+    fallback_target: list[str] = []
+    """The channels to add up as `power_w` as long as no meter sees the whole node."""
+    address: str | None = None
+    """How the other nodes reach this one. The default is the SSH host name."""
+    cores: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    python: str | None = None
+    """The command that starts Python there, such as `sudo -n python3`."""
+    run_as: str | None = None
+    """The user of the workloads, where the probe is root. The default is the login user."""
+    workdir: str | None = None
+    sysroot: str = "/"
+    """Where /proc, /sys and /dev are found, as in a container that mounts the host's."""
+    env: dict[str, str] = {}
+
+    @property
+    def target_names(self) -> list[str]:
+        return [self.target] if isinstance(self.target, str) else self.target
+
+    @property
+    def named_channels(self) -> list[str]:
+        """The channels that the lab file names, any of which may be needed for `power_w`."""
+        return self.target_names or self.fallback_target
+
+    def target_channels(self, channels: Sequence[Channel]) -> list[Channel]:
+        """Return the channels whose sum is `power_w`; none if the node is not metered."""
+        chosen = targets(channels, self.name, self.target_names)
+        return chosen or targets(channels, self.name, self.fallback_target)
+
+
+class Ssh(Record, frozen=True, kw_only=True):
+    config: str | None = None
+    """An OpenSSH client configuration to read in place of `~/.ssh/config`."""
+    timeout_s: Positive = 10
+
+
+class Mpi(Record, frozen=True, kw_only=True):
+    launcher: list[str] = msgspec.field(default_factory=lambda: ["mpirun"])
+    ranks_per_node: Annotated[int, msgspec.Meta(gt=0)] | None = None
+
+
+class CampaignSettings(Record, frozen=True, kw_only=True):
+    """How campaigns run in this lab."""
+
+    repeat: Annotated[int, msgspec.Meta(gt=0)] = 3
+    sample_hz: Annotated[float, msgspec.Meta(ge=0.1, le=100)] = 10
+    min_run_s: Positive | None = None
+    """How long a short kernel repeats. The default is 20 readings of the slowest target meter."""
+    min_coverage: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.9
+    sync: Literal["auto", "short", "full"] = "auto"
+    warmup: bool = True
+
+
+class Lab(Record, frozen=True, kw_only=True):
+    name: str = "lab"
+    nodes: list[Node] = msgspec.field(name="node", default_factory=list)
+    meters: list[dict[str, Any]] = msgspec.field(name="meter", default_factory=list)
+    """Each table is checked by its driver; see `harness.meters.driver.configure`."""
+    ssh: Ssh = Ssh()
+    mpi: Mpi = msgspec.field(default_factory=Mpi)
+    campaign: CampaignSettings = CampaignSettings()
+    workloads: dict[str, dict[str, Scalar | list[Scalar]]] = {}
+    """This lab's defaults for each workload's parameters."""
+    emulate: bool = False
+    """Start an emulator behind every meter. All its readings are then marked as simulated."""
+
+    @property
+    def workload_nodes(self) -> list[Node]:
+        """The nodes that run workloads, the main one first."""
+        reachable = [node for node in self.nodes if node.host and not node.reference]
+        return sorted(reachable, key=lambda node: not node.main)
+
+    @property
+    def simulated(self) -> bool:
+        return self.emulate or any(meter.get("origin") == "simulated" for meter in self.meters)
+
+    def require_node(self, name: str, where: str) -> None:
+        known = [node.name for node in self.nodes]
+        if name not in known:
+            raise ConfigError(f"{where}: unknown node {name!r}; {suggest(name, known)}")
+
+
+def load_lab(path: Path) -> Lab:
+    lab = convert(read_toml(path), Lab, str(path))
+    if not lab.nodes:
+        raise ConfigError(f"{path} has no [[node]] table; `harness init` writes an example")
+    for name, count in Counter(node.name for node in lab.nodes).items():
+        if count > 1:
+            raise ConfigError(f"{path}: {count} nodes are named {name!r}; give each its own name")
+    if len(mains := [node.name for node in lab.nodes if node.main]) > 1:
+        raise ConfigError(f"{path}: {' and '.join(mains)} all say main = true; keep one")
+    if any("emulate" in meter for meter in lab.meters):
+        raise ConfigError(f"{path}: `emulate` is in a [[meter]] table; {MOVE_UP}")
+
+    def located(file: str) -> str:
+        return str(path.resolve().parent / Path(file).expanduser())
+
+    meters = [
+        meter | {"ca_file": located(file)}
+        if isinstance(file := meter.get("ca_file"), str) and file
+        else meter
+        for meter in lab.meters
+    ]
+    ssh = msgspec.structs.replace(lab.ssh, config=lab.ssh.config and located(lab.ssh.config))
+    return msgspec.structs.replace(lab, meters=meters, ssh=ssh)

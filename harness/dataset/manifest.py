@@ -1,0 +1,86 @@
+"""`deposit.json`, which says how a deposit's tables are rebuilt."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from harness.core.channel import Origin
+from harness.core.errors import DataError
+from harness.core.recording import require_format
+from harness.dataset.options import Options
+
+FORMAT = 1
+MANIFEST = "deposit.json"
+SOURCES = "sources"
+CSV = "csv"
+MAX_JSON_BYTES = 128 * 2**20
+
+
+class DepositedRecording(msgspec.Struct, frozen=True, kw_only=True):
+    """One campaign, recording or import."""
+
+    name: Annotated[str, msgspec.Meta(pattern=r"^[a-z]+-[0-9]+\Z")]
+    """Its folder under `sources`, and its value in the column `source`."""
+    options: Options
+
+
+class BaselineScore(msgspec.Struct, frozen=True, kw_only=True):
+    model: str
+    split: str
+    held_out: str
+    """The split, in words."""
+    rows: int
+    mae: float
+    mae_interval: tuple[float, float] | None
+    mape_pct: float | None
+
+
+class Baseline(msgspec.Struct, frozen=True, kw_only=True):
+    """What `harness train` gives on the deposit, with these options."""
+
+    model: str | None
+    target: str
+    features: list[str] | None
+    unit: str
+    scores: list[BaselineScore]
+    notes: list[str] = []
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    version: str
+    """Of the harness that wrote it."""
+    code_sha256: str = ""
+    """Of that harness's code, which may change while its version stays. Empty from 0.1.0."""
+    title: str
+    origin: Origin
+    sources: Annotated[list[DepositedRecording], msgspec.Meta(min_length=1)]
+    baseline: Baseline | None = None
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+def read_small(file: Path) -> bytes:
+    if file.stat().st_size > MAX_JSON_BYTES:
+        raise DataError(f"{file} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
+    return file.read_bytes()
+
+
+def read_manifest(deposit: Path) -> Manifest:
+    file = deposit / MANIFEST
+    content = read_small(file)
+    try:
+        require_format(file, msgspec.json.decode(content, type=_Version).format, FORMAT)
+        return msgspec.json.decode(content, type=Manifest)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise DataError(f"{file} is damaged ({error}); fetch the deposit again") from None
+
+
+def recordings_of(deposit: Path) -> dict[str, Path]:
+    """Return each source's recording. A directory that is not a deposit has none."""
+    if not (deposit / MANIFEST).is_file():
+        return {}
+    return {s.name: deposit / SOURCES / s.name for s in read_manifest(deposit).sources}

@@ -1,0 +1,1 @@
+"""Raw streams as signals: judged, with their gaps, and integrated to energy."""

@@ -1,0 +1,252 @@
+"""`import_logs`: from other tools' files to a result directory, all of it or nothing."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.core.channel import WHOLE_NODE_SITES, Channel
+from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.files import result_directory
+from harness.core.journal import LABELLED_ROWS, SYNC_PHASES, ZONE_IN_DOUBT, Note
+from harness.core.recording import is_simulated_stream
+from harness.core.writer import Writer, new_header
+from harness.dataset.options import Options, options_note
+from harness.importers import databases, meters, monitors, plain_table
+from harness.importers.channels import LogColumn
+from harness.importers.events import entries, holds_events, read_events
+from harness.importers.log import Format, ImportOptions, Log, RunEvent, fits
+from harness.importers.streams import SPELLERS, StreamFile, Streams
+from harness.tables import text
+from harness.tables.reading import TableReader
+from harness.tables.times import DATED_NS
+
+FORMATS = (*meters.FORMATS, *monitors.FORMATS, *databases.FORMATS, *plain_table.FORMATS)
+NODE = "node"
+LARGE_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class LogFile:
+    path: Path
+    node: str | None = None
+    """The node that the log is of, where the log does not say."""
+
+
+def recognise(path: Path) -> Format:
+    if text.is_parquet(path):
+        return plain_table.PLAIN
+    if re.match(rb'\s*(\[\s*)?\{\s*"', text.start(path, 100)):
+        return databases.JSON
+    head = text.head(path)
+    return next((form for form in FORMATS if form.recognises(head)), plain_table.PLAIN)
+
+
+def import_logs(
+    sources: Sequence[LogFile],
+    out: Path,
+    settings: ImportOptions,
+    event_files: Sequence[Path] = (),
+    title: str = "",
+    options: Options | None = None,
+) -> None:
+    """Write a recording to `out`, which must be empty. The default title is the first log's."""
+    out = result_directory(out, "").resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    folder = out.with_name(f".{os.getpid()}.{out.name}")
+    folder.mkdir()
+    try:
+        _write(folder, sources, settings, event_files, title, options)
+        out.mkdir(exist_ok=True)  # it may be the working directory, so it is filled, not replaced
+        for item in sorted(folder.iterdir(), reverse=True):  # the journal comes last
+            shutil.move(item, out)
+    finally:
+        shutil.rmtree(folder)
+
+
+def _write(
+    folder: Path,
+    sources: Sequence[LogFile],
+    settings: ImportOptions,
+    event_files: Sequence[Path],
+    title: str,
+    options: Options | None,
+) -> None:
+    forms = {source: recognise(source.path) for source in sources}
+    listed = [s for s, form in forms.items() if form is plain_table.PLAIN and _lists_events(s.path)]
+    forms = {source: form for source, form in forms.items() if source not in listed}
+    schedules = {s: Log(s.path, settings) for s in (*listed, *map(LogFile, event_files))}
+    events = [
+        [replace(event, node=event.node or source.node) for event in read_events(log)]
+        for source, log in schedules.items()
+    ]
+    patterns = [e.start_ns for file in events for e in file if e.phase in SYNC_PHASES]
+    if settings.start_ns is None and patterns and min(patterns) > DATED_NS:
+        # Any start near the truth will do for a log with no dates: the pattern settles the rest.
+        settings = replace(settings, start_ns=min(patterns))
+    logs = {source: Log(source.path, settings) for source in forms}
+    # Logs that name their nodes go first, so that the others can join a lone node.
+    order = [*forms]
+    if len(order) > 1:
+        order.sort(key=lambda source: not _names_node(source, forms[source], settings))
+    with ThreadPoolExecutor(SPELLERS) as pool:
+        streams = Streams(folder, pool)
+        for source in order:
+            _read(streams, logs[source], forms[source], source.node, events)
+        streams.flush()
+    if not any(part.filled for part in streams.parts):
+        raise DataError(
+            f"found no readings in {', '.join(str(source.path) for source in sources)}; "
+            "give a meter's or a monitor's log, with a time and a number in each row"
+        )
+    streams.check_overlaps()
+    for log in logs.values():
+        log.simulated |= is_simulated_stream(log.path)
+        log.simulated |= any(schedule.simulated for schedule in schedules.values())
+    every = [*logs.values(), *schedules.values()]
+    _check_clocks(every, settings)
+    nodes, targets = streams.nodes(), _targets(streams.parts, settings.power)
+    metered = [p.log for p in streams.parts if _holds_target(p, targets)]
+    clocks = {
+        ZONE_IN_DOUBT: _zone_in_doubt(schedules.values(), streams.parts),
+        LABELLED_ROWS: not events and bool(metered) and all(log.events for log in metered),
+    }
+    header = new_header(
+        "import",
+        title or next(iter(forms)).path.name.partition(".")[0],
+        targets=targets,
+        main=None if nodes[1:] else nodes[0],
+        plan={name: True for name, holds in clocks.items() if holds},
+    )
+    runs = entries(events or [log.events for log in logs.values()], nodes)
+    with Writer(folder, header) as writer:
+        for entry in (*streams.entries(), *runs, *_notes(every, streams.parts, targets)):
+            writer.log(entry)
+        if options and options != Options():
+            writer.log(options_note(options))
+
+
+def _holds_target(part: StreamFile, targets: dict[str, list[str]]) -> bool:
+    return any(c.channel.name in targets.get(c.channel.node, ()) for c in part.columns)
+
+
+def _lists_events(path: Path) -> bool:
+    if path.stat().st_size > LARGE_BYTES:
+        return False
+    return holds_events(TableReader(path).names())
+
+
+def _names_node(source: LogFile, form: Format, settings: ImportOptions) -> bool:
+    first = next(form.read(Log(source.path, settings)), None)
+    return bool(source.node or (first and first.node))
+
+
+def _read(
+    streams: Streams, log: Log, form: Format, node: str | None, events: list[list[RunEvent]]
+) -> None:
+    known = streams.nodes() or sorted({e.node for file in events for e in file if e.node})
+    hurry = log.path.stat().st_size > LARGE_BYTES and not log.settings.power
+    for block in form.read(log):
+        if not (node or block.node) and len(known) > 1:
+            raise ConfigError(
+                f"{log.path} does not say which node it is of; write NODE={log.path}, "
+                f"with one of {', '.join(known[:20])}"
+            )
+        streams.add(log, form, node or block.node or next(iter(known), NODE), block)
+        if hurry and block.node is None:  # ask for --power now, and not after the last row
+            hurry = not _targets(streams.parts, ())
+    if node:
+        log.events[:] = [replace(event, node=node) for event in log.events]
+
+
+def _check_clocks(logs: list[Log], settings: ImportOptions) -> None:
+    dateless = [log for log in logs if any(clock.dateless for clock in log.clocks)]
+    dated = [log for log in logs if log not in dateless]
+    if dateless and dated and settings.start_ns is None:
+        raise DataError(
+            f"{dateless[0].path} has no dates and {dated[0].path} has; say what moment its time 0 "
+            "stands for, as in --start '2027-01-31 14:05:09'"
+        )
+
+
+def _zone_in_doubt(schedules: Iterable[Log], parts: list[StreamFile]) -> bool:
+    """Whether UTC was assumed for the events and not for the counters, or the other way round."""
+    metered = {p.log.path for p in parts if any(c.channel.unit in ("W", "J") for c in p.columns)}
+    counters = [part.log for part in parts if part.log.path not in metered]
+
+    def assumed(log: Log) -> bool:
+        return log.settings.zone is None and any(clock.zoneless for clock in log.clocks)
+
+    return any(assumed(events) != assumed(log) for events in schedules for log in counters)
+
+
+def _targets(parts: list[StreamFile], wanted: Sequence[str]) -> dict[str, list[str]]:
+    """Choose the channels whose sum is each node's `power_w`."""
+    by_node: dict[str, list[tuple[StreamFile, LogColumn]]] = {}
+    for part in parts:
+        for column in part.columns:
+            if column.channel.unit in ("W", "J") and column.channel.name in part.filled:
+                by_node.setdefault(column.channel.node, []).append((part, column))
+    if not wanted:
+        return {node: [_customary(node, found)] for node, found in by_node.items()}
+    columns = [column for found in by_node.values() for _, column in found]
+    targets: dict[str, dict[str, None]] = {}
+    for name in wanted:
+        exact = [c for c in columns if name in (c.channel.name, c.channel.key)]
+        chosen = {c.channel.key: c.channel for c in exact or columns if c.answers_to(name)}
+        if not chosen or len({channel.node for channel in chosen.values()}) < len(chosen):
+            names = {c.name for c in chosen.values()} or {c.channel.name for c in columns}
+            problem = "fits several" if chosen else "is none of the"
+            raise ConfigError(f"--power {name} {problem} power columns; {suggest(name, names)}")
+        for channel in chosen.values():
+            targets.setdefault(channel.node, {})[channel.name] = None
+    return {node: list(names) for node, names in targets.items()}
+
+
+def _customary(node: str, found: list[tuple[StreamFile, LogColumn]]) -> str:
+    watts = [(part, c.channel) for part, c in found if c.channel.unit == "W"]
+    found_in: dict[str, list[tuple[StreamFile, Channel]]] = {}
+    for part, channel in watts or [(part, c.channel) for part, c in found]:
+        found_in.setdefault(str(part.log.path), []).append((part, channel))
+    sites: dict[str, str] = {}
+    for pairs in found_in.values():
+        totals = [c for part, c in pairs if re.fullmatch(part.form.total, c.name.lower())]
+        sites |= {c.name: c.site if totals else "" for c in totals or (c for _, c in pairs)}
+    names = list(sites)
+    if all(sites.values()):  # a wall meter's total, then a BMC's, before a part's
+        ranked = ([name for name in sites if sites[name] == site] for site in WHOLE_NODE_SITES)
+        names = next(filter(None, ranked), names)
+    if len(names) > 1:
+        names = list(dict.fromkeys(column.channel.name for _, column in found))
+        raise ConfigError(
+            f"{'there are' if node == NODE else f'{node} has'} several power columns: "
+            f"{', '.join(names)}. Choose the target with --power {names[0]}, "
+            "or repeat --power to add some up"
+        )
+    return names[0]
+
+
+def _notes(
+    logs: list[Log], parts: list[StreamFile], targets: dict[str, list[str]]
+) -> Iterator[Note]:
+    for log in logs:
+        if any(clock.zoneless for clock in log.clocks):
+            zone = log.settings.zone or "UTC (see --timezone)"
+            log.note(f"its times have no zone and were read as {zone}")
+        if any(clock.dateless for clock in log.clocks) and log.settings.start_ns is None:
+            log.note("it has no dates, so its time 0 is shown as 1 January 1970 (see --start)")
+        for clock in log.clocks:
+            if clock.dateless and clock.numeric and not clock.unit.stated:
+                log.note(f"{clock.header!r} names no unit and is taken as seconds (see --unit)")
+        yield from (Note(text=line) for line in log.notes)
+    if not targets:
+        yield Note(text="no column is named as power; if one is, choose it with --power")
+    headers = {column.header for part in parts for column in part.columns}
+    headers |= {clock.header for log in logs for clock in log.clocks}
+    for pattern in logs[0].settings.units:
+        if not any(fits(pattern, header) for header in headers):
+            remedy = suggest(pattern, headers)
+            raise ConfigError(f"--unit {pattern} fits no column; {remedy}")

@@ -1,0 +1,100 @@
+"""What `harness init` learns of a host. It changes nothing there."""
+
+import base64
+import ipaddress
+import itertools
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.core.channel import Channel
+from harness.core.errors import ConfigError, LabError
+from harness.core.lab import Node, Ssh
+from harness.lab.remote import Probe
+
+MAX_HOSTS = 1024
+_HOST = re.compile(
+    r"(?:ssh://)?(?:(?P<user>[^\s-]\S*)@)?"
+    r"(?:(?:(?P<name>\w[\w.+-]*)|\[(?P<bracketed>[\w:.%]+)\])(?::(?P<port>[0-9]{1,5}))?"
+    r"|(?P<ipv6>[0-9a-fA-F]*:[0-9a-fA-F]*:[\w:.%]*))"
+)
+
+
+@dataclass(frozen=True)
+class NodeSurvey:
+    node: Node
+    error: str = ""
+    facts: dict[str, Any] = field(default_factory=dict)
+    channels: list[Channel] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    open_mpi_as_root: bool = False
+
+    @property
+    def powers(self) -> list[Channel]:
+        return [channel for channel in self.channels if channel.unit in ("W", "J")]
+
+    @property
+    def target(self) -> list[Channel]:
+        """The sensors that do not overlap, and that the node counts on its own clock."""
+        parts = r"rapl_(package|dram)\d*_[jw]|gpu\d+_energy_j"
+        return [channel for channel in self.powers if re.fullmatch(parts, channel.name)]
+
+
+def nodes_of(hosts: Sequence[str]) -> list[Node]:
+    """Read `host`, `user@host:port` and `[::1]:22`. Without any, the node is this machine."""
+    if len(hosts) > MAX_HOSTS:
+        raise ConfigError(f"{len(hosts)} hosts are past the limit of {MAX_HOSTS}; give fewer")
+    nodes: dict[str, Node] = {}
+    distinct = dict.fromkeys(map(_parsed, hosts or ["local"]))
+    for number, (user, host, port) in enumerate(distinct, 1):
+        stem = _stem(host) or f"node{number}"
+        names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+        name = next(name for name in names if name not in nodes)
+        nodes[name] = Node(name=name, host=host, user=user, port=port)
+    return list(nodes.values())
+
+
+def _parsed(text: str) -> tuple[str | None, str, int | None]:
+    match = _HOST.fullmatch(text) if len(text) <= 512 and text.isprintable() else None
+    if not match or not 0 < int(match["port"] or 22) < 2**16:
+        raise ConfigError(
+            f"{text[:80]!r} is not a host; write each like node1, user@node1 or user@node1:2222, "
+            "with spaces between them"
+        )
+    host = match["name"] or match["bracketed"] or match["ipv6"]
+    if host == "slurm":
+        raise ConfigError("Slurm's nodes need no lab file; pass `--lab slurm` in an allocation")
+    if host == "local" and text != host:
+        raise ConfigError(f"`local` is this machine without SSH; for {text!r}, write localhost")
+    return match["user"], host, int(match["port"]) if match["port"] else None
+
+
+def _stem(host: str) -> str:
+    """Name a node after its host. Names are published with the data, so no address is one."""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return re.sub(r"[^A-Za-z0-9_-]", "", host.partition(".")[0]).lstrip("_-")[:70]
+    return ""
+
+
+def survey(node: Node, ssh: Ssh) -> NodeSurvey:
+    try:
+        with closing(Probe(node, ssh, watch_only=True)) as probe:
+            channels, problems = probe.sample(1, None)
+            status = base64.b64decode(probe.call("get", path="/proc/self/status", offset=0) or "")
+            as_root = b"\nUid:\t0\t" in status and probe.call("which", names=["ompi_info"])[0]
+    except LabError as error:
+        return NodeSurvey(node, str(error).removeprefix(f"node {node.name}: "))
+    return NodeSurvey(node, "", probe.facts, channels, problems, bool(as_root))
+
+
+def serial_ports(root: Path = Path("/")) -> list[str]:
+    """List USB serial ports, by their lasting names. Opening one would reset some devices."""
+    lasting = sorted(root.glob("dev/serial/by-id/*"))
+    named = {link.resolve() for link in lasting}
+    plain = sorted([*root.glob("dev/ttyUSB*"), *root.glob("dev/ttyACM*")])
+    return [str(port) for port in [*lasting, *(p for p in plain if p.resolve() not in named)]]

@@ -1,0 +1,174 @@
+"""From result directories to a deposit. The same input gives the same bytes."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.core.channel import weakest
+from harness.core.errors import ConfigError, DataError
+from harness.core.files import FileKind, require_replaceable
+from harness.core.journal import SessionStart
+from harness.core.recording import JOURNAL, Recording, read_recording
+from harness.core.version import __version__
+from harness.dataset.build import stored_options
+from harness.dataset.manifest import (
+    CSV,
+    MANIFEST,
+    SOURCES,
+    Baseline,
+    DepositedRecording,
+    Manifest,
+    recordings_of,
+)
+from harness.dataset.store import TABLES, Dataset
+from harness.publishing import seal, structure
+from harness.publishing.about import About
+from harness.publishing.aliases import assign_aliases
+from harness.publishing.datasheet import write_datasheet
+from harness.publishing.descriptors import Contents, write_descriptors
+from harness.publishing.merge import build_tables, export_csv
+from harness.publishing.privacy import Censor
+from harness.publishing.sanitise import Sanitiser
+
+SIMULATED = "[SIMULATED] "
+Trainer = Callable[[Dataset, Path], Baseline | None]
+"""Fits a model on a dataset, saves it at a path and returns its scores; None if it saved none."""
+
+
+@dataclass(frozen=True)
+class Published:
+    dataset: Dataset
+    archive: Path
+    manifest: Manifest
+    sources: dict[str, Path]
+    aliases: dict[str, dict[str, str]]
+    """For each source, its nodes' real names and their aliases. The deposit does not hold them."""
+    names: dict[str, list[str]]
+    """By kind, the names that the user chose and that are now public."""
+    withheld: list[str]
+    """The parameters and metrics that have stand-ins."""
+    private_in_about: bool
+    """Whether the title, description or keywords hold a word that is hidden elsewhere."""
+
+
+def publish(
+    directories: Sequence[Path],
+    out: Path,
+    about: About,
+    *,
+    allow_simulated: bool = False,
+    csv: bool = False,
+    train: Trainer | None = None,
+) -> Published:
+    """Write the folder `out` and the archive beside it. Neither appears unless both are whole."""
+    out = out.resolve() if out.name in ("", "..") or out.is_symlink() else out
+    archive = out.with_name(f"{out.name}.zip")
+    taken = ConfigError(f"{out} already exists and is never overwritten; give another --out")
+    occupied = out.exists() and (not out.is_dir() or any(out.iterdir()))
+    if occupied and not (out / structure.SUMS).is_file():
+        raise taken
+    recordings = _read(directories, allow_simulated)
+    origin = weakest(recording.origin() for recording in recordings.values())
+    title = SIMULATED * (origin == "simulated") + about.title
+    ordered = list(recordings.values())
+    aliases = dict(zip(recordings, assign_aliases(ordered, about.aliases), strict=True))
+    censor = Censor(ordered, list(aliases.values()), keep=about.keep, redact=about.redact)
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as name:
+        scratch = Path(name)
+        folder = scratch / "deposit"
+        sources = []
+        for source, recording in recordings.items():
+            sanitiser = Sanitiser(recording, source, aliases[source], censor)
+            sanitiser.write(folder / SOURCES / source)
+            options = sanitiser.options(stored_options(recording.path))
+            sources.append(DepositedRecording(name=source, options=options))
+        try:
+            merged = build_tables(folder, sources, title, folder, scratch)
+        except (ConfigError, DataError) as error:
+            commands = ", ".join(f"`harness dataset {path}`" for path in directories)
+            reason = str(error).replace(f"{folder}/", "")
+            raise DataError(f"the tables cannot be built ({reason}); see {commands}") from None
+        for table in TABLES if csv else ():
+            export_csv(folder, table, folder / CSV / f"{table}.csv")
+        baseline = train(merged.dataset, folder / structure.MODEL) if train else None
+        manifest = Manifest(
+            version=__version__,
+            code_sha256=structure.code_sha256(),
+            title=title,
+            origin=origin,
+            sources=sources,
+            baseline=baseline,
+        )
+        structure.write_json(folder / MANIFEST, manifest)
+        sums = seal.digests(folder, seal.files_in(folder))
+        public = {s: read_recording(path) for s, path in recordings_of(folder).items()}
+        contents = Contents(folder, about, manifest, merged, public, sums)
+        write_descriptors(contents)
+        write_datasheet(contents)
+        sums = sums | seal.digests(folder, set(seal.files_in(folder)) - set(sums))
+        seal.write_sums(folder, sums)
+        seal.write_archive(folder, contents.name, packed := scratch / "deposit.zip")
+
+        # The same deposit again is no loss, and lets a failed upload be repeated.
+        if occupied and not _same(folder, out, [*sums, structure.SUMS]):
+            raise taken
+        same = FileKind("this archive", lambda file: seal.digest(file) == seal.digest(packed))
+        require_replaceable(archive, same)
+        if not occupied:
+            _move(folder, out)
+        packed.replace(archive)
+    return Published(
+        dataset=Dataset(out, merged.dataset.metadata),
+        archive=archive,
+        manifest=manifest,
+        sources={source: recording.path for source, recording in recordings.items()},
+        aliases={source: dict(sorted(found.items())) for source, found in aliases.items()},
+        names={k: sorted(censor.published(k).values()) for k in ("workload", "phase", "channel")}
+        | {"parameter or metric": sorted(censor.published("column").values())},
+        withheld=sorted(censor.withheld),
+        private_in_about=any(
+            map(censor.is_private, [about.title, about.description, *about.keywords])
+        ),
+    )
+
+
+def _move(folder: Path, out: Path) -> None:
+    """An empty `out` may be someone's working directory or a mount, so it is filled."""
+    if not out.exists():
+        folder.rename(out)
+        return
+    for path in sorted(folder.iterdir(), key=lambda path: path.name == structure.SUMS):
+        path.rename(out / path.name)
+
+
+def _same(folder: Path, other: Path, names: list[str]) -> bool:
+    present = all((other / name).is_file() for name in names)
+    return present and seal.digests(folder, names) == seal.digests(other, names)
+
+
+def _read(directories: Sequence[Path], allow_simulated: bool) -> dict[str, Recording]:
+    """Name the sources in the order of their recording, whatever the order that they come in."""
+    found: dict[tuple[int, str], Recording] = {}
+    for path in directories:
+        if (path / MANIFEST).is_file():
+            raise DataError(f"{path} is a deposit already; give the result directories behind it")
+        recording = read_recording(path)
+        if recording.origin() == "simulated" and not allow_simulated:
+            raise ConfigError(
+                f"{path} holds simulated readings, which say nothing about real hardware; "
+                "--allow-simulated publishes them, named as such"
+            )
+        if not recording.channels():
+            raise DataError(f"{path} holds no readings; leave it out")
+        sessions = recording.of(SessionStart)
+        key = (sessions[0].t_ns, "") if sessions else (0, seal.digest(path / JOURNAL))
+        if (twin := found.setdefault(key, recording)) is not recording:
+            raise ConfigError(
+                f"{twin.path} and {path} are the same recording, whose runs would be in both the "
+                "training and the test set; give it once"
+            )
+    ordered = (found[key] for key in sorted(found))
+    return {f"{r.header.kind}-{number}": r for number, r in enumerate(ordered, 1)}

@@ -1,0 +1,306 @@
+"""A deposit's metadata for other tools: Data Package, Croissant, CFF and Zenodo."""
+
+import csv
+import html
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from harness.core.channel import Origin
+from harness.core.journal import Stream
+from harness.core.recording import Recording
+from harness.dataset.manifest import CSV, SOURCES, Manifest
+from harness.dataset.store import DIRECTORY, TABLES, Column
+from harness.publishing import structure
+from harness.publishing.about import About, Author
+from harness.publishing.meanings import meaning_of
+from harness.publishing.merge import Merged, table_file
+from harness.publishing.structure import write_json
+
+Json = dict[str, Any]
+
+ROWS = {
+    "samples": "One row a node and reading of its power meter",
+    "runs": "One row a run and node",
+    "phases": "One row a phase and node",
+}
+ORIGINS = {
+    "measured": "The readings were measured by harness.",
+    "imported": "Some or all readings were recorded by other tools, and imported into harness.",
+    "simulated": "SIMULATED: some or all readings come from emulated meters, and say nothing about "
+    "real hardware.",
+}
+# For each Arrow type, its name in Table Schema and in Croissant.
+TYPES = {
+    pa.float64(): ("number", "sc:Float"),
+    pa.int64(): ("integer", "sc:Integer"),
+    pa.bool_(): ("boolean", "sc:Boolean"),
+    pa.string(): ("string", "sc:Text"),
+}
+MEDIA = {
+    ".parquet": "application/x-parquet",
+    ".csv": "text/csv",
+    ".json": "application/json",
+    ".jsonl": "application/jsonlines",
+}
+_CROISSANT_TERMS = (
+    *("citeAs", "column", "equivalentProperty", "extract", "field", "fileObject", "fileProperty"),
+    *("fileSet", "format", "includes", "isLiveDataset", "jsonPath", "key", "md5", "parentField"),
+    *("path", "recordSet", "references", "regex", "repeated", "replace", "samplingRate"),
+    *("separator", "source", "subField", "transform"),
+)
+_CONTEXT = {
+    "@language": "en",
+    "@vocab": "https://schema.org/",
+    "sc": "https://schema.org/",
+    "cr": "http://mlcommons.org/croissant/",
+    "rai": "http://mlcommons.org/croissant/RAI/",
+    "dct": "http://purl.org/dc/terms/",
+    "conformsTo": "dct:conformsTo",
+    "data": {"@id": "cr:data", "@type": "@json"},
+    "dataType": {"@id": "cr:dataType", "@type": "@vocab"},
+    "examples": {"@id": "cr:examples", "@type": "@json"},
+    **{term: f"cr:{term}" for term in _CROISSANT_TERMS},
+}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A deposit whose data is in place."""
+
+    folder: Path
+    about: About
+    manifest: Manifest
+    merged: Merged
+    recordings: dict[str, Recording]
+    sums: dict[str, str]
+
+    @property
+    def name(self) -> str:
+        return re.sub("[^a-z0-9]+", "-", self.manifest.title.lower())[:60].strip("-") or "dataset"
+
+    @property
+    def summary(self) -> str:
+        metadata = self.merged.dataset.metadata
+        nodes = len({channel.node for channel in metadata.channels})
+        counts = (
+            f"It holds {metadata.rows['samples']:,} power samples of {nodes} "
+            f"node{'s' * (nodes != 1)}, and the raw streams that they come from."
+        )
+        parts = [ORIGINS[metadata.origin], self.about.description.strip(), counts]
+        if metadata.origin != "simulated":
+            parts.append(parts.pop(0))
+        return "\n\n".join(filter(None, parts))
+
+    @property
+    def keywords(self) -> list[str]:
+        simulated = ["simulated"] * (self.manifest.origin == "simulated")
+        return list(dict.fromkeys(self.about.keywords + simulated))
+
+    @property
+    def citation(self) -> str:
+        about = self.about
+        year = f" ({about.date.year})" if about.date else ""
+        version = f", version {about.version}" if about.version else ""
+        authors = "; ".join(author.name for author in about.people)
+        return f"{authors}{year}: {self.manifest.title}{version}. Data set."
+
+
+def write_descriptors(contents: Contents) -> None:
+    write_json(contents.folder / structure.DATAPACKAGE, _datapackage(contents))
+    write_json(contents.folder / structure.CROISSANT, _croissant(contents))
+    write_json(contents.folder / structure.ZENODO, _zenodo(contents))
+    (contents.folder / structure.CITATION).write_bytes("".join(_yaml(_citation(contents))).encode())
+
+
+def _given(**fields: Any) -> Json:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _orcid_url(author: Author) -> str:
+    return author.orcid and f"https://orcid.org/{author.orcid}"
+
+
+def table_fields(file: Path, columns: Mapping[str, Column], origin: Origin) -> list[Json]:
+    """Describe a Parquet file's columns. One that no channel gave has the dataset's origin."""
+    fields = []
+    for field in pq.read_schema(file):
+        column = columns[field.name]
+        meaning = column.meaning or meaning_of(field.name, column.unit, column.site, column.source)
+        fields.append(
+            {
+                "name": field.name,
+                "type": TYPES[field.type][0],
+                "description": meaning,
+                "unit": column.unit,
+                "origin": column.origin or origin,
+                "role": column.role,
+                **_given(site=column.site),
+            }
+        )
+    return fields
+
+
+def _stream_fields(stream: Stream, origin: Origin) -> Iterator[Json]:
+    stamp = "When the reading was stamped, in Unix time, before any alignment"
+    yield {"name": "t_ns", "type": "integer", "description": stamp, "unit": "ns", "origin": origin}
+    for channel in stream.channels:
+        meaning = channel.meaning or meaning_of(
+            channel.name, channel.unit, channel.site, stream.source
+        )
+        facts = {"unit": channel.unit, "origin": channel.origin, "kind": channel.kind}
+        yield {"name": channel.key, "type": "number", "description": meaning, **facts}
+
+
+def _datapackage(contents: Contents) -> Json:
+    about, folder, metadata = contents.about, contents.folder, contents.merged.dataset.metadata
+    tables: dict[str, tuple[str, str, list[Json]]] = {}
+    for table in TABLES:
+        fields = table_fields(table_file(folder, table), metadata.columns[table], metadata.origin)
+        tables[f"{DIRECTORY}/{table}.parquet"] = (table, ROWS[table], fields)
+        if (path := f"{CSV}/{table}.csv") in contents.sums:
+            with (folder / path).open(newline="", encoding="utf-8") as file:
+                headers = next(csv.reader(file))  # one that looks like a formula is respelt
+            spelt = [field | {"name": name} for field, name in zip(fields, headers, strict=True)]
+            tables[path] = (f"{table}-csv", ROWS[table], spelt)
+    for source, recording in contents.recordings.items():
+        for stream in recording.of(Stream):
+            tables[f"{SOURCES}/{source}/{stream.file}"] = (
+                f"{source}-{Path(stream.file).stem}".lower(),
+                f"A raw stream ({stream.source})",
+                list(_stream_fields(stream, recording.origin())),
+            )
+    resources = []
+    for path in dict.fromkeys([*tables, *contents.sums]):
+        suffix = Path(path).suffix
+        resource: Json = {"name": path.lower().replace("/", "-"), "path": path, "type": "file"}
+        if path in tables:
+            name, description, fields = tables[path]
+            resource |= {"name": name, "description": description, "schema": {"fields": fields}}
+            # Frictionless cannot open a Parquet table that has no rows.
+            if suffix == ".csv" or metadata.rows[name]:
+                resource["type"] = "table"
+        if suffix == ".csv":
+            resource |= {"encoding": "utf-8", "dialect": {"csv": {"delimiter": ","}}}
+        if suffix == ".parquet":  # it reads Parquet through pandas, and counts no bytes
+            resource["schema"]["missingValues"] = ["", "<NA>"]
+        else:
+            resource["bytes"] = (folder / path).stat().st_size
+        resource |= {"format": suffix[1:], "mediatype": MEDIA[suffix]}
+        resources.append(resource | {"hash": f"sha256:{contents.sums[path]}"})
+    people = [
+        _given(title=a.name, organization=a.affiliation, path=_orcid_url(a), role="author")
+        for a in about.people
+    ]
+    return _given(
+        name=contents.name,
+        title=contents.manifest.title,
+        description=contents.summary,
+        version=about.version,
+        origin=metadata.origin,
+        keywords=contents.keywords,
+        licenses=[{"name": about.license, "path": about.license_url}],
+        contributors=people,
+        resources=resources,
+    )
+
+
+def _croissant(contents: Contents) -> Json:
+    about, metadata = contents.about, contents.merged.dataset.metadata
+    kinds = dict(TYPES.values())
+    files, record_sets = [], []
+    for table in filter(metadata.rows.get, TABLES):
+        path = f"{DIRECTORY}/{table}.parquet"
+        file = {"@type": "cr:FileObject", "@id": f"{table}.parquet", "name": f"{table}.parquet"}
+        file |= {"contentUrl": path, "encodingFormat": MEDIA[".parquet"]}
+        files.append(file | {"sha256": contents.sums[path]})
+        fields = []
+        described = table_fields(contents.folder / path, metadata.columns[table], metadata.origin)
+        for number, field in enumerate(described, 1):
+            name = field["name"]
+            key = name if re.fullmatch(r"\w{1,200}", name, re.ASCII) else f"column-{number}"
+            facts = ", ".join(filter(None, (field["unit"], field["origin"])))
+            fields.append(
+                {
+                    "@type": "cr:Field",
+                    "@id": f"{table}/{key}",
+                    "name": key,
+                    "description": f"{field['description']} [{facts}]",
+                    "dataType": kinds[field["type"]],
+                    "source": {"fileObject": {"@id": file["@id"]}, "extract": {"column": name}},
+                }
+            )
+        described_set = _given(name=table, description=ROWS[table], field=fields)
+        record_sets.append({"@type": "cr:RecordSet", "@id": table, **described_set})
+    creators = [
+        {"@type": "sc:Person", **_given(name=a.name, url=_orcid_url(a))} for a in about.people
+    ]
+    return {"@context": _CONTEXT, "@type": "sc:Dataset"} | _given(
+        conformsTo="http://mlcommons.org/croissant/1.0",
+        name=contents.name,
+        alternateName=contents.manifest.title,
+        description=contents.summary,
+        license=about.license_url,
+        creator=creators,
+        citeAs=contents.citation,
+        version=about.version,
+        datePublished=about.date,
+        keywords=contents.keywords,
+        distribution=files,
+        recordSet=record_sets,
+    )
+
+
+def _citation(contents: Contents) -> Json:
+    def cited(author: Author) -> Json:
+        family, given = author.parts
+        if not given:  # nobody can tell which part is the family name
+            return _given(name=author.name, orcid=_orcid_url(author))
+        rest = _given(affiliation=author.affiliation, orcid=_orcid_url(author))
+        return {"family-names": family, "given-names": given, **rest}
+
+    about = contents.about
+    return {"cff-version": "1.2.0"} | _given(
+        message="If you use this dataset, please cite it as below.",
+        type="dataset",
+        title=contents.manifest.title,
+        abstract=contents.summary,
+        authors=[cited(author) for author in about.people],
+        license=about.license,
+        version=about.version,
+        keywords=contents.keywords,
+        **{"date-released": about.date},
+    )
+
+
+def _yaml(document: Json) -> Iterator[str]:
+    """A JSON value is a YAML value."""
+    for key, value in document.items():
+        if isinstance(value, list):
+            yield f"{key}:\n"
+            for item in value:
+                yield f"  - {msgspec.json.format(msgspec.json.encode(item), indent=0).decode()}\n"
+        else:
+            yield f"{key}: {msgspec.json.encode(value).decode()}\n"
+
+
+def _zenodo(contents: Contents) -> Json:
+    about = contents.about
+    paragraphs = (f"<p>{html.escape(text)}</p>" for text in contents.summary.split("\n\n"))
+    return _given(
+        upload_type="dataset",
+        title=contents.manifest.title,
+        description="".join(paragraphs),
+        creators=about.people,
+        access_right="open",
+        license=about.license.lower(),
+        version=about.version,
+        publication_date=about.date,
+        keywords=contents.keywords,
+    )

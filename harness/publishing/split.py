@@ -1,0 +1,93 @@
+"""The fixed division into training and test rows. All nodes of a run stay on one side."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from harness.dataset.store import DIRECTORY, Dataset
+
+RunKey = tuple[str, str, int]
+"""Source, workload and repetition."""
+
+SPLIT = "split"
+SIDES = pa.array(["train", "test"])
+BY_REPETITION = (
+    "The last third of each workload's successful runs, and at least one, is the test set. A "
+    "workload that ran once is in the training set. The scores are for new runs of known workloads."
+)
+BY_WORKLOAD = (
+    "A quarter of the workloads, chosen by the SHA-256 of their labels, is the test set, with all "
+    "their runs. The scores are for workloads that the model has not seen."
+)
+BY_TIME = (
+    "Where there are not two runs to divide, the last 30% of a source's time is the test set, and "
+    "the 2% before it is in neither set."
+)
+
+
+@dataclass(frozen=True)
+class Split:
+    tested: Mapping[RunKey, bool]
+    """For each run that is in a set, whether that is the test set."""
+    cuts_s: Mapping[str, tuple[float, float]]
+    """For a source that is divided by time, where training ends and where testing starts."""
+    rule: str
+
+    def of(self, source: str, rows: pa.Table) -> pa.Array:
+        """Return `train`, `test` or null for each of a source's rows."""
+        if source in self.cuts_s and "time_s" in rows.column_names:
+            time_s, (last_s, first_s) = rows["time_s"].to_numpy(), self.cuts_s[source]
+            sides = np.select([time_s <= last_s, time_s > first_s], [0, 1], -1)
+        else:
+            labels = pc.dictionary_encode(rows["workload"].combine_chunks())
+            workloads = [*labels.dictionary.to_pylist(), None]
+            codes = labels.indices.fill_null(-1).to_numpy()
+            runs = rows["run"].fill_null(0).to_numpy()
+            # Rows come in long stretches of one run, so each stretch is looked up once.
+            changes = np.diff(codes, prepend=-2) | np.diff(runs, prepend=0)
+            starts = np.flatnonzero(changes)
+            found = [self.tested.get((source, workloads[codes[i]], runs[i]), -1) for i in starts]
+            sides = np.repeat(np.array(found, dtype=int), np.diff(starts, append=len(rows)))
+        return SIDES.take(pa.array(sides, mask=sides < 0))
+
+
+def choose_split(parts: Mapping[str, Dataset], *, variants: bool) -> Split:
+    good: dict[RunKey, bool] = {}
+    for source, part in parts.items():
+        file = part.path / DIRECTORY / "runs.parquet"
+        columns = ["workload", "run", "status", "warmup", "suspect"]
+        for row in pq.read_table(file, columns=columns).to_pylist():
+            key = (source, row["workload"], row["run"])
+            counts = row["status"] == "ok" and not (row["warmup"] or row["suspect"])
+            good[key] = good.get(key, False) or counts
+    runs: dict[str, list[RunKey]] = defaultdict(list)
+    for key in filter(good.__getitem__, good):
+        runs[key[1]].append(key)
+    tested: dict[RunKey, bool] = {}
+    rules = []
+    repeated = sum(len(keys) > 1 for keys in runs.values())
+    # A variant is only worth predicting if it has not been measured.
+    if repeated and 2 * repeated >= len(runs) and not (variants and len(runs) > 1):
+        for keys in runs.values():
+            learnt = max(1, len(keys) - max(1, len(keys) // 3))
+            tested |= {key: place >= learnt for place, key in enumerate(keys)}
+        rules.append(BY_REPETITION)
+    elif len(runs) > 1:
+        order = sorted(runs, key=lambda label: hashlib.sha256(label.encode()).digest())
+        for place, label in enumerate(order):
+            tested |= dict.fromkeys(runs[label], place < max(1, len(order) // 4))
+        rules.append(BY_WORKLOAD)
+    cuts_s = {}
+    for source, part in parts.items():
+        if part.metadata.rows["samples"] and not (tested and part.metadata.rows["runs"]):
+            time_s = pq.read_table(part.path / DIRECTORY / "samples.parquet", columns=["time_s"])
+            last_s, first_s = np.quantile(time_s["time_s"].to_numpy(), [0.68, 0.7]).round(3)
+            # Off the grid of any clock, so that the last digit of a stamp cannot change its side.
+            cuts_s[source] = (last_s + 0.00037, first_s + 0.00037)
+    return Split(tested, cuts_s, " ".join(rules + [BY_TIME] * bool(cuts_s)))

@@ -1,0 +1,1 @@
+"""Meter streams to disk: every meter is kept open and read, whatever the others do."""

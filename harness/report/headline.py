@@ -1,0 +1,217 @@
+"""What the page opens with: how it went, the main figures, and what should worry the reader."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from harness.core.channel import Origin, weakest
+from harness.core.journal import SessionEnd, SessionStart
+from harness.core.recording import Recording
+from harness.dataset.store import Dataset
+from harness.models.model import Card
+from harness.report.estimates import held_out_on
+from harness.report.parts import number, plural
+from harness.report.power import RecordingView
+from harness.report.results import Results, Tuning
+from harness.report.variants import OUTCOMES
+
+MAX_WORRIES = 300
+MAX_WORRY = 600
+MAX_SCORES = 2
+GOOD_COVERAGE_PCT = 99
+ORIGINS = {
+    "measured": "by the lab's meters",
+    "imported": "from another tool's logs",
+    "simulated": "by emulated meters",
+}
+
+
+@dataclass(frozen=True)
+class Tile:
+    name: str
+    value: str
+    detail: str = ""
+
+
+@dataclass
+class Headline:
+    title: str
+    origin: Origin
+    about: list[str] = field(default_factory=list)
+    headline: str = ""
+    failed: bool = False
+    tiles: list[Tile] = field(default_factory=list)
+    worries: list[str] = field(default_factory=list)
+
+    @property
+    def level(self) -> str:
+        return "bad" if self.failed else "doubt" if self.worries else "good"
+
+
+def judge(results: Results, timelines: list[RecordingView]) -> Headline:
+    dataset, tuning = results.dataset, results.tuning
+    sources = [source for source in (tuning, dataset and dataset.metadata) if source]
+    verdict = Headline(sources[0].title, weakest(source.origin for source in sources))
+    for source, recording in results.recordings.items():
+        verdict.worries += [f"{source}: " * bool(source) + text for text in _ending(recording)]
+    if dataset:
+        _data(verdict, dataset, timelines)
+    if tuning:
+        _tuning(verdict, tuning)
+    metered = not dataset or any(channel.target for channel in dataset.metadata.channels)
+    detail = ORIGINS[verdict.origin] if metered else "with no meter"
+    verdict.tiles.append(Tile("Data", verdict.origin.capitalize(), detail))
+    if results.card:
+        _model(verdict, results.card)
+    worries = list(dict.fromkeys(verdict.worries + results.unread))
+    if (more := len(worries) - MAX_WORRIES) > 0:
+        worries[MAX_WORRIES:] = [f"And {more:,} more."]
+    verdict.worries = [text[:MAX_WORRY] + "…" * (len(text) > MAX_WORRY) for text in worries]
+    return verdict
+
+
+def duration(seconds: float) -> str:
+    for unit, length_s, from_s in (("days", 86400, 172800), ("h", 3600, 7200), ("min", 60, 120)):
+        if seconds >= from_s:
+            return f"{number(seconds / length_s)} {unit}"
+    return f"{number(seconds)} s"
+
+
+def _percent(share: float) -> str:
+    """Round down, so that only a whole is 100%."""
+    return f"{np.floor(round(1000 * share, 6)) / 10:g}%"
+
+
+def _ending(recording: Recording) -> list[str]:
+    marks = [entry for entry in recording.entries if isinstance(entry, SessionStart | SessionEnd)]
+    kind = recording.header.kind
+    if not marks or kind == "import":
+        return []
+    if isinstance(last := marks[-1], SessionStart):
+        return ["The recording has no end: it is still going, or it was killed."]
+    if last.status == "done" or (last.status == "interrupted" and kind == "record"):
+        return []
+    how = "stopped on an error" if last.status == "failed" else "was interrupted"
+    remedy = "; harness resume does the rest" * (kind != "tune")
+    return [f"It {how} before it was finished{remedy}."]
+
+
+def _data(verdict: Headline, dataset: Dataset, timelines: list[RecordingView]) -> None:
+    metadata = dataset.metadata
+    names = {channel.node for channel in metadata.channels}
+    verdict.about.append(plural(len(names), "node"))
+    length = duration(sum(timeline.clock.length_s for timeline in timelines))
+    if timelines:
+        first = min((timeline.clock for timeline in timelines), key=lambda clock: clock.start_s)
+        merged = f" in {len(timelines)} recordings" * (len(timelines) > 1)
+        verdict.about += filter(None, [first.started(), length + merged])
+    if metadata.rows.get("runs"):
+        _runs(verdict, dataset.runs)
+    else:
+        verdict.headline = plural(metadata.rows.get("samples", 0), "sample")
+        verdict.headline += f" over {length}" * bool(timelines)
+        _recording(verdict, dataset, timelines)
+    targets = [found for found in metadata.alignment if found.target]
+    if not targets:
+        verdict.worries.append("No meter gave a node's power, so there is no energy.")
+    elif metadata.rows.get("runs"):
+        verdict.worries += [
+            f"The lag of {found.node}/{found.channel} was not fitted ({found.note}), so its "
+            "readings are taken as stamped."
+            for found in targets
+            if found.method == "declared" and found.uncertainty_s is None
+        ][:3]
+    verdict.worries += metadata.warnings
+
+
+def _runs(verdict: Headline, runs: pd.DataFrame) -> None:
+    """A run passes only if it does on all of its nodes."""
+    key = [name for name in ("source", "index") if name in runs]
+    total, bad = len(runs.drop_duplicates(key)), runs[runs["status"] != "ok"].drop_duplicates(key)
+    warmups = len(runs[runs["warmup"]].drop_duplicates(key))
+    verdict.failed = not bad.empty
+    if total == 1:
+        verdict.headline = "The run did not pass" if verdict.failed else "The run passed"
+    elif verdict.failed:
+        verdict.headline = f"{len(bad):,} of {total:,} runs did not pass"
+    else:
+        verdict.headline = f"All {total:,} runs passed"
+    detail = plural(runs["workload"].nunique(), "workload")
+    detail += f", {plural(warmups, 'warm-up')}" * bool(warmups)
+    verdict.tiles.append(Tile("Runs passed", f"{total - len(bad):,} of {total:,}", detail))
+    if (
+        len(covered := runs.dropna(subset=["coverage", "duration_s"]))
+        and covered["duration_s"].any()
+    ):
+        share = np.average(covered["coverage"], weights=covered["duration_s"])
+        least = f"of the runs' time; the least is {_percent(covered['coverage'].min())}"
+        least = least if share < 1 else "of the runs' time"
+        verdict.tiles.append(Tile("Meter coverage", _percent(share), least))
+    doubted = runs[runs["suspect"] & (runs["status"] == "ok")].drop_duplicates(key)
+    for row in pd.concat([bad, doubted]).head(MAX_WORRIES + 1).to_dict("records"):
+        which = "warm-up" if row["warmup"] else f"run {row['run']}"
+        what = "suspect" if row["status"] == "ok" else row["status"].replace("_", " ")
+        why = f" ({row['message']})" * bool(row["message"])
+        verdict.worries.append(f"{row['workload']}, {which}, on {row['node']}: {what}{why}")
+
+
+def _recording(verdict: Headline, dataset: Dataset, timelines: list[RecordingView]) -> None:
+    targets = [(p, t.clock.end_s) for t in timelines for p in t.powers if p.target]
+    if not targets:
+        return
+    missing_s = sum(power.gaps_s(end_s)[1] for power, end_s in targets)
+    total_s = sum(float(np.ptp(power.span_s(end_s))) for power, end_s in targets)
+    share = 1 - missing_s / max(total_s, 1e-9)
+    detail = f"{duration(missing_s)} missing, over all meters" if missing_s else "no gaps"
+    verdict.tiles.append(Tile("Meter coverage", _percent(share), detail))
+    if 100 * share < GOOD_COVERAGE_PCT:
+        verdict.worries.append(f"The meters' readings cover only {_percent(share)} of the time.")
+    channels = [channel for channel in dataset.metadata.channels if channel.target]
+    means_w = [c.mean for c in channels if c.unit == "W" and c.mean is not None]
+    if len(means_w) == len(channels):
+        metered = len({channel.node for channel in channels})
+        mean_w = f"{number(sum(means_w) / metered)} W"
+        verdict.tiles.append(Tile("Mean reading", mean_w, "a node" * (metered > 1)))
+
+
+def _tuning(verdict: Headline, tuning: Tuning) -> None:
+    best, baseline, objective = tuning.best, tuning.baseline, tuning.objective
+    quantity, unit = OUTCOMES.get(objective, (objective, ""))
+    failed = sum(row["status"] != "ok" for row in tuning.history)
+    tiles = [Tile("Measurements", f"{len(tuning.history):,}", f"{failed:,} failed")]
+    limits = [f"at most {tuning.power_cap_w:g} W"] if tuning.power_cap_w is not None else []
+    if tuning.slowdown_pct is not None:
+        limits.append(f"at most {tuning.slowdown_pct:g}% slower than the fastest")
+    verdict.about[:0] = [f"tuned for the least {quantity.lower()}", *limits]
+    verdict.failed = best is None
+    if best is None:
+        verdict.headline = "The search found no winner"
+    else:
+        value = f"{number(best[objective])} {unit}"
+        verdict.headline = f"The winner's {quantity.lower()} is {value}"
+        tiles += [
+            Tile(f"Winner's {name.lower()}", f"{number(best[key])} {its_unit}")
+            for key, (name, its_unit) in OUTCOMES.items()
+            if best.get(key) is not None and key != objective
+        ]
+        if baseline and baseline.get(objective):
+            share = f"{best[objective] / baseline[objective]:.0%}"
+            tiles.append(Tile(quantity, share, "of the untransformed source's"))
+            if baseline[objective] <= best[objective]:
+                verdict.worries.append("No variant beat the untransformed source.")
+    verdict.tiles = tiles + [tile for tile in verdict.tiles if tile.name == "Meter coverage"]
+    verdict.worries += tuning.notes
+
+
+def _model(verdict: Headline, card: Card) -> None:
+    verdict.worries += [
+        f"The model: {note.removeprefix('WARNING: ')}" for note in card.notes if "WARNING" in note
+    ]
+    if card.origin == "simulated":  # an error on such watts is no accuracy
+        return
+    for own in [score for score in card.scores if score.model == card.model][:MAX_SCORES]:
+        relative = card.headline != "mae" and own.mape_pct is not None
+        value = f"{number(own.mape_pct or 0)}%" if relative else f"{number(own.mae)} {card.unit}"
+        name = f"Model's error ({'MAPE' if relative else 'MAE'})"
+        verdict.tiles.append(Tile(name, value, f"on {held_out_on(own.split)}"))

@@ -1,0 +1,1 @@
+"""People's files as typed columns, and what each column is."""

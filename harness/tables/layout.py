@@ -1,0 +1,209 @@
+"""Finding the table in a text file: its separator, its header, and where its rows end."""
+
+import csv
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.core.errors import DataError
+from harness.tables.headers import quantity, unit_named
+
+MAX_COLUMNS = 10_000
+MAX_TITLE_LINES = 200
+BLANKS = " "
+"""The separator of a table whose fields are parted by any run of spaces and tabs."""
+
+# A number, a date or a time of day: what a header does not hold.
+_DATUM = re.compile(r"[-+]?[.,]?\d[\d\s.,'/:+TZeE-]*+(\s\S{1,7})?|.*\d:\d\d.*")
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|average|avg|mean|median|min|max|count)\b", re.I)
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]
+    """One for each field. It is empty where the header has none."""
+    header: str
+    """The header's line, which a log may repeat."""
+    skip: int
+    """The lines before the first row."""
+    rows: list[list[str]]
+    """The first rows."""
+
+
+def split(line: str, separator: str) -> list[str]:
+    if separator == BLANKS:
+        return join_dates(line).split()
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        cells = line.split(separator)
+    return [cell.strip() for cell in cells]
+
+
+def join_dates(text: str) -> str:
+    """Keep a date and its time of day in one field of a table parted by blanks."""
+    return re.sub(r"(?<=[-/.]\d\d) (?=\d\d?:\d\d)|(?<=[/.]\d{4}) (?=\d\d?:\d\d)", "T", text)
+
+
+def find_layout(path: Path, lines: list[str]) -> Layout:
+    lines = lines[: MAX_TITLE_LINES + 100]
+    separators = [s for s in ("\t", ";", "|", ",") if any(s in line for line in lines)]
+    for separator in (*separators, BLANKS):
+        if layout := _with_separator(path, lines, separator):
+            return layout
+    filled = [i for i, line in enumerate(lines) if line.strip()]
+    if len(filled) == 1:
+        raise DataError(f"{path} has one line, and so no rows under a header; export it again")
+    first, second = (lines[i].strip() for i in filled[:2])
+    if not _DATUM.fullmatch(first) and _DATUM.fullmatch(second) and not set(first) & set(",;\t|"):
+        return Layout("\t", [first], first, filled[0] + 1, [[lines[i]] for i in filled[1:]])
+    raise DataError(
+        f"{path} has no header that fits its rows in the first {MAX_TITLE_LINES} lines; "
+        "put one line of column names, such as time_s,power_w, above rows with as many fields"
+    )
+
+
+def _with_separator(path: Path, lines: list[str], separator: str) -> Layout | None:
+    numbered = []
+    for number, line in _records(lines):
+        cells = split(line, separator)
+        if len(cells) > MAX_COLUMNS:
+            raise DataError(f"{path} has more than the limit of {MAX_COLUMNS} columns; drop some")
+        if any(cells) and not line.startswith("```"):
+            numbered.append((number, cells))
+    rows = [cells for _, cells in numbered]
+    if (found := _header_row(rows)) is None:
+        return None
+    at, first = found
+    line = lines[numbered[at][0]]  # its last line, if a name has a line break in it
+    body = [row for row in rows[first:] if not row[0].startswith("#")] or rows[first:]
+    names = rows[at]
+    if separator == BLANKS:
+        # Names with spaces in them are parted by tabs, or by wider gaps.
+        gaps = (r"\s*\t\s*", r"\s{2,}", r"\s+(?![\[(])")
+        spellings = (re.split(gap, line.lstrip("# ").strip()) for gap in gaps)
+        names = next((cells for cells in spellings if len(cells) == len(body[0])), names)
+    width = _width(names)
+    fitting = sum(_width(row) <= len(names) and len(row) >= width for row in body[:50])
+    if width < 2 or 2 * fitting < len(body[:50]):
+        return None
+    names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in names]
+    names[0] = names[0].lstrip("# ") or names[0]
+    names = [re.sub(r"^'(?=[-=+@])", "", name) for name in names]  # as `write_csv` guards them
+    if first > at + 1:
+        names = list(map(_with_unit, names, rows[at + 1] + [""] * len(names)))
+    return Layout(separator, names, line, numbered[first - 1][0] + 1, body)
+
+
+def _records(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Join the lines that a quoted cell spans. Each record comes with its last line's place."""
+    at = 0
+    while at < len(lines):
+        end = at
+        if lines[at].count('"') % 2:
+            later = range(at + 1, min(at + 20, len(lines)))
+            end = next((i for i in later if lines[i].count('"') % 2), at)
+        yield end, " ".join(lines[at : end + 1])
+        at = end + 1
+
+
+def _header_row(rows: list[list[str]]) -> tuple[int, int] | None:
+    """Return the places of the header and of the first row: the widest words above numbers."""
+    wordy = [not any(map(_DATUM.fullmatch, row)) for row in rows]
+    found = []
+    for i in range(min(len(rows) - 1, MAX_TITLE_LINES)):
+        if wordy[i] and not wordy[i + 1]:
+            under_names = i > 0 and wordy[i - 1] and _is_unit_row(rows[i], rows[i - 1])
+            found.append((i - under_names, i + 1))
+    usual = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+    first = next((i for i, row in enumerate(rows[:-1]) if len(row) == usual), None)
+    if found:
+        widest = max(found, key=lambda places: min(_width(rows[places[0]]), usual))
+        if first is None or widest[0] <= first + 20 or not _names_over_numbers(rows, first):
+            return widest
+    # A table of words alone, or one with numbers among its names.
+    if first is not None and (all(wordy) or _names_over_numbers(rows, first)):
+        return first, first + 1
+    return None
+
+
+def _names_over_numbers(rows: list[list[str]], at: int) -> bool:
+    name, below = rows[at][0], rows[at + 1][0]
+    return bool(name and not _DATUM.fullmatch(name) and _DATUM.fullmatch(below))
+
+
+def _is_unit_row(row: list[str], above: list[str]) -> bool:
+    cells = [cell for cell in row if cell.strip("-")]
+    units = [cell for cell in cells if unit_named(cell) or re.fullmatch(r"[\[(].*[\])]", cell)]
+    return (
+        _width(above) >= _width(row)
+        and all(above[1 : _width(row)])
+        and (2 * len(units) >= len(cells))
+    )
+
+
+def _with_unit(name: str, cell: str) -> str:
+    word = cell.strip("[]() ")
+    unit, named = unit_named(word), quantity(name)
+    if unit is None or not (unit.outcome or unit.unit in ("s", "V")):
+        return name
+    return name if named.stated and named == unit else f"{name} [{word}]"
+
+
+def _width(row: list[str]) -> int:
+    return next((len(row) - i for i, cell in enumerate(reversed(row)) if cell), 0)
+
+
+def is_remark(cells: list[str], layout: Layout) -> bool:
+    """Tell a comment, a marker or a message from a row that does not fit the header."""
+    if not any(cells) or cells[0].startswith(("#", "```")):
+        return True
+    if _starts_with_datum(layout):
+        return bool(cells[0]) and not re.match(r"[-+.,]?\d", cells[0])
+    return _width(cells) == 1 or not any(map(_DATUM.fullmatch, cells))
+
+
+def _starts_with_datum(layout: Layout) -> bool:
+    return bool(_DATUM.fullmatch(layout.rows[0][0]))
+
+
+def trim_end(lines: list[str], layout: Layout) -> tuple[int, str]:
+    """Return how many of a file's last lines hold rows, and why the rest were left out."""
+    rows = [split(line, layout.separator) for line in lines]
+    keep, why = len(rows), ""
+    if any(rows[-1]) and _is_torn(rows, layout):
+        keep, why = keep - 1, f"its last line, {lines[-1][:80]!r}, is cut short and was left out"
+    while keep and not lines[keep - 1].count('"') % 2 and _is_footer(rows[keep - 1], layout):
+        keep -= 1
+        if any(rows[keep]):
+            why = why or f"the closing line {lines[keep][:80]!r} is not a row and was left out"
+    return keep, why
+
+
+def _is_footer(cells: list[str], layout: Layout) -> bool:
+    if not any(cells) or (_width(cells) == 1 < len(layout.names) and is_remark(cells, layout)):
+        return True
+    if _SUMMARY.match(next(filter(None, cells))):
+        return _starts_with_datum(layout) or sum(map(bool, cells)) < sum(map(bool, layout.rows[0]))
+    return False
+
+
+def _is_torn(rows: list[list[str]], layout: Layout) -> bool:
+    """Judge a last line that has no line end. Editors leave those too, so it needs evidence."""
+    last, width = rows[-1], _width(layout.names)
+    if len(last) < width:
+        return not is_remark(last, layout)
+    earlier = [row[width - 1] for row in rows[:-1] if len(row) >= width and row[width - 1]]
+    value = last[width - 1]
+    if not re.fullmatch(r"-?\d*[.,]?", value) or len(earlier) < 3:
+        return False
+    if value.endswith((".", ",", "-")):
+        return True
+    # A `41.2` torn to `4` is a fraction of every reading before it.
+    whole = [re.match(r"-?(\d{1,20})", cell) for cell in earlier]
+    shorter = bool(value) and all(m and int(m[1]) > 4 * abs(int(value[:20])) > 0 for m in whole)
+    return shorter and (len(earlier) >= 10 or all(re.search(r"[.,]\d", c) for c in earlier))

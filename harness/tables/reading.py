@@ -1,0 +1,296 @@
+"""The one reader of the tables that users give, and the writer of those that they get back."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from harness.core.errors import DataError
+from harness.core.files import NEW_FILE, FileKind, replacing
+from harness.tables import text
+from harness.tables.headers import Quantity, find_column, fold, quantity
+from harness.tables.layout import BLANKS, Layout, find_layout, is_remark, join_dates, trim_end
+from harness.tables.spelling import decimal_marks, numbers, tidy_text
+from harness.tables.times import TimeParser
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Quantity", "TableReader", "find_column", "quantity", "read_table", "write_csv"]
+
+MAX_TABLE_BYTES = 4 * 2**30
+BATCH_ROWS = 2**19
+
+# Arrow reads these at full speed; `numbers` knows many more.
+_USUAL_GAPS = ["", "NA", "N/A", "n/a", "null", "NULL", "[N/A]", " [N/A]", "-"]
+_LABELS = ("node", "workload", "phase", "origin", "source")
+_KNOWN = [*_LABELS, "time_s", "run", "start_s", "end_s", "power_w", "energy_j", "runtime_s"]
+_KNOWN += ["duration_s", "sync", "transient", "repeat", "warmup"]
+
+
+def read_table(path: str | Path, expect: Iterable[str] = ()) -> pd.DataFrame:
+    """Read CSV, TSV or Parquet, as people save them. Values keep the unit that they had.
+
+    Headers stay as written, except that one which differs only in style from a standard name or
+    from one in `expect` takes that name: `Power (W)` becomes `power_w`. Dates in `time_s` become
+    Unix seconds. `attrs["notes"]` lists what was left out, for the user to see.
+    """
+    path = Path(path)
+    reader = TableReader(path, expect)
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise DataError(
+            f"{path} is larger than the limit of {MAX_TABLE_BYTES >> 30} GiB for a table held in "
+            "memory; split it, or use `harness import`"
+        )
+    table = reader.read()
+    if "time_s" in table.column_names and not _counts_seconds(table["time_s"]):
+        nodes = [table["node"]] if "node" in table.column_names else []
+        stamps_ns = TimeParser(path, "time_s").stamps_ns(table["time_s"], nodes)
+        seconds = pc.divide(pc.cast(stamps_ns, pa.float64(), safe=False), 1e9)
+        table = table.set_column(table.column_names.index("time_s"), "time_s", seconds)
+    frame: pd.DataFrame = table.to_pandas(ignore_metadata=True)
+    frame.attrs["notes"] = reader.notes
+    return frame
+
+
+def _counts_seconds(times: pa.ChunkedArray) -> bool:
+    """Unix milliseconds, and finer, would lie thousands of years ahead as seconds."""
+    return is_number(times.type) and (pc.max(times).as_py() or 0) < 1e11
+
+
+def write_csv(frame: pd.DataFrame, path: Path, kind: FileKind = NEW_FILE) -> None:
+    """Write a CSV file in which a spreadsheet takes no text for a formula."""
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    columns = [_guarded(column) for column in table.columns]
+    header = io.StringIO()
+    names = _guarded(pa.array(table.column_names, pa.string())).to_pylist()
+    csv.writer(header, lineterminator="\r\n").writerow(names)
+    with replacing(path, kind) as scratch, scratch.open("wb") as file:
+        file.write(header.getvalue()[:-2].encode() + b"\n")
+        options = pa.csv.WriteOptions(include_header=False)
+        pa.csv.write_csv(pa.table(columns, names=table.column_names), file, options)
+
+
+def _guarded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if not is_text(column.type):
+        return column
+    return pc.replace_substring_regex(column, r"^(\s*[-=+@]|[\t\r])", r"'\1")
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+class TableReader:
+    """Reads one table in batches, so that a log of any length needs little memory."""
+
+    def __init__(self, path: Path, expect: Iterable[str] = ()) -> None:
+        self.path, self._expect = path, [*expect, *_KNOWN]
+        self.notes: list[str] = []
+        self._text: set[str] = set(_LABELS)
+        self._numeric: set[str] = set()
+        self._renamed: dict[str, str] = {}
+        self._marks: set[str] = set()
+        self._remarks = 0
+
+    def names(self) -> list[str]:
+        if text.is_parquet(self.path):
+            return list(next(self.batches()).column_names)
+        return self._names(find_layout(self.path, text.head(self.path)).names)
+
+    def read(self) -> pa.Table:
+        batches = list(self.batches())
+        try:
+            return pa.concat_tables(batches, promote_options="permissive")
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise DataError(f"{self.path} has a column of mixed kinds: {error}") from None
+
+    def batches(self) -> Iterator[pa.Table]:
+        """Yield at least one row. A column is numbers, text or flags; a gap in it is null."""
+        rows = 0
+        for batch in self._parquet() if text.is_parquet(self.path) else self._delimited():
+            rows += len(batch)
+            if len(batch):
+                yield batch
+        if not rows:
+            raise DataError(f"{self.path} has a header and no rows; export it again")
+        if self._remarks:
+            self.notes.append(
+                f"{self.path}: lines that are not rows were left out ({self._remarks})"
+            )
+
+    def _parquet(self) -> Iterator[pa.Table]:
+        from pyarrow import parquet
+
+        try:
+            file = parquet.ParquetFile(self.path)
+            kept = [n for n in file.schema_arrow.names if not n.startswith("__index_level_")]
+            names = self._names([name.strip() for name in kept])
+            for batch in file.iter_batches(BATCH_ROWS, columns=kept):
+                yield pa.table([_plain(column) for column in batch.columns], names=names)
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"{self.path} is not a readable Parquet file: {error}") from None
+
+    def _names(self, headers: list[str]) -> list[str]:
+        names = list(headers)
+        for wanted in self._expect:
+            found = find_column(wanted, names)
+            if found is not None and found not in self._expect:
+                names[names.index(found)] = wanted
+        seen: set[str] = set()
+        for i, name in enumerate(names):
+            if name in seen and (name in self._expect or quantity(name).outcome):
+                raise DataError(f"{self.path} has two columns named {name!r}; rename one")
+            if name in seen or not name:
+                names[i] = f"{name} ({i + 1})"
+            seen.add(names[i])
+        return names
+
+    def _delimited(self) -> Iterator[pa.Table]:
+        layout = find_layout(self.path, text.head(self.path))
+        names = self._names(layout.names)
+        # A column with no name is a spreadsheet's margin, or the row numbers that pandas writes.
+        kept = [name for name, header in zip(names, layout.names, strict=True) if header]
+        if not layout.names[0] and not all(len(row[0]) < 9 for row in layout.rows):
+            kept.insert(0, names[0])
+        cells = (cell for row in layout.rows for cell in row if "," in cell or "." in cell)
+        self._marks = decimal_marks(itertools.islice(cells, 5000))
+        pieces = itertools.pairwise(itertools.chain(text.chunks(self.path), [None]))
+        skip = layout.skip
+        for chunk, following in pieces:
+            assert chunk is not None
+            if skip:
+                *titles, chunk = chunk.split(b"\n", skip)
+                skip -= len(titles)
+            if following is None:
+                chunk = self._without_end(chunk, layout)
+            if (repeat := layout.header.encode() + b"\n") in chunk:
+                chunk = chunk.removeprefix(repeat).replace(b"\n" + repeat, b"\n")
+            if chunk and not skip and not chunk.isspace():
+                yield self._tidy(self._parse(chunk, layout, names, kept))
+
+    def _without_end(self, chunk: bytes, layout: Layout) -> bytes:
+        pieces = chunk.rsplit(b"\n", 100)
+        ending = pieces[1:] if len(pieces) > 100 else pieces
+        keep, why = trim_end([text.decode(line) for line in ending], layout)
+        if why:
+            self.notes.append(f"{self.path}: {why}")
+        return b"\n".join([*pieces[: len(pieces) - len(ending) + keep], b""])
+
+    def _parse(self, chunk: bytes, layout: Layout, names: list[str], kept: list[str]) -> pa.Table:
+        separator = layout.separator
+        if separator == BLANKS:
+            chunk = _single_blanks(chunk)
+
+        def parse(data: bytes) -> pa.Table:
+            return pa.csv.read_csv(
+                pa.py_buffer(data),
+                pa.csv.ReadOptions(column_names=names, block_size=2 * text.MAX_LINE_BYTES),
+                pa.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
+                pa.csv.ConvertOptions(
+                    include_columns=kept,
+                    column_types=dict.fromkeys(self._text, pa.string()),
+                    null_values=_USUAL_GAPS,
+                    decimal_point="," if "," in self._marks else ".",
+                ),
+            )
+
+        try:
+            if b"#" in chunk and (chunk.startswith(b"#") or b"\n#" in chunk):
+                raise pa.ArrowInvalid("a comment may have as many fields as a row")
+            if b'"' in chunk and separator.encode() + b' "' in chunk:
+                raise pa.ArrowInvalid("Arrow takes quotes after a space for text")
+            table = parse(chunk)
+            if pa.binary() in table.schema.types:
+                raise pa.ArrowInvalid("not UTF-8")
+        except pa.ArrowInvalid:
+            chunk = self._regular(chunk, layout)
+            table = parse(chunk)
+        if dates := {field.name for field in table.schema if pa.types.is_temporal(field.type)}:
+            self._text |= dates  # what a date means is for the caller to say
+            table = parse(chunk)
+        return table
+
+    def _regular(self, chunk: bytes, layout: Layout) -> bytes:
+        """Write the rows again, each with the header's fields. Only untidy files come here."""
+        out = io.StringIO()
+        write = csv.writer(out, delimiter=layout.separator, lineterminator="\n").writerow
+        width = len(layout.names)
+        needed = max(i for i, name in enumerate(layout.names, 1) if name)
+        source = io.StringIO(text.decode(chunk))
+        try:
+            for row in csv.reader(source, delimiter=layout.separator, skipinitialspace=True):
+                fits = len(row) >= needed and not "".join(row[width:]).strip()
+                if fits and not row[0].startswith(("# ", "##")):
+                    write(row[:width] + [""] * (width - len(row)))
+                elif is_remark([cell.strip() for cell in row], layout):
+                    self._remarks += bool("".join(row).strip())
+                else:
+                    line = layout.separator.join(row)
+                    raise DataError(
+                        f"{text.locate(self.path, line)}: {line[:80]!r} has {len(row)} fields, "
+                        f"and the header has {width}; correct or delete that line"
+                    )
+        except csv.Error as error:
+            raise DataError(f"{self.path}: {error}; look for a quote that is not closed") from None
+        return out.getvalue().encode() or layout.separator.encode() * (width - 1) + b"\n"
+
+    def _tidy(self, table: pa.Table) -> pa.Table:
+        columns = {}
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if is_text(column.type):
+                column = self._typed(name, column)
+            if is_number(column.type) and column.null_count < len(column):
+                self._numeric.add(name)
+            columns[self._renamed.get(name, name)] = _plain(column)
+        table = pa.table(columns)
+        if all(column.null_count for column in table.columns):
+            filled = pc.is_valid(table.column(0))
+            for column in table.columns[1:]:
+                filled = pc.or_(filled, pc.is_valid(column))
+            table = table.filter(filled)
+        return table
+
+    def _typed(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if name not in self._text and not (fold(name) == "run" and name not in self._numeric):
+            found = numbers(self.path, name, column, self._marks, required=name in self._numeric)
+            if found is not None:
+                if found[1] and quantity(f"[{found[1]}]").outcome:
+                    self._renamed[name] = f"{name} [{found[1]}]"
+                return found[0]
+        self._text.add(name)
+        return tidy_text(column)
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Undo Parquet's encodings, and make NaN and infinity missing."""
+    if pa.types.is_dictionary(column.type):
+        return column.cast(column.type.value_type)
+    if pa.types.is_decimal(column.type) or pa.types.is_null(column.type):
+        return column.cast(pa.float64())
+    if pa.types.is_floating(column.type) and not pc.all(finite := pc.is_finite(column)).as_py():
+        return pc.if_else(finite, column, None)
+    return column
+
+
+def _single_blanks(chunk: bytes) -> bytes:
+    if b":" in chunk:
+        chunk = join_dates(text.decode(chunk)).encode()
+    chunk = chunk.replace(b"\t", b" ")
+    while b"  " in chunk:
+        chunk = chunk.replace(b"  ", b" ")
+    return chunk.replace(b"\n ", b"\n").replace(b" \n", b"\n").lstrip(b" ")

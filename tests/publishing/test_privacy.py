@@ -1,0 +1,139 @@
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import harness as api
+from harness.core.errors import ConfigError, DataError
+from harness.core.journal import NodeFacts, Stream
+from harness.core.recording import read_recording
+from harness.publishing.aliases import assign_aliases
+from harness.publishing.deposit import publish
+from harness.publishing.privacy import Censor
+from harness.publishing.vocabulary import own_words
+from tests.dataset.recordings import Load, channel, entries_of, write
+from tests.publishing import sites
+
+
+@pytest.fixture(scope="module")
+def censor(campaigns):
+    recordings = [read_recording(campaigns[0])]
+    return Censor(recordings, assign_aliases(recordings, {}))
+
+
+def test_planted_text_appears_nowhere(deposit, campaigns):
+    journal = (campaigns[0] / "journal.jsonl").read_text()
+    assert all(word in journal for word in sites.PLANTED)
+    assert sites.leaks(deposit) == set()
+
+
+def test_what_a_reader_needs_is_still_there(deposit):
+    dataset = api.load(deposit)
+    failed = dataset.runs.query("status == 'failed'").iloc[0]
+    assert failed["message"] == "node01: exit status 3"
+    good = dataset.runs.iloc[0]
+    assert (good["size"], good["version"], good["sum"]) == ("A", "3.4.2", "=1+1")
+    assert "campaign-1: node node02 was lost, and is left out" in dataset.metadata.warnings
+    recording = read_recording(deposit / "sources/campaign-1")
+    facts = {"cpu": "Xeon 6130", "kernel": "6.1.0", "compiler": "gcc 12.2.0"}
+    assert recording.of(NodeFacts)[0].facts == facts
+    assert recording.of(Stream)[0].source == "snmp"
+
+
+def test_a_machine_has_one_alias_in_all_campaigns(deposit):
+    nodes = api.load(deposit).runs.groupby("source")["node"].unique().map(list).to_dict()
+    assert nodes == {"campaign-1": ["node01", "node02"], "campaign-2": ["node02", "node03"]}
+
+
+def test_aliases_can_be_fixed_and_are_never_real_names(tmp_path):
+    a = read_recording(sites.record(tmp_path / "a", nodes={"node01": "x", "node02": "y"}))
+    b = read_recording(sites.record(tmp_path / "b", nodes={"node01": "z"}))
+    assert assign_aliases([a, b], {"node02": "machine01"}) == [
+        {"node01": "machine02", "node02": "machine01"},
+        {"node01": "machine03"},
+    ]
+    with pytest.raises(ConfigError, match="2 machines would be 'one'"):
+        assign_aliases([a, b], {"node01": "one"})
+
+
+def test_keep_and_redact(campaigns, tmp_path):
+    about = sites.about(keep=["phrase", "dir"], redact=["alert"])
+    published = publish(campaigns[:1], tmp_path / "out", about)
+    assert set(published.dataset.runs["phrase"]) == {"correct-horse"}
+    assert published.withheld == ["db", "pin", "ran_on"]
+    assert sites.leaks(tmp_path / "out", ["alert", "mlefevre", "/home/"]) == set()
+
+
+def test_text_in_a_raw_stream_stops_publishing_and_a_torn_line_stays_behind(tmp_path):
+    source = sites.record(tmp_path / "r")
+    with (stream := source / "raw/probe-quokka-7.csv").open("a") as file:
+        file.write("1,hunter2")
+    publish([source], tmp_path / "torn", sites.about())
+    assert sites.leaks(tmp_path / "torn", ["hunter2"]) == set()
+    stream.write_text(stream.read_text() + ",1,1\n")
+    with pytest.raises(DataError, match="harness dataset"):
+        publish([source], tmp_path / "out", sites.about())
+    assert not list(tmp_path.glob("*out*"))
+
+
+@given(st.from_regex(r"[A-Za-z]{2,6}[0-9!#][A-Za-z0-9]{2,8}", fullmatch=True))
+def test_an_unknown_word_passes_no_allow_list(censor, secret):
+    assert secret not in own_words(f"the node was lost {secret} and is left out", lambda _: None)
+    assert censor.value("mode", secret).startswith("withheld")
+
+
+@given(
+    st.lists(st.sampled_from(["quokka-7", "QUOKKA_7", "node01", "wombat", "-", "x"]), min_size=1)
+)
+def test_names_stay_distinct_and_lose_their_private_words(censor, pieces):
+    public = censor.name("workload", " ".join(pieces))
+    assert "quokka" not in public.lower() and "wombat" not in public
+    assert list(censor.published("workload").values()).count(public) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["power.draw.instant", "clocks.sm", "dram_copy@0.15", "npb_cg_A_dist", "gpu_util_pct"]
+)
+def test_ordinary_names_are_left_alone(tmp_path, name):
+    source = sites.record(tmp_path, nodes={"gpu": "gpu", "a": "a"}, workloads=[name], repeat=1)
+    recordings = [read_recording(source)]
+    assert Censor(recordings, assign_aliases(recordings, {})).name("workload", name) == name
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/lustre/projects/x/q3.h5",
+        "/q3.h5",
+        "/gpfs",
+        "../projects/q3",
+        "projects/q3.h5",
+        "lustre/projects/q3",
+        "$SCRATCH/q3",
+        "D:\\projects\\q3.h5",
+        "\\\\filer\\projects",
+    ],
+)
+@pytest.mark.parametrize("name", ["read {}", "in={}", "read {} twice", "load({})"])
+def test_a_path_in_a_name_is_hidden_wherever_its_root_is(censor, name, path):
+    public = censor.name("phase", name.format(path))
+    assert public.startswith(name[:2]) and "private" in public
+    assert not re.search("lustre|gpfs|projects|q3|filer", public)
+
+
+@pytest.mark.parametrize("name", ["read/write", "I/O", "400 MB/s", "1/2 load", "GB/s/core"])
+def test_a_slash_alone_is_no_path(censor, name):
+    assert censor.name("phase", name) == name
+
+
+def test_a_path_in_a_phase_is_nowhere_in_the_deposit(tmp_path):
+    load = Load().add(3).add(20, 50, "read /lustre/projects/x/q3.h5", "w").add(3)
+    time_s, watts = load.meter(np.random.default_rng(0))
+    streams = {"meter": (time_s, {channel(): watts})}
+    path = write(tmp_path / "r", streams, entries_of(load.events))
+    published = publish([path], tmp_path / "d", sites.about(), csv=True)
+    assert published.dataset.phases["phase"].str.fullmatch(r"read private\d+").all()
+    files = [file for file in (tmp_path / "d").rglob("*") if file.is_file()]
+    assert not [file for file in files if b"lustre" in file.read_bytes()]
