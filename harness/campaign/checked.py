@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from harness.core.files import INTERNAL_FILE, replacing
-from harness.core.journal import Header, Note
+from harness.core.journal import Header
+from harness.core.notes import Note, free_text
 
 FORMAT = 1
 WIRING_KEYS = ("name", "host", "port", "target")
@@ -48,11 +49,11 @@ def earlier_check(header: Header | None) -> list[Note]:
         return []
     title = f"the full check of {checked.checked_at}"
     return [
-        Note(
-            text=f"meters as {title} found them", level="info", figures=msgspec.to_builtins(checked)
+        free_text(
+            f"meters as {title} found them", level="info", figures=msgspec.to_builtins(checked)
         ),
         *(
-            Note(text=f"{title} found {doubt}. Once that is mended, run `harness check` again")
+            free_text(f"{title} found {doubt}. Once that is mended, run `harness check` again")
             for doubt in checked.doubts
         ),
     ]

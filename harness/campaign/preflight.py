@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from harness.core.channel import Channel
 from harness.core.errors import LabError
-from harness.core.journal import Note
+from harness.core.notes import Note, free_text
 from harness.lab.cluster import in_parallel
 from harness.lab.remote import Probe
 
@@ -195,6 +195,6 @@ def require_sound(findings: Iterable[Finding]) -> list[Note]:
         raise LabError("\n".join(faults))
     figures = {"findings": [asdict(finding) for finding in found]}
     return [
-        *(Note(text=str(finding)) for finding in brief if finding.level == "warning"),
-        Note(text="the lab passed its quick check", level="info", figures=figures),
+        *(free_text(str(finding)) for finding in brief if finding.level == "warning"),
+        free_text("the lab passed its quick check", level="info", figures=figures),
     ]

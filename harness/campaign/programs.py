@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.campaign.plan import Plan
 from harness.core.errors import ConfigError, LabError
-from harness.core.journal import Note
+from harness.core.notes import Note, free_text
 from harness.core.recording import Recording
 from harness.lab.remote import Probe
 from harness.probe.host import fingerprint
@@ -64,7 +64,7 @@ def _spell(file: File) -> str:
 
 def _note(text: str, contents: Mapping[File, str | None]) -> Note:
     rows = [[node, name, content] for (node, name), content in sorted(contents.items())]
-    return Note(text=text, level="info", figures={FIGURE: rows})
+    return free_text(text, level="info", figures={FIGURE: rows})
 
 
 class Programs:

@@ -27,7 +27,7 @@ from harness.campaign.timing import added_s, is_long
 from harness.core import sync
 from harness.core.config import Scalar
 from harness.core.errors import LabError
-from harness.core.journal import Note
+from harness.core.notes import free_text
 from harness.core.redaction import conceal, is_secret
 from harness.core.suite import find
 from harness.core.workload import Workload, load_workload, spell
@@ -199,7 +199,7 @@ class Runner:
                 return
         if obstacle:
             session.end(self._begin(index, run, whole), "node_lost", message=obstacle)
-            session.note(Note(text=f"{run.label} is left for `harness resume`: {obstacle}"))
+            session.note(free_text(f"{run.label} is left for `harness resume`: {obstacle}"))
 
     def _lacking(self, whole: Script) -> str | None:
         absent = [node.name for node in self.session.cluster.absent]

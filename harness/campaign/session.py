@@ -25,12 +25,12 @@ from harness.core.journal import (
     Gap,
     Header,
     NodeFacts,
-    Note,
     RunEnd,
     RunStart,
     Status,
 )
 from harness.core.lab import Lab, Node
+from harness.core.notes import Note, free_text
 from harness.core.recording import read_recording
 from harness.core.writer import StreamRow, Writer, with_fallbacks
 from harness.lab import slurm
@@ -227,7 +227,7 @@ class Session:
                 return
             self._given_up.add(node.name)
             self.watch.say(reason)
-            self.note(Note(text=f"node {node.name} was lost, and is left out", node=node.name))
+            self.note(free_text(f"node {node.name} was lost, and is left out", node=node.name))
 
         in_parallel(reconnect, [n for n in self.cluster.absent if n.name not in self._given_up])
 

@@ -20,7 +20,8 @@ from harness.campaign.variant_plan import Tools
 from harness.core import sync
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, LabError
-from harness.core.journal import MeasuredStep, Note, Status
+from harness.core.journal import MeasuredStep, Status
+from harness.core.notes import free_text
 from harness.core.workload import Step
 from harness.kernels.kernel import BUILT_IN, FREQUENCY, Kernel, driver_files
 from harness.kernels.space import Point
@@ -309,5 +310,5 @@ class VariantRunner:
                 f"{probe.name}: a variant had only {share:.0%} of a core, so other work on the "
                 "node lengthens runtime_s; compare it with cpu_time_s"
             )
-            session.note(Note(text=text, node=probe.name))
+            session.note(free_text(text, node=probe.name))
         return VariantResult(probe.name, "ok", "", metrics, loop)

@@ -112,7 +112,7 @@ class MeterRules:
 
     def _is_whole(self, seen: Observed) -> bool:
         """A `command` may call its column anything, and be the node's target."""
-        of_a_part = seen.channel.site in PART_SITES or seen.driver in ("probe", "powermon2")
+        of_a_part = seen.channel.site in PART_SITES or seen.channel.rail or seen.from_probe
         return seen.channel.site in WHOLE_NODE_SITES or (
             seen.channel.key in self.targets and not of_a_part
         )
@@ -195,8 +195,8 @@ class MeterRules:
         groups: dict[str, list[Observed]] = {}
         for seen in self.observed:
             if not self._is_whole(seen):
-                # Only a PowerMon2's rails are known not to overlap.
-                key = seen.meter if seen.driver == "powermon2" else seen.channel.key
+                # Only rails are known not to overlap.
+                key = seen.meter if seen.channel.rail else seen.channel.key
                 groups.setdefault(key, []).append(seen)
         for rails in (NodeView(tuple(parts)) for parts in groups.values()):
             detail, figures = f"reads {rails.mean_w:.4g} W", {"mean_w": rails.mean_w}

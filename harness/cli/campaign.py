@@ -16,13 +16,14 @@ from harness.campaign.runner import Runner
 from harness.campaign.session import open_session
 from harness.campaign.settings import assignments
 from harness.cli.dataset import dataset_options
-from harness.cli.display import live_view, spell_duration
+from harness.cli.display import live_view
 from harness.cli.finish import conclude
 from harness.cli.labs import choose_lab, lab_option, out_option, powered, reference_to
 from harness.cli.output import emit, json_option, say, table, tell
 from harness.cli.stdin import redirected_file, refuse_piped_input
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import result_directory
+from harness.core.formatting import duration
 from harness.core.journal import Header
 from harness.core.lab import Lab
 from harness.core.recording import read_recording
@@ -211,7 +212,7 @@ def _show_plan(lab: Lab, plan: Plan, estimates_s: dict[str, float]) -> None:
     bound = "at most" if plan.width_pct else "about" if all(own_s) else "at least"
     say(
         f"\n{measured} measured runs{' and a warm-up' * (measured < len(rows))}. "
-        f"Total time: {bound} {spell_duration(total_s)}, allowing for a 1 Hz meter."
+        f"Total time: {bound} {duration(total_s)}, allowing for a 1 Hz meter."
     )
     emit({"runs": rows, "measured_runs": measured, "duration_s": total_s, "seed": plan.seed})
 

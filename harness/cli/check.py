@@ -17,13 +17,14 @@ from harness.campaign.settings import assignments
 from harness.checks.inspection import Inspection, explained, open_inspection
 from harness.checks.meter_rules import MeterRules
 from harness.checks.needs import inspect_needs, wanted
-from harness.cli.display import spell_duration
 from harness.cli.labs import choose_lab, lab_option, out_option, powered
 from harness.cli.output import emit, json_option, say, table, tell
 from harness.core.config import seconds
 from harness.core.errors import ConfigError
 from harness.core.files import replacing, result_directory, to_json
-from harness.core.journal import Header, Note, Phase
+from harness.core.formatting import duration
+from harness.core.journal import Header, Phase
+from harness.core.notes import Note
 from harness.core.recording import read_recording
 from harness.core.writer import new_header
 
@@ -123,7 +124,7 @@ def check_command(
 
 
 def _announce(node: str, left_s: float) -> None:
-    tell(f"loading {node}; {spell_duration(left_s)} left")
+    tell(f"loading {node}; {duration(left_s)} left")
 
 
 def _judge(path: Path, inspection: Inspection) -> tuple[list[Finding], list[dict[str, Any]]]:

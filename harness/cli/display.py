@@ -5,22 +5,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from harness.cli.output import printable, tell
+from harness.cli.output import tell
+from harness.core.formatting import duration, printable
 from harness.recorder.watch import Watch
 
 MAX_NODES_SHOWN = 24
 
 
-def spell_duration(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min {seconds:02} s"
-
-
 def status(watch: Watch, simulated: bool) -> str:
     parts = []
     if watch.ends_s is not None:
-        parts.append(f"{spell_duration(max(0, watch.ends_s - time.monotonic()))} left")
+        parts.append(f"{duration(max(0, watch.ends_s - time.monotonic()))} left")
     watts = watch.watts()
     shown = list(watts.items())[:MAX_NODES_SHOWN]
     parts += [f"{node} {'-' if w is None else format(w, '.1f')} W" for node, w in shown]

@@ -63,12 +63,14 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from harness.cli.output import choose_json, emit, fail, interrupt_on_termination
         from harness.core.errors import HarnessError, LabError
+        from harness.core.remedies import on_command_line
 
         interrupt_on_termination()
         # Bad usage stops click before it reads --json.
         asked_for_json = "--json" in takewhile(lambda word: word != "--", ctx.args)
         try:
-            return super().invoke(ctx)
+            with on_command_line():
+                return super().invoke(ctx)
         except click.UsageError as error:
             if asked_for_json:
                 choose_json(ctx)

@@ -1,6 +1,5 @@
 """What every command shares: results on stdout, progress on stderr, and `--json`."""
 
-import math
 import os
 import signal
 import sys
@@ -12,6 +11,9 @@ from typing import NoReturn
 import click
 
 from harness.core.files import to_json
+from harness.core.formatting import printable
+from harness.core.notes import Note
+from harness.core.summary import Summarised, Table, as_text, visible
 
 PLAIN_PROGRESS_S = 5
 _JSON = "harness.json"
@@ -66,30 +68,16 @@ def reader_has_left() -> bool:
     return bool(click.get_current_context().meta.get(_UNREAD))
 
 
-def printable(text: str) -> str:
-    """Keep control characters in users' text from reaching the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else "?" for c in text)
-
-
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
-    """Print a table. Nothing is cut to fit, since a shortened number is a wrong one."""
-    rows = list(rows)
-    lines = [list(headers), *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    numeric = [any(isinstance(row[i], int | float) for row in rows) for i in range(len(headers))]
-    lines.insert(1, ["-" * width for width in widths])
-    say(f"\n{title}" if title else "")
-    for line in lines:
-        cells = zip(line, widths, numeric, strict=True)
-        say("  ".join(c.rjust(w) if right else c.ljust(w) for c, w, right in cells).rstrip())
+    say(as_text(Table(title, headers, list(rows), None)))
 
 
-def _cell(value: object) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "-"
-    if isinstance(value, float):
-        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    return str(value)
+def show(result: Summarised) -> None:
+    """Print a result: its notes on stderr, the rest on stdout, and then any JSON document."""
+    for block in visible(result.summary()):
+        (tell if isinstance(block, Note) else say)(as_text(block))
+    if wants_json():
+        emit(result.document())
 
 
 def emit(document: object) -> None:

@@ -9,7 +9,7 @@ import click
 
 from harness.campaign.checked import earlier_check
 from harness.campaign.resume import require_same_lab
-from harness.cli.display import live_view, spell_duration
+from harness.cli.display import live_view
 from harness.cli.finish import finish
 from harness.cli.labs import choose_lab, lab_option, out_option, powered, reference_to
 from harness.cli.output import emit, json_option, say, tell
@@ -17,8 +17,10 @@ from harness.core.channel import Channel, targets
 from harness.core.config import seconds
 from harness.core.errors import ConfigError
 from harness.core.files import result_directory
-from harness.core.journal import Header, Note, SessionStart
+from harness.core.formatting import duration as spell_duration
+from harness.core.journal import Header, SessionStart
 from harness.core.lab import Lab
+from harness.core.notes import Note, free_text
 from harness.core.recording import JOURNAL, Recording, read_recording
 from harness.core.writer import Writer, last_stamp_ns, new_header
 from harness.dataset.options import Options, options_note
@@ -104,7 +106,7 @@ def record(
                 if header is None:
                     figures = {"duration_s": duration_s}
                     now_ns = writer.timeline.now_ns()
-                    writer.log(Note(text="continued", level="info", t_ns=now_ns, figures=figures))
+                    writer.log(free_text("continued", level="info", t_ns=now_ns, figures=figures))
                 if options is not None:
                     writer.log(options_note(options))
                 for note in earlier_check(header):

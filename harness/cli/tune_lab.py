@@ -22,7 +22,7 @@ from harness.core import sync
 from harness.core.channel import Origin, weakest
 from harness.core.errors import ConfigError, DataError, LabError
 from harness.core.files import result_directory
-from harness.core.journal import Note
+from harness.core.notes import free_text
 from harness.core.suite import find, kind_of
 from harness.core.writer import new_header
 from harness.dataset.build import build_dataset
@@ -186,7 +186,7 @@ def live(
                 path, new_header("tune", title, lab, plan=msgspec.to_builtins(plan))
             ):
                 for text in tuning.notes:
-                    session.note(Note(text=text, level="info"))
+                    session.note(free_text(text, level="info"))
                 yield tuning
                 tuning.runner.play()
     except (KeyboardInterrupt, LabError):

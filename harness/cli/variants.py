@@ -12,14 +12,16 @@ from harness.campaign.settings import assignments
 from harness.campaign.variant_plan import Choice, VariantPlan, choose, draw
 from harness.campaign.variants import VariantRun, VariantRunner
 from harness.cli.campaign import simulated_notice
-from harness.cli.display import live_view, spell_duration
+from harness.cli.display import live_view
 from harness.cli.finish import conclude
 from harness.cli.labs import powered
 from harness.cli.output import emit, say, table, tell
 from harness.core.config import convert
 from harness.core.files import result_directory
-from harness.core.journal import Header, Note
+from harness.core.formatting import duration
+from harness.core.journal import Header
 from harness.core.lab import Lab
+from harness.core.notes import free_text
 from harness.core.recording import Recording
 from harness.core.writer import new_header
 from harness.dataset.options import Options, options_note
@@ -109,7 +111,7 @@ def _carry_out(
     runner.prepare(trials[0].point, session.probes)
     with session.record(path, header, [options_note(options)]):
         for text in plan.notes if header else ():
-            session.note(Note(text=text))
+            session.note(free_text(text))
         runner.campaign(trials)
 
 
@@ -122,7 +124,7 @@ def _show_plan(choice: Choice, lab: Lab, sample: int, repeat: int, seed: int) ->
     total_s = turns * min_run_s(lab, timing.USUAL_METER_PERIOD_S)
     say(
         f"\n{len(runs)} measured runs of {len(points):,} variants, from a space of "
-        f"{space.size:,}. Total time: at least {spell_duration(total_s)}, with a 1 Hz meter."
+        f"{space.size:,}. Total time: at least {duration(total_s)}, with a 1 Hz meter."
     )
     if FREQUENCY in space.axes and FREQUENCY not in choice.axes:
         say("Where the nodes lack these frequencies, the space and so the draw will differ.")

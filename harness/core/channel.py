@@ -38,6 +38,8 @@ class Channel(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     wrap: float | None = None
     """The range of a `counter`. Without it, a fall is a reset and that interval is unknown."""
     meaning: str = ""
+    rail: bool = False
+    """It is one of its meter's DC rails. These do not overlap, so their sum means something."""
 
     @property
     def key(self) -> str:

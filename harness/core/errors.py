@@ -1,11 +1,23 @@
-"""Faults that are not bugs. Each message names the thing, the value and the remedy."""
+"""Faults that are not bugs. Each names the thing and the value, and gives the remedy."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class HarnessError(Exception):
-    """Shown to the user as one message, without a traceback."""
+    """What went wrong, and what to do about it. The command shows it without a traceback."""
+
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(problem, remedy)
+        self.problem = problem
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.remedy}" if self.remedy else self.problem
+
+    def within(self, place: str) -> "HarnessError":
+        """Return the same error, with the file, node or meter that it came from put first."""
+        return type(self)(f"{place}: {self.problem}", self.remedy)
 
 
 class ConfigError(HarnessError):

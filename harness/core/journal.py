@@ -12,11 +12,13 @@ import msgspec
 
 from harness.core.channel import Channel
 from harness.core.config import Scalar
+from harness.core.notes import Note, NoteLevel, free_text
 
-FORMAT = 1
+FORMAT = 2
 
 SYNC_PHASES = ("sync_high", "sync_low")
 IDLE_PHASE = "idle"
+PROBE = "probe"
 # In the plan of an import: only one of its events and its counters came with a time zone.
 ZONE_IN_DOUBT = "zone_in_doubt"
 # In the plan of an import: the runs were named on the meters' own rows, so they share a clock.
@@ -70,6 +72,11 @@ class Stream(Base, frozen=True, kw_only=True, tag="stream"):
     channels: list[Channel]
     info: dict[str, Any] = {}
     """Device facts and constants that the values depend on. Never addresses or secrets."""
+
+    @property
+    def from_probe(self) -> bool:
+        """Whether the node read it itself, so that its stamps are on the node's clock."""
+        return self.source == PROBE
 
 
 class NodeFacts(Base, frozen=True, kw_only=True, tag="node"):
@@ -140,7 +147,10 @@ class RunEnd(Base, frozen=True, kw_only=True, tag="run_end"):
     attempt: int
     t_ns: int
     status: Status
+    notes: list[Note] = []
+    """Why it did not succeed, and what else bears on its numbers."""
     message: str = ""
+    """What a run of format 1 has in place of notes."""
     metrics: dict[str, dict[str, Scalar]] = {}
     """For each node: numbers such as `mops`, and facts such as `implementation`."""
     units: dict[str, str] = {}
@@ -161,17 +171,20 @@ class Gap(Base, frozen=True, kw_only=True, tag="gap"):
     start_ns: int
     end_ns: int | None = None
     reason: str
+    """In the words of the device or its driver, so a deposit drops it."""
 
 
-class Note(Base, frozen=True, kw_only=True, tag="note"):
-    """Something that a reader of the data should know."""
+class TextNote(Base, frozen=True, kw_only=True, tag="note"):
+    """A note of format 1, which has a sentence in place of a code."""
 
     text: str
-    level: Literal["info", "warning", "suspect"] = "warning"
-    """`suspect` doubts the node's readings at `t_ns`, and so the run that holds that moment."""
+    level: NoteLevel = "warning"
     t_ns: int | None = None
     node: str | None = None
     figures: dict[str, Any] = {}
+
+    def coded(self) -> Note:
+        return free_text(**msgspec.structs.asdict(self))
 
 
 Entry = (

@@ -20,7 +20,7 @@ class MeterTiming(msgspec.Struct, frozen=True, kw_only=True):
 class Observed(msgspec.Struct, frozen=True, kw_only=True):
     channel: Channel
     meter: str
-    driver: str
+    from_probe: bool
     mean_w: float
     lowest_w: float
     highest_w: float

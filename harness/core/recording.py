@@ -1,24 +1,26 @@
 """Reading a result directory's journal, also while it is being written."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from harness.core.channel import Channel, Origin, targets, weakest
+from harness.core.documents import UNREADABLE, decode_document
 from harness.core.errors import DataError
-from harness.core.journal import FORMAT, Entry, Header, RunEnd, RunStart, Stream
+from harness.core.journal import FORMAT, Entry, Header, RunEnd, RunStart, Stream, TextNote
 
 JOURNAL = "journal.jsonl"
 RAW = "raw"
 MAX_JOURNAL_LINE_BYTES = 64 * 2**20
 
+RESTORE = "restore the journal from a copy"
+_DECODER = msgspec.json.Decoder(Entry)
+
 E = TypeVar("E", bound=Entry)
-
-
-class _Version(msgspec.Struct):
-    format: int
 
 
 class Extent(msgspec.Struct, frozen=True):
@@ -61,7 +63,6 @@ def read_recording(path: Path) -> Recording:
     journal = path / JOURNAL
     if not journal.is_file():
         raise DataError(f"{path} is not a result directory: it has no {JOURNAL}")
-    decoder = msgspec.json.Decoder(Entry)
     entries: list[Entry] = []
     with journal.open("rb") as file:
         lines = iter(lambda: file.readline(MAX_JOURNAL_LINE_BYTES), b"")
@@ -70,14 +71,15 @@ def read_recording(path: Path) -> Recording:
                 raise DataError(f"{journal}:{number} is past the limit of {len(line) >> 20} MiB")
             if not line.endswith(b"\n"):
                 break  # torn by a crash, or still being written
-            try:
-                if number == 1:
-                    require_format(journal, msgspec.json.decode(line, type=_Version).format, FORMAT)
-                entries.append(decoder.decode(line))
-            except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
-                raise DataError(f"{journal}:{number} is damaged: {error}") from None
+            where = f"{journal}:{number}"
+            if number == 1:
+                entries.append(decode_document(line, where, Header, FORMAT, RESTORE))
+            else:
+                entries.append(_decode_entry(line, where))
     if not entries or not isinstance(header := entries[0], Header):
         raise DataError(f"{journal} has no header line, so nothing was recorded")
+    if header.format == 1:
+        entries = [_with_rails(e) if isinstance(e, Stream) else e for e in entries]
     recording = Recording(path, header, entries)
     # A deposit comes from a stranger, so its journal must not lead to other files.
     named = [stream.file for stream in recording.of(Stream)]
@@ -87,17 +89,28 @@ def read_recording(path: Path) -> Recording:
     return recording
 
 
+def _decode_entry(line: bytes, where: str) -> Entry:
+    try:
+        return _DECODER.decode(line)
+    except UNREADABLE as error:
+        # Not by the header's version: a journal of format 1 gains coded notes when it is resumed.
+        with suppress(*UNREADABLE):
+            return msgspec.json.decode(line, type=TextNote).coded()
+        raise DataError(f"{where} is damaged ({error})", RESTORE) from None
+
+
+def _with_rails(stream: Stream) -> Stream:
+    """Mark the DC rails in a stream of format 1, where only the name of its driver tells them."""
+    if stream.source != "powermon2":
+        return stream
+    return replace(
+        stream, channels=[replace(c, rail="total" not in c.name) for c in stream.channels]
+    )
+
+
 def is_simulated_stream(file: Path) -> bool:
     """Return whether a file is a simulated recording's raw stream: only the journal says so."""
     folder = file.resolve().parent
     if folder.name != RAW or not (folder.parent / JOURNAL).is_file():
         return False
     return read_recording(folder.parent).origin() == "simulated"
-
-
-def require_format(path: Path, found: int, supported: int) -> None:
-    if found > supported:
-        raise DataError(
-            f"{path} has format version {found}, and this harness reads up to {supported}; "
-            "upgrade power-harness"
-        )

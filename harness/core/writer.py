@@ -23,7 +23,6 @@ from harness.core.journal import (
     Entry,
     Gap,
     Header,
-    Note,
     Phase,
     RunEnd,
     SessionEnd,
@@ -31,6 +30,7 @@ from harness.core.journal import (
     Stream,
 )
 from harness.core.lab import Lab
+from harness.core.notes import Note
 from harness.core.recording import JOURNAL, Recording, read_recording
 from harness.core.redaction import STAND_IN, SecretMasker, is_secret
 from harness.core.suspend import SLEPT, sleep_between_ns, sleep_since_ns, total_sleep_ns
@@ -260,14 +260,20 @@ def _masked(entry: Entry, mask: SecretMasker) -> Entry:
     if isinstance(entry, Phase):
         return msgspec.structs.replace(entry, phase=mask.text(entry.phase))
     if isinstance(entry, Note):
-        return msgspec.structs.replace(entry, text=mask.text(entry.text))
+        return _masked_note(entry, mask)
     if isinstance(entry, RunEnd):
         metrics = {
             node: {k: mask.text(v) if isinstance(v, str) else v for k, v in own.items()}
             for node, own in entry.metrics.items()
         }
-        return msgspec.structs.replace(entry, message=mask.text(entry.message), metrics=metrics)
+        notes = [_masked_note(note, mask) for note in entry.notes]
+        message = mask.text(entry.message)
+        return msgspec.structs.replace(entry, notes=notes, message=message, metrics=metrics)
     return entry
+
+
+def _masked_note(note: Note, mask: SecretMasker) -> Note:
+    return note.cleaned(lambda name, text: text if name == "node" else mask.text(text))
 
 
 def is_reading(value: float | None) -> bool:

@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from harness.core.channel import Channel, targets, weakest
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import INTERNAL_FILE, replacing, to_json
-from harness.core.journal import LABELLED_ROWS, ZONE_IN_DOUBT, Gap, Note, Stream
+from harness.core.journal import LABELLED_ROWS, ZONE_IN_DOUBT, Gap, Stream
 from harness.core.judge.reasons import EXPLANATIONS
+from harness.core.notes import Note
 from harness.core.recording import Recording, read_recording
 from harness.dataset.align.clues import Clocks
 from harness.dataset.align.node import Aligned
@@ -232,9 +233,8 @@ def _less_supply_loss(node: AlignedNode, options: Options) -> AlignedNode:
 
 
 def _rails(node: AlignedNode) -> list[Signal]:
-    """Return the DC rails of a PowerMon2, without any total of them."""
-    measured = (s for s in node.signals.values() if s.series.stream.source == "powermon2")
-    return [s for s in measured if s.is_power and "total" not in s.channel.name]
+    """Return the power of each DC rail."""
+    return [signal for signal in node.signals.values() if signal.is_power and signal.channel.rail]
 
 
 def _sample_columns(
@@ -283,11 +283,7 @@ def _summary(series: RawChannel, target: bool) -> ChannelSummary:
 
 
 def _notes(recording: Recording) -> list[str]:
-    texts = [
-        note.text if not note.node or note.node in note.text else f"{note.node}: {note.text}"
-        for note in recording.of(Note)
-        if note.level != "info"
-    ]
+    texts = [note.text for note in recording.of(Note) if note.level != "info"]
     gaps = {(gap.stream, gap.start_ns): gap.reason for gap in recording.of(Gap)}
     counts = Counter(stream for stream, _ in gaps)
     reasons = {stream: reason for (stream, _), reason in gaps.items()}

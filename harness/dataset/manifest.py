@@ -6,8 +6,8 @@ from typing import Annotated
 import msgspec
 
 from harness.core.channel import Origin
+from harness.core.documents import read_document
 from harness.core.errors import DataError
-from harness.core.recording import require_format
 from harness.dataset.options import Options
 
 FORMAT = 1
@@ -59,10 +59,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     baseline: Baseline | None = None
 
 
-class _Version(msgspec.Struct):
-    format: int
-
-
 def read_small(file: Path) -> bytes:
     if file.stat().st_size > MAX_JSON_BYTES:
         raise DataError(f"{file} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
@@ -70,13 +66,7 @@ def read_small(file: Path) -> bytes:
 
 
 def read_manifest(deposit: Path) -> Manifest:
-    file = deposit / MANIFEST
-    content = read_small(file)
-    try:
-        require_format(file, msgspec.json.decode(content, type=_Version).format, FORMAT)
-        return msgspec.json.decode(content, type=Manifest)
-    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
-        raise DataError(f"{file} is damaged ({error}); fetch the deposit again") from None
+    return read_document(deposit / MANIFEST, Manifest, FORMAT, "fetch the deposit again")
 
 
 def recordings_of(deposit: Path) -> dict[str, Path]:

@@ -8,7 +8,8 @@ import msgspec
 from harness.core.channel import Channel
 from harness.core.config import convert
 from harness.core.errors import ConfigError
-from harness.core.journal import Entry, Note
+from harness.core.journal import Entry
+from harness.core.notes import Note, free_text
 
 STEPS = {"p": "psu", "t": "timesync", "u": "unique", "s": "steady"}
 FIGURE = "dataset_options"
@@ -49,7 +50,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 def options_note(options: Options) -> Note:
     """Return the journal entry by which a session's options outlive a kill before any build."""
     figures = {FIGURE: msgspec.to_builtins(options)}
-    return Note(text="the options of the dataset", level="info", figures=figures)
+    return free_text("the options of the dataset", level="info", figures=figures)
 
 
 def noted_options(entries: Sequence[Entry]) -> Options | None:

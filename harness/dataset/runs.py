@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from harness.core.arrays import Floats
-from harness.core.journal import IDLE_PHASE, Note, RunEnd
+from harness.core.journal import IDLE_PHASE, RunEnd
 from harness.core.judge.reasons import EXPLANATIONS
+from harness.core.notes import Note
 from harness.core.workload import is_rate
 from harness.dataset.aligned_node import AlignedNode
 from harness.dataset.columns import METRIC, PER_WORK, PHASES, RUNS, energy_columns, unused

@@ -100,7 +100,7 @@ class _Rows:
             start_s, end_s = grid.windows(readings)
             first, last = np.searchsorted(end_s, [low_s, high_s])
             rows = slice(first, last)
-            if not self.node.targets and grid.series.stream.source == "probe":
+            if not self.node.targets and grid.series.stream.from_probe:
                 # Rows like a meter's, so that a model trained on another node fits them.
                 rows = slice(first, last, max(round(UNMETERED_PERIOD_S / grid.period_s), 1))
                 start_s, readings = (

@@ -11,9 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from harness.core.channel import Origin
+from harness.core.documents import read_document
 from harness.core.errors import DataError
 from harness.core.judge.reasons import Reason
-from harness.core.recording import JOURNAL, Extent, require_format
+from harness.core.recording import JOURNAL, Extent
+from harness.core.remedies import command
 from harness.dataset.options import Options
 
 FORMAT = 2
@@ -219,10 +221,6 @@ def is_dataset(path: Path) -> bool:
     return (path / DIRECTORY / METADATA).is_file()
 
 
-class _Version(msgspec.Struct):
-    format: int
-
-
 def fingerprint(path: Path) -> str | None:
     """Return what tells one build of a directory's dataset from another, if it has one."""
     file = path / DIRECTORY / METADATA
@@ -255,12 +253,5 @@ def read_metadata(path: Path) -> Metadata:
     """Return a dataset's metadata as it is stored, which describes its files."""
     if not is_dataset(path):
         raise DataError(f"{path} {_why_not(path)}")
-    file = path / DIRECTORY / METADATA
-    text = file.read_bytes()
-    try:
-        require_format(file, msgspec.json.decode(text, type=_Version).format, FORMAT)
-        return msgspec.json.decode(text, type=Metadata)
-    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
-        raise DataError(
-            f"{file} is damaged ({error}); delete it, and `harness dataset {path}` rebuilds it"
-        ) from None
+    remedy = f"delete it, and {command('dataset', path)} rebuilds it"
+    return read_document(path / DIRECTORY / METADATA, Metadata, FORMAT, remedy)

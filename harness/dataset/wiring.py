@@ -43,7 +43,7 @@ def observe(recording: Recording, keys: Sequence[str]) -> list[Observed]:
             sound = judge(series, "other", Load())[0] if is_power(series.channel) else series
             signal = Signal.declared(sound if sound.count > series.count / 2 else series)
             stamp_s, watts = signal.thinned(MAX_READINGS)
-            if not len(watts) and series.count > 2 and series.stream.source == "probe":
+            if not len(watts) and series.count > 2 and series.stream.from_probe:
                 stamp_s, watts = np.array([series.first_s]), np.zeros(1)  # a counter stands still
             if len(watts):
                 found.append(_observed(signal, series.stream, stamp_s, watts, turns))
@@ -63,7 +63,7 @@ def _observed(
     return Observed(
         channel=channel,
         meter=stream.name,
-        driver=stream.source,
+        from_probe=stream.from_probe,
         mean_w=float(watts.mean()),
         lowest_w=float(watts.min()),
         highest_w=float(watts.max()),

@@ -12,16 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from harness.core.errors import DataError, suggest
-from harness.core.journal import (
-    IDLE_PHASE,
-    SYNC_PHASES,
-    Entry,
-    Note,
-    Phase,
-    RunEnd,
-    RunStart,
-    Status,
-)
+from harness.core.journal import IDLE_PHASE, SYNC_PHASES, Entry, Phase, RunEnd, RunStart, Status
+from harness.core.notes import free_text
 from harness.importers.log import Log, RunEvent
 from harness.tables.headers import bare, fold, quantity
 from harness.tables.reading import TableReader, is_number
@@ -229,8 +221,8 @@ def entries(files: Iterable[list[RunEvent]], nodes: Sequence[str]) -> Iterator[E
         a[0] for a, b in itertools.pairwise(sorted(spans)) if a[0] == b[0] and a[2] - b[1] > 10**8
     )
     if overlaps:
-        yield Note(
-            text=f"{overlaps.total()} events overlap the next one on {next(iter(overlaps))}, so "
+        yield free_text(
+            f"{overlaps.total()} events overlap the next one on {next(iter(overlaps))}, so "
             "some readings count towards two. If they ran on different nodes, add a node column"
         )
 
@@ -239,7 +231,7 @@ def _verdicts(run: list[RunEvent], attempt: int) -> Iterator[Entry]:
     """Yield a run's end, as its events state it, and a doubt for each node that they suspect."""
     for node, event in {event.node: event for event in run if event.suspect}.items():
         text = "the imported table marks the run as suspect"
-        yield Note(text=text, level="suspect", t_ns=(event.start_ns + event.end_ns) // 2, node=node)
+        yield free_text(text, level="suspect", t_ns=(event.start_ns + event.end_ns) // 2, node=node)
     status: Status = next((event.status for event in run if event.status != "ok"), "ok")
     yield RunEnd(attempt=attempt, t_ns=max(event.end_ns for event in run), status=status)
 

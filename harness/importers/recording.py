@@ -11,7 +11,8 @@ from pathlib import Path
 from harness.core.channel import WHOLE_NODE_SITES, Channel
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import result_directory
-from harness.core.journal import LABELLED_ROWS, SYNC_PHASES, ZONE_IN_DOUBT, Note
+from harness.core.journal import LABELLED_ROWS, SYNC_PHASES, ZONE_IN_DOUBT
+from harness.core.notes import Note, free_text
 from harness.core.recording import is_simulated_stream
 from harness.core.writer import Writer, new_header
 from harness.dataset.options import Options, options_note
@@ -241,9 +242,9 @@ def _notes(
         for clock in log.clocks:
             if clock.dateless and clock.numeric and not clock.unit.stated:
                 log.note(f"{clock.header!r} names no unit and is taken as seconds (see --unit)")
-        yield from (Note(text=line) for line in log.notes)
+        yield from (free_text(line) for line in log.notes)
     if not targets:
-        yield Note(text="no column is named as power; if one is, choose it with --power")
+        yield free_text("no column is named as power; if one is, choose it with --power")
     headers = {column.header for part in parts for column in part.columns}
     headers |= {clock.header for log in logs for clock in log.clocks}
     for pattern in logs[0].settings.units:

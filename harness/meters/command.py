@@ -16,8 +16,8 @@ import msgspec
 from harness.core.channel import Channel
 from harness.core.config import Record
 from harness.core.errors import ConfigError, TransientError
-from harness.core.journal import Note
 from harness.core.lab import Name, Positive
+from harness.core.notes import free_text
 from harness.meters.driver import Driver, Reading
 from harness.meters.lines import MAX_LINE_BYTES, Lines, Silence
 from harness.meters.network import NUMBER, Period, Timeout, number, polarity
@@ -228,7 +228,7 @@ class Printer:
                 "the program printed several readings at once, so their times are wrong; make it "
                 "flush each line, and print one line a period"
             )
-            notes.append(Note(text=text, level="suspect", node=self._driver.node))
+            notes.append(free_text(text, level="suspect", node=self._driver.node))
         return Reading(values, stamp_ns, notes)
 
 

@@ -20,7 +20,7 @@ import msgspec
 
 from harness.core.channel import Channel, targets
 from harness.core.errors import ConfigError, HarnessError
-from harness.core.journal import Note
+from harness.core.notes import Note
 from harness.meters.driver import Driver, Meter, Reading
 
 SUFFIXES = {"W": "_w", "J": "_j", "V": "_v", "A": "_a", "C": "_c", "rpm": "_rpm"}

@@ -11,8 +11,8 @@ import msgspec
 from harness.core.channel import Channel, Origin
 from harness.core.config import Record, convert
 from harness.core.errors import ConfigError, suggest
-from harness.core.journal import Note
 from harness.core.lab import Lab, Name
+from harness.core.notes import Note
 
 ENTRY_POINTS = "harness.meters"
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, TransientError, suggest
-from harness.core.journal import Note
+from harness.core.notes import Note, free_text
 from harness.meters.bmc import power_channel
 from harness.meters.driver import Driver, Reading, secret
 from harness.meters.ipmi_sensors import BUSY, IpmiSensor, Repository, declare, parse, slug
@@ -146,7 +146,7 @@ class IpmiConnection:
         if self._dcmi:
             watts, reason = decode_dcmi(*self._bmc.ask(*GET_POWER_READING))
             values.append(watts)
-            notes += [Note(text=reason)] * bool(reason)
+            notes += [free_text(reason)] * bool(reason)
         elif self._supplies:
             parts = [self._read(sensor) for sensor in self._supplies]
             values.append(None if None in parts else sum(filter(None, parts)) or None)
@@ -198,7 +198,7 @@ class IpmiConnection:
         if power == "dcmi":
             raise ConfigError(f"{reason}; {remedy}")
         self.info["power"] = "unsupported"
-        self._standing_notes.append(Note(text=f"{reason}, so there is no bmc_w; {remedy}"))
+        self._standing_notes.append(free_text(f"{reason}, so there is no bmc_w; {remedy}"))
         return False, []
 
     def _power_channels(self, config: Ipmi) -> list[Channel]:

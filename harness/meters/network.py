@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from harness.core.channel import Channel
-from harness.core.journal import Note
+from harness.core.notes import Note, free_text
 
 # A bare name or address. A URL could carry a password into the journal.
 Host = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_.:-]{1,253}\Z")]
@@ -67,7 +67,7 @@ def polarity(node: str, watts: Iterable[float | None]) -> list[Note]:
     """Warn of negative power, which is kept as it was read."""
     if any(value is not None and value < 0 for value in watts):
         text = "a power reading is negative; check the polarity of the meter's current leads"
-        return [Note(text=text, node=node)]
+        return [free_text(text, node=node)]
     return []
 
 
@@ -76,4 +76,4 @@ def over_range(node: str, amps: float | None, range_a: float | None) -> list[Not
     if amps is None or range_a is None or abs(amps) <= range_a:
         return []
     text = f"the current is above the meter's {range_a:g} A range; choose a higher range"
-    return [Note(text=text, level="suspect", node=node, figures={"current_a": amps})]
+    return [free_text(text, level="suspect", node=node, figures={"current_a": amps})]

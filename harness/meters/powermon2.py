@@ -13,7 +13,7 @@ import msgspec
 from harness.core.channel import Channel
 from harness.core.config import Record
 from harness.core.errors import TransientError
-from harness.core.journal import Note
+from harness.core.notes import free_text
 from harness.meters.driver import Driver, Reading
 from harness.meters.serialport import SerialPort, open_port
 
@@ -32,9 +32,9 @@ REPLY_S = 2.0
 STOP_S = 0.2
 BATCH_S = 0.05  # reading each record as it arrives costs many times the CPU
 
-SATURATED = Note(text="a rail is at the end of the board's range, so its reading is left out")
-ASSUMED_OHM = Note(
-    text=f"no `sense_ohm` is set, so the fitted {FITTED_OHM} ohm is assumed; its makers' software "
+SATURATED = free_text("a rail is at the end of the board's range, so its reading is left out")
+ASSUMED_OHM = free_text(
+    f"no `sense_ohm` is set, so the fitted {FITTED_OHM} ohm is assumed; its makers' software "
     "uses 0.00422, which gives 18% more. Calibrate against a known load"
 )
 
@@ -239,6 +239,7 @@ class PowerMon2Connection:
                 site=rail.site or rail.name,
                 period_s=self._period_s,
                 step=step,
+                rail="total" not in rail.name,
             )
             for rail, amp_step in zip(rails, self._amp_steps, strict=True)
             for unit, step in (("W", None), ("V", VOLT_STEP), ("A", amp_step))
@@ -270,7 +271,7 @@ class PowerMon2Connection:
         if self._clock.settled:
             tick_hz = round(1e9 / self._clock.tick_ns, 2)
             text = f"its tick runs at {tick_hz} Hz by the host's clock"
-            notes.append(Note(text=text, level="info", figures={"tick_hz": tick_hz}))
+            notes.append(free_text(text, level="info", figures={"tick_hz": tick_hz}))
         # A better estimate of the clock must not turn the stamps back.
         step_ns = self._ticks * self._clock.tick_ns
         end_ns = self._clock.at((self._delivered + len(sweeps)) * self._ticks)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from harness.core.errors import LabError, TransientError
-from harness.core.journal import Note
+from harness.core.notes import Note, free_text
 from harness.meters import lines
 from harness.meters.driver import Driver, Reading
 from harness.meters.network import (
@@ -47,8 +47,8 @@ def decode(line: str) -> Sample | Note:
         # A notice can hold the analyser's serial number, and none bears on the values.
         text = "a notice" if message[2] == "NOTICE" else f"{message[2].lower()}: {message[3][:200]}"
         if message[2] == "ERROR":
-            return Note(text=f"PTDaemon logged an {text}")
-        return Note(text=f"PTDaemon logged {text}", level="info")
+            return free_text(f"PTDaemon logged an {text}")
+        return free_text(f"PTDaemon logged {text}", level="info")
     head = re.match(rf"{STAMP},{VALUES},(?:PF,[^,]*,)?Mark,", line)
     parts = re.findall(VALUES, line)
     if head and all(FIGURE.fullmatch(text) for part in parts for text in part):
@@ -56,7 +56,7 @@ def decode(line: str) -> Sample | Note:
             clock = datetime.strptime(head[1], "%m-%d-%Y %H:%M:%S.%f").replace(tzinfo=UTC)
             values = [[_value(text) for text in part] for part in parts]
             return Sample(round(clock.timestamp() * 1e3) * 10**6, values)
-    return Note(text="PTDaemon sent a line that is not a sample; it was left out")
+    return free_text("PTDaemon sent a line that is not a sample; it was left out")
 
 
 def _value(text: str) -> float | None:

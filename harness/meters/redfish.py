@@ -12,7 +12,7 @@ import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, LabError, TransientError
-from harness.core.journal import Note
+from harness.core.notes import free_text
 from harness.meters import bmc, redfishschema, web
 from harness.meters.driver import Driver, Reading, secret
 from harness.meters.network import Host, Period, Port, Timeout, dig, total
@@ -126,17 +126,17 @@ class Chassis:
         values: list[float | None] = []
         notes = []
         if not self.power:
-            notes.append(Note(text="the BMC offers no power reading", level="info", node=self.node))
+            notes.append(free_text("the BMC offers no power reading", level="info", node=self.node))
         elif (watts := total(map(value, self.power))) is not None and watts > 0:
             values.append(watts)
         else:
             values.append(None)
-            notes.append(Note(text="the BMC is not measuring power", node=self.node))
+            notes.append(free_text("the BMC is not measuring power", node=self.node))
         try:
             values += [value(place) for place in self.features]
         except TransientError as error:  # good watts are not lost with the temperatures
             values += [None] * len(self.features)
-            notes.append(Note(text=f"no temperatures: {error}", node=self.node))
+            notes.append(free_text(f"no temperatures: {error}", node=self.node))
         return [Reading(values, stamp_ns, notes)]
 
 

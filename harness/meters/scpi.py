@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from harness.core.errors import TransientError, suggest
-from harness.core.journal import Note
+from harness.core.notes import free_text
 from harness.meters import lines
 from harness.meters.driver import Driver, Reading
 from harness.meters.network import (
@@ -150,12 +150,12 @@ class Bench:
         notes = polarity(node, [watts]) + over_range(node, amps, self._range_a)
         if over:
             text = "the meter reports an input over its range; choose a higher range"
-            notes.append(Note(text=text, level="suspect", node=node))
+            notes.append(free_text(text, level="suspect", node=node))
         # The line has no checksum, but a lost digit or point usually breaks this bound.
         if watts and volts and amps and abs(watts) > 1.1 * abs(volts * amps) + 1:
             values = [None, None, None]
             text = "a reply with more watts than volt-amperes was left out; check the cable"
-            notes.append(Note(text=text, node=node))
+            notes.append(free_text(text, node=node))
         return [Reading(values, self._link.arrival_ns, notes)]
 
 

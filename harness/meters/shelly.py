@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from harness.core.errors import ConfigError
-from harness.core.journal import Note
+from harness.core.notes import free_text
 from harness.meters.driver import Reading, secret
 from harness.meters.network import J_PER_WH, dig, number, polarity, wall_channel
 from harness.meters.plug import PlugDriver
@@ -54,7 +54,7 @@ class ShellyPlug:
             # A fall marks the interval as unknown. Without one, the counter hides what it lost.
             fell = energy_j < self._energy_j
             text = "the plug restarted; its energy since the previous reading is unknown"
-            notes.append(Note(text=text, level="warning" if fell else "suspect", node=node))
+            notes.append(free_text(text, level="warning" if fell else "suspect", node=node))
         self._uptime_s, self._energy_j = uptime_s, energy_j
         return [Reading([values.get(channel.unit) for channel in self.channels], notes=notes)]
 

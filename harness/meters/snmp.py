@@ -10,8 +10,8 @@ import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, LabError, suggest
-from harness.core.journal import Note
 from harness.core.lab import Positive
+from harness.core.notes import free_text
 from harness.meters.driver import Driver, Reading, secret
 from harness.meters.network import (
     J_PER_WH,
@@ -114,7 +114,7 @@ class Pdu:
         reply = self.get(list(dict.fromkeys(filter(None, oids))))
         values = [total(cell.decode(reply) for cell in cells) for cells in self.cells]
         notes = [
-            Note(text="the PDU has no reading for an outlet of this node", node=channel.node)
+            free_text("the PDU has no reading for an outlet of this node", node=channel.node)
             for channel, value in zip(self.channels, values, strict=True)
             if value is None and channel.unit == "W"
         ]

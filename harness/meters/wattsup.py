@@ -10,7 +10,7 @@ import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import TransientError
-from harness.core.journal import Note
+from harness.core.notes import free_text
 from harness.meters.driver import Driver, Reading
 from harness.meters.serialport import SerialPort, open_port
 
@@ -21,7 +21,7 @@ REPLY_S = 2.5
 FIELDS = 18
 # The first three fields: name, unit, and steps in one unit.
 QUANTITIES = (("wall_w", "W", 10), ("wall_v", "V", 10), ("wall_a", "A", 1000))
-DAMAGED = Note(text="a record was damaged and counts as missing; check the cable")
+DAMAGED = free_text("a record was damaged and counts as missing; check the cable")
 
 RecordValues = tuple[float | None, ...]
 _RECORD = re.compile(rb"#d,-,%d(?:,(?:\d{1,10}|_)){%d};" % (FIELDS, FIELDS))

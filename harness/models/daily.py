@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import DataError
+from harness.core.gaps import gap_limit_s
 
 DAY_S = 86_400
 # A longer wait than this many of a server's usual intervals is a gap, and is not bridged.
-GAP_PERIODS = 3.5
 J_PER_KWH = 3.6e6
 
 
@@ -45,9 +45,8 @@ def _integral(frame: pd.DataFrame, column: str) -> pd.DataFrame:
     rows = rows.drop_duplicates(["node", "time_s"])
     following = rows.groupby("node")[["time_s", column]].shift(-1)
     step_s = following["time_s"] - rows["time_s"]
-    joined = step_s <= np.minimum(
-        GAP_PERIODS * step_s.groupby(rows["node"]).transform("median"), DAY_S
-    )
+    limits_s = step_s.groupby(rows["node"]).median().map(gap_limit_s)
+    joined = step_s <= np.minimum(rows["node"].map(limits_s).astype(float), DAY_S)
     rows, step_s, rise_w = rows[joined], step_s[joined], (following[column] - rows[column])[joined]
     day = rows["time_s"] // DAY_S
     before_s = np.minimum(step_s, (day + 1) * DAY_S - rows["time_s"])

@@ -1,6 +1,6 @@
 """What every kind of model provides, and how one is found by its name."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -12,9 +12,9 @@ import pandas as pd
 
 from harness.core.arrays import Floats, Mask
 from harness.core.errors import ConfigError, suggest
+from harness.core.progress import CountDone
 
 State = dict[str, Any]
-CountDone = Callable[[int, int], None]
 
 COVERAGE = 0.9
 """The share of readings that a prediction interval is meant to hold."""

@@ -14,9 +14,9 @@ import pandas as pd
 
 from harness.core.arrays import Floats, Mask
 from harness.core.channel import Origin
+from harness.core.documents import read_document
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import replacing, signed
-from harness.core.recording import require_format
 from harness.core.version import __version__
 from harness.models.estimator import Estimator, State, create, matrix
 from harness.models.inputs import data
@@ -74,10 +74,6 @@ class _File(Card, kw_only=True):
     inputs: list[str]
     state: State
     checksum: str
-
-
-class _Header(msgspec.Struct):
-    format: int
 
 
 @dataclass(frozen=True)
@@ -173,12 +169,10 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     path = Path(path, "model.json") if Path(path).is_dir() else Path(path)
     if not path.is_file():
         raise DataError(f"there is no model file {path}; `harness train` writes one")
-    if path.stat().st_size > MAX_BYTES:
-        raise DataError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a model file")
-    content = path.read_bytes()
+    saved = read_document(
+        path, _File, FORMAT, "if it is not a model file, give one; or train again", MAX_BYTES
+    )
     try:
-        require_format(path, msgspec.json.decode(content, type=_Header).format, FORMAT)
-        saved = msgspec.json.decode(content, type=_File)
         if saved.checksum != _checksum(saved.features, saved.inputs, saved.state):
             raise ValueError("its checksum does not match")
         estimator = create(saved.model, saved.options)

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from harness.core.errors import ConfigError, LabError
-from harness.models.estimator import CountDone
+from harness.core.progress import CountDone
 
 R = TypeVar("R")
 

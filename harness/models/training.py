@@ -12,7 +12,8 @@ import numpy as np
 from harness.core.arrays import Mask
 from harness.core.errors import DataError
 from harness.core.files import require_replaceable
-from harness.models.estimator import CountDone, Estimator, Task, create, kind
+from harness.core.progress import CountDone
+from harness.models.estimator import Estimator, Task, create, kind
 from harness.models.inputs import data as tables
 from harness.models.inputs import history
 from harness.models.inputs.data import Data

@@ -19,12 +19,12 @@ from harness.core.journal import (
     Entry,
     Gap,
     Header,
-    Note,
     Phase,
     RunEnd,
     RunStart,
     Stream,
 )
+from harness.core.notes import Note, free_text
 from harness.core.recording import JOURNAL, Recording
 from harness.dataset.options import Options
 from harness.publishing.privacy import Censor, version_in
@@ -145,8 +145,8 @@ class Sanitiser:
                     reason=self._message(entry.reason),
                 )
             case Note():
-                return Note(
-                    text=self._message(entry.text),
+                return free_text(
+                    self._message(entry.text),
                     level=entry.level,
                     t_ns=entry.t_ns,
                     node=entry.node and aliases.get(entry.node, WITHHELD),
@@ -185,6 +185,7 @@ class Sanitiser:
             step=channel.step,
             wrap=channel.wrap,
             meaning=clean(channel.meaning),
+            rail=channel.rail,
         )
 
     def _phase(self, phase: Phase) -> Phase:

@@ -9,7 +9,8 @@ from collections import Counter
 from msgspec.structs import replace
 
 from harness.core.channel import Channel, weakest
-from harness.core.journal import Gap, Note, Stream
+from harness.core.journal import Gap, Stream
+from harness.core.notes import Note, free_text
 from harness.core.writer import StreamRow, Writer, is_reading
 from harness.meters.driver import Driver
 from harness.recorder.poller import Failed, Opened, PollEvent, Read
@@ -69,7 +70,7 @@ class MeterFeed:
                     "skipped_polls": self.skipped_polls,
                 }
                 text = f"of {self.readings} readings, {'; '.join(counts)}"
-                self._note(writer, Note(text=text, level="info", figures=figures), now_ns)
+                self._note(writer, free_text(text, level="info", figures=figures), now_ns)
 
     def report(self, event: PollEvent) -> None:
         with self._lock:
@@ -159,9 +160,10 @@ class MeterFeed:
         if len(self._noted_ns) >= MAX_NOTE_KINDS:
             self._noted_ns.clear()
         self._noted_ns[kind] = t_ns
-        text = f"meter {self.driver.name}: {self._anonymous(note.text)}"
+        note = note.cleaned(lambda name, text: text if name == "node" else self._anonymous(text))
+        fields = note.fields | {"meter": self.driver.name}
         node = note.node or self.driver.node or None
-        writer.log(replace(note, text=text, t_ns=t_ns, node=node))
+        writer.log(replace(note, fields=fields, t_ns=t_ns, node=node))
 
     def _open_gap(self, writer: Writer, reason: str) -> None:
         if self._gap is None:

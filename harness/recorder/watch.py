@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from harness.core.channel import Channel
+from harness.core.gaps import gap_limit_s
 from harness.core.journal import Stream
 from harness.core.judge.counts import judge_counts
 from harness.core.judge.evidence import PULSE, Load, LoadChanges
@@ -16,8 +17,6 @@ from harness.core.judge.watts import Role, habits_of, judge_watts
 from harness.core.writer import StreamRow, Writer, is_reading
 from harness.lab.remote import HEARTBEAT_S
 
-GAP_PERIODS = 2.5
-MIN_GAP_S = 1.0
 # How many readings are kept for the judge: for the live view alone, and to judge runs.
 VIEW_READINGS, RUN_READINGS = 256, 2**16
 VIEW_JUDGED_EVERY_S = 5.0
@@ -42,7 +41,7 @@ class _Target:
     _shown: tuple[float, float, bool] = (-np.inf, 0.0, True)
 
     def is_hole(self, until_ns: int) -> bool:
-        return until_ns - self.last_ns > max(MIN_GAP_S, GAP_PERIODS * self.channel.period_s) * 1e9
+        return until_ns - self.last_ns > gap_limit_s(self.channel.period_s) * 1e9
 
     def add(self, t_ns: int, value: float) -> None:
         if self.is_hole(t_ns):

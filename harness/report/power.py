@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from harness.core.arrays import Floats
+from harness.core.gaps import gap_limit_s
 from harness.core.journal import Gap
 from harness.core.recording import Recording
 from harness.dataset.channels import as_built
 from harness.dataset.signals.raw import read_raw
-from harness.dataset.signals.signal import GAP_PERIODS, Signal, chunks
+from harness.dataset.signals.signal import Signal, chunks
 from harness.dataset.store import Alignment, Condemned, Dataset
 from harness.report.thinning import Line, shares, thin
 from harness.report.time_axis import TimeAxis
@@ -45,7 +46,7 @@ class Power:
         """Return the gaps to draw and the length of all, in a recording that ends at `end_s`."""
         line, (first_s, last_s) = self.line, self.span_s(end_s)
         ends_s = np.array([[first_s, line.time_s[0]], [line.time_s[-1], last_s]])
-        ends_s = ends_s[np.diff(ends_s)[:, 0] > GAP_PERIODS * self.period_s]
+        ends_s = ends_s[np.diff(ends_s)[:, 0] > gap_limit_s(self.period_s)]
         return np.vstack([line.gaps_s, ends_s]), line.missing_s + float(np.diff(ends_s).sum())
 
 

@@ -9,9 +9,10 @@ import msgspec
 
 from harness.core.channel import Origin
 from harness.core.config import Scalar
+from harness.core.documents import read_document
 from harness.core.errors import DataError
 from harness.core.files import replacing, signed, to_json
-from harness.core.recording import JOURNAL, Recording, read_recording, require_format
+from harness.core.recording import JOURNAL, Recording, read_recording
 from harness.dataset.manifest import recordings_of
 from harness.dataset.store import Dataset, fingerprint, is_dataset, load
 from harness.models import model
@@ -108,17 +109,13 @@ def read_results(path: Path) -> Results:
         if not file.is_file():
             return None
         try:
-            if file.stat().st_size > model.MAX_BYTES:
-                raise DataError(f"it is over the limit of {model.MAX_BYTES >> 20} MiB")
-            content = file.read_bytes()
-            version = msgspec.json.decode(content, type=_Version)
-            require_format(Path(name), version.format, supported)
+            version = read_document(file, _Version, supported, "write it again", model.MAX_BYTES)
             if version.dataset_sha256 and version.dataset_sha256 != current:
                 raise DataError("the dataset has changed since; score it again")
             if version.datasets and current not in version.datasets:
                 raise DataError("it did not learn from the dataset as it is now; train it again")
-            return msgspec.json.decode(content, type=kind)
-        except (DataError, msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            return read_document(file, kind, supported, "write it again", model.MAX_BYTES)
+        except DataError as error:
             unread.append(f"{name} is left out: {error}")
             return None
 

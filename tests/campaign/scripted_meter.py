@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, TransientError
-from harness.core.journal import Note
+from harness.core.notes import free_text
 from harness.meters.driver import Driver, Reading
 
 
@@ -45,7 +45,7 @@ class Scripted(Driver, frozen=True, kw_only=True):
 
         def read():
             if self.obey() == "doubt":
-                note = Note(text=f"{time.monotonic()} A is above the range")
+                note = free_text(f"{time.monotonic()} A is above the range")
                 return [Reading([None, float("nan")], notes=[note])]
             return [Reading([next(counter), os.getpid()])]
 

@@ -5,7 +5,8 @@ import psutil
 import pytest
 
 from harness.core.errors import ConfigError, LabError
-from harness.core.journal import Gap, Note
+from harness.core.journal import Gap
+from harness.core.notes import Note
 from harness.core.recording import read_recording
 from harness.recorder import poller, pool
 from harness.recorder.recorder import HANG_S, Recorder
@@ -131,7 +132,7 @@ def test_notes_are_thinned_and_missing_values_are_counted(meters, out):
     with recording(out, [meter]) as recorder:
         gain_readings(recorder.sources[0], 5)
     doubt, counts = read_recording(out).of(Note)
-    assert doubt.text.startswith("meter a: ") and doubt.node == "n1" and doubt.t_ns
+    assert doubt.text.startswith("n1: meter a: ") and doubt.node == "n1" and doubt.t_ns
     assert counts.figures["missing"] == dict.fromkeys(
         ["n1/a_count", "n1/a_pid"], len(rows(out, "a"))
     )

@@ -35,7 +35,7 @@ class Meter:
     """Steps at random times, as of a server that others use."""
     hold: int = 1
     """How many polls get the same value."""
-    driver: str = "test"
+    rail: bool = False
 
     def read(self, pulses, length_s, random):
         end_s = np.arange(random.uniform(0, self.period_s), length_s, self.period_s)
@@ -72,9 +72,14 @@ def judged(path, meters, nodes=("n1", "n2", "n3"), *, targets=None, seed=0, slot
         for meter in meters:
             site = meter.name.removeprefix("psu2_").partition("_")[0]
             channel = Channel(
-                name=meter.name, unit="W", node=meter.node, site=site, period_s=meter.period_s
+                name=meter.name,
+                unit="W",
+                node=meter.node,
+                site=site,
+                period_s=meter.period_s,
+                rail=meter.rail,
             )
-            stream = writer.declare(f"{meter.node}-{meter.name}", meter.driver, [channel])
+            stream = writer.declare(f"{meter.node}-{meter.name}", "test", [channel])
             rows = zip(*meter.read(pulses, now_s, random), strict=True)
             writer.append(stream, [(stamp(t_s), [float(watts)]) for t_s, watts in rows])
     keys = [f"{meter.node}/{meter.name}" for meter in meters]

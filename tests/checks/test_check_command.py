@@ -11,8 +11,9 @@ import pytest
 
 from harness.campaign.checked import earlier_check
 from harness.campaign.preflight import inspect_lab, require_sound
-from harness.core.journal import Note, RunStart
+from harness.core.journal import RunStart
 from harness.core.lab import Node, Ssh, load_lab
+from harness.core.notes import Note
 from harness.core.writer import new_header
 from harness.lab.remote import Probe
 from harness.meters.serialport import open_port

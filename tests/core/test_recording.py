@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from harness.core.channel import Channel, targets
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import INTERNAL_FILE, replacing, result_directory
-from harness.core.journal import Note, SessionStart, Stream
+from harness.core.journal import SessionStart, Stream
 from harness.core.lab import Lab, Node
+from harness.core.notes import Note, free_text
 from harness.core.recording import read_recording
 from harness.core.writer import Writer, new_header
 
@@ -39,10 +40,10 @@ def test_a_torn_line_is_dropped_and_a_later_session_goes_on(tmp_path):
     assert read_recording(tmp_path).entries == whole
     with Writer(tmp_path, None) as writer:
         writer.declare("m", "test", [channel("wall_w")])
-        writer.log(Note(text="again"))
+        writer.log(free_text("again"))
     recording = read_recording(tmp_path)
     assert [stream.file for stream in recording.of(Stream)] == ["raw/m.csv", "raw/m.2.csv"]
-    assert recording.of(Note) == [Note(text="again")]
+    assert recording.of(Note) == [free_text("again")]
 
 
 def test_a_clock_set_back_does_not_make_the_timeline_run_twice(tmp_path):
@@ -62,7 +63,7 @@ def test_one_writer_at_a_time(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"format":1', b'"format":99,"novelty":1', "format version 99.*upgrade"),
+        (b'"format":2', b'"format":99,"novelty":1', "format version 99.*upgrade"),
         (b'"type":"session"', b'"type":"session', "journal.jsonl:2 is damaged"),
         (b"raw/m.csv", b"../../secret", "outside the result directory"),
     ],

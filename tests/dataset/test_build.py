@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.core.errors import ConfigError, DataError
-from harness.core.journal import Note, Phase, RunEnd, RunStart
+from harness.core.journal import Phase, RunEnd, RunStart
+from harness.core.notes import free_text
 from harness.dataset.build import build_dataset
 from harness.dataset.options import Options
 from harness.dataset.signals import raw, signal
@@ -141,7 +142,7 @@ def test_parameters_metrics_and_doubts(tmp_path):
     metrics = {"a": {"mops": 50, "implementation": "bundled", "status": 3, "rate": 5}}
     units = {"mops": "Mop/s", "rate": "ns/day"}
     entries = run(0, 10, 20, "ab", parameters={"size": "A", "n": 4}, metrics=metrics, units=units)
-    entries.append(Note(text="over range", level="suspect", t_ns=ns(T0 + 15), node="b"))
+    entries.append(free_text("over range", level="suspect", t_ns=ns(T0 + 15), node="b"))
     columns = {channel(node="a"): [100] * 60, channel(node="b"): [50] * 60}
     dataset = build_dataset(steady(tmp_path, entries, columns))
     a, b = (row for _, row in dataset.runs.iterrows())
@@ -154,7 +155,7 @@ def test_parameters_metrics_and_doubts(tmp_path):
     )
     assert a.energy_j_per_mops == pytest.approx(3)
     assert "energy_j_per_rate" not in a
-    assert (a.suspect, b.suspect, b.message) == (False, True, "over range")
+    assert (a.suspect, b.suspect, b.message) == (False, True, "b: over range")
     assert dataset.metadata.columns["runs"]["n"].role == "parameter"
 
 

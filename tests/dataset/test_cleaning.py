@@ -89,8 +89,8 @@ def test_psu_from_rails_only_if_they_are_the_whole_load(tmp_path, share):
     time_s = T0 + np.arange(200)
     dc_w = np.random.default_rng(0).uniform(40, 200, 20).repeat(10)
     rails = {
-        channel("cpu_w", site="cpu"): 0.7 * share * dc_w,
-        channel("rest_w"): 0.3 * share * dc_w,
+        channel("cpu_w", site="cpu", rail=True): 0.7 * share * dc_w,
+        channel("rest_w", rail=True): 0.3 * share * dc_w,
     }
     streams = {"wall": (time_s, {channel(): wall_w(dc_w)}), "powermon2": (time_s, rails)}
     path = write(tmp_path, streams, kind="record")

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from pytest import approx
 
 from harness.cli.campaign import _steady
-from harness.core.journal import Note, Phase
+from harness.core.journal import Phase
+from harness.core.notes import free_text
 from harness.dataset.summary import cheapest_frequencies, summarise_workloads
 from harness.models.inputs.data import read
 from harness.publishing.deposit import publish
@@ -82,7 +83,7 @@ def test_a_job_is_added_up_and_copies_are_averaged(tmp_path):
         campaign.run("copies", Loop(0.5, 10, watts), run=run, one_job=False)
     campaign.run("mpi", Loop(0.5, 10, 900), run=4, status="failed")
     start_s, _ = campaign.run("mpi", Loop(0.5, 10, 900), run=5)
-    campaign.entries.append(Note(text="odd", level="suspect", t_ns=ns(T0 + start_s), node="b"))
+    campaign.entries.append(free_text("odd", level="suspect", t_ns=ns(T0 + start_s), node="b"))
     start_s, _ = campaign.run("gap", Loop(0.5, 10))
     _, end_s = campaign.run("one copy", Loop(0.5, 10), one_job=False)
     lost["b"] = start_s + 1, end_s - 1
@@ -138,7 +139,7 @@ def sweep(campaign, run=1):
 def test_a_sweep_names_the_cheapest_frequency_and_a_replay_finds_it(tmp_path):
     campaign = sweep(sweep(Campaign()), 2)
     start_s, _ = campaign.run("w_800MHz", Loop(0.01, 500), freq_mhz=800)
-    campaign.entries.append(Note(text="odd", level="suspect", t_ns=ns(T0 + start_s), node="a"))
+    campaign.entries.append(free_text("odd", level="suspect", t_ns=ns(T0 + start_s), node="a"))
     [found] = cheapest_frequencies(campaign.build(tmp_path / "c"))
     assert (found.freq_mhz, found.energy_j) == approx((1700, 110), **CLOSE)
     assert (found.rivals_mhz, found.unknown_mhz) == ([], [800])

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from harness.core.errors import ConfigError, DataError
-from harness.core.journal import Note, Phase, RunStart, Stream
+from harness.core.journal import Phase, RunStart, Stream
+from harness.core.notes import Note
 from harness.core.recording import read_recording
 from harness.importers.log import ImportOptions
 from harness.importers.recording import LogFile, import_logs

@@ -9,7 +9,8 @@ import pytest
 
 import harness as api
 from harness.core.errors import ConfigError, DataError
-from harness.core.journal import Note, RunEnd
+from harness.core.journal import RunEnd
+from harness.core.notes import free_text
 from harness.core.writer import Writer
 from harness.dataset.build import build_dataset
 from harness.importers.log import ImportOptions
@@ -35,7 +36,7 @@ def record(path, runs=RUNS, origin="simulated"):
         entries.append(entry)
     for start_s, _, workload, _, _ in load.events:
         if workload == "suspect":
-            entries.append(Note(text="over range", level="suspect", t_ns=ns(start_s + 9)))
+            entries.append(free_text("over range", level="suspect", t_ns=ns(start_s + 9)))
     time_s, watts = load.meter(rng)
     streams = {"meter": (time_s, {channel(origin=origin): watts}), "counters": load.counters(rng)}
     return build_dataset(recordings.write(path, streams, entries, kind="campaign")).path

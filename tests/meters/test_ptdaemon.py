@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.core.errors import LabError, TransientError
-from harness.core.journal import Note
+from harness.core.notes import Note
 from harness.meters import contract, ptdaemon
 from tests.meters.devices import line_device, meter
 from tests.support import shared

@@ -5,8 +5,9 @@ import zipfile
 import numpy as np
 import pyarrow.parquet as pq
 
-from harness.core.journal import Gap, NodeFacts, Note, Phase, RunEnd, RunStart
+from harness.core.journal import Gap, NodeFacts, Phase, RunEnd, RunStart
 from harness.core.lab import Lab, Node
+from harness.core.notes import free_text
 from harness.core.writer import Writer, new_header
 from harness.publishing import seal, structure
 from harness.publishing.about import read_about
@@ -86,8 +87,8 @@ def record(path, *, nodes=None, day=0, repeat=3, origin="measured", unit="%", wo
         for attempt, event in enumerate(load.events):
             _log_run(writer, attempt, event, list(nodes))
         writer.log(Gap(stream=wall.name, start_ns=ns(T0 - 3), end_ns=ns(T0 - 2), reason=SPILL))
-        writer.log(Note(text=SPILL, figures={"who": "jkowalski"}))
-        writer.log(Note(text=f"node {node} was lost, and is left out", node=node))
+        writer.log(free_text(SPILL, figures={"who": "jkowalski"}))
+        writer.log(free_text(f"node {node} was lost, and is left out", node=node))
     (path / "raw/output").mkdir()
     (path / "raw/output/numbat.out").write_text(SPILL)
     return path

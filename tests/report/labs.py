@@ -11,7 +11,8 @@ import pyarrow.csv
 from msgspec.structs import replace
 
 from harness.core import sync
-from harness.core.journal import Note, RunEnd, RunStart, Stream
+from harness.core.journal import RunEnd, RunStart, Stream
+from harness.core.notes import free_text
 from harness.core.recording import read_recording
 from harness.core.writer import Writer, new_header
 from harness.dataset.build import build_dataset
@@ -69,7 +70,7 @@ def campaign(path, origin="simulated"):
             streams[f"{site}{index}"] = stamp_s, {described: watts}
         time_s, columns = load.counters(rng)
         streams[f"probe{index}"] = time_s, {feature(node=node): v for v in columns.values()}
-    return record(path, streams, [*entries, Note(text=HOSTILE)], "campaign", HOSTILE)
+    return record(path, streams, [*entries, free_text(HOSTILE)], "campaign", HOSTILE)
 
 
 def recording(path, nodes=4, length_s=86400, period_s=1.0, rail_hz=0, origin="simulated"):

@@ -98,7 +98,7 @@ class Clues:
         """Return the features and the power channels that tell when the load really changed."""
         features = self.apart if self.imported else self.features
         powers = [self.signals[name] for name in self.own_powers]
-        powers = [s for s in powers if self.imported or s.series.stream.source == "probe"]
+        powers = [s for s in powers if self.imported or s.series.stream.from_probe]
         return [features, powers]
 
     def _with_refresh(self, signal: Signal) -> Signal:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.core.arrays import Floats, Indices, Mask
+from harness.core.gaps import gap_limit_s
 from harness.dataset.align.response import MeterReadings
 
 BINS_A_SCALE = 4
@@ -90,7 +91,9 @@ def _binned(meter: MeterReadings, bin_s: float, reach: int) -> tuple[float, Floa
     every = np.arange(len(counts) + 1)
     level = np.interp(every, filled, np.bincount(bins, meter.values)[filled] / counts[filled])
     # Each stretch of readings is known but for its ends, where a jump would be cut off.
-    breaks = np.flatnonzero(np.diff(meter.stamp_s) > max(2.75 * meter.period_s, reach * bin_s))
+    breaks = np.flatnonzero(
+        np.diff(meter.stamp_s) > max(gap_limit_s(meter.period_s), reach * bin_s)
+    )
     starts, ends = bins[np.append(0, breaks + 1)] + 1, bins[np.append(breaks, -1)]
     stretch = np.searchsorted(starts, every, side="right") - 1
     return first_s, level, (stretch >= 0) & (every < ends[stretch])

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from harness.core.gaps import gap_limit_s
 from harness.core.judge.evidence import sustained
 from harness.dataset.align.correlate import candidates
 from harness.dataset.align.jumps import LATE_S
@@ -118,7 +119,7 @@ def _apart_s(one: Candidate, other: Candidate) -> float:
 def _is_logged_by_run(found: LagSearch) -> bool:
     """Return whether the log begins and ends where most runs do, which bears out its stamps."""
     stamp_s, edges = found.meter.stamp_s, found.edges
-    gaps = np.flatnonzero(np.diff(stamp_s) > 3 * found.meter.period_s)
+    gaps = np.flatnonzero(np.diff(stamp_s) > gap_limit_s(found.meter.period_s))
     counts = []
     for direction, bounds_s in (
         (1, stamp_s[np.append(0, gaps + 1)]),

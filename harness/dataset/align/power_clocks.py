@@ -192,4 +192,4 @@ def _overlaps(node: Clues, signal: Signal) -> bool:
 
 
 def _is_counted_by_node(signal: Signal) -> bool:
-    return signal.series.stream.source == "probe" and signal.channel.kind == "counter"
+    return signal.series.stream.from_probe and signal.channel.kind == "counter"

@@ -10,6 +10,7 @@ import numpy as np
 
 from harness.core.arrays import Floats, Mask
 from harness.core.channel import Channel
+from harness.core.gaps import gap_limit_s
 from harness.dataset.signals.cells import Cells
 from harness.dataset.signals.cleaning import repeats
 from harness.dataset.signals.counters import rates
@@ -17,9 +18,6 @@ from harness.dataset.signals.raw import RawChannel
 from harness.dataset.signals.supply import to_dc_w
 from harness.dataset.store import Supply
 
-# One lost reading is bridged, and so is a fast meter's hiccup. Anything longer is a gap.
-GAP_PERIODS = 2.75
-MIN_GAP_S = 0.5
 LOST_PERIODS = 1.75
 INSTANT_S = 1e-4
 CHUNK_VALUES = 2**20
@@ -91,7 +89,7 @@ class Signal:
 
     @property
     def gap_s(self) -> float:
-        return max(GAP_PERIODS * self.period_s, MIN_GAP_S, self.series.longest_tick_s + INSTANT_S)
+        return max(gap_limit_s(self.period_s), self.series.longest_tick_s + INSTANT_S)
 
     @property
     def context_s(self) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.core.arrays import Array, Indices
-from harness.models.estimator import CountDone
+from harness.core.progress import CountDone
 from harness.models.learners import levenberg
 from harness.models.learners.levenberg import Network, weight_count
 from harness.models.parallel import spread

@@ -8,7 +8,8 @@ import numpy as np
 
 from harness.core.arrays import Floats
 from harness.core.errors import DataError
-from harness.models.estimator import CountDone, Estimator
+from harness.core.progress import CountDone
+from harness.models.estimator import Estimator
 from harness.models.inputs.problem import Problem
 from harness.models.parallel import spread
 from harness.models.scoring import scores

@@ -8,7 +8,8 @@ import numpy as np
 
 from harness.core.arrays import Floats, Mask
 from harness.core.errors import DataError
-from harness.models.estimator import CountDone, create
+from harness.core.progress import CountDone
+from harness.models.estimator import create
 from harness.models.inputs.columns import unit_of
 from harness.models.inputs.data import codes
 from harness.models.inputs.problem import Problem

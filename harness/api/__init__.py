@@ -1,0 +1,1 @@
+"""The functions behind every command. They print nothing, and return typed results."""

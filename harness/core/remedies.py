@@ -1,0 +1,55 @@
+"""How an error names an option or a command: as Python, or as it is typed in a shell."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# The commands and options whose Python names are not simply their own.
+FUNCTIONS = {
+    "campaign": "run_campaign",
+    "dataset": "build_dataset",
+    "import": "import_logs",
+    "init": "init_lab",
+    "list": "catalogue",
+    "report": "write_report",
+}
+KEYWORDS = {"set": "settings", "author": "authors"}
+
+# For the whole process and not a context variable, since errors also arise in other threads.
+_on_command_line = False
+
+
+@contextmanager
+def on_command_line() -> Iterator[None]:
+    """Spell options and commands for a shell while the block runs."""
+    global _on_command_line
+    before, _on_command_line = _on_command_line, True
+    try:
+        yield
+    finally:
+        _on_command_line = before
+
+
+def option(name: str, value: str | float | bool | None = None) -> str:
+    """Spell an option: `--lab demo`, or `lab='demo'`. A switch has the value True or False."""
+    if not _on_command_line:
+        keyword = KEYWORDS.get(name, name.replace("-", "_"))
+        return f"`{keyword}`" if value is None else f"{keyword}={value!r}"
+    if value is None or isinstance(value, bool):
+        return f"--no-{name}" if value is False else f"--{name}"
+    return f"--{name} {value}"
+
+
+def setting(key: str, value: str | float) -> str:
+    """Spell one parameter: `--set size=A`, or `settings={'size': 'A'}`."""
+    return f"--set {key}={value}" if _on_command_line else f"settings={ {key: value}!r}"
+
+
+def command(name: str, *arguments: str | os.PathLike[str]) -> str:
+    """Spell a command, in backticks: `harness resume r`, or `harness.resume('r')`."""
+    words = [os.fspath(argument) for argument in arguments]
+    if _on_command_line:
+        return f"`{shlex.join(['harness', name, *words])}`"
+    call = f"({', '.join(map(repr, words))})" if words else ""
+    return f"`harness.{FUNCTIONS.get(name, name)}{call}`"
