@@ -1,19 +1,26 @@
-"""Measure the power of computers, and model it."""
+"""Measure the power of computers, and model it. `docs/python.md` shows each function."""
 
 from importlib import import_module
 
 from harness.core.version import __version__ as __version__
 
-__all__ = ["load", "load_model", "train"]
-
 # Imported on first use, so that `harness --help` and recording never pay for pandas.
-_HOMES = {"load": "dataset.store", "train": "models.training", "load_model": "models.model"}
+_MODULES = {
+    "core.errors": ("HarnessError", "ConfigError", "DataError", "LabError"),
+    "core.notes": ("Note",),
+    "core.progress": ("Progress",),
+    "dataset.store": ("load",),
+    "models.model": ("load_model",),
+    "models.training": ("train",),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from harness.dataset.store import load
-    from harness.models.model import load_model
-    from harness.models.training import train
+    from harness.dataset.store import load as load
+    from harness.models.model import load_model as load_model
+    from harness.models.training import train as train
 
 
 def __getattr__(name: str) -> object:
