@@ -1,5 +1,6 @@
 """Where bundled files lie, and how derived files and result directories come into being."""
 
+import errno
 import itertools
 import os
 import re
@@ -19,6 +20,14 @@ from harness.core.recording import JOURNAL, RAW
 PACKAGE = Path(__file__).resolve().parent.parent
 SIGNATURE_BYTES = 4096
 DEPOSIT_SUMS = "SHA256SUMS"
+_FILE_REMEDIES = {
+    errno.ENOENT: "check the path",
+    errno.ENOTDIR: "check the path",
+    errno.EISDIR: "name a file",
+    errno.EACCES: "change its permissions, or name another path",
+    errno.EROFS: "name a path that can be written",
+    errno.ENOSPC: "free some space, or name a path on another disk",
+}
 
 
 def bundled(name: str) -> Path:
@@ -100,6 +109,18 @@ def replacing(path: Path, kind: FileKind = NEW_FILE) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def file_errors() -> Iterator[None]:
+    """Turn the system's refusal of a file into a `ConfigError`. Also use as `@file_errors()`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or isinstance(error, BrokenPipeError):
+            raise
+        problem = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
+        raise ConfigError(problem, _FILE_REMEDIES.get(error.errno, "")) from error
 
 
 def to_json(document: object) -> bytes:

@@ -1,0 +1,85 @@
+"""Finding the lab that a caller names, and starting its emulators."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from harness.core.errors import ConfigError
+from harness.core.files import bundled
+from harness.core.lab import Lab, load_lab
+from harness.core.remedies import command, option
+from harness.probe.account import job_user
+
+DEFAULT_LAB = Path("lab.toml")
+EMULATED_LABS = ("demo", "rack")
+
+LabName = str | os.PathLike[str] | None
+"""A lab file, `demo`, `rack`, `slurm` or `slurm:FILE`; None is ./lab.toml. A path is a file."""
+
+
+def choose_lab(name: LabName, *, demo_by_default: bool = False) -> Lab:
+    """Load the lab that is named. `demo_by_default` stands in for a missing ./lab.toml."""
+    if name is None and not DEFAULT_LAB.exists():
+        if not demo_by_default:
+            raise ConfigError(
+                "there is no lab.toml here",
+                f"run {command('init')} to describe your lab, "
+                f"or pass `{option('lab', 'demo')}` to try this with simulated watts",
+            )
+        name = "demo"
+    if name in EMULATED_LABS:
+        return load_lab(bundled("inventory") / f"{name}.toml")
+    if _is_slurm(name):
+        from harness.lab.slurm import allocated
+
+        file = _file_for_slurm(str(name))
+        return allocated(load_lab(file) if file else Lab())
+    if not isinstance(name, str | os.PathLike | None):
+        raise ConfigError(
+            f"{option('lab')} is of the type {type(name).__name__}",
+            "give the path of a lab file, 'demo', 'rack' or 'slurm'",
+        )
+    return load_lab(Path(name or DEFAULT_LAB))
+
+
+def reference_to(name: LabName) -> str:
+    """Spell a lab's name so that `resume` finds the same lab from any directory."""
+    if name is None and not DEFAULT_LAB.exists():
+        return "demo"
+    if name in EMULATED_LABS:
+        return str(name)
+    if _is_slurm(name):
+        file = _file_for_slurm(str(name))
+        return f"slurm:{file.resolve()}" if file else "slurm"
+    return str(Path(name or DEFAULT_LAB).resolve())
+
+
+def _is_slurm(name: LabName) -> bool:
+    return isinstance(name, str) and name.partition(":")[0] == "slurm"
+
+
+def _file_for_slurm(name: str) -> Path | None:
+    if file := name.partition(":")[2]:
+        return Path(file)
+    return DEFAULT_LAB if DEFAULT_LAB.exists() else None
+
+
+@contextmanager
+def powered(lab: Lab) -> Iterator[Lab]:
+    """Yield the lab as it is, or, if it says `emulate`, wired to running emulators."""
+    if not lab.emulate:
+        yield lab
+        return
+    from harness.sim.lab import emulated
+
+    # The emulators find each node's probe through its folder.
+    with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
+        if user := job_user(None):  # under `sudo harness`, the probes' folders are that user's
+            os.chown(scratch, user.uid, user.gid)
+        nodes = [replace(n, workdir=n.workdir or f"{scratch}/{n.name}") for n in lab.nodes]
+        with emulated(replace(lab, nodes=nodes)) as wired:
+            yield wired
