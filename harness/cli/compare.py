@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness.cli.output import emit, json_option, progress, say, table
+from harness.cli.output import emit, json_option, say, table
+from harness.cli.progress import shown_progress
 from harness.cli.report import keep
 from harness.cli.train import (
     MAX_PARTS,
@@ -72,7 +73,8 @@ def compare_command(
         settings["quick"] = not settings["models"]
     problem = build_problem(data, target, features, seed, without)
     splits = [*splits, *(f"case{case}" for case in cases)]
-    evaluation = compare(problem, splits=splits, progress=progress, **settings)
+    with shown_progress() as progress:
+        evaluation = compare(problem, splits=splits, progress=progress, **settings)
     unit, headline = problem.task.unit, kind(evaluation.scores[0].model).score
     rows = int(problem.usable.sum())
     say(

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness.cli.output import emit, progress, say, tell
+from harness.cli.output import emit, say, tell
+from harness.cli.progress import shown_progress
 from harness.core.errors import DataError, LabError
 from harness.core.files import why_kept
 from harness.core.recording import JOURNAL, read_recording
+from harness.core.summary import as_text, visible
 
 if TYPE_CHECKING:
     from harness.dataset.options import Options
@@ -48,8 +51,7 @@ def finish(path: Path, *, train: bool, options: "Options | None" = None) -> dict
     return document | {"directory": path, "report": report}
 
 
-def _train(path: Path, target: str) -> dict[str, Any] | None:
-    from harness.cli.train import show_model
+def _train(path: Path, target: str) -> object:
     from harness.models.training import train
 
     file = path / "model.json"
@@ -57,13 +59,17 @@ def _train(path: Path, target: str) -> dict[str, Any] | None:
         tell(f"\n{file} is not this campaign's own, and is kept; `harness train {path}` fits anew")
         return None
     try:
-        model = train(path, target=target, progress=progress)
+        with shown_progress() as progress:
+            model = train(path, target=target, progress=progress)
     except DataError as error:
         tell(f"\nNo model was trained: {error}")
         return None
     model.card.automatic = True
     model.save(file)
-    return show_model(model, file, brief=True)
+    model = replace(model, path=file)
+    for block in visible(model.summary(brief=True)):
+        say(as_text(block))
+    return model.document()
 
 
 def _is_automatic(file: Path) -> bool:

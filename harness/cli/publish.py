@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness.cli.output import emit, json_option, progress, say, table, tell
+from harness.cli.output import emit, json_option, say, table, tell
 from harness.cli.train import comma_separated, split_title
 from harness.core.errors import ConfigError, DataError, LabError
 
@@ -151,9 +151,7 @@ def _baseline(
     if target is None and dataset.metadata.kind == "variants":
         target = "energy_j" if dataset.runs["energy_j"].notna().any() else "runtime_s"
     target = target or "power_w"
-    card = train(
-        dataset, file, model=model, target=target, features=features, progress=progress
-    ).card
+    card = train(dataset, file, model=model, target=target, features=features).card
     scores = [
         BaselineScore(
             model=score.model,

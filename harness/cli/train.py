@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness.cli.output import emit, json_option, progress, say, table, tell
+from harness.cli.output import emit, json_option, say, show, table, tell
+from harness.cli.progress import shown_progress
 from harness.cli.report import refresh
 from harness.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from harness.models.model import Model
     from harness.models.scoring.scores import GroupScore, Score
 
 MAX_PARTS = 30
@@ -111,10 +111,10 @@ def train_command(data: tuple[Path, ...], out: Path | None, **settings: Any) -> 
         refuse_input_as_output(out, data)
     elif not settings["evaluate"]:
         raise ConfigError("with --no-evaluate, give --out MODEL.json to keep the model")
-    document = show_model(train(data, out, progress=progress, **settings), out)
+    with shown_progress() as progress:
+        show(train(data, out, progress=progress, **settings))
     if out is not None and out.name == "model.json":
         refresh(out.parent)
-    emit(document)
 
 
 @click.command()
@@ -146,41 +146,6 @@ def evaluate_command(model_path: Path, data: tuple[Path, ...]) -> None:
     about = {"model": card.model, "target": card.target, "unit": card.unit, "origin": origin}
     headline = {key: getattr(own, key) for key in ("rows", "mae", "mape_pct", "energy_error_pct")}
     emit({**about, **headline, "rows_out_of_range": outside, "scores": evaluation.scores})
-
-
-def show_model(model: Model, path: Path | None = None, *, brief: bool = False) -> dict[str, Any]:
-    """Print a trained model's summary and return its JSON document. `brief` omits the parts."""
-    import msgspec
-
-    card = model.card
-    counts = {"workloads": len(card.workloads), "nodes": len(card.nodes)}
-    spans = "".join(f", {count} {what}" for what, count in counts.items() if count > 1)
-    say(
-        f"Model {card.model} of {card.target}: {card.rows} rows ({card.origin}), "
-        f"{len(card.features)} features{spans}"
-    )
-    show_left_out(card.left_out, card.rows_left_out, model.warnings)
-    for note in card.notes:
-        say(note)
-    if top := [item for item in card.importances.items() if item[1] >= 0.01][:8]:
-        say("Variables that matter: " + ", ".join(f"{name} {share:.0%}" for name, share in top))
-    if card.scores:
-        show_scores(card.scores, card.unit, card.headline, "Held-out error")
-        own = next((score for score in card.scores if score.model == card.model), None)
-        if own and not brief:
-            show_parts(own, card.unit)
-    if curve := card.details.get("learning_curve"):
-        lines = [
-            [point[key] for key in ("target", "rows", "mape_pct", "sd_pct")] for point in curve
-        ]
-        table(["of", "variants learnt from", "MAPE %", "deviation"], lines, "Learning curve")
-    if card.origin == "simulated":
-        say(f"\n{SIMULATED}")
-    if path is not None:
-        say(f"\nSaved {path}")
-    document = msgspec.structs.asdict(card)
-    del document["held_out"]
-    return {"path": path, **document}
 
 
 def show_left_out(

@@ -2,11 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,12 +16,16 @@ from harness.core.channel import Origin
 from harness.core.documents import read_document
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import replacing, signed
+from harness.core.notes import Note
+from harness.core.summary import Block, Summarised, Table
 from harness.core.version import __version__
 from harness.models.estimator import Estimator, State, create, matrix
 from harness.models.inputs import data
 from harness.models.inputs.data import DataInput, Rows
 from harness.models.parallel import one_thread
-from harness.models.scoring.scores import Points, Score
+from harness.models.scoring import summaries
+from harness.models.scoring.scores import CurvePoint, Points, Score
+from harness.models.scoring.splits import split_title
 
 FORMAT = 1
 MODEL_FILE = signed("a model", rb'\{\s*"format":\s*\d+,\s*"written_by":\s*"harness ')
@@ -31,15 +34,13 @@ MAX_BYTES = 128 * 2**20
 RANGE_MARGIN = 0.1
 
 
-class Card(msgspec.Struct, kw_only=True):
-    """All that the file says of a model, beside what it has learnt."""
-
+class _Description(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     written_by: str = f"harness {__version__}"
     automatic: bool = False
     """Whether a campaign fitted it unasked, so that its resumption may replace it."""
     model: str
-    options: dict[str, Any] = {}
+    options: dict[str, object] = {}
     target: str
     unit: str
     origin: Origin
@@ -62,12 +63,42 @@ class Card(msgspec.Struct, kw_only=True):
     left_out: dict[str, str] = {}
     rows_left_out: dict[str, int] = {}
     notes: list[str] = []
+    """Lines for people to read. Code reads `Card.warnings`."""
     importances: dict[str, float] = {}
     headline: str = "mae"
     scores: list[Score] = []
     """Held-out scores, of this model and its baselines, by split."""
+    details: dict[str, object] = {}
+
+
+class ModelDocument(_Description, kw_only=True):
+    """What `harness train --json` prints."""
+
+    path: Path | None
+
+
+class Card(_Description, kw_only=True):
+    """All that the file says of a model, beside what it has learnt."""
+
     held_out: Points | None = None
-    details: dict[str, Any] = {}
+
+    @property
+    def warnings(self) -> list[Note]:
+        """What the held-out scores say against using the model. They hold no text of a user's."""
+        of_the_mean = {score.split: score.mae for score in self.scores if score.model == "mean"}
+        lost = [
+            split_title(score.split)
+            for score in self.scores
+            if score.model == self.model and score.mae >= of_the_mean.get(score.split, np.inf)
+        ]
+        if not lost or self.model in ("mean", "avg"):
+            return []
+        return [Note("model_no_better_than_mean", {"splits": ", ".join(lost)})]
+
+    @property
+    def learning_curve(self) -> list[CurvePoint]:
+        """The errors of growing training sets, if `curve` was asked for."""
+        return msgspec.convert(self.details.get("learning_curve", []), list[CurvePoint])
 
 
 class _File(Card, kw_only=True):
@@ -77,11 +108,15 @@ class _File(Card, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Model:
+class Model(Summarised):
+    """A trained model: what it has learnt, and its `card` of features, ranges and scores."""
+
     card: Card
     estimator: Estimator
-    warnings: Sequence[str] = ()
+    warnings: Sequence[Note] = ()
     """What was passed over in reading its data. These name files, so they are not saved."""
+    path: Path | None = None
+    """The file that training saved it to."""
 
     def __repr__(self) -> str:
         card = self.card
@@ -151,7 +186,37 @@ class Model:
         low, high = np.reshape(ranges, (-1, 2)).T
         return low - RANGE_MARGIN * (high - low), high + RANGE_MARGIN * (high - low)
 
+    def summary(self, *, brief: bool = False) -> Iterator[Block]:
+        """Yield the model's size, choices and scores. `brief` omits those by workload and node."""
+        card = self.card
+        counts = {"workloads": len(card.workloads), "nodes": len(card.nodes)}
+        spans = "".join(f", {count} {what}" for what, count in counts.items() if count > 1)
+        yield (
+            f"Model {card.model} of {card.target}: {card.rows} rows ({card.origin}), "
+            f"{len(card.features)} features{spans}"
+        )
+        yield from self.warnings
+        yield from summaries.left_out_lines(card.left_out, card.rows_left_out)
+        yield from card.notes
+        if top := [item for item in card.importances.items() if item[1] >= 0.01][:8]:
+            yield "Variables that matter: " + ", ".join(f"{n} {share:.0%}" for n, share in top)
+        yield summaries.score_table(card.scores, card.unit, card.headline, "Held-out error")
+        own = next((score for score in card.scores if score.model == card.model), None)
+        if own and not brief:
+            yield from summaries.group_tables(own, card.unit)
+        curve = [msgspec.structs.astuple(point) for point in card.learning_curve]
+        yield Table("Learning curve", ["of", "variants learnt from", "MAPE %", "deviation"], curve)
+        if card.origin == "simulated":
+            yield summaries.SIMULATED
+        if self.path:
+            yield f"\nSaved {self.path}"
+
+    def document(self) -> ModelDocument:
+        described = {name: getattr(self.card, name) for name in _Description.__struct_fields__}
+        return ModelDocument(path=self.path, **described)
+
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON. Only an earlier model is replaced."""
         state = msgspec.json.decode(_encode(self.estimator.state()))
         inputs = self.estimator.inputs
         saved = _File(

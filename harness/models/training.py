@@ -1,18 +1,17 @@
 """`harness.train`, and the scoring of a trained model on other data."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from harness.core.arrays import Mask
 from harness.core.errors import DataError
 from harness.core.files import require_replaceable
-from harness.core.progress import CountDone
+from harness.core.notes import Note, free_text
+from harness.core.progress import OnProgress, Progress, counter
 from harness.models.estimator import Estimator, Task, create, kind
 from harness.models.inputs import data as tables
 from harness.models.inputs import history
@@ -24,16 +23,9 @@ from harness.models.scoring import splits as holding
 from harness.models.scoring.evaluation import Evaluation, add_scores, cross_validate
 from harness.models.variants.curves import learning_curve
 
-Stages = Callable[[str], AbstractContextManager[CountDone | None]]
-"""Given a stage's title, opens what its progress is reported to."""
-
 # Models that take over from `auto` on the data that they say they suit.
 SPECIALISTS = ("surrogate", "thermal")
 LEAST_COVERAGE_PCT = 75
-
-
-def unwatched(title: str) -> AbstractContextManager[None]:
-    return nullcontext()
 
 
 def train(
@@ -45,14 +37,14 @@ def train(
     features: Sequence[str] | str | None = None,
     without: Sequence[str] = (),
     evaluate: bool = True,
-    options: Mapping[str, Any] | None = None,
+    options: Mapping[str, object] | None = None,
     splits: Sequence[str] = (),
     folds: int = holding.FOLDS,
     case: int | None = None,
     curve: bool = False,
     seed: int = 0,
     scheduler: str | None = None,
-    progress: Stages = unwatched,
+    progress: OnProgress | None = None,
 ) -> Model:
     """Fit a model on all usable rows, score it on held-out ones, and save it if `out` is given.
 
@@ -73,27 +65,30 @@ def train(
         notes.append(f"It learnt only from the first runs of {holding.SPLITS[splits[0]]}.")
     held_out = holding.choose(problem, estimator.splits, splits, folds) if evaluate else {}
     with cluster(scheduler), one_thread():
-        with progress(f"Fitting {name}") as update:
-            watched = replace(problem, task=replace(problem.task, progress=update))
-            try:
-                watched.fit(estimator, learnt)
-            except DataError as error:
-                raise _explained(error, problem) from None
+        if progress:
+            progress(Progress(f"Fitting {name}"))
+        task = replace(problem.task, progress=counter(progress, f"Fitting {name}"))
+        try:
+            replace(problem, task=task).fit(estimator, learnt)
+        except DataError as error:
+            raise _explained(error, problem) from None
         card = _card(name, dict(options or {}), estimator, problem, learnt)
         card.notes[:0] = notes
         if held_out:
-            rivals = {other: create(other) for other in estimator.baselines if other != name}
-            with progress("Scoring on held-out data") as update:
-                entrants = {name: create(name, options), **rivals}
-                evaluation = cross_validate(problem, entrants, held_out, update)
+            baselines = {other: create(other) for other in estimator.baselines if other != name}
+            estimators = {name: create(name, options), **baselines}
+            count = counter(progress, "Scoring on held-out data")
+            evaluation = cross_validate(problem, estimators, held_out, count)
             card.scores, card.held_out = evaluation.scores, evaluation.points
             if name in evaluation.skipped:
                 card.notes.append(f"Not scored in every split: {evaluation.skipped[name]}")
-            card.notes += _doubts(card) + _narrow_intervals(card)
+            card.notes += [f"WARNING: {note}" for note in card.warnings]
+            card.notes += map(str, _narrow_intervals(card))
         if curve:
-            with progress("Learning curve") as update:
-                card.details["learning_curve"] = learning_curve(problem, name, options, update)
-    trained = Model(card, estimator, problem.notes)
+            count = counter(progress, "Learning curve")
+            card.details["learning_curve"] = learning_curve(problem, name, options, count)
+    warnings = [free_text(str(note), level="info") for note in problem.notes]
+    trained = Model(card, estimator, warnings, None if out is None else Path(out))
     if out is not None:
         trained.save(out)
     return trained
@@ -107,28 +102,18 @@ def default_model(task: Task) -> tuple[str, list[str]]:
     return "auto", []
 
 
-def _doubts(card: Card) -> list[str]:
-    errors = {(score.split, score.model): score.mae for score in card.scores}
-    lost = [
-        holding.SPLITS[split]
-        for (split, model), error in errors.items()
-        if model == card.model != "avg"
-        and model != "mean"
-        and error >= errors.get((split, "mean"), np.inf)
-    ]
-    return [f"WARNING: it is no better than the mean on {', '.join(lost)}."] if lost else []
-
-
-def _narrow_intervals(card: Card) -> list[str]:
-    held = [
-        f"{score.coverage_pct:.0f}% of rows on {holding.SPLITS[score.split]}"
+def _narrow_intervals(card: Card) -> list[Note]:
+    shares = [
+        Note(
+            "model_interval_share",
+            {"coverage_pct": score.coverage_pct, "split": holding.SPLITS[score.split]},
+        )
         for score in card.scores
         if score.model == card.model
         and score.coverage_pct is not None
         and score.coverage_pct < LEAST_COVERAGE_PCT
     ]
-    remedy = "it is too narrow for loads unlike those learnt from, so measure more kinds"
-    return [f"The 90% interval held only {', '.join(held)}: {remedy}."] if held else []
+    return [Note("model_interval_too_narrow", {"shares": [*shares]})] if shares else []
 
 
 def _explained(error: DataError, problem: Problem) -> DataError:
@@ -139,7 +124,7 @@ def _explained(error: DataError, problem: Problem) -> DataError:
 
 
 def _card(
-    name: str, options: dict[str, Any], estimator: Estimator, problem: Problem, rows: Mask
+    name: str, options: dict[str, object], estimator: Estimator, problem: Problem, rows: Mask
 ) -> Card:
     task = problem.task
     learnt = problem.learnable(estimator, rows)

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from harness.models.model import Card
-from harness.models.scoring.scores import Score
+from harness.models.scoring.scores import CurvePoint, Score
 from harness.report import parts
 from harness.report.estimates import estimate_figures, held_out_on
 from harness.report.parts import (
@@ -31,12 +29,6 @@ ErrorMeasure = tuple[str, str, str | None]
 MAE: ErrorMeasure = ("mae", "Mean absolute error", "mae_sd")
 MAPE: ErrorMeasure = ("mape_pct", "MAPE", None)
 ENERGY: ErrorMeasure = ("energy_error_pct", "Energy error", "energy_error_sd")
-
-
-class CurvePoint(msgspec.Struct):
-    target: str
-    rows: int
-    mape_pct: float
 
 
 def model_section(results: Results, clock: TimeAxis | None) -> Section:
@@ -157,7 +149,7 @@ def _importances(card: Card) -> list[Figure]:
 
 def _learning_curves(card: Card) -> list[Figure]:
     curves: dict[str, list[CurvePoint]] = {}
-    for point in msgspec.convert(card.details.get("learning_curve", []), list[CurvePoint]):
+    for point in card.learning_curve:
         curves.setdefault(point.target, []).append(point)
     data = [
         parts.dots(target, [p.rows for p in own], [p.mape_pct for p in own], parts.marker(index))

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.progress import OnProgress, counter
 from harness.models.estimator import create, kind, option_names
 from harness.models.inputs.problem import Problem
 from harness.models.parallel import cluster, one_thread
 from harness.models.scoring import splits as holding
 from harness.models.scoring.evaluation import Evaluation, cross_validate
-from harness.models.training import Stages, default_model, unwatched
+from harness.models.training import default_model
 
 # For each default model: the paper's models for such data, and the baselines.
 FIELDS = {
@@ -33,7 +34,7 @@ def compare(
     folds: int = holding.FOLDS,
     quick: bool = False,
     scheduler: str | None = None,
-    progress: Stages = unwatched,
+    progress: OnProgress | None = None,
 ) -> Evaluation:
     """Score models in the splits named, or in the most telling one. Each takes its own options."""
     default = default_model(problem.task)[0]
@@ -56,8 +57,8 @@ def compare(
     }
     held_out = holding.choose(problem, kind(names[0]).splits, splits, folds)
     held_out = held_out if splits else dict([next(iter(held_out.items()))])
-    with cluster(scheduler), one_thread(), progress("Comparing") as update:
-        evaluation = cross_validate(problem, estimators, held_out, update)
+    with cluster(scheduler), one_thread():
+        evaluation = cross_validate(problem, estimators, held_out, counter(progress, "Comparing"))
     if not evaluation.scores:
         reasons = "; ".join(f"{name}: {why}" for name, why in evaluation.skipped.items())
         raise DataError(f"no model could be scored. {reasons}")

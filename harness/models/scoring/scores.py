@@ -63,6 +63,15 @@ class Points(msgspec.Struct, kw_only=True):
     estimated: list[float]
 
 
+class CurvePoint(msgspec.Struct):
+    """One size of training set on a learning curve."""
+
+    target: str
+    rows: int
+    mape_pct: float
+    sd_pct: float
+
+
 def mae(measured: Floats, estimated: Floats) -> float:
     return float(np.abs(estimated - measured).mean())
 

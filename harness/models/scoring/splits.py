@@ -41,6 +41,11 @@ class Fold:
     test: Mask
 
 
+def split_title(split: str) -> str:
+    """Return how a score's split reads in a table."""
+    return {**SPLITS, "all": "all rows", "known": "workloads seen in training"}.get(split, split)
+
+
 def choose(
     problem: Problem, suitable: Sequence[str], named: Sequence[str] = (), count: int = FOLDS
 ) -> dict[str, list[Fold]]:
