@@ -13,6 +13,7 @@ from harness.campaign.settings import frequency_mhz, like
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, LabError, suggest
 from harness.core.lab import Lab
+from harness.core.notes import Note
 from harness.kernels.kernel import BUILT_IN, FREQUENCY, Kernel
 from harness.kernels.space import Number, Point, VariantSpace
 from harness.lab.remote import Probe
@@ -51,15 +52,15 @@ class Choice:
     on_loan: bool
     """The nodes are this machine playing a simulated lab, so its frequency is left alone."""
 
-    def space_in(self, probes: Sequence[Probe]) -> tuple[VariantSpace, list[str]]:
+    def space_in(self, probes: Sequence[Probe]) -> tuple[VariantSpace, list[Note]]:
         """Return the space at frequencies that these nodes have, and what to tell the user."""
         needs = (preflight.missing_programs(probe, [self.tools.compiler]) for probe in probes)
         preflight.require_sound(finding for findings in needs for finding in findings)
         if FREQUENCY in self.axes:
             preflight.require_sound(_faults(probes, self.axes[FREQUENCY]))
         elif listed := self.kernel.manifest.parameters.get(FREQUENCY):
-            found, note = _frequencies(probes, listed, self.on_loan)
-            return self.kernel.space(self.axes | {FREQUENCY: found}), [note] * bool(note)
+            found, notes = _frequencies(probes, listed, self.on_loan)
+            return self.kernel.space(self.axes | {FREQUENCY: found}), notes
         return self.kernel.space(self.axes), []
 
     def require_variants(self) -> None:
@@ -135,14 +136,13 @@ def _holds(probes: Sequence[Probe], mhz: Number) -> bool:
 
 def _frequencies(
     probes: Sequence[Probe], listed_mhz: list[Number], on_loan: bool
-) -> tuple[list[Number], str]:
-    dropped = "The frequency axis was dropped: "
+) -> tuple[list[Number], list[Note]]:
     if on_loan:
-        return [], dropped + "a simulated lab does not use cpufreq."
+        return [], [Note("frequency_axis_simulated")]
     if closed := _faults(probes, []):
-        return [], f"{dropped}node {closed[0].subject} has no cpufreq that this user can set."
+        return [], [Note("frequency_axis_closed", {"node": closed[0].subject})]
     if not _faults(probes, listed_mhz) and _holds(probes, max(listed_mhz)):
-        return listed_mhz, ""
+        return listed_mhz, []
     cpufreq = probes[0].facts["cpufreq"]
     hundreds = range(-(-cpufreq["min_khz"] // 100_000) * 100, cpufreq["max_khz"] // 1000 + 1, 100)
     steps_mhz = [round(khz / 1000) for khz in cpufreq["steps_khz"]] or hundreds
@@ -150,13 +150,12 @@ def _frequencies(
     while offered and not _holds(probes, offered[-1]):
         offered.pop()
     if len(offered) < 2:
-        return [], dropped + "the nodes' cpufreq has no two frequencies in common."
+        return [], [Note("frequency_axis_disjoint")]
     gaps = max(len(listed_mhz) - 1, 1)
     spread: list[Number] = sorted(
         {offered[round(n * (len(offered) - 1) / gaps)] for n in range(gaps + 1)}
     )
-    used = ", ".join(map(str, spread))
-    return spread, f"The nodes lack the kernel's listed frequencies, so {used} MHz are used."
+    return spread, [Note("frequencies_replaced", {"frequencies_mhz": [*spread]})]
 
 
 def draw(

@@ -221,19 +221,33 @@ def _live(
     strategy: str,
     settings: dict[str, Any],
 ) -> TuningJob:
-    from harness.cli.tune_lab import live
+    from harness.api.live_tuning import live_tuning
+    from harness.cli.options import parse_settings
+    from harness.cli.progress import shown_progress
     from harness.tuning.search import Search
 
-    with live(
-        kernel,
-        lab_name=lab_name,
-        out=out,
-        assignments=assignments,
-        seed=settings["seed"],
-        needs_power=settings["goal"].needs != ["runtime_s"],
-    ) as lab:
+    with (
+        shown_progress() as shown,
+        live_tuning(
+            kernel,
+            lab=lab_name,
+            out=out,
+            settings=parse_settings(assignments),
+            progress=shown,
+            seed=settings["seed"],
+            needs_power=settings["goal"].needs != ["runtime_s"],
+        ) as lab,
+    ):
         search = Search(lab, lab.measure, batch=lab.batch, starts=lab.starts, **settings)
-        done = TuningJob(search, strategy, lab.path, kernel, lab.origin, lab.covers, lab.notes)
+        done = TuningJob(
+            search,
+            strategy,
+            lab.path,
+            kernel,
+            lab.origin,
+            lab.covers,
+            [note.text for note in lab.notes],
+        )
         with done.kept():
             done.baselines.append(lab.baseline())
             done.run()

@@ -68,7 +68,7 @@ def variant_campaign(
                 lab_name=lab_name,
                 points=points,
                 runs=runs,
-                notes=notes,
+                notes=[note.text for note in notes],
                 variables=variables,
             )
             header = new_header("variants", kernel.name, lab, plan=msgspec.to_builtins(plan))

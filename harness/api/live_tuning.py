@@ -11,18 +11,18 @@ from typing import Any
 
 import msgspec
 
+from harness.api.labs import LabName, choose_lab, powered, reference_to
 from harness.campaign.session import Session, open_session
-from harness.campaign.settings import assignments as split_assignments
 from harness.campaign.variant_plan import Choice, VariantPlan, choose
 from harness.campaign.variants import VariantResult, VariantRun, VariantRunner
-from harness.cli.display import live_view
-from harness.cli.labs import choose_lab, powered, reference_to
-from harness.cli.output import tell
 from harness.core import sync
 from harness.core.channel import Origin, weakest
+from harness.core.config import Scalar
 from harness.core.errors import ConfigError, DataError, LabError
 from harness.core.files import result_directory
-from harness.core.notes import free_text
+from harness.core.notes import Note, free_text
+from harness.core.progress import OnProgress, announce
+from harness.core.remedies import command, setting
 from harness.core.suite import find, kind_of
 from harness.core.writer import new_header
 from harness.dataset.build import build_dataset
@@ -30,13 +30,16 @@ from harness.dataset.store import Dataset
 from harness.kernels.kernel import FREQUENCY, describe, load_kernel
 from harness.kernels.space import Point
 from harness.lab.remote import Probe
+from harness.recorder.watch import Watch
 
 MeasuredRow = dict[str, Any]
 
 
-class Live:
+class LiveTuning:
+    """A kernel's space and its measurement in an open lab, as a search needs them."""
+
     def __init__(
-        self, session: Session, choice: Choice, path: Path, notes: list[str], needs_power: bool
+        self, session: Session, choice: Choice, path: Path, notes: list[Note], needs_power: bool
     ) -> None:
         self.path, self._session, self._choice = path, session, choice
         self._needs_power = needs_power
@@ -46,8 +49,7 @@ class Live:
         self.notes, self.axes = [*notes, *more], self._space.axes
         if others := [probe.name for probe in session.probes if probe not in self.probes]:
             self.notes.append(
-                f"{', '.join(others)} took no part: results compare only across nodes with the "
-                f"processor and the kind of meter of {self.probes[0].name}."
+                Note("unlike_nodes_left_out", {"nodes": [*others], "node": self.probes[0].name})
             )
         targets = [channel for probe in self.probes for channel in session.targets[probe.name]]
         self.covers = "+".join(dict.fromkeys(c.site or c.name for c in targets))
@@ -138,7 +140,7 @@ def _alike(session: Session, needs_power: bool) -> list[Probe]:
     return [probe for probe in probes if kind(probe) == kind(probes[0])]
 
 
-def _one_size(choice: Choice) -> tuple[Choice, list[str]]:
+def _one_size(choice: Choice) -> tuple[Choice, list[Note]]:
     axes, notes = dict(choice.axes), []
     for name in choice.kernel.size_names:
         if len(set(axes.get(name, ()))) > 1:
@@ -149,44 +151,51 @@ def _one_size(choice: Choice) -> tuple[Choice, list[str]]:
         if name not in axes:
             axes[name] = [max(listed := choice.kernel.manifest.parameters[name])]
             if len(listed) > 1:
-                notes.append(f"Tuned at {name}={axes[name][0]}; --set {name}=N chooses another.")
+                notes.append(
+                    Note(
+                        "tuned_at_size",
+                        {"parameter": name, "value": axes[name][0], "option": setting(name, "N")},
+                    )
+                )
     return replace(choice, axes=axes), notes
 
 
 @contextmanager
-def live(
+def live_tuning(
     kernel: str,
     *,
-    lab_name: str | None,
+    lab: LabName,
     out: Path | None,
-    assignments: Sequence[str],
+    settings: Mapping[str, Sequence[Scalar]],
     seed: int,
     needs_power: bool,
-) -> Iterator[Live]:
+    progress: OnProgress | None = None,
+) -> Iterator[LiveTuning]:
     """Open the lab and a recording. The dataset is built at the end, also after Ctrl-C."""
     if kind_of(folder := find(kernel)) != "kernel":
         raise ConfigError(f"{kernel} has no kernel.toml, so no variants; try mm, stencil or lu")
-    lab = choose_lab(lab_name)
-    choice, notes = _one_size(choose(load_kernel(folder), lab, split_assignments(assignments)))
+    chosen = choose_lab(lab)
+    choice, notes = _one_size(choose(load_kernel(folder), chosen, settings))
     choice.require_variants()
     title = f"tune-{choice.kernel.name}"
-    path = result_directory(out, title, simulated=lab.simulated)
+    path = result_directory(out, title, simulated=chosen.simulated)
     plan = VariantPlan(
-        kernel=choice.kernel, tools=choice.tools, seed=seed, lab_name=reference_to(lab_name)
+        kernel=choice.kernel, tools=choice.tools, seed=seed, lab_name=reference_to(lab)
     )
     try:
         with (
-            powered(lab) as wired,
-            live_view(lab.simulated) as watch,
-            open_session(wired, watch) as session,
+            powered(chosen) as wired,
+            open_session(
+                wired, Watch(lambda text: announce(progress, free_text(text, level="info")))
+            ) as session,
         ):
-            tuning = Live(session, choice, path, notes, needs_power)
+            tuning = LiveTuning(session, choice, path, notes, needs_power)
             tuning.runner.prepare(tuning.problem, tuning.probes)
             with session.record(
-                path, new_header("tune", title, lab, plan=msgspec.to_builtins(plan))
+                path, new_header("tune", title, chosen, plan=msgspec.to_builtins(plan))
             ):
-                for text in tuning.notes:
-                    session.note(free_text(text, level="info"))
+                for note in tuning.notes:
+                    session.note(msgspec.structs.replace(note, level="info"))
                 yield tuning
                 tuning.runner.play()
     except (KeyboardInterrupt, LabError):
@@ -196,4 +205,9 @@ def live(
     try:
         build_dataset(path)
     except DataError as error:  # each variant's watts came from an earlier build, which stands
-        tell(f"warning: the closing build failed: {error}, in `harness dataset {path}`")
+        announce(
+            progress,
+            Note(
+                "closing_build_failed", {"error": str(error), "command": command("dataset", path)}
+            ),
+        )
