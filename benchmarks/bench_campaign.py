@@ -14,7 +14,7 @@ from benchmarks.figures import Figure, timed
 from harness.campaign.session import open_session
 from harness.core.journal import RunEnd, RunStart
 from harness.core.lab import load_lab
-from harness.lab.remote import RemoteJob, outcome
+from harness.lab.remote import RemoteJob
 from harness.recorder.watch import Watch
 from tests.testbed import PLANTED_OFFSET_S, journal, running_bed
 
@@ -41,7 +41,7 @@ def start_skew(folder: Path, trials: int) -> Iterator[Figure]:
             }
             ours = []
             for _ in range(trials):
-                assert all(outcome(reply).status == 0 for reply in session.start(jobs).values())
+                assert all(reply.result().status == 0 for reply in session.start(jobs).values())
                 ours.append([float((folder / f"{node}.out").read_text()) for node in bed.nodes])
             planted_ns = PLANTED_OFFSET_S * 10**9
             error_ms = (

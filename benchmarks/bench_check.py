@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.figures import Figure, timed
 from harness.campaign.preflight import inspect_lab
 from harness.core.lab import Lab, Node
+from harness.core.notes import Note
 from harness.lab.cluster import Cluster
 from tests.checks.rig import FACTOR, LAG_S, WINDOW_S, Meter, judged, planted_lab
 from tests.support import harness_json
@@ -56,7 +57,7 @@ def _noisy(folder: Path, trials: int) -> Iterator[Figure]:
 def _before_a_campaign(folder: Path, count: int) -> Figure:
     nodes = [Node(name=f"n{n}", host="local", workdir=f"{folder}/n{n}") for n in range(count)]
     with Cluster(Lab(nodes=nodes, emulate=True)) as cluster:
-        problems: dict[str, list[str]] = {node.name: [] for node in nodes}
+        problems: dict[str, list[Note]] = {node.name: [] for node in nodes}
         times_s = [
             timed(lambda: list(inspect_lab(cluster.probes, {}, problems, folder))) for _ in range(3)
         ]

@@ -76,7 +76,7 @@ def measure(quick: bool) -> Iterator[Figure]:
         cost_us = {
             n: (cpu_s(pid) - before[n]) / length_s * PERIOD_S * 1e6 for n, pid in pids.items()
         }
-        megabytes = probes["basic"].call("usage")["peak_bytes"] / 1e6
+        megabytes = probes["basic"].usage().peak_bytes / 1e6
     assert len(rows) > 1.8 * length_s / PERIOD_S
     what, ours = "probe's CPU a sample of cpu, memory, network and disk", cost_us["basic"]
     for peer, goal, limit in (

@@ -130,7 +130,7 @@ class LiveTuning:
 
 def _alike(session: Session, needs_power: bool) -> list[Probe]:
     def kind(probe: Probe) -> object:
-        return probe.facts.get("cpu"), [channel.site for channel in session.targets[probe.name]]
+        return probe.facts.cpu, [channel.site for channel in session.targets[probe.name]]
 
     if not (probes := [p for p in session.probes if session.targets[p.name] or not needs_power]):
         raise ConfigError(

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from harness.campaign import phases, proof
 from harness.campaign.metrics import MetricError, MetricValues, combined, read_stage, stage_metrics
@@ -17,7 +16,7 @@ from harness.core import sync
 from harness.core.config import Scalar
 from harness.core.journal import MeasuredStep, Status
 from harness.lab.cluster import in_parallel
-from harness.lab.remote import NodeLostError, Outcome, Probe, outcome
+from harness.lab.remote import NodeLostError, Outcome, Probe
 
 SERVICE_START_S = 60
 
@@ -50,7 +49,7 @@ class Attempt:
     metrics: dict[str, dict[str, Scalar]] = field(default_factory=lambda: defaultdict(dict))
     _meters_answer: bool = True
     _performed: list[_Performed] = field(default_factory=list)
-    _services: list[tuple[Stage, Probe, Future[Any]]] = field(default_factory=list)
+    _services: list[tuple[Stage, Probe, Future[Outcome]]] = field(default_factory=list)
     _extents_ns: dict[str, tuple[int, int]] = field(default_factory=dict)
     _units: dict[str, str] = field(default_factory=dict)
     _partial: set[str] = field(default_factory=set)
@@ -136,7 +135,7 @@ class Attempt:
 
         def listening(node: str) -> bool:
             probe = self.probes[node]
-            return bool(probe.call("answers", address=probe.address, port=stage.ports[node]))
+            return probe.answers(probe.address, stage.ports[node])
 
         def settled() -> bool:
             return any(r.done() for r in replies.values()) or all(map(listening, stage.ports))
@@ -151,7 +150,7 @@ class Attempt:
     def _services_alive(self) -> bool:
         for stage, probe, reply in self._services:
             if reply.done():
-                ended = outcome(reply)
+                ended = reply.result()
                 words = ended.problem or proof.last_words(self._fetch(stage, probe))
                 self._fail("failed", f"{probe.name}: a service ended early ({words})")
                 return False
@@ -198,10 +197,10 @@ class Attempt:
         for step in self._performed:
             outputs = {node: (ended, next(files)) for node, ended in step.outcomes.items()}
             # A job that was stopped because another failed is not the cause.
-            for node in sorted(outputs, key=lambda node: outputs[node][0].problem == "stopped"):
+            for node in sorted(outputs, key=lambda node: outputs[node][0].was_stopped):
                 ended, own = outputs[node]
                 if why := proof.fault(step.stage.step, ended, own):
-                    status: Status = "timeout" if ended.problem == "timeout" else "failed"
+                    status: Status = "timeout" if ended.timed_out else "failed"
                     self._fail(status, f"{node}: {why}")
                     del outputs[node]
             try:

@@ -1,6 +1,5 @@
 """What is checked before anything runs."""
 
-import base64
 import os
 import posixpath
 import shutil
@@ -9,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+
+import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import LabError
@@ -48,7 +49,7 @@ class Finding:
 def inspect_lab(
     probes: Sequence[Probe],
     targets: Mapping[str, Sequence[Channel]],
-    problems: Mapping[str, Sequence[str]],
+    problems: Mapping[str, Sequence[Note]],
     path: Path,
     glance_s: float = GLANCE_S,
 ) -> Iterator[Finding]:
@@ -64,10 +65,10 @@ def inspect_lab(
             remedy = "add a [[meter]], or set its `target`"
             yield Finding("meter", probe.name, "warning", "no meter, so no energy", remedy)
         for problem in problems[probe.name]:
-            detail, _, remedy = problem.partition("; ")
+            detail, remedy = problem.problem, problem.remedy
             remedy = remedy or "its column is left out or empty; the rest is recorded"
             yield Finding("counters", probe.name, "warning", detail, remedy)
-        yield _disk(probe.name, probe.facts["disk_free_bytes"], "make room, or set its `workdir`")
+        yield _disk(probe.name, probe.facts.disk_free_bytes, "make room, or set its `workdir`")
         if load:
             yield _background(probe.name, *load, metered or ())
         yield _governor(probe, probes[0])
@@ -89,7 +90,7 @@ def _busy_cores(probe: Probe, glance_s: float) -> tuple[float, int] | None:
 
     def ticks() -> tuple[int, int, int]:
         path = posixpath.join(probe.node.sysroot, "proc/stat")
-        lines = base64.b64decode(probe.call("get", path=path, offset=0) or "").splitlines()
+        lines = probe.read(path).splitlines()
         user, nice, system, idle, iowait, irq, softirq = map(int, lines[0].split()[1:8])
         cores = sum(line.startswith(b"cpu") for line in lines) - 1
         return user + nice + system + irq + softirq, idle + iowait, cores
@@ -115,28 +116,28 @@ def _background(node: str, busy: float, cores: int, metered: Sequence[Channel]) 
 
 
 def _governor(probe: Probe, main: Probe) -> Finding:
-    if not (cpufreq := probe.facts["cpufreq"]):
+    if not (cpufreq := probe.facts.cpufreq):
         return Finding("governor", probe.name, "ok", "no cpufreq, so no frequency sweeps")
-    governor, usual = cpufreq["governor"], main.facts["governor"]
-    detail = f"the governor is {governor} ({cpufreq['driver']})"
+    governor, usual = cpufreq.governor, main.facts.governor
+    detail = f"the governor is {governor} ({cpufreq.driver})"
     change = "unless that is meant, run `sudo cpupower frequency-set -g {}`".format
     level: Level = "warning"
-    slowest = governor == "powersave" and cpufreq["driver"] not in SELF_GOVERNING
+    slowest = governor == "powersave" and cpufreq.driver not in SELF_GOVERNING
     if slowest or governor == "userspace":
         detail, remedy = f"{detail}, which holds one frequency", change("performance")
     elif usual and governor != usual:
         detail, remedy = f"{detail}, and {usual} on {main.name}", change(usual)
-    elif not cpufreq["writable"]:
+    elif not cpufreq.writable:
         level, remedy = "info", f"to sweep frequencies, {AS_ROOT}"
     else:
         level, remedy = "ok", ""
-    return Finding("governor", probe.name, level, detail, remedy, cpufreq)
+    return Finding("governor", probe.name, level, detail, remedy, msgspec.structs.asdict(cpufreq))
 
 
 def _clock(probe: Probe) -> Finding:
     offset_ns, uncertainty_ns, _ = probe.clock.best
     ours_ns = time.time_ns() - time.monotonic_ns()
-    ahead_s = round((probe.facts["utc_minus_monotonic_ns"] + offset_ns - ours_ns) / 1e9, 4) + 0.0
+    ahead_s = round((probe.facts.utc_minus_monotonic_ns + offset_ns - ours_ns) / 1e9, 4) + 0.0
     figures = {"utc_offset_s": ahead_s, "uncertainty_s": uncertainty_ns / 1e9}
     detail = f"its clock is {ahead_s:+.3f} s from ours, within {uncertainty_ns / 1e6:.1f} ms"
     remedy = ""
@@ -149,7 +150,7 @@ def _clock(probe: Probe) -> Finding:
 
 def missing_programs(probe: Probe, needs: Iterable[str]) -> Iterator[Finding]:
     names = sorted(needs)
-    found = probe.call("which", names=names)
+    found = probe.which(names)
     if missing := [name for name, path in zip(names, found, strict=True) if not path]:
         yield Finding("programs", probe.name, "fault", f"lacks {', '.join(missing)}", INSTALL)
 
@@ -160,14 +161,14 @@ def frequency_faults(
     def fault(detail: str, remedy: str) -> Finding:
         return Finding("frequency", probe.name, "fault", detail, remedy)
 
-    if not (cpufreq := probe.facts["cpufreq"]):
+    if not (cpufreq := probe.facts.cpufreq):
         yield fault("has no cpufreq", "leave out freq and boost")
         return
-    if not cpufreq["writable"]:
+    if not cpufreq.writable:
         yield fault("cpufreq is closed to this user", AS_ROOT)
-    if boost and cpufreq["boost"] is None:
+    if boost and cpufreq.boost is None:
         yield fault("has no boost switch", "leave out boost")
-    low_khz, high_khz, steps_khz = cpufreq["min_khz"], cpufreq["max_khz"], cpufreq["steps_khz"]
+    low_khz, high_khz, steps_khz = cpufreq.min_khz, cpufreq.max_khz, cpufreq.steps_khz
     for mhz in frequencies_mhz:
         nearest = [min(max(1000 * mhz, low_khz), high_khz)]
         if all(abs(khz - 1000 * mhz) > 10 * mhz for khz in steps_khz or nearest):

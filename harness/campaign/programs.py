@@ -46,14 +46,12 @@ def _states(files: Collection[File], probes: Sequence[Probe]) -> dict[File, File
     """Return the state of each file whose node answers."""
     present = {probe.name: probe for probe in probes}
     replies = {
-        (node, name): present[node].request("fingerprint", name=name)
-        for node, name in files
-        if node in present
+        (node, name): present[node].fingerprint(name) for node, name in files if node in present
     }
     states = {(node, name): fingerprint(name) for node, name in files if node == CONTROLLER}
     for file, reply in replies.items():
         if not reply.exception():
-            states[file] = reply.result() and tuple(reply.result())
+            states[file] = reply.result()
     return states
 
 

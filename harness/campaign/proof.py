@@ -42,10 +42,8 @@ def last_words(files: Sequence[Path]) -> str:
 
 def fault(step: Step, outcome: Outcome, files: Sequence[Path]) -> str | None:
     """Return why a job does not count, or None if it does. `files` are its non-empty outputs."""
-    if outcome.problem == "timeout":
-        return f"timed out after {(outcome.end_ns - outcome.start_ns) / 1e9:.0f} s"
     if outcome.problem:
-        return outcome.problem
+        return outcome.problem.text
     if status := outcome.status:
         ending = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
         return f"{ending}: {words}" if (words := last_words(files)) else ending

@@ -42,7 +42,7 @@ def place_of(probe: Probe) -> ScriptNode:
     return ScriptNode(
         probe.name,
         probe.cores,
-        probe.facts["memory_bytes"],
+        probe.facts.memory_bytes,
         probe.address,
         probe.workdir,
         probe.python,
@@ -80,7 +80,7 @@ class Runner:
         session, plan = self.session, self.plan
         if not (probes := session.probes):
             raise NodeLostError("every node was lost")
-        places, port = list(map(place_of, probes)), probes[0].call("free_port")
+        places, port = list(map(place_of, probes)), probes[0].free_port()
         scene = ScriptContext(
             places, session.lab.mpi, session.min_run_s, plan.command, plan.cwd, port
         )

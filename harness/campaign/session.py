@@ -35,7 +35,7 @@ from harness.core.recording import read_recording
 from harness.core.writer import StreamRow, Writer, with_fallbacks
 from harness.lab import slurm
 from harness.lab.cluster import Cluster, in_parallel
-from harness.lab.remote import NodeLostError, Outcome, Probe, RemoteJob, outcome
+from harness.lab.remote import NodeLostError, Outcome, Probe, ProbeUsage, RemoteJob
 from harness.meters.driver import configure
 from harness.recorder.recorder import Recorder
 from harness.recorder.watch import Watch
@@ -65,14 +65,11 @@ def require_present(probes: Iterable[Probe]) -> None:
             raise NodeLostError(probe.lost)
 
 
-def _left_by_ranks(probes: Iterable[Probe]) -> str | None:
+def _left_by_ranks(probes: Iterable[Probe]) -> Note | None:
     """Return the problem, if MPI ranks left processes behind on one of these nodes."""
-    for probe, reply in [(probe, probe.request("left_by_ranks")) for probe in probes]:
+    for probe, reply in [(probe, probe.left_by_ranks()) for probe in probes]:
         if names := ", ".join(reply.result()[:5]):
-            return (
-                f"a rank on {probe.name} left {names} running in the background; "
-                "end the script with `wait` or `kill`"
-            )
+            return Note("background_left_by_rank", {"programs": names}, node=probe.name)
     return None
 
 
@@ -93,7 +90,7 @@ class Session:
         self._recorder, self._variables, self._pinning = recorder, variables, pinning
         self._sampled = dict(in_parallel(lambda p: (p.name, self._sample(p)), cluster.probes))
         self._require_variables()
-        self._usage: dict[Probe, dict[str, float]] = {}
+        self._usage: dict[Probe, ProbeUsage] = {}
         self._given_up: set[str] = set()
         self.targets = {node.name: self._targets(node) for node in self.lab.nodes}
         self.period_s = meter_period_s(
@@ -109,7 +106,7 @@ class Session:
     def probes(self) -> list[Probe]:
         return self.cluster.probes
 
-    def _sample(self, probe: Probe) -> tuple[list[Channel], list[str]]:
+    def _sample(self, probe: Probe) -> tuple[list[Channel], list[Note]]:
         names = None if self._variables is None else [*self._variables, *probe.node.named_channels]
         if names is not None and self._pinning:
             names += [c.name for c in probe.sample(1, None)[0] if CORE_COUNTER.fullmatch(c.name)]
@@ -122,7 +119,9 @@ class Session:
                 everything, problems = self.probes[0].sample(1, None)
                 remedy = suggest(name, (channel.name for channel in everything))
                 raise ConfigError(
-                    "; ".join([f"--variables: no node offers {name!r}", *problems, remedy])
+                    "; ".join(
+                        [f"--variables: no node offers {name!r}", *map(str, problems), remedy]
+                    )
                 )
 
     def _targets(self, node: Node) -> list[Channel]:
@@ -131,7 +130,7 @@ class Session:
             return node.target_channels([*self._recorder.channels, *sampled])
         except ConfigError:
             # The channel may exist, and be closed to this user.
-            causes = [problem for problem in problems if "energy_uj" in problem]
+            causes = [problem for problem in problems if problem.code == "rapl_closed"]
             if causes and "rapl" in str(node.named_channels):
                 raise LabError(f"node {node.name}: {causes[0]}") from None
             raise
@@ -173,7 +172,7 @@ class Session:
 
     def _attach(self, probe: Probe) -> None:
         writer = self.writer
-        writer.log(NodeFacts(node=probe.name, facts=probe.facts | {"cores": probe.cores}))
+        writer.log(NodeFacts(node=probe.name, facts=probe.facts))
         self._log_clock(probe)
         stream = writer.declare(f"probe-{probe.name}", "probe", self._sampled[probe.name][0])
 
@@ -182,17 +181,16 @@ class Session:
             writer.append(stream, [(t_ns + shift_ns, values) for t_ns, values in rows])
 
         probe.on_rows = store
-        self._usage[probe] = probe.call("usage")
+        self._usage[probe] = probe.usage()
 
     def _detach(self, probe: Probe) -> None:
         with suppress(NodeLostError):
-            probe.call("sweep")
+            probe.sweep().result()
             probe.collect().result()
             if before := self._usage.get(probe):
-                after = probe.call("usage")
-                share = (after["cpu_s"] - before["cpu_s"]) / (after["t_s"] - before["t_s"])
-                cost = {"probe_cpu_pct": round(100 * share, 3), "probe_bytes": after["peak_bytes"]}
-                facts = probe.facts | {"cores": probe.cores} | cost
+                after = probe.usage()
+                cpu_pct = round(100 * (after.cpu_s - before.cpu_s) / (after.t_s - before.t_s), 3)
+                facts = replace(probe.facts, probe_cpu_pct=cpu_pct, probe_bytes=after.peak_bytes)
                 self.writer.log(NodeFacts(node=probe.name, facts=facts))
         probe.on_rows = None
 
@@ -261,7 +259,7 @@ class Session:
         """Return why a node's meter did not measure a run, or nothing if it did."""
         return self.watch.meter_fault(node, start_ns, end_ns, self.lab.campaign.min_coverage)
 
-    def start(self, jobs: Mapping[Probe, RemoteJob]) -> dict[Probe, Future[Any]]:
+    def start(self, jobs: Mapping[Probe, RemoteJob]) -> dict[Probe, Future[Outcome]]:
         """Start jobs at one shared moment, far enough ahead for every request to arrive."""
         trip_ns = max((probe.clock.best.uncertainty_ns for probe in jobs), default=0)
         at_ns = time.monotonic_ns() + 20_000_000 + 1_000_000 * len(jobs) + 4 * trip_ns
@@ -284,9 +282,9 @@ class Session:
             self.check()
             require_present(needing)
             done, pending = wait(pending, 0.5, FIRST_COMPLETED)
-            if together and pending and any(r.exception() or outcome(r).status != 0 for r in done):
+            if together and pending and any(r.exception() or r.result().status != 0 for r in done):
                 self.sweep(jobs)
-        ended = {probe: outcome(reply) for probe, reply in replies.items()}
+        ended = {probe: reply.result() for probe, reply in replies.items()}
         # A job's own probe waits for its background, but cannot see that of a rank elsewhere.
         others = [probe for probe in needing if probe not in jobs]
         if any(job.waits for job in jobs.values()) and (problem := _left_by_ranks(others)):
@@ -297,11 +295,11 @@ class Session:
     def sweep(self, probes: Iterable[Probe]) -> None:
         """End all that runs on these nodes. A process that will not die spoils later runs."""
         deadline_s = time.monotonic() + DYING_S
-        for probe, reply in [(probe, probe.request("sweep")) for probe in probes]:
+        for probe, reply in [(probe, probe.sweep()) for probe in probes]:
             with suppress(NodeLostError):
                 survivors = reply.result()
                 while survivors and time.monotonic() < deadline_s:
-                    survivors = probe.call("sweep")
+                    survivors = probe.sweep().result()
                 if survivors:
                     raise LabError(f"node {probe.name}: processes {survivors} cannot be ended")
 
@@ -310,7 +308,7 @@ class Session:
     ) -> dict[str, int]:
         """Pin the frequency, or with None restore it. Return the kHz that each node reads back."""
         khz = mhz and mhz * 1000
-        replies = {p.name: p.request("frequency", khz=khz, boost=boost) for p in probes}
+        replies = {p.name: p.set_frequency(khz, boost) for p in probes}
         return {node: found for node, reply in replies.items() if (found := reply.result())}
 
     def play(

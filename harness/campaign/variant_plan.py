@@ -126,11 +126,11 @@ def _holds(probes: Sequence[Probe], mhz: Number) -> bool:
     """Try a frequency: the stated maximum may need boost, which pinning turns off."""
     for probe in probes:
         try:
-            probe.call("frequency", khz=round(mhz * 1000), boost=None)
+            probe.set_frequency(round(mhz * 1000)).result()
         except LabError:
             return False
         finally:
-            probe.call("frequency", khz=None, boost=None)
+            probe.set_frequency(None).result()
     return True
 
 
@@ -143,9 +143,10 @@ def _frequencies(
         return [], [Note("frequency_axis_closed", {"node": closed[0].subject})]
     if not _faults(probes, listed_mhz) and _holds(probes, max(listed_mhz)):
         return listed_mhz, []
-    cpufreq = probes[0].facts["cpufreq"]
-    hundreds = range(-(-cpufreq["min_khz"] // 100_000) * 100, cpufreq["max_khz"] // 1000 + 1, 100)
-    steps_mhz = [round(khz / 1000) for khz in cpufreq["steps_khz"]] or hundreds
+    cpufreq = probes[0].facts.cpufreq
+    assert cpufreq  # or `_faults` would have said so
+    hundreds = range(-(-cpufreq.min_khz // 100_000) * 100, cpufreq.max_khz // 1000 + 1, 100)
+    steps_mhz = [round(khz / 1000) for khz in cpufreq.steps_khz] or hundreds
     offered = [mhz for mhz in steps_mhz if not _faults(probes, [mhz])]
     while offered and not _holds(probes, offered[-1]):
         offered.pop()

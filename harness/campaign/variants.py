@@ -290,11 +290,11 @@ class VariantRunner:
             session.writer, probe.name, [span for span in spans if span not in measured], None
         )
         why, output = self._verdict(probe, job, ended)
-        probe.call("remove", path=f"{job.cwd}/{program}")
+        probe.remove(f"{job.cwd}/{program}")
         start_ns, end_ns = measured[0][1:] if measured else (0, 0)
         loop = MeasuredStep(start_ns=start_ns, end_ns=end_ns, rounds=None)
         if why:
-            status: Status = "timeout" if ended.problem == "timeout" else "failed"
+            status: Status = "timeout" if ended.timed_out else "failed"
             return VariantResult(probe.name, status, why, loop=loop)
         timing = msgspec.json.decode(output, type=dict[str, int | float])
         metrics |= timing

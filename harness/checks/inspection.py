@@ -16,6 +16,7 @@ from harness.core.channel import WHOLE_NODE_SITES, Channel
 from harness.core.errors import ConfigError, HarnessError, LabError
 from harness.core.journal import Header, NodeFacts, Stream
 from harness.core.lab import Lab, Node
+from harness.core.notes import Note
 from harness.core.writer import StreamRow, Writer, with_fallbacks
 from harness.lab.cluster import PARALLEL_LOGINS, Cluster, in_parallel
 from harness.lab.remote import Probe
@@ -60,7 +61,7 @@ class Inspection:
     targets: dict[str, list[Channel]] = field(default_factory=dict)
     """Of the nodes whose target is beyond doubt."""
     _sampled: dict[str, list[Channel]] = field(default_factory=dict)
-    _problems: dict[str, list[str]] = field(default_factory=dict)
+    _problems: dict[str, list[Note]] = field(default_factory=dict)
     _spans_ns: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def log_in(self, cluster: Cluster) -> None:
@@ -71,7 +72,7 @@ class Inspection:
             except HarnessError as error:
                 return explained("login", node.name, str(error).removeprefix(f"node {node.name}: "))
             self._sampled[node.name], self._problems[node.name] = found
-            detail = f"Python {probe.facts['python']}, {len(found[0])} counters"
+            detail = f"Python {probe.facts.python}, {len(found[0])} counters"
             return Finding("login", node.name, "ok", detail)
 
         self.findings += in_parallel(connect, self.lab.workload_nodes, PARALLEL_LOGINS)
@@ -96,11 +97,13 @@ class Inspection:
         except ConfigError as error:
             problems = self._problems.get(node.name, [])
             closed = [
-                p for p in problems if "energy_uj" in p and "rapl" in str(node.named_channels)
+                p
+                for p in problems
+                if p.code == "rapl_closed" and "rapl" in str(node.named_channels)
             ]
             problems[:] = [problem for problem in problems if problem not in closed]
-            for cause in closed or ([] if excused else [str(error)]):
-                yield explained("target", node.name, cause)
+            for cause in closed if closed or excused else [error]:
+                yield explained("target", node.name, str(cause))
             return
         if chosen or not excused:
             self.targets[node.name] = chosen
@@ -131,7 +134,7 @@ class Inspection:
             self._writer = writer
             writer.listeners.append(listen)
             for probe in self.probes:
-                writer.log(NodeFacts(node=probe.name, facts=probe.facts | {"cores": probe.cores}))
+                writer.log(NodeFacts(node=probe.name, facts=probe.facts))
                 stream = writer.declare(f"probe-{probe.name}", "probe", self._sampled[probe.name])
                 probe.collect().result()  # from before the recording began
                 probe.on_rows = partial(store, probe, stream)

@@ -9,6 +9,7 @@ from typing import Any
 
 from harness.campaign.preflight import Finding, Level
 from harness.core.channel import WHOLE_NODE_SITES
+from harness.core.machine import Machine
 from harness.core.observed import Observed
 
 # From the smallest board that runs Linux to more than the largest server with GPUs.
@@ -61,7 +62,7 @@ class MeterRules:
     observed: Sequence[Observed]
     targets: Collection[str]
     """The keys of the channels that make up `power_w`."""
-    facts: Mapping[str, Mapping[str, Any]]
+    facts: Mapping[str, Machine]
     """Of the nodes that we logged in to, and which are therefore on."""
     loaded: Collection[str]
 
@@ -134,8 +135,8 @@ class MeterRules:
 
     def _absurdity(self, gauge: NodeView) -> str:
         known = [self.facts[node] for node in gauge.feeds if node in self.facts]
-        pc = any(facts["architecture"] == "x86_64" for facts in known)
-        cores = max((facts["cores"] for facts in known), default=math.inf)
+        pc = any(facts.architecture == "x86_64" for facts in known)
+        cores = max((facts.cores or math.inf for facts in known), default=math.inf)
         if gauge.mean_w > MAX_NODE_W:
             return f"reads {gauge.mean_w:.0f} W, more than any node draws"
         if 0 <= gauge.mean_w < (MIN_PC_W if pc else MIN_BOARD_W):
@@ -184,8 +185,8 @@ class MeterRules:
             yield Finding("unit", gauge.name, "warning", detail, CHECK_UNIT, figures)
 
     def _twins_w(self, gauge: NodeView) -> list[float]:
-        cpu = self.facts.get(min(gauge.feeds), {}).get("cpu")
-        twins = (node for node, facts in self.facts.items() if facts["cpu"] == cpu)
+        cpu = self.facts.get(min(gauge.feeds), Machine()).cpu
+        twins = (node for node, facts in self.facts.items() if facts.cpu == cpu)
         views = (
             self._sound.get(frozenset([node]), []) for node in twins if node not in gauge.feeds
         )

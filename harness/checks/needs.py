@@ -59,12 +59,12 @@ def inspect_needs(lab: Lab, probes: Sequence[Probe], want: Wanted) -> Iterator[F
         yield from found
     launcher = lab.mpi.launcher[0]
     in_use = launcher in users[probes[0].name] or (not want.named and len(probes) > 1)
-    if in_use and probes[0].call("which", names=[launcher])[0]:
+    if in_use and probes[0].which([launcher])[0]:
         yield _mpi(lab, probes, "fault" if want.named else "warning")
 
 
 def _node(probe: Probe, users: Mapping[str, set[str]], want: Wanted) -> Iterator[Finding]:
-    paths = probe.call("which", names=list(users))
+    paths = probe.which(list(users))
     missing = {name: sorted(users[name]) for name, p in zip(users, paths, strict=True) if not p}
     if missing:
         listed = (f"{name} (for {', '.join(missing[name])})" for name in sorted(missing))

@@ -138,7 +138,7 @@ def _judge(path: Path, inspection: Inspection) -> tuple[list[Finding], list[dict
         return findings, []
     from harness.dataset.wiring import observe
 
-    facts = {probe.name: probe.facts | {"cores": probe.cores} for probe in inspection.probes}
+    facts = {probe.name: probe.facts for probe in inspection.probes}
     loaded = {phase.node for phase in recording.of(Phase)}
     judge = MeterRules(observe(recording, keys), targets, facts, loaded)
     return [*findings, *judge.findings()], [judge.figures(seen) for seen in judge.observed]

@@ -51,12 +51,12 @@ def init_command(hosts: tuple[str, ...], path: Path, ssh_config: str | None) -> 
             "name": found.node.name,
             "host": found.node.host,
             "error": found.error or None,
-            "cores": found.facts.get("cores"),
+            "cores": found.facts and found.facts.cores,
             "counters": len(found.channels),
             "sensors": [channel.name for channel in found.powers],
             "target": [channel.name for channel in found.target],
             "covers": coverage(found) or None,
-            "problems": found.problems,
+            "problems": list(map(str, found.problems)),
         }
         for found in surveys
     ]
@@ -64,7 +64,13 @@ def init_command(hosts: tuple[str, ...], path: Path, ssh_config: str | None) -> 
         table(
             ["node", "host", "cores", "counters", "its own sensors cover"],
             [
-                [f.node.name, f.node.host, f.facts["cores"], len(f.channels), coverage(f) or None]
+                [
+                    f.node.name,
+                    f.node.host,
+                    f.facts and f.facts.cores,
+                    len(f.channels),
+                    coverage(f) or None,
+                ]
                 for f in reached
             ],
         )

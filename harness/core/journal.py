@@ -12,6 +12,7 @@ import msgspec
 
 from harness.core.channel import Channel
 from harness.core.config import Scalar
+from harness.core.machine import Machine
 from harness.core.notes import Note, NoteLevel, free_text
 
 FORMAT = 2
@@ -80,10 +81,10 @@ class Stream(Base, frozen=True, kw_only=True, tag="stream"):
 
 
 class NodeFacts(Base, frozen=True, kw_only=True, tag="node"):
-    """Facts such as cpu, cores, memory_bytes, kernel, governor, compiler and probe_cpu_pct."""
+    """Logged when a node joins a session, and with the probe's cost when it leaves."""
 
     node: str
-    facts: dict[str, Any]
+    facts: Machine
 
 
 class ClockOffset(Base, frozen=True, kw_only=True, tag="clock"):

@@ -71,10 +71,10 @@ def _node(survey: NodeSurvey, *, main: bool) -> Iterator[str]:
             yield f"{key} = {_value(value)}"
     if main:
         yield "main = true  # runs single-node jobs, servers and mpirun"
-    if survey.error:
+    if facts is None:
         return
-    size = f"{facts['cores']} cores, {facts['memory_bytes'] / 2**30:.0f} GiB"
-    yield from _comment(f"{facts['cpu']}, {size}, {len(survey.channels)} counters.")
+    size = f"{facts.cores} cores, {facts.memory_bytes / 2**30:.0f} GiB"
+    yield from _comment(f"{facts.cpu}, {size}, {len(survey.channels)} counters.")
     if heat := [channel.name for channel in survey.channels if channel.unit == "C"]:
         yield from _comment(f"Temperatures: {textwrap.shorten(', '.join(heat), 160)}")
     sensors = ", ".join(channel.name for channel in survey.powers)

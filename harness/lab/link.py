@@ -23,7 +23,7 @@ class Link(Protocol):
     def receive(self, timeout_s: float) -> bytes:
         """Return some bytes, or none at the end of the stream. Raises `TimeoutError`."""
 
-    def complaint(self) -> str:
+    def stderr_tail(self) -> str:
         """Return the end of what the command wrote to stderr."""
 
     def end_input(self) -> None: ...
@@ -63,7 +63,7 @@ class ProcessLink:
             raise TimeoutError
         return os.read(self._output.fileno(), 2**20)
 
-    def complaint(self) -> str:
+    def stderr_tail(self) -> str:
         size = os.fstat(self._errors.fileno()).st_size
         return os.pread(self._errors.fileno(), 4096, max(0, size - 4096)).decode(errors="replace")
 

@@ -1,6 +1,5 @@
 """What `harness init` learns of a host. It changes nothing there."""
 
-import base64
 import ipaddress
 import itertools
 import re
@@ -8,11 +7,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, LabError
 from harness.core.lab import Node, Ssh
+from harness.core.machine import ProbedMachine
+from harness.core.notes import Note
 from harness.lab.remote import Probe
 
 MAX_HOSTS = 1024
@@ -27,9 +27,9 @@ _HOST = re.compile(
 class NodeSurvey:
     node: Node
     error: str = ""
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: ProbedMachine | None = None
     channels: list[Channel] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+    problems: list[Note] = field(default_factory=list)
     open_mpi_as_root: bool = False
 
     @property
@@ -85,8 +85,8 @@ def survey(node: Node, ssh: Ssh) -> NodeSurvey:
     try:
         with closing(Probe(node, ssh, watch_only=True)) as probe:
             channels, problems = probe.sample(1, None)
-            status = base64.b64decode(probe.call("get", path="/proc/self/status", offset=0) or "")
-            as_root = b"\nUid:\t0\t" in status and probe.call("which", names=["ompi_info"])[0]
+            status = probe.read("/proc/self/status")
+            as_root = b"\nUid:\t0\t" in status and probe.which(["ompi_info"])[0]
     except LabError as error:
         return NodeSurvey(node, str(error).removeprefix(f"node {node.name}: "))
     return NodeSurvey(node, "", probe.facts, channels, problems, bool(as_root))

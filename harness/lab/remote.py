@@ -1,75 +1,37 @@
 """The controller's end of one probe."""
 
-import base64
 import contextlib
-import functools
 import io
 import itertools
-import shlex
-import sys
 import threading
 import time
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import LabError, TransientError
-from harness.core.files import PACKAGE
 from harness.core.lab import Node, Ssh
+from harness.core.machine import ProbedMachine
+from harness.core.notes import Note
 from harness.core.redaction import SecretMasker
 from harness.core.suspend import SLEPT, sleep_since_ns, total_sleep_ns
 from harness.core.writer import StreamRow
 from harness.lab.clock import NodeClock
-from harness.lab.link import EXIT_WAIT_S, Link, ProcessLink
-from harness.lab.slurm import allocation_env, srun
+from harness.lab.launch import last_error_line, open_link, send_program
+from harness.lab.link import EXIT_WAIT_S
+from harness.lab.slurm import allocation_env
 
 HEARTBEAT_S = 2.0
 LOST_AFTER_S = 8.0
-START_TIMEOUT_S = 30.0
 CHUNK_BYTES = 192 * 1024
-GREETING = b"\nharness-probe\n"
 
-Request = tuple[Future[Any], dict[str, Any]]
-
-# In order of dependence. They become modules in the node's memory, and are never written there.
-_MODULES = "discovery procfs sysfs hardware sampler frequency account processes host jobs server"
-_LOADER = """
-import sys
-probe = sys.modules["probe"] = type(sys)("probe")
-probe.__path__ = []
-while SOURCES:
-    name, source = SOURCES.pop(0)
-    module = sys.modules["probe." + name] = type(sys)("probe." + name)
-    module.__package__ = "probe"
-    setattr(probe, name, module)
-    exec(compile(source, "probe/%s.py" % name, "exec"), vars(module))
-probe.server.main()
-"""
-
-
-@functools.cache
-def _program() -> bytes:
-    sources = [(n, (PACKAGE / f"probe/{n}.py").read_text()) for n in _MODULES.split()]
-    return zlib.compress(f"SOURCES = {sources!r}\n{_LOADER}".encode())
-
-
-def _open_link(node: Node, ssh: Ssh) -> Link:
-    default = [sys.executable] if node.host == "local" else ["python3"]
-    start = f"import sys,zlib;exec(zlib.decompress(sys.stdin.buffer.read({len(_program())})))"
-    argv = [*(shlex.split(node.python) if node.python else default), "-I", "-S", "-c", start]
-    if node.host == "local":
-        return ProcessLink(argv, "localhost")
-    if node.host == "slurm":
-        return ProcessLink([*srun(node.name), *argv], node.name)
-    from harness.lab.ssh import SshLink
-
-    return SshLink(node, ssh, argv)
+T = TypeVar("T")
 
 
 class NodeLostError(TransientError):
@@ -101,13 +63,55 @@ class Outcome(msgspec.Struct, frozen=True):
     """How a job ended. Stamps are on the node's monotonic clock."""
 
     status: int | None
-    problem: str
-    """`timeout`, `stopped`, or why else it does not count; empty if it ended by itself."""
+    problem: Note | None
+    """Why it does not count; None if it ended by itself."""
     rounds: list[tuple[int, int]]
     """Where each start's stdout and stderr begin in their files."""
     start_ns: int
     end_ns: int
     marks: list[tuple[int, str]]
+
+    @property
+    def timed_out(self) -> bool:
+        return self.problem is not None and self.problem.code == "job_timeout"
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether a sweep ended it."""
+        return self.problem is not None and self.problem.code == "job_stopped"
+
+
+class ProbeUsage(msgspec.Struct, frozen=True):
+    """What the probe itself has used by `t_s` on the node's monotonic clock."""
+
+    cpu_s: float
+    t_s: float
+    peak_bytes: int
+
+
+class _Hello(msgspec.Struct):
+    facts: ProbedMachine
+    workdir: str
+    owner: str
+    python: str
+
+
+class _Sampling(msgspec.Struct):
+    channels: list[dict[str, object]]
+    problems: list[Note]
+
+
+class _Reply(msgspec.Struct):
+    id: int
+    result: msgspec.Raw = msgspec.Raw()
+    error: str | None = None
+    remedy: str = ""
+
+
+class _Request(NamedTuple):
+    reply: Future[Any]
+    result_type: object
+    message: dict[str, object]
 
 
 class Probe:
@@ -137,20 +141,19 @@ class Probe:
         self.on_rows: Callable[[list[StreamRow]], None] | None = None
         """Gets the samples, stamped on the controller's monotonic clock."""
         self._numbers = itertools.count()
-        self._pending: dict[int, Future[Any]] = {}
+        self._pending: dict[int, _Request] = {}
         self._sending, self._state = threading.Lock(), threading.Lock()
         self._ended = threading.Event()
         self._reader = threading.Thread(target=self._read, name=f"{node.name} link", daemon=True)
         try:
-            self._link = _open_link(node, ssh)
+            self._link = open_link(node, ssh)
         except LabError as error:
-            raise type(error)(f"node {node.name}: {error}") from None
+            raise error.within(f"node {node.name}") from None
         try:
-            self._greet()
-            self._reader.start()
-            threading.Thread(target=self._beat, name=f"{node.name} heart", daemon=True).start()
-            hello = self.call(
+            self._start()
+            hello = self._request(
                 "hello",
+                _Hello,
                 node=node.name,
                 workdir=node.workdir,
                 campaign=campaign,
@@ -159,74 +162,100 @@ class Probe:
                 hidden=hidden,
                 watch_only=watch_only,
                 run_as=node.run_as,
-            )
+            ).result()
             self.measure_clock()
         except BaseException:
             self.close()
             raise
-        self.facts: dict[str, Any] = hello["facts"]
-        self.workdir: str = hello["workdir"]
-        self.owner: str = hello["owner"]
-        self.python: str = hello["python"]
+        self.cores = node.cores or hello.facts.cores
+        self.facts = msgspec.structs.replace(hello.facts, cores=self.cores)
+        self.workdir, self.owner, self.python = hello.workdir, hello.owner, hello.python
         self.address = node.address or self._link.address
-        self.cores: int = node.cores or self.facts["cores"]
 
-    def _greet(self) -> None:
-        """Push the program, and skip whatever the login shell prints before it."""
-        seen = b""
-        with contextlib.suppress(OSError, EOFError):
-            self._link.send(_program())
-            while data := self._link.receive(START_TIMEOUT_S):
-                if (seen := seen[-len(GREETING) :] + data).endswith(GREETING):
-                    return
-        complaint = self._link.complaint().strip().rpartition("\n")[2] or "no answer"
-        raise LabError(
-            f"node {self.name}: the probe did not start ({complaint}). It needs Python 3.6 or "
-            "later; name it with `python` in the lab file"
-        )
+    def _start(self) -> None:
+        try:
+            send_program(self._link)
+        except LabError as error:
+            raise error.within(f"node {self.name}") from None
+        self._reader.start()
+        threading.Thread(target=self._beat, name=f"{self.name} heart", daemon=True).start()
 
-    def request(self, operation: str, **arguments: Any) -> Future[Any]:
-        reply: Future[Any] = Future()
-        self._send((reply, {"op": operation, **arguments}))
+    def _request(
+        self, operation: str, result_type: type[T] | UnionType, **arguments: object
+    ) -> Future[T]:
+        """Send a request. A wait for its answer is bounded, as a silent probe counts as lost."""
+        reply: Future[T] = Future()
+        self._send(_Request(reply, result_type, {"op": operation, **arguments}))
         return reply
 
-    def _send(self, *requests: Request) -> None:
+    def _send(self, *requests: _Request) -> None:
         lines = b""
-        for reply, message in requests:
+        for request in requests:
             with self._state:
                 if not self.lost:
-                    self._pending[number := next(self._numbers)] = reply
-                    lines += msgspec.json.encode({"id": number, **message}) + b"\n"
+                    number = next(self._numbers)
+                    self._pending[number] = request
+                    lines += msgspec.json.encode({"id": number, **request.message}) + b"\n"
                     continue
-            reply.set_exception(NodeLostError(self.lost))
+            request.reply.set_exception(NodeLostError(self.lost))
         # If the link is broken, the reader notices and fails every pending request.
         with self._sending, contextlib.suppress(OSError, EOFError, ValueError):
             self._link.send(lines)
 
-    def call(self, operation: str, **arguments: Any) -> Any:
-        """Wait for the answer. The wait is bounded, since a silent probe counts as lost."""
-        return self.request(operation, **arguments).result()
-
-    def start(self, job: RemoteJob, at_ns: int | None = None) -> Future[Any]:
-        """Start a job at a time on the controller's monotonic clock; see `outcome`."""
+    def start(self, job: RemoteJob, at_ns: int | None = None) -> Future[Outcome]:
+        """Start a job, at once or at a time on the controller's monotonic clock."""
         start_s = None if at_ns is None else self.clock.to_node_s(at_ns)
-        return self.request("run", start_s=start_s, **msgspec.to_builtins(job))
+        return self._request("run", Outcome, start_s=start_s, **msgspec.to_builtins(job))
 
     def run(self, job: RemoteJob) -> Outcome:
-        return outcome(self.start(job))
+        """Run a job to its end."""
+        return self.start(job).result()
+
+    def sweep(self) -> Future[list[int]]:
+        """End every job and all that it started. The result is the processes that survive."""
+        return self._request("sweep", list[int])
+
+    def left_by_ranks(self) -> Future[list[str]]:
+        """Ask for the names of the processes that MPI ranks have left on this node."""
+        return self._request("left_by_ranks", list[str])
+
+    def set_frequency(self, khz: int | None, boost: bool | None = None) -> Future[int | None]:
+        """Pin the frequency, or with None restore it. The result is the kHz that is read back."""
+        return self._request("frequency", int | None, khz=khz, boost=boost)
+
+    def fingerprint(self, name: str) -> Future[tuple[str, int] | None]:
+        """Ask what tells a program or file from another, and when it was written, in Unix ns."""
+        return self._request("fingerprint", tuple[str, int] | None, name=name)
+
+    def which(self, names: Sequence[str]) -> list[str | None]:
+        """Return the path of each program, or None for one that jobs would not find."""
+        return self._request("which", list[str | None], names=names).result()
+
+    def usage(self) -> ProbeUsage:
+        """Return the processor time and memory that the probe has used."""
+        return self._request("usage", ProbeUsage).result()
+
+    def free_port(self) -> int:
+        """Return a TCP port on which nothing listens."""
+        return self._request("free_port", int).result()
+
+    def answers(self, address: str, port: int) -> bool:
+        """Return whether the node can connect to a TCP port."""
+        return self._request("answers", bool, address=address, port=port).result()
 
     def sample(
         self, period_s: float, names: Sequence[str] | None
-    ) -> tuple[list[Channel], list[str]]:
+    ) -> tuple[list[Channel], list[Note]]:
         """Start sampling. Return the channels, and why some could not be had."""
-        found = self.call("sample", period_s=period_s, names=names)
-        common: dict[str, Any] = {"node": self.name, "period_s": period_s}
-        return [Channel(**declared, **common) for declared in found["channels"]], found["problems"]
+        found = self._request("sample", _Sampling, period_s=period_s, names=names).result()
+        common = {"node": self.name, "period_s": period_s}
+        channels = [msgspec.convert(declared | common, Channel) for declared in found.channels]
+        return channels, found.problems
 
     def collect(self, *, rows: bool = True) -> Future[None]:
         """Time one round trip, and take the samples so far. One write wakes the probe only once."""
-        pong: Future[Any] = Future()
-        samples: Future[Any] = Future()
+        pong: Future[int] = Future()
+        samples: Future[list[StreamRow]] = Future()
         handled: Future[None] = Future()
 
         def observe(_: object) -> None:
@@ -235,34 +264,53 @@ class Probe:
 
         def deliver(_: object) -> None:
             if not samples.exception() and (on_rows := self.on_rows):
-                on_rows([(self.clock.to_controller_ns(r[0]), r[1:]) for r in samples.result()])
+                on_rows(
+                    [(self.clock.to_controller_ns(t_ns), row) for t_ns, row in samples.result()]
+                )
 
         # Callbacks run in the reader's thread, so rows arrive in order.
         pong.add_done_callback(observe)
         samples.add_done_callback(deliver)
-        requests: list[Request] = [(pong, {"op": "ping"}), (samples, {"op": "rows"})][: 1 + rows]
-        requests[-1][0].add_done_callback(lambda _: handled.set_result(None))
+        requests = [_Request(pong, int, {"op": "ping"})]
+        if rows:
+            # With `int` among the types, a count stays whole in the recording.
+            rows_type = list[tuple[int, list[int | float | None]]]
+            requests.append(_Request(samples, rows_type, {"op": "rows"}))
+        requests[-1].reply.add_done_callback(lambda _: handled.set_result(None))
         sent_ns = time.monotonic_ns()
         self._send(*requests)
         return handled
 
     def measure_clock(self, trips: int = 16) -> None:
+        """Time some round trips, which sharpens `clock`."""
         for _ in range(trips):
             self.collect(rows=False).result()
 
     def put(self, path: str, content: bytes | Path) -> None:
-        mode, offset = 0o644 if isinstance(content, bytes) else content.stat().st_mode & 0o777, 0
+        """Write a file on the node."""
+        mode = 0o644 if isinstance(content, bytes) else content.stat().st_mode & 0o777
+        mode |= 0o200  # the owner must be able to append the next chunk
+        offset = 0
         with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
             while (chunk := file.read(CHUNK_BYTES)) or not offset:
-                # msgspec sends bytes as base64. The owner must be able to append the next chunk.
-                self.call("put", path=path, data=chunk, offset=offset, mode=mode | 0o200)
+                self._request(
+                    "put", NoneType, path=path, data=chunk, offset=offset, mode=mode
+                ).result()
                 offset += CHUNK_BYTES
+
+    def read(self, path: str, offset: int = 0) -> bytes:
+        """Return up to 256 KiB of a file on the node; nothing if it is absent."""
+        return self._request("get", bytes, path=path, offset=offset).result()
+
+    def remove(self, path: str) -> None:
+        """Delete a file or folder on the node."""
+        self._request("remove", NoneType, path=path).result()
 
     def fetch(self, path: str, local: Path) -> bool:
         """Copy a file from the node, unless it is absent or empty."""
         offset = 0
         try:
-            while data := base64.b64decode(self.call("get", path=path, offset=offset) or ""):
+            while data := self.read(path, offset):
                 local.parent.mkdir(parents=True, exist_ok=True)
                 with local.open("ab" if offset else "wb") as file:
                     offset += file.write(data)
@@ -290,11 +338,11 @@ class Probe:
                     break
                 *ends, rest = data.split(b"\n")
                 for end in ends:
-                    self._dispatch(msgspec.json.decode(b"".join([*parts, end])))
+                    self._dispatch(msgspec.json.decode(b"".join([*parts, end]), type=_Reply))
                     parts = []
                 parts.append(rest)
-            if complaint := self._link.complaint().strip().rpartition("\n")[2]:
-                reason += f" ({complaint})"
+            if said := last_error_line(self._link):
+                reason += f" ({said})"
         except TimeoutError:
             reason, stalled = f"no answer for {LOST_AFTER_S:.0f} s", True
         except (OSError, EOFError, ValueError, msgspec.DecodeError) as error:
@@ -305,17 +353,18 @@ class Probe:
             with self._state:
                 self.lost = f"node {self.name} was lost: {reason}"
             self._ended.set()
-            for reply in self._pending.values():
-                reply.set_exception(NodeLostError(self.lost))
+            for request in self._pending.values():
+                request.reply.set_exception(NodeLostError(self.lost))
             if stalled:
                 self._link.close()  # or a sender would wait for ever
 
-    def _dispatch(self, message: dict[str, Any]) -> None:
-        reply = self._pending.pop(message["id"])
-        if "error" in message:
-            reply.set_exception(LabError(f"node {self.name}: {message['error']}"))
+    def _dispatch(self, reply: _Reply) -> None:
+        request = self._pending[reply.id]
+        if reply.error is None:
+            request.reply.set_result(msgspec.json.decode(reply.result, type=request.result_type))
         else:
-            reply.set_result(message["result"])
+            request.reply.set_exception(LabError(f"node {self.name}: {reply.error}", reply.remedy))
+        del self._pending[reply.id]  # last, so that an unreadable answer fails with the link
 
     def close(self) -> None:
         """End the probe, and wait until it has stopped its jobs and restored its settings."""
@@ -324,7 +373,3 @@ class Probe:
                 self._link.end_input()
             self._reader.join(EXIT_WAIT_S)
         self._link.close()
-
-
-def outcome(reply: Future[Any]) -> Outcome:
-    return msgspec.convert(reply.result(), Outcome)

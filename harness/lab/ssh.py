@@ -161,7 +161,7 @@ class SshLink:
         self._channel.settimeout(timeout_s)
         return self._channel.recv(2**20)
 
-    def complaint(self) -> str:
+    def stderr_tail(self) -> str:
         self._channel.status_event.wait(0.5)
         ready = self._channel.recv_stderr_ready()
         return self._channel.recv_stderr(2**20)[-4096:].decode(errors="replace") if ready else ""

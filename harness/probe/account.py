@@ -5,6 +5,8 @@ import os
 import pwd
 from typing import Callable, Dict, Iterator, NamedTuple, Optional
 
+from .messages import RefusalError
+
 
 class User(NamedTuple):
     name: str
@@ -28,7 +30,9 @@ def job_user(run_as: Optional[str]) -> Optional[User]:
         try:
             user = _entry(pwd.getpwnam(name))
         except KeyError:
-            raise OSError("there is no user %r; correct this node's `run_as`" % name) from None
+            raise RefusalError(
+                "there is no user %r" % name, "correct this node's `run_as`"
+            ) from None
     elif is_root and "SUDO_UID" in environment:
         uid = int(environment["SUDO_UID"])
         try:
@@ -41,7 +45,9 @@ def job_user(run_as: Optional[str]) -> Optional[User]:
     if user.uid == os.geteuid():
         return None
     if not is_root:
-        raise OSError('only root can run jobs as %s; set python = "sudo -n python3"' % user.name)
+        raise RefusalError(
+            "only root can run jobs as " + user.name, 'set python = "sudo -n python3"'
+        )
     return user
 
 

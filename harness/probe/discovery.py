@@ -8,6 +8,8 @@ import os
 import re
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
+from .messages import CodedNote
+
 MaybeFloat = Optional[float]
 Declared = Dict[str, Any]
 
@@ -26,7 +28,7 @@ class Discovery:
     def __init__(self, root: str = "/", wanted: Optional[List[str]] = None) -> None:
         self.root = root
         self.wanted = None if wanted is None else set(wanted)
-        self.problems: List[str] = []
+        self.problems: List[CodedNote] = []
 
     def wants(self, name: str) -> bool:
         return self.wanted is None or name in self.wanted

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Dict, List, Optional, Tuple
 
 from .discovery import Discovery, text
 from .sysfs import CPUS
@@ -22,7 +22,7 @@ class Frequency:
         found = [(search.path(CPUS, name), on) for name, on in switches]
         self._boost = next((switch for switch in found if text(switch[0])), None)
 
-    def describe(self) -> Optional[Dict[str, Any]]:
+    def describe(self) -> Optional[Dict[str, object]]:
         if not self._policies:
             return None
         first = self._policies[0]

@@ -7,6 +7,7 @@ import struct
 from typing import Any, Callable, Iterator, List, Optional, Tuple
 
 from .discovery import CounterFile, Discovery, MaybeFloat, channel, latest
+from .messages import note
 from .sysfs import CPUS
 
 PERF_EVENT_OPEN = {
@@ -67,10 +68,7 @@ def events(search: Discovery) -> Iterator[CounterFile]:
         for descriptor in descriptors:  # a count of some cores would pass for all of them
             os.close(descriptor)
         if failures & {errno.EACCES, errno.EPERM}:
-            search.problems.append(
-                "performance counters are closed to this user; "
-                "run `sudo sysctl kernel.perf_event_paranoid=0`"
-            )
+            search.problems.append(note("perf_events_closed"))
             return
 
 

@@ -8,9 +8,10 @@ import re
 import subprocess
 import sys
 import time
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Callable, Dict, List, Optional, Tuple
 
 from .discovery import Discovery, text
+from .messages import RefusalError
 from .sysfs import CPUS
 
 CHUNK_BYTES = 256 * 1024
@@ -39,7 +40,7 @@ def claim(workdir: Optional[str], node: str, campaign: Optional[str], home: Opti
     folder = _own_folder(os.path.join(parent, "harness-" + node))
     held = os.listdir(folder)
     if workdir is not None and held and PID_FILE not in held:
-        raise OSError("%s holds files that harness did not put there; %s" % (folder, ELSEWHERE))
+        raise RefusalError(folder + " holds files that harness did not put there", ELSEWHERE)
     descriptor = os.open(os.path.join(folder, PID_FILE), os.O_RDWR | os.O_CREAT, 0o600)
     _wait_for(lambda: _lock(descriptor))
     # An abstract socket is a lock that all users see, and that no crash can leave behind.
@@ -55,9 +56,9 @@ def _own_folder(path: str) -> str:
     """Make a folder, or take the one that this user made before. Root could enter anyone's."""
     os.makedirs(path, mode=0o700, exist_ok=True)
     if os.path.islink(path):
-        raise OSError("%s is a link; %s" % (path, ELSEWHERE))
+        raise RefusalError(path + " is a link", ELSEWHERE)
     if os.stat(path).st_uid != os.geteuid():
-        raise OSError("%s belongs to another user; %s" % (path, ELSEWHERE))
+        raise RefusalError(path + " belongs to another user", ELSEWHERE)
     return path
 
 
@@ -84,11 +85,11 @@ def _wait_for(acquire: Callable[[], bool]) -> None:
     deadline_s = time.monotonic() + PATIENCE_S
     while not acquire():
         if time.monotonic() > deadline_s:
-            raise OSError("in use by another campaign; wait for that one to end, or stop it")
+            raise RefusalError("in use by another campaign", "wait for that one to end, or stop it")
         time.sleep(0.05)
 
 
-def facts(search: Discovery, workdir: str, path: str) -> Dict[str, Any]:
+def facts(search: Discovery, workdir: str, path: str) -> Dict[str, object]:
     model = re.search(r"(?m)^(?:model name|cpu)\s*: (.*)", text(search.path("proc/cpuinfo")))
     compiler = which("cc", path)
     said = subprocess.run([compiler, "--version"], stdout=subprocess.PIPE) if compiler else None
@@ -147,12 +148,13 @@ def put(path: str, data: str, offset: int, mode: int) -> None:
     os.chmod(path, mode)
 
 
-def get(path: str, offset: int) -> Optional[str]:
+def get(path: str, offset: int) -> str:
+    """Return one chunk of a file as base64; nothing if the file is absent or ends before it."""
     if not os.path.isfile(path):
-        return None
+        return ""
     with open(path, "rb") as file:
         file.seek(offset)
-        return binascii.b2a_base64(file.read(CHUNK_BYTES)).decode()
+        return binascii.b2a_base64(file.read(CHUNK_BYTES), newline=False).decode()
 
 
 def remove(path: str) -> None:

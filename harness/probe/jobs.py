@@ -8,12 +8,13 @@ from typing import Any, Dict, List, Optional, Set, Tuple
 
 from . import host
 from .account import Account
+from .messages import CodedNote, note
 from .processes import IDLE_S, PHASES_VARIABLE, Background, pids
 
 MAX_MARKS = 100000
 LOOK_S = 0.25
 
-Ending = Tuple[Optional[int], str]
+Ending = Tuple[Optional[int], Optional[CodedNote]]
 """The exit status, or None and what went wrong."""
 
 
@@ -54,8 +55,9 @@ class Job:
                 self._launch()
         except (OSError, ValueError) as error:
             user = self._account.user
-            who = " as %s (see the node's `run_as`)" % user.name if user else ""
-            return None, "could not start%s: %s" % (who, error)
+            if user:
+                return None, note("job_not_started_as_user", user=user.name, error=str(error))
+            return None, note("job_not_started", error=str(error))
         return None
 
     def _launch(self) -> None:
@@ -91,13 +93,15 @@ class Job:
         if self.process.pid in statuses:
             status = self.process.returncode = statuses[self.process.pid]
             if status:
-                return status, ""
+                return status, None
             if not self._request["waits"]:
                 return self._end_round(time.monotonic())
             self._background = Background(self.process.pid, self._marks_path, self._foreign)
         if self._background:
             return self._follow(self._background, statuses)
-        return (None, "timeout") if time.monotonic() >= self._deadline_s else None
+        if time.monotonic() >= self._deadline_s:
+            return None, note("job_timeout", timeout_s=self._request["timeout_s"])
+        return None
 
     def _follow(self, background: Background, statuses: Dict[int, int]) -> Optional[Ending]:
         background.look(statuses)
@@ -106,22 +110,20 @@ class Job:
         if not background.orphans:
             return self._end_round(background.active_s)
         now_s = time.monotonic()
-        left = "it left %s running in the background" % background.names
         if (background.active_s if background.only_daemons else now_s) > self._deadline_s:
-            return None, left + ", past its timeout"
+            return None, note("background_past_timeout", programs=background.names)
         if not background.is_idle:
             self.due_s = now_s + LOOK_S
             return None
         if not background.only_daemons:
-            remedy = "end the script with `wait` or `kill`, or start a server as a [[service]]"
-            return None, "%s, idle for %.0f s; %s" % (left, IDLE_S, remedy)
+            return None, note("background_idle", programs=background.names, idle_s=IDLE_S)
         # An idle daemon is a helper, and no part of the work. Watching it took time, though,
         # which a loop must not hold: so the loop begins anew, beside the helper.
         if not self._wants_more(background.active_s):
             self._end_s = background.active_s
-            return 0, ""
+            return 0, None
         if self._restarted:
-            return None, left + " at each start; start it once, in a [[setup]] step"
+            return None, note("background_at_each_start", programs=background.names)
         self._restarted, self._start_s, self._rounds, self._marks = True, None, [], []
         return self.launch()
 
@@ -129,7 +131,7 @@ class Job:
         if self._wants_more(end_s):
             return self.launch()
         self._end_s = end_s
-        return 0, ""
+        return 0, None
 
     def _wants_more(self, end_s: float) -> bool:
         return bool(end_s - (self._start_s or 0) < self._request["min_s"])
@@ -146,11 +148,11 @@ class Job:
             name = line[:200].decode(errors="replace").strip()
             if name and not (self._marks and self._marks[-1][1] == name):
                 if len(self._marks) == MAX_MARKS:
-                    return None, "it announced more than the limit of {:,} phases".format(MAX_MARKS)
+                    return None, note("job_too_many_phases", limit=MAX_MARKS)
                 self._marks.append((now_ns, name))
         return None
 
-    def finish(self, ending: Ending) -> Dict[str, Any]:
+    def finish(self, ending: Ending) -> Dict[str, object]:
         end_s = self._end_s or time.monotonic()
         status, problem = self.read_marks() or ending
         output = self._request["output"]

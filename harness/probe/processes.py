@@ -6,6 +6,7 @@ import time
 from typing import Callable, Dict, List, NamedTuple, Optional, Set
 
 from .discovery import text
+from .messages import CodedNote, note
 
 OWNER_VARIABLE = "HARNESS_OWNER"
 PHASES_VARIABLE = "HARNESS_PHASES"
@@ -113,7 +114,7 @@ class Background:
         self.orphans: List[Process] = []
         self.active_s = time.monotonic()
         """When it was last seen to work."""
-        self.failure = ""
+        self.failure: Optional[CodedNote] = None
         self._cpu_s: Optional[float] = None
 
     def look(self, statuses: Dict[int, int]) -> None:
@@ -123,9 +124,12 @@ class Background:
             if orphan.pid in statuses:
                 self.active_s, self._cpu_s = now_s, None
                 status = statuses[orphan.pid]
-                if status not in _NO_FAILURE:
-                    ending = "exit status %d" % status if status > 0 else "signal %d" % -status
-                    self.failure = "%s, in the background, ended with %s" % (orphan.name, ending)
+                if status in _NO_FAILURE:
+                    continue
+                if status > 0:
+                    self.failure = note("background_failed", program=orphan.name, status=status)
+                else:
+                    self.failure = note("background_killed", program=orphan.name, signal=-status)
         recent = _read(pids() - self._foreign) if _has_children() else []
         self.orphans = [process for process in recent if self._is_orphan(process)]
         tree = _with_descendants(self.orphans, recent)

@@ -5,6 +5,7 @@ from typing import Any, List, Optional, Tuple
 
 from . import hardware, procfs, sysfs
 from .discovery import CounterFile, Discovery, MaybeFloat
+from .messages import note
 
 FINDERS = (
     procfs.processor,
@@ -30,7 +31,9 @@ class Sampler:
                     if any(search.wants(c["name"]) for c in source.channels):
                         self.sources.append(source)
             except OSError as error:
-                search.problems.append("no %s counters: %s" % (finder.__name__, error))
+                search.problems.append(
+                    note("counters_unreadable", kind=finder.__name__, error=str(error))
+                )
         declared = [c for source in self.sources for c in source.channels]
         self._kept = [i for i, c in enumerate(declared) if search.wants(c["name"])]
         self.channels = [declared[i] for i in self._kept]
@@ -53,8 +56,8 @@ class Sampler:
         # After a stall, go on from now: a burst of catching up would measure nothing.
         self.due_s = max(self.due_s + self._period_s, now_s + self._period_s / 2)
 
-    def rows(self) -> List[List[MaybeFloat]]:
-        """Return the rows since the last call: monotonic nanoseconds, then each channel."""
+    def rows(self) -> List[Tuple[int, List[MaybeFloat]]]:
+        """Return the rows since the last call: monotonic nanoseconds, and the values."""
         rows = []
         for now_s, raw in self._raw:
             # On a quiet node, where the probe's cost matters most, few files change.
@@ -70,8 +73,7 @@ class Sampler:
                         values += [None] * len(source.channels)
                     else:
                         values += source.derive(before, after, elapsed_s)
-                stamp: List[MaybeFloat] = [int(now_s * 1e9)]
-                rows.append(stamp + [values[i] for i in self._kept])
+                rows.append((int(now_s * 1e9), [values[i] for i in self._kept]))
             self._last_s, self._was, self._known = now_s, raw, parsed
         self._raw = []
         return rows

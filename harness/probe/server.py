@@ -17,6 +17,7 @@ from .account import Account, job_user
 from .discovery import Discovery
 from .frequency import Frequency
 from .jobs import Ending, Job
+from .messages import RefusalError, note
 from .processes import OWNER_VARIABLE, left_by_ranks, stop_all
 from .sampler import Sampler
 
@@ -36,7 +37,7 @@ class Server:
         self._inbox, self._outbox = b"", bytearray(b"\n" + GREETING)
         self._alive = True
         self._heard_s = time.monotonic()
-        self._operations: Dict[str, Callable[..., Any]] = {
+        self._operations: Dict[str, Callable[..., object]] = {
             "hello": self._hello,
             "sample": self._sample,
             "ping": lambda: int(time.monotonic() * 1e9),
@@ -63,7 +64,7 @@ class Server:
         hidden: str,
         watch_only: bool,
         run_as: Optional[str],
-    ) -> Dict[str, Any]:
+    ) -> Dict[str, object]:
         self._root = root
         user = job_user(run_as)
         self._account = Account(user)
@@ -83,19 +84,19 @@ class Server:
             self._clean_up()  # after a probe that was killed
         with self._account.acting():
             facts = host.facts(Discovery(root), self._workdir, self._environment["PATH"])
-        facts["cpufreq"] = frequency.describe()
-        facts["governor"] = facts["cpufreq"] and facts["cpufreq"]["governor"]
+        cpufreq = facts["cpufreq"] = frequency.describe()
+        facts["governor"] = cpufreq["governor"] if cpufreq else None
         where = {"workdir": self._workdir, "owner": self._owner, "python": sys.executable}
         return {"facts": facts, **where}
 
-    def _sample(self, period_s: float, names: Optional[List[str]]) -> Dict[str, Any]:
+    def _sample(self, period_s: float, names: Optional[List[str]]) -> Dict[str, object]:
         search = Discovery(self._root, names)
         self._sampler = Sampler(search, period_s)
         return {"channels": self._sampler.channels, "problems": search.problems}
 
     def _sweep(self) -> List[int]:
         for job in list(self._jobs):
-            self._finish(job, (None, "stopped"))
+            self._finish(job, (None, note("job_stopped")))
         survivors = stop_all(self._owner, self._pause)
         self._reap()
         return survivors
@@ -115,7 +116,7 @@ class Server:
             with self._account.acting():
                 host.remove(os.path.join(self._workdir, "runs"))
 
-    def _send(self, **message: Any) -> None:
+    def _send(self, **message: object) -> None:
         self._outbox += json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
     def _handle(self, request: Dict[str, Any]) -> None:
@@ -126,13 +127,15 @@ class Server:
                 return
             del request["id"]
             self._send(id=number, result=self._operations[operation](**request))
+        except RefusalError as error:
+            self._send(id=number, error=error.problem, remedy=error.remedy)
         except (OSError, ValueError) as error:
             self._send(id=number, error=str(error))
         if operation == "ping":
             self._flush()  # at once, since the round trip bounds the clock's error
 
-    def _as_user(self, operation: Callable[..., Any]) -> Callable[..., Any]:
-        def acting(**arguments: Any) -> Any:
+    def _as_user(self, operation: Callable[..., object]) -> Callable[..., object]:
+        def acting(**arguments: object) -> object:
             with self._account.acting():
                 return operation(**arguments)
 
@@ -186,7 +189,7 @@ class Server:
             self._handle(json.loads(line.decode()))
         self._heard_s = time.monotonic()
 
-    def _stop(self, *_: Any) -> None:
+    def _stop(self, *_: object) -> None:
         self._alive = False
 
     def serve(self) -> None:

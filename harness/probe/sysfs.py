@@ -16,6 +16,7 @@ from .discovery import (
     slug,
     text,
 )
+from .messages import note
 
 CPUS = "sys/devices/system/cpu"
 ACPI_UNKNOWN_UW = 4294967295000
@@ -88,7 +89,7 @@ def hwmon(search: Discovery) -> Iterator[CounterFile]:
             if not search.wants(name):
                 continue
             if text(path) == str(ACPI_UNKNOWN_UW):
-                search.problems.append("%s holds the firmware's code for 'no reading'" % path)
+                search.problems.append(note("sensor_has_no_reading", path=path))
             if text(path):
                 declared = channel(name, "W", "instant", site=driver)
                 yield CounterFile([declared], _unhurried(reader(path)), _microwatts, latest)
@@ -128,10 +129,7 @@ def rapl(search: Discovery) -> Iterator[CounterFile]:
             read = reader(zone + "/energy_uj")
             now_uj = int(read())
         except PermissionError:
-            search.problems.append(
-                "%s/energy_uj is readable only by root; log in as root, or run "
-                "`sudo chmod a+r` on it after each boot" % zone
-            )
+            search.problems.append(note("rapl_closed", path=zone + "/energy_uj"))
             continue
         except (OSError, ValueError):
             continue

@@ -141,9 +141,9 @@ def _hardware(contents: Contents) -> Iterator[str]:
     alike: dict[tuple[object, ...], list[str]] = defaultdict(list)
     for entry in (e for found in contents.recordings.values() for e in found.of(NodeFacts)):
         facts = entry.facts
-        memory = facts.get("memory_bytes") and f"{facts['memory_bytes'] / 2**30:.1f} GiB"
-        software = map(facts.get, ("kernel", "compiler", "governor"))
-        alike[facts.get("cpu"), facts.get("cores"), memory, *software].append(entry.node)
+        memory = facts.memory_bytes and f"{facts.memory_bytes / 2**30:.1f} GiB"
+        software = facts.kernel, facts.compiler, facts.governor
+        alike[facts.cpu, facts.cores, memory, *software].append(entry.node)
     headers = ["Nodes", "Processor", "Cores used", "Memory", "Kernel", "Compiler", "Governor"]
     yield _table(headers, ([_nodes(names), *facts] for facts, names in alike.items()), "sources/")
     every = {channel.node for channel in contents.merged.dataset.metadata.channels}

@@ -24,6 +24,7 @@ from harness.core.journal import (
     RunStart,
     Stream,
 )
+from harness.core.machine import Machine
 from harness.core.notes import Note, free_text
 from harness.core.recording import JOURNAL, Recording
 from harness.dataset.options import Options
@@ -107,12 +108,13 @@ class Sanitiser:
             case Stream():
                 return self._files[entry.file]
             case journal.NodeFacts() if entry.node in aliases:
-                facts = self._facts(entry.facts, FACTS)
+                stored = msgspec.structs.asdict(entry.facts)
+                facts = self._facts(stored, FACTS)
                 for key in VERSIONS:
-                    if number := version_in(str(entry.facts.get(key))):
-                        maker = re.search(r"gcc|clang|icx|\bcc\b|$", entry.facts[key])
+                    if number := version_in(str(stored[key])):
+                        maker = re.search(r"gcc|clang|icx|\bcc\b|$", stored[key])
                         facts[key] = f"{maker[0] if maker else ''} {number}".strip()
-                return journal.NodeFacts(node=aliases[entry.node], facts=facts)
+                return journal.NodeFacts(node=aliases[entry.node], facts=Machine(**facts))
             case journal.ClockOffset() if entry.node in aliases:
                 return journal.ClockOffset(
                     node=aliases[entry.node],

@@ -86,7 +86,7 @@ def _plotly() -> Path:
 
 def _hardware(recordings: Iterable[Recording]) -> Section:
     latest = {entry.node: entry.facts for one in recordings for entry in one.of(NodeFacts)}
-    rows = [[node, *(facts.get(name) for name in FACTS)] for node, facts in latest.items()]
+    rows = [[node, *(getattr(facts, name) for name in FACTS)] for node, facts in latest.items()]
     tables = parts.table(
         "What ran the workloads", ["Node", *FACTS.values()], rows, opened=len(rows) < 9
     )

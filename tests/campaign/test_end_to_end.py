@@ -64,7 +64,7 @@ def test_npb_on_four_ssh_nodes(bed, tmp_path, monkeypatch):
     assert max(map(abs, errors)) < 0.02
 
     facts = journal(out, NodeFacts)[-1].facts
-    assert facts["probe_cpu_pct"] > 0 and facts["compiler"] and facts["kernel"]
+    assert facts.probe_cpu_pct > 0 and facts.compiler and facts.kernel
     assert harness.load_model(out / "model.json").card.scores
     assert (out / "report.html").is_file()
     assert bed.strays() == []

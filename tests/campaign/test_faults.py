@@ -32,7 +32,7 @@ def test_behind_a_cut_link_the_node_is_given_up_and_tidies_itself(bed, tmp_path)
     original = sysfs.snapshot(root)
     lab = load_lab(bed.lab(tmp_path / "lab.toml", node=f'sysroot = "{root}"'))
     with bed.entered(), closing(Probe(lab.nodes[0], lab.ssh)) as probe:
-        probe.call("frequency", khz=1200000, boost=None)
+        probe.set_frequency(1200000).result()
         probe.start(RemoteJob(["sleep", "600"], "/", f"{tmp_path}/log"))
         wait_until(lambda: "sleep\x00600\x00" in bed.strays(), "the job runs")
         bed.cut("n1")

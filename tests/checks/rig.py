@@ -8,6 +8,7 @@ from harness.checks.inspection import MIN_SLOT_S, SLOT_PERIODS, load_pattern
 from harness.checks.meter_rules import MeterRules
 from harness.core.channel import Channel
 from harness.core.journal import Phase
+from harness.core.machine import Machine
 from harness.core.recording import read_recording
 from harness.core.writer import Writer, new_header
 from harness.dataset.wiring import observe
@@ -84,7 +85,7 @@ def judged(path, meters, nodes=("n1", "n2", "n3"), *, targets=None, seed=0, slot
             writer.append(stream, [(stamp(t_s), [float(watts)]) for t_s, watts in rows])
     keys = [f"{meter.node}/{meter.name}" for meter in meters]
     targets = targets or [key for key in keys if key.endswith("/wall_w")]
-    facts = {node: {"architecture": "x86_64", "cores": 4, "cpu": "Xeon"} for node in nodes}
+    facts = {node: Machine(architecture="x86_64", cores=4, cpu="Xeon") for node in nodes}
     return MeterRules(observe(read_recording(path), keys), targets, facts, nodes)
 
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from harness.campaign.checked import earlier_check
 from harness.campaign.preflight import inspect_lab, require_sound
@@ -163,8 +164,10 @@ def test_doubtful_settings_warn_and_do_not_stop_a_campaign(tmp_path):
     sysfs.write(root, {f"{sysfs.CPUS}/cpufreq/policy0/scaling_governor": "powersave"})
     node = Node(name="n1", host="local", sysroot=str(root), workdir=str(tmp_path / "n1"))
     with closing(Probe(node, Ssh())) as probe:
-        probe.facts["utc_minus_monotonic_ns"] += 3600 * 10**9
-        probe.facts["disk_free_bytes"] = 50 * 2**20
+        ahead_ns = probe.facts.utc_minus_monotonic_ns + 3600 * 10**9
+        probe.facts = replace(
+            probe.facts, utc_minus_monotonic_ns=ahead_ns, disk_free_bytes=50 * 2**20
+        )
         spinner = subprocess.Popen(["sh", "-c", "while :; do :; done"])
         try:
             findings = list(inspect_lab([probe], {}, {"n1": []}, tmp_path, glance_s=0.5))

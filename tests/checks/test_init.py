@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from harness.core.errors import ConfigError
 from harness.core.journal import RunEnd
 from harness.core.lab import Lab, Node, Ssh, load_lab
+from harness.core.machine import Machine
+from harness.core.notes import free_text
 from harness.core.recording import read_recording
 from harness.lab.draft import draft
 from harness.lab.node_survey import NodeSurvey, nodes_of, serial_ports, survey
@@ -48,10 +50,10 @@ def test_what_is_not_a_host_is_refused(host):
 @given(st.text(), st.text(), st.lists(st.text(), max_size=2))
 def test_any_text_stays_text(words, error, ports):
     node = Node(name="n1", host=words, user=words)
-    facts = {"cpu": words, "cores": 2, "memory_bytes": 1}
+    facts = Machine(cpu=words, cores=2, memory_bytes=1)
     surveys = [
         NodeSurvey(Node(name="n0", host=words), error or "?"),
-        NodeSurvey(node, "", facts, [], [error]),
+        NodeSurvey(node, "", facts, [], [free_text(error)]),
     ]
     lab = loaded(draft(surveys, Ssh(config=words), ports))
     assert lab.nodes == [msgspec.structs.replace(node, main=True)]

@@ -55,7 +55,7 @@ def ssh(server, tmp_path, monkeypatch):
 def log_in(ssh, host="lab", **more):
     node = Node(name="n1", host=host, workdir=str(ssh.parent / "work"), **more)
     with closing(Probe(node, Ssh(timeout_s=20))) as probe:
-        return probe.facts["kernel"]
+        return probe.facts.kernel
 
 
 def test_an_alias_from_an_included_file(ssh):

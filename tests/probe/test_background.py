@@ -49,12 +49,12 @@ def test_a_looped_start_is_over_only_when_its_work_is(tmp_path):
 
 def test_background_work_that_fails_or_passes_the_timeout_is_named(tmp_path):
     ended = run(tmp_path, "(sleep 0.5; exit 3) &")
-    assert (ended.status, ended.problem) == (
+    assert (ended.status, ended.problem.text) == (
         None,
         "sh, in the background, ended with exit status 3",
     )
     ended = run(tmp_path, "sleep 600 &", timeout_s=1)
-    assert ended.problem == "it left sleep running in the background, past its timeout"
+    assert ended.problem.text == "it left sleep running in the background, past its timeout"
 
 
 def test_a_monitor_that_the_script_ends_and_a_set_ups_server_are_no_work(tmp_path):
@@ -75,11 +75,11 @@ def test_what_stays_idle_is_a_helper_if_it_is_a_daemon_and_else_fails_the_run(tm
     with ThreadPoolExecutor(len(cases)) as pool:  # each takes IDLE_S or twice that
         futures = {n: pool.submit(run, tmp_path / n, s, **more) for n, (s, more) in cases.items()}
     ended = {name: future.result() for name, future in futures.items()}
-    assert "left sleep running in the background, idle" in ended["attached"].problem
+    assert "left sleep running in the background, idle" in ended["attached"].problem.text
     assert ended["daemon"].status == 0 and 0.3 <= seconds(ended["daemon"]) < IDLE_S
     assert ended["once"].status == 0 and 3 <= seconds(ended["once"]) < IDLE_S
     assert len(ended["once"].rounds) > 1
-    assert "at each start" in ended["always"].problem
+    assert "at each start" in ended["always"].problem.text
 
 
 def test_a_campaign_times_the_background_work_of_its_command(tmp_path):

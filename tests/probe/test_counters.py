@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from harness.core.notes import Note
 from harness.probe import discovery, hardware
 from harness.probe.discovery import Discovery
 from harness.probe.sampler import Sampler
@@ -18,9 +19,13 @@ def sample(root, before, after, elapsed_s=1.0, names=None):
     sampler.tick(100.0)
     write(root, after)
     sampler.tick(100.0 + elapsed_s)
-    [[_, *values]] = sampler.rows()
+    [(_, values)] = sampler.rows()
     channels = {channel["name"]: channel for channel in sampler.channels}
-    return dict(zip(channels, values, strict=True)), channels, search.problems
+    return (
+        dict(zip(channels, values, strict=True)),
+        channels,
+        [Note(**found).text for found in search.problems],
+    )
 
 
 def stat(total, core0, core1, interrupts):
@@ -179,7 +184,7 @@ def test_software_events_are_counted_by_the_real_kernel():
     for _ in range(20):
         subprocess.run(["true"], check=True)
     sampler.tick(1.0)
-    [[_, faults]] = sampler.rows()
+    [(_, [faults])] = sampler.rows()
     assert faults > 20 * 20
 
 

@@ -14,7 +14,7 @@ from harness.core.errors import LabError
 from harness.core.files import PACKAGE
 from harness.core.lab import Node, Ssh
 from harness.lab.live_counters import live_features
-from harness.lab.remote import NodeLostError, Probe, RemoteJob, outcome
+from harness.lab.remote import NodeLostError, Probe, RemoteJob
 from tests.support import program
 from tests.sysfs import cpufreq, snapshot
 from tests.testbed import wait_until
@@ -69,7 +69,7 @@ def test_samples_arrive_in_order_on_the_controllers_clock(probe):
 def test_a_job_waits_for_its_deadline_and_announces_phases(probe, tmp_path):
     at_ns = time.monotonic_ns() + 200_000_000
     job = shell(tmp_path, "echo one > $HARNESS_PHASES; echo two > $HARNESS_PHASES; exit 3")
-    ended = outcome(probe.start(job, at_ns))
+    ended = probe.start(job, at_ns).result()
     assert ended.status == 3
     assert probe.clock.to_controller_ns(ended.start_ns) >= at_ns - 10**6
     assert [name for _, name in ended.marks] == ["one", "two"]
@@ -105,20 +105,20 @@ def test_large_output_on_both_streams_is_kept_whole(probe, tmp_path):
 def test_a_timeout_ends_the_whole_tree(probe, tmp_path):
     reply = probe.start(shell(tmp_path, STUBBORN, timeout_s=2))
     pid = started_pid(tmp_path)
-    assert outcome(reply).problem == "timeout"
-    assert probe.call("sweep") == []
+    assert reply.result().timed_out
+    assert probe.sweep().result() == []
     assert not alive(pid)
 
 
 def test_a_missing_program_is_reported(probe, tmp_path):
     ended = probe.run(RemoteJob(["no-such-program"], str(tmp_path), str(tmp_path / "log")))
-    assert "no-such-program" in ended.problem
+    assert "no-such-program" in ended.problem.text
 
 
 @pytest.mark.parametrize("ending", ["close", "sigterm"])
 def test_nothing_is_left_when_the_probe_ends(node, probe, tmp_path, ending):
     original = snapshot(tmp_path / "root")
-    probe.call("frequency", khz=1200000, boost=None)
+    probe.set_frequency(1200000).result()
     reply = probe.start(shell(tmp_path, STUBBORN))
     pid = started_pid(tmp_path)
     if ending == "close":
@@ -133,7 +133,7 @@ def test_nothing_is_left_when_the_probe_ends(node, probe, tmp_path, ending):
 
 def test_the_next_probe_clears_up_after_one_that_was_killed(node, probe, tmp_path):
     original = snapshot(tmp_path / "root")
-    probe.call("frequency", khz=1200000, boost=None)
+    probe.set_frequency(1200000).result()
     probe.start(shell(tmp_path, "echo $$ > pid; exec sleep 600"))
     pid = started_pid(tmp_path)
     os.kill(int(Path(probe.workdir, "probe.pid").read_text()), signal.SIGKILL)

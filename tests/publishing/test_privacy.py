@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import harness as api
 from harness.core.errors import ConfigError, DataError
 from harness.core.journal import NodeFacts, Stream
+from harness.core.machine import Machine
 from harness.core.recording import read_recording
 from harness.publishing.aliases import assign_aliases
 from harness.publishing.deposit import publish
@@ -37,7 +38,7 @@ def test_what_a_reader_needs_is_still_there(deposit):
     assert (good["size"], good["version"], good["sum"]) == ("A", "3.4.2", "=1+1")
     assert "campaign-1: node node02 was lost, and is left out" in dataset.metadata.warnings
     recording = read_recording(deposit / "sources/campaign-1")
-    facts = {"cpu": "Xeon 6130", "kernel": "6.1.0", "compiler": "gcc 12.2.0"}
+    facts = Machine(cpu="Xeon 6130", kernel="6.1.0", compiler="gcc 12.2.0")
     assert recording.of(NodeFacts)[0].facts == facts
     assert recording.of(Stream)[0].source == "snmp"
 
