@@ -6,6 +6,8 @@ from harness.core.version import __version__ as __version__
 
 # Imported on first use, so that `harness --help` and recording never pay for pandas.
 _MODULES = {
+    "api.datasets": ("build_dataset", "summarise"),
+    "api.reports": ("write_report",),
     "core.errors": ("HarnessError", "ConfigError", "DataError", "LabError"),
     "core.notes": ("Note",),
     "core.progress": ("Progress",),
@@ -18,6 +20,9 @@ __all__ = sorted(_HOMES)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from harness.api.datasets import build_dataset as build_dataset
+    from harness.api.datasets import summarise as summarise
+    from harness.api.reports import write_report as write_report
     from harness.dataset.store import load as load
     from harness.models.model import load_model as load_model
     from harness.models.training import train as train

@@ -1,17 +1,19 @@
 """What follows every recording: the dataset, a model and the report."""
 
-import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+import msgspec
 
+from harness.api.finish import finish as derive
+from harness.api.reports import first_report
+from harness.cli.dataset_options import shown_if_unaligned
 from harness.cli.output import emit, say, tell
 from harness.cli.progress import shown_progress
 from harness.core.errors import DataError, LabError
-from harness.core.files import why_kept
+from harness.core.notes import Note
 from harness.core.recording import JOURNAL, read_recording
 from harness.core.summary import as_text, visible
 
@@ -20,65 +22,20 @@ if TYPE_CHECKING:
 
 
 def write_report(path: Path) -> Path | None:
-    """Write a directory's report, unless a file of the user's has its name."""
-    from harness.report.page import REPORT_FILE, build_report
-
-    if why := why_kept(path / "report.html", REPORT_FILE):
-        tell(f"{path}/report.html {why}, and is kept; see `harness report {path} --out FILE.html`")
-        return None
-    return build_report(path)
+    report = first_report(path)
+    for note in report.notes:
+        tell(note.text)
+    return report.path
 
 
 def finish(path: Path, *, train: bool, options: "Options | None" = None) -> dict[str, Any]:
     """Derive all that a result directory holds, print a summary, and return the JSON document."""
-    from harness.cli.dataset import require_aligned, show_workloads, summarise
-    from harness.dataset.build import build_dataset
-
-    dataset = build_dataset(path, options)
-    document = summarise(dataset)
-    if train:
-        target = "power_w"
-        if dataset.metadata.kind == "variants":
-            target = "energy_j" if dataset.runs["energy_j"].notna().any() else "runtime_s"
-        # A lab with no meter has been told so already.
-        metered = target != "power_w" or any(c.target for c in dataset.metadata.channels)
-        document["model"] = _train(path, target) if metered else None
-    document |= show_workloads(dataset)
-    report = write_report(path)
-    say(f"\nResults: {path}\nReport:  {report or 'not written'}")
-    if dataset.metadata.kind == "import":
-        require_aligned(dataset)
-    return document | {"directory": path, "report": report}
-
-
-def _train(path: Path, target: str) -> object:
-    from harness.models.training import train
-
-    file = path / "model.json"
-    if os.path.lexists(file) and not _is_automatic(file):
-        tell(f"\n{file} is not this campaign's own, and is kept; `harness train {path}` fits anew")
-        return None
-    try:
-        with shown_progress() as progress:
-            model = train(path, target=target, progress=progress)
-    except DataError as error:
-        tell(f"\nNo model was trained: {error}")
-        return None
-    model.card.automatic = True
-    model.save(file)
-    model = replace(model, path=file)
-    for block in visible(model.summary(brief=True)):
-        say(as_text(block))
-    return model.document()
-
-
-def _is_automatic(file: Path) -> bool:
-    from harness.models.model import load_model
-
-    try:
-        return not file.is_symlink() and load_model(file).card.automatic
-    except DataError:
-        return False
+    with shown_if_unaligned(), shown_progress() as progress:
+        finished = derive(path, train=train, options=options, progress=progress)
+    for block in visible(finished.summary()):
+        (tell if isinstance(block, Note) else say)(as_text(block))
+    fields = msgspec.structs.asdict(finished.document())
+    return {name: value for name, value in fields.items() if value is not msgspec.UNSET}
 
 
 def conclude(

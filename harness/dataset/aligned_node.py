@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from harness.core.channel import Origin
+from harness.dataset.metadata import Alignment, Condemned
 from harness.dataset.schedule import Schedule
 from harness.dataset.signals.signal import Signal
-from harness.dataset.store import Alignment, Condemned
 
 
 @dataclass(frozen=True)

@@ -15,35 +15,34 @@ from harness.core.channel import Channel, targets, weakest
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import INTERNAL_FILE, replacing, to_json
 from harness.core.journal import LABELLED_ROWS, ZONE_IN_DOUBT, Gap, Stream
-from harness.core.judge.reasons import EXPLANATIONS
-from harness.core.notes import Note
+from harness.core.judge.reasons import explanation
+from harness.core.notes import Note, distinct
 from harness.core.recording import Recording, read_recording
+from harness.core.remedies import option
 from harness.dataset.align.clues import Clocks
 from harness.dataset.align.node import Aligned
 from harness.dataset.aligned_node import AlignedNode
 from harness.dataset.channels import dead_meters, judge_and_align
 from harness.dataset.columns import PSU_FLAG, SAMPLE_FLAGS, SAMPLES, channel_columns
-from harness.dataset.options import STEPS, Options, noted_options
-from harness.dataset.runs import GAP, SHORT, DescribedTable, run_tables
-from harness.dataset.samples import write_samples
-from harness.dataset.schedule import read_schedules
-from harness.dataset.signals.raw import Raw, RawChannel, read_raw
-from harness.dataset.signals.signal import Signal
-from harness.dataset.signals.supply import FORMS, fit_supply
-from harness.dataset.store import (
+from harness.dataset.metadata import (
     DIRECTORY,
     METADATA,
     TABLES,
     ChannelSummary,
     Column,
     Condemned,
-    Dataset,
     Metadata,
-    is_dataset,
-    load,
 )
+from harness.dataset.options import STEPS, Options, noted_options
+from harness.dataset.runs import run_tables
+from harness.dataset.samples import write_samples
+from harness.dataset.schedule import read_schedules
+from harness.dataset.signals.raw import Raw, RawChannel, read_raw
+from harness.dataset.signals.signal import Signal
+from harness.dataset.signals.supply import fit_supply
+from harness.dataset.store import Dataset, is_dataset, load
 
-MAX_WARNINGS = 200
+MAX_NOTES = 200
 MIN_EFFICIENCY = 0.6
 MAX_CONDEMNED = 20_000
 
@@ -71,8 +70,8 @@ def build_dataset(
     out.mkdir(parents=True, exist_ok=True)
     _check_names(recording, options)
     with read_raw(recording, scratch=out) as raw, ExitStack() as stack:
-        warnings = _notes(recording) + raw.warnings
-        nodes, aligned = _nodes(recording, raw, options, warnings)
+        notes = _journal_notes(recording) + raw.notes
+        nodes, aligned = _nodes(recording, raw, options, notes)
         supplies = {n.name: t.supply for n in nodes for t in n.targets if t.supply}
         names, columns = _sample_columns(recording, nodes)
         powers = {
@@ -90,7 +89,7 @@ def build_dataset(
         with ThreadPoolExecutor(1) as background:
             measured = background.submit(run_tables, nodes, powers, recording.of(Note))
             counts = write_samples(files["samples"], nodes, names, columns, options)
-        runs, phases = measured.result()
+        runs, phases, energy_notes = measured.result()
         for table in (runs, phases):
             table.columns["energy_j"] = msgspec.structs.replace(
                 table.columns["energy_j"],
@@ -101,11 +100,10 @@ def build_dataset(
         pq.write_table(runs.arrow(), files["runs"])
         pq.write_table(phases.arrow(), files["phases"])
         condemned = [stretch for node in nodes for stretch in node.condemned]
-        warnings += _reading_warnings(condemned)
         steps = [step for step in STEPS if options.runs(step) and (step != "p" or supplies)]
-        warnings = list(dict.fromkeys(warnings + _energy_warnings(runs)))
-        if (more := len(warnings) - MAX_WARNINGS) > 0:
-            warnings[MAX_WARNINGS:] = [f"and {more} more warnings"]
+        notes = distinct(notes + _reading_notes(condemned) + energy_notes)
+        if (more := len(notes) - MAX_NOTES) > 0:
+            notes[MAX_NOTES:] = [Note("more_dataset_notes", {"count": more})]
         metadata = Metadata(
             title=recording.header.title,
             kind=recording.header.kind,
@@ -127,7 +125,7 @@ def build_dataset(
             supplies=supplies,
             options=options,
             built_from=extent,
-            warnings=warnings,
+            notes=notes,
         )
         described.write_bytes(msgspec.json.format(to_json(metadata), indent=1) + b"\n")
     return Dataset(out, metadata)
@@ -139,16 +137,16 @@ def _check_names(recording: Recording, options: Options) -> None:
     for name in options.power:
         if name not in powers:
             raise ConfigError(
-                f"--power: there is no power channel {name!r}; {suggest(name, powers)}"
+                f"{option('power')}: there is no power channel {name!r}", suggest(name, powers)
             )
     known = {name for c in channels for name in (c.name, c.key, c.node)}
     for name in (*options.lag_s, *options.window_s, *options.drift_ppm):
         if name and name not in known:
-            raise ConfigError(f"there is no channel or node {name!r}; {suggest(name, known)}")
+            raise ConfigError(f"there is no channel or node {name!r}", suggest(name, known))
 
 
 def _nodes(
-    recording: Recording, raw: Raw, options: Options, warnings: list[str]
+    recording: Recording, raw: Raw, options: Options, notes: list[Note]
 ) -> tuple[list[AlignedNode], list[Aligned]]:
     schedules = read_schedules(recording)
     by_node: dict[str, list[RawChannel]] = defaultdict(list)
@@ -165,12 +163,12 @@ def _nodes(
         chosen = _targets(recording, name, channels, options)
         silent = [c.key for c in chosen if not raw.series[c.key].blocks]
         if silent:
-            warnings.append(f"{' and '.join(silent)} gave no readings, so {name} has no power_w")
+            notes.append(Note("target_silent", {"channels": [*silent]}, node=name))
         target_names = [] if silent else [channel.name for channel in chosen]
         read = [series for series in by_node[name] if series.blocks]
         aligned, condemned = judge_and_align(read, target_names, schedules[name], options, clocks)
         alignment.append(aligned)
-        warnings += aligned.warnings
+        notes += aligned.notes
         is_usable = all(target in aligned.signals for target in target_names) and not any(
             found.target and found.method == "refused" for found in aligned.alignment
         )
@@ -193,7 +191,7 @@ def _nodes(
     calibrated = any(target.supply for node in nodes for target in node.targets)
     asked = options.steps is not None or options.psu_points or options.psu_rails
     if options.runs("p") and asked and not calibrated:
-        warnings.append(f"the psu step was left out: it needs a wall meter and --psu; {FORMS}")
+        notes.append(Note("psu_step_left_out"))
     return nodes, alignment
 
 
@@ -212,7 +210,9 @@ def _less_supply_loss(node: AlignedNode, options: Options) -> AlignedNode:
         supply = fit_supply(*np.array(options.psu_points).T)
     elif options.psu_rails and (rails := _rails(node)):
         if len(node.targets) > 1:
-            raise DataError(f"--psu rails needs one wall channel, and {node.name} adds up several")
+            raise DataError(
+                f"{option('psu', 'rails')} needs one wall channel, and {node.name} adds up several"
+            )
         wall = node.targets[0]
         stamp_s, wall_w = wall.thinned(20_000)
         end_s = wall.to_node(stamp_s)
@@ -224,8 +224,9 @@ def _less_supply_loss(node: AlignedNode, options: Options) -> AlignedNode:
         supply = fit_supply(wall_w[steady], dc_w[steady])
         if (share := float(np.max(dc_w[steady] / wall_w[steady].clip(1e-9)))) < MIN_EFFICIENCY:
             raise DataError(
-                f"--psu rails: the rails of {node.name} carry at most {share:.0%} of its wall "
-                "power, so they are not all that the supply feeds; give a table or a datasheet"
+                f"{option('psu', 'rails')}: the rails of {node.name} carry at most {share:.0%} of "
+                "its wall power, so they are not all that the supply feeds",
+                "give a table or a datasheet",
             )
     else:
         return node
@@ -282,29 +283,27 @@ def _summary(series: RawChannel, target: bool) -> ChannelSummary:
     )
 
 
-def _notes(recording: Recording) -> list[str]:
-    texts = [note.text for note in recording.of(Note) if note.level != "info"]
+def _journal_notes(recording: Recording) -> list[Note]:
+    """Return the journal's warnings, and one for each stream that had gaps."""
+    shown = (note for note in recording.of(Note) if note.level != "info")
+    notes = [msgspec.structs.replace(note, figures={}) for note in shown]
     gaps = {(gap.stream, gap.start_ns): gap.reason for gap in recording.of(Gap)}
-    counts = Counter(stream for stream, _ in gaps)
-    reasons = {stream: reason for (stream, _), reason in gaps.items()}
-    return texts + [
-        f"{stream} had {count} gap{'s' * (count > 1)} (the last: {reasons[stream]})"
-        for stream, count in counts.items()
-    ]
+    last = {stream: reason for (stream, _), reason in gaps.items()}
+    for stream, count in Counter(stream for stream, _ in gaps).items():
+        notes.append(
+            Note("stream_had_gaps", {"stream": stream, "count": count, "why": last[stream]})
+        )
+    return notes
 
 
-def _reading_warnings(condemned: list[Condemned]) -> list[str]:
+def _reading_notes(condemned: list[Condemned]) -> list[Note]:
     lengths_s = defaultdict(list)
     for stretch in condemned:
         key = f"{stretch.node}/{stretch.channel}"
         lengths_s[key, stretch.reason].append(stretch.end_s - stretch.start_s)
-    warnings = []
+    notes = []
     for (key, reason), each_s in lengths_s.items():
-        times = "" if len(each_s) == 1 else f" in {len(each_s)} stretches"
-        warnings.append(f"{key} {EXPLANATIONS[reason]}; {sum(each_s):.6g} s are left out{times}")
-    return warnings
-
-
-def _energy_warnings(runs: DescribedTable) -> list[str]:
-    counts = {why: sum(why in row["message"] for row in runs.rows) for why in (GAP, SHORT)}
-    return [f"in {n} of {len(runs.rows)} runs {why}" for why, n in counts.items() if n]
+        code = "stretch_left_out" if len(each_s) == 1 else "stretches_left_out"
+        why, count = explanation(reason), len(each_s)
+        notes.append(Note(code, {"channel": key, "why": why, "s": sum(each_s), "count": count}))
+    return notes

@@ -13,12 +13,12 @@ from harness.dataset.align.clues import Clocks
 from harness.dataset.align.node import Aligned, align_node
 from harness.dataset.align.placing import restamped, unplaced_s
 from harness.dataset.aligned_node import AlignedNode
+from harness.dataset.metadata import Alignment, ClockStep, Condemned
 from harness.dataset.options import Options
 from harness.dataset.schedule import Schedule
 from harness.dataset.signals.judging import judge, load_for, without
 from harness.dataset.signals.raw import RawChannel
 from harness.dataset.signals.signal import Signal, is_power
-from harness.dataset.store import Alignment, ClockStep, Condemned
 
 # A meter is dead if the rest of a recording goes on for this many of its periods, and seconds.
 DEAD_PERIODS, DEAD_S = 5, 5.0

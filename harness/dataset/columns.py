@@ -6,7 +6,7 @@ import msgspec
 
 from harness.core.channel import Channel, weakest
 from harness.core.journal import Stream
-from harness.dataset.store import Column
+from harness.dataset.metadata import Column
 
 METRIC = "Reported by the workload"
 """The meaning of a metric's column."""

@@ -4,9 +4,13 @@ from pathlib import Path
 
 from harness.core.errors import DataError
 from harness.core.journal import SessionEnd
+from harness.core.notes import Note
 from harness.core.recording import JOURNAL, read_recording
+from harness.core.remedies import command
+from harness.dataset.build import build_dataset
 from harness.dataset.manifest import CSV
-from harness.dataset.store import DIRECTORY, TABLES, Dataset, is_dataset, load
+from harness.dataset.metadata import DIRECTORY, TABLES
+from harness.dataset.store import Dataset, is_dataset, load
 
 
 def dataset_holding(file: Path) -> Dataset | None:
@@ -32,17 +36,15 @@ def is_outdated(dataset: Dataset) -> bool:
     return extent.entries > built_from.entries or extent.raw_bytes > built_from.raw_bytes
 
 
-def load_current(path: Path) -> tuple[Dataset, list[str]]:
+def load_current(path: Path) -> tuple[Dataset, list[Note]]:
     """Return the dataset of all that `path` holds, and a note if it had to be rebuilt."""
     if not is_outdated(dataset := load(path)):
         return dataset, []
-    from harness.dataset.build import build_dataset
-
-    grown = f"the recording in {path} has grown since its dataset was built"
     try:
-        return build_dataset(path), [f"The dataset was rebuilt, because {grown}."]
+        return build_dataset(path), [Note("dataset_rebuilt", {"path": str(path)}, level="info")]
     except OSError as error:
         raise DataError(
-            f"{grown}, and that cannot be rebuilt ({error.strerror}); run `harness dataset` on a "
-            "copy that you may write to"
+            f"the recording in {path} has grown since its dataset was built, and that cannot be "
+            f"rebuilt ({error.strerror})",
+            f"run {command('dataset')} on a copy that you may write to",
         ) from None

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from harness.core.arrays import Floats, Indices
+from harness.core.notes import Note
 from harness.dataset.aligned_node import AlignedNode
 from harness.dataset.schedule import ScheduledRun
 from harness.dataset.solutions import StepSpans
@@ -18,15 +19,15 @@ BUSY_PCT = 50
 
 def unheld_frequencies(
     node: AlignedNode, runs: Sequence[ScheduledRun], spans: StepSpans
-) -> list[str]:
-    """Return, for each run, how the cores left their pinned frequency; or "" if they did not.
+) -> list[Note | None]:
+    """Return, for each run, how the cores left their pinned frequency; None if they did not.
 
     The busy cores' readings decide. Where no core was busy, a run is at fault only if every core
     read too high, since an idle core may well read low.
     """
     pinned_mhz = np.array([_pinned_mhz(run, node.name) for run in runs])
     if np.isnan(pinned_mhz).all() or not len(spans.owner):
-        return [""] * len(runs)
+        return [None] * len(runs)
     may_boost = np.array([run.start.parameters.get("boost") is True for run in runs])
     busy_count, busy_mhz, busy_error = np.zeros((3, len(runs)))
     lowest_mhz = np.full(len(runs), np.nan)
@@ -42,9 +43,9 @@ def unheld_frequencies(
     unheld = np.where(busy_count > 0, busy_error > TOLERANCE * busy_count, too_high)
     seen_mhz = np.where(busy_count > 0, busy_mhz / np.maximum(busy_count, 1), lowest_mhz)
     return [
-        f"the cores did not hold the pinned {pinned:.0f} MHz, and ran at {seen:.0f} MHz"
+        Note("frequency_not_held", {"pinned_mhz": float(pinned), "seen_mhz": float(seen)})
         if fault
-        else ""
+        else None
         for fault, pinned, seen in zip(unheld, pinned_mhz, seen_mhz, strict=True)
     ]
 

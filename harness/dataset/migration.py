@@ -19,6 +19,7 @@ from harness.core.journal import Phase, RunEnd, RunStart
 from harness.core.recording import JOURNAL, read_recording
 from harness.dataset.columns import METRIC, PER_WORK, PHASES, RUNS, unused
 from harness.dataset.manifest import recordings_of
+from harness.dataset.metadata import FORMAT, VARIANT_KINDS, Column, Metadata
 from harness.dataset.schedule import ScheduledRun
 from harness.dataset.solutions import (
     UNCOUNTED,
@@ -29,7 +30,7 @@ from harness.dataset.solutions import (
     solution_spans,
 )
 from harness.dataset.steps import is_count, with_steps
-from harness.dataset.store import FORMAT, VARIANT_KINDS, Column, Metadata, holds_variants
+from harness.dataset.summary import holds_variants
 
 StoredRow = dict[Any, Any]
 ColumnsByName = dict[str, Column]
@@ -146,7 +147,7 @@ def _divide_run(
     _scale(row, share, columns)
     if is_uncounted(run):
         if row["status"] == "ok":
-            row["message"] = "; ".join(filter(None, [row["message"], UNCOUNTED]))
+            row["message"] = "; ".join(filter(None, [row["message"], UNCOUNTED.text]))
     elif len(spans) > 1 and not math.isnan(row["loop_energy_j"]):
         # Only the target's energy was stored for each phase.
         energy_j, uncertainty_j = np.array(

@@ -9,7 +9,7 @@ from harness.core.channel import Channel
 from harness.core.config import convert
 from harness.core.errors import ConfigError
 from harness.core.journal import Entry
-from harness.core.notes import Note, free_text
+from harness.core.notes import Note
 
 STEPS = {"p": "psu", "t": "timesync", "u": "unique", "s": "steady"}
 FIGURE = "dataset_options"
@@ -41,16 +41,18 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return msgspec.structs.replace(self, **changes)
 
     def runs(self, step: str) -> bool:
+        """Return whether a cleaning step is on."""
         return self.steps is None or step in parse_steps(self.steps)
 
     def is_literal(self, step: str) -> bool:
+        """Return whether a cleaning step is on, in the paper's own form."""
         return self.runs(step) and step in parse_steps(self.literal or "raw")
 
 
 def options_note(options: Options) -> Note:
     """Return the journal entry by which a session's options outlive a kill before any build."""
     figures = {FIGURE: msgspec.to_builtins(options)}
-    return free_text("the options of the dataset", level="info", figures=figures)
+    return Note("dataset_options", level="info", figures=figures)
 
 
 def noted_options(entries: Sequence[Entry]) -> Options | None:
@@ -71,8 +73,8 @@ def parse_steps(text: str) -> str:
             letters += word
         elif word != "raw":
             raise ConfigError(
-                f"unknown cleaning steps {text!r}; give `raw`, or letters of `ptus` "
-                f"({', '.join(STEPS.values())})"
+                f"unknown cleaning steps {text!r}",
+                f"give `raw`, or letters of `ptus` ({', '.join(STEPS.values())})",
             )
     return "".join(letter for letter in STEPS if letter in letters)
 

@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from harness.core.arrays import Floats
 from harness.core.journal import IDLE_PHASE, RunEnd
-from harness.core.judge.reasons import EXPLANATIONS
+from harness.core.judge.reasons import explanation
 from harness.core.notes import Note
 from harness.core.workload import is_rate
 from harness.dataset.aligned_node import AlignedNode
 from harness.dataset.columns import METRIC, PER_WORK, PHASES, RUNS, energy_columns, unused
 from harness.dataset.frequency import unheld_frequencies
+from harness.dataset.metadata import Column
 from harness.dataset.schedule import ScheduledRun
 from harness.dataset.signals.energy import Energy, total_energy
 from harness.dataset.signals.signal import Signal
@@ -31,13 +32,14 @@ from harness.dataset.solutions import (
     solution_spans,
     step_spans,
 )
-from harness.dataset.store import Column
 
 RunRow = dict[str, Any]
 
 PARAMETER = Column(role="parameter", meaning="A parameter of the run")
-GAP = "the meter has a gap, so there is no energy"
-SHORT = "no whole reading of the meter lies inside, so there is no energy"
+GAP = Note("gap_in_run")
+SHORT = Note("run_too_short")
+UNALIGNED = "run_unaligned"
+STATUS_BY_CODE = {UNALIGNED: "unaligned", GAP.code: "low_coverage"}
 # A metric in one of these is no amount of work.
 NOT_WORK = re.compile(r"|%|[mµun]?s|min|h|[kMG]?(i?B|Hz|W|J)|C|V|A")
 
@@ -50,6 +52,8 @@ class NodeRun:
     row: RunRow
     steps_j: list[float]
     """The energy of one solution in each of `run.steps`."""
+    withheld: Note | None
+    """Why it has no energy."""
 
 
 @dataclass
@@ -84,8 +88,11 @@ class DescribedTable:
 
 def run_tables(
     nodes: Sequence[AlignedNode], powers: dict[str, tuple[str, Column]], notes: Sequence[Note]
-) -> tuple[DescribedTable, DescribedTable]:
-    """Return runs and phases. `powers` has each power channel's column in `samples`."""
+) -> tuple[DescribedTable, DescribedTable, list[Note]]:
+    """Return runs, phases, and notes on the runs that have no energy.
+
+    `powers` has each power channel's column in `samples`.
+    """
     runs, phases = DescribedTable(dict(RUNS)), DescribedTable(dict(PHASES))
     others: dict[str, list[str]] = {}
     for name, (column, described) in powers.items():
@@ -106,7 +113,16 @@ def run_tables(
     runs.rows = [part.row for part in measured]
     _mark_suspects(measured, notes)
     _add_own_columns(runs, measured)
-    return runs, phases
+    counts = [(why, sum(part.withheld == why for part in measured)) for why in (GAP, SHORT)]
+    return (
+        runs,
+        phases,
+        [
+            Note("runs_without_energy", {"count": count, "runs": len(measured), "why": why})
+            for why, count in counts
+            if count
+        ],
+    )
 
 
 def _measure(node: AlignedNode, others: dict[str, list[str]]) -> tuple[list[RunRow], list[NodeRun]]:
@@ -135,9 +151,10 @@ def _measure(node: AlignedNode, others: dict[str, list[str]]) -> tuple[list[RunR
         if run.end is None:  # its last phase was never logged, so these would be too low
             row |= dict.fromkeys(row, math.nan)
         row |= _run_labels(node, run)
-        row |= _verdict(node, run, row, gap, fault)
+        withheld = _why_no_energy(node, run, row, gap)
+        row |= _status(node, run, row, withheld, fault)
         row["idle_power_w"] = idle_w
-        measured.append(NodeRun(run, row, [next(steps_j) for _ in run.steps]))
+        measured.append(NodeRun(run, row, [next(steps_j) for _ in run.steps], withheld))
     return _phase_rows(node, in_phases, idle_w), measured
 
 
@@ -209,40 +226,53 @@ def _run_labels(node: AlignedNode, run: ScheduledRun) -> RunRow:
     }
 
 
-def _verdict(
-    node: AlignedNode, run: ScheduledRun, row: RunRow, gap: bool, unheld_frequency: str
+def _why_no_energy(node: AlignedNode, run: ScheduledRun, row: RunRow, gap: bool) -> Note | None:
+    if run.end is None:
+        return None
+    for found in node.alignment:
+        if found.target and found.method == "refused":
+            return Note(UNALIGNED, {"channel": found.channel, "why": found.note})
+    if gap:
+        return GAP
+    if is_uncounted(run):
+        return UNCOUNTED
+    if node.targets and row["duration_s"] >= 0 and math.isnan(row["energy_j"]):
+        return SHORT
+    return None
+
+
+def _status(
+    node: AlignedNode, run: ScheduledRun, row: RunRow, withheld: Note | None, unheld: Note | None
 ) -> RunRow:
     """Return a run's status, and the message that says why it failed or has no energy."""
     if run.end is None:
         return {"status": "interrupted", "message": ""}
     status: str = run.end.status
-    messages = [run.end.message, unheld_frequency]
-    if unheld_frequency and status == "ok":
+    notes = [unheld]
+    if unheld and status == "ok":
         status = "failed"
-    targets = [found for found in node.alignment if found.target]
-    doubts = [f"{t.channel} {t.note}" for t in targets if t.method == "manual" and t.note]
-    faults = _faults_in(node, row)
-    if refused := [found for found in targets if found.method == "refused"]:
-        status = "unaligned" if status == "ok" else status
-        messages += [*faults, f"{refused[0].channel} {refused[0].note}, so there is no energy"]
-    elif gap:
-        status = "low_coverage" if status == "ok" else status
-        messages += [*faults, GAP]
-    elif is_uncounted(run):
-        messages.append(UNCOUNTED if status == "ok" else "")
-    elif node.targets and row["duration_s"] >= 0 and math.isnan(row["energy_j"]):
-        messages.append(SHORT)
-    message = "; ".join(filter(None, dict.fromkeys([*messages, *doubts])))
+    if withheld and withheld.code in STATUS_BY_CODE:
+        status = STATUS_BY_CODE[withheld.code] if status == "ok" else status
+        notes += _faults_in(node, row)
+    if withheld != UNCOUNTED or status == "ok":
+        notes.append(withheld)
+    by_hand = (found for found in node.alignment if found.target and found.method == "manual")
+    doubts = [f"{found.channel} {found.note}" for found in by_hand if found.note]
+    message = _joined([run.end.message, *(note.text for note in notes if note), *doubts])
     return {"status": status, "message": message, "suspect": bool(doubts)}
 
 
-def _faults_in(node: AlignedNode, row: RunRow) -> list[str]:
+def _joined(texts: Sequence[str]) -> str:
+    return "; ".join(filter(None, dict.fromkeys(texts)))
+
+
+def _faults_in(node: AlignedNode, row: RunRow) -> list[Note]:
     """Say what the judge found in the node's targets, in or next to a run."""
     reach_s = max(
         (target.nominal_window_s + target.spacing_s for target in node.targets), default=0
     )
     return [
-        f"{stretch.channel} {EXPLANATIONS[stretch.reason]}"
+        Note("channel_fault", {"channel": stretch.channel, "why": explanation(stretch.reason)})
         for stretch in node.condemned
         if stretch.channel in node.target_names
         and stretch.start_s - reach_s < row["end_s"]
@@ -287,7 +317,7 @@ def _mark_suspects(measured: list[NodeRun], notes: Sequence[Note]) -> None:
         texts = [note.text for note in doubts[first:last] if note.node in (None, row["node"])]
         if texts:
             row["suspect"] = True
-            row["message"] = "; ".join(filter(None, dict.fromkeys([row["message"], *texts])))
+            row["message"] = _joined([row["message"], *texts])
 
 
 def _add_own_columns(table: DescribedTable, measured: list[NodeRun]) -> None:

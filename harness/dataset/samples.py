@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 from harness.core.arrays import Floats, Indices, Mask
 from harness.core.journal import SYNC_PHASES
 from harness.dataset.aligned_node import AlignedNode
+from harness.dataset.metadata import Column
 from harness.dataset.options import Options
 from harness.dataset.signals import cleaning
 from harness.dataset.signals.signal import Readings, Signal, chunks
-from harness.dataset.store import Column
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
 TEXTS = ("node", "workload", "phase", "origin")

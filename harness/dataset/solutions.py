@@ -15,10 +15,11 @@ import numpy as np
 
 from harness.core.arrays import Floats, Indices
 from harness.core.journal import MeasuredStep
+from harness.core.notes import Note
 from harness.dataset.schedule import ScheduledRun
 from harness.dataset.signals.energy import Energy
 
-UNCOUNTED = "the recording does not say how often each step ran, so only the whole is known"
+UNCOUNTED = Note("steps_uncounted")
 
 
 class StepSpan(NamedTuple):

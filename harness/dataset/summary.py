@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from harness.core.formatting import number
 from harness.dataset.columns import METRIC
-from harness.dataset.store import Column, Dataset
+from harness.dataset.metadata import VARIANT_KINDS, Column, Metadata
 
 FREQUENCY = "freq_mhz"
 _INTERVALS = {
@@ -36,7 +37,7 @@ class Cheapest:
 
     def __str__(self) -> str:
         text = f"{self.workload} takes the least energy at {self.freq_mhz:.0f} MHz"
-        text += f": {self.energy_j:.4g} J" if self.energy_j < 1000 else f": {self.energy_j:.0f} J"
+        text += f": {number(self.energy_j)} J"
         if self.rivals_mhz:
             text += f"; the 95% intervals do not tell it from {_listed(self.rivals_mhz)} MHz"
         if self.unknown_mhz:
@@ -53,6 +54,14 @@ def _listed(clocks_mhz: list[float]) -> str:
 def is_sound(runs: pd.DataFrame) -> "pd.Series[bool]":
     """Mark the rows that count: those that are `ok`, and neither warm-ups nor suspect."""
     return (runs["status"] == "ok") & ~runs["warmup"] & ~runs["suspect"]
+
+
+def holds_variants(runs: pd.DataFrame, metadata: Metadata) -> "pd.Series[bool]":
+    """Mark the runs that measure a kernel's variants. A deposit names each source by its kind."""
+    source = metadata.columns["runs"].get("source")
+    if source and source.role == "label" and "split" in runs:
+        return runs["source"].str.startswith(VARIANT_KINDS).astype(bool)
+    return pd.Series(metadata.kind in VARIANT_KINDS, runs.index)
 
 
 def whole_runs(runs: pd.DataFrame, columns: Mapping[str, Column]) -> pd.DataFrame:
@@ -124,15 +133,14 @@ def repetitions(runs: pd.DataFrame) -> pd.DataFrame:
     return means(runs, ["workload", "node"])
 
 
-def summarise_workloads(dataset: Dataset) -> pd.DataFrame:
+def summarise_workloads(runs: pd.DataFrame, columns: Mapping[str, Column]) -> pd.DataFrame:
     """Return what one solution of each workload costs, with a job's nodes added up.
 
     The columns are `workload`, `job_nodes`, `runs`, `runtime_s`, `runtime_ci_s`, `energy_j`,
     `energy_ci_j` and `mean_power_w`, after `source` in a deposit of several. A workload with no
     sound run has a row too, with 0 runs.
     """
-    columns = dataset.metadata.columns["runs"]
-    runs = whole_runs(dataset.runs, columns)
+    runs = whole_runs(runs, columns)
     labels = [*_sources(runs, columns), "workload"]
     found = means(runs, [*labels, "job_nodes"])
     tried = runs.loc[~runs["warmup"], labels].drop_duplicates()
@@ -164,10 +172,9 @@ def swept(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.assign(sweep=sweeps)
 
 
-def cheapest_frequencies(dataset: Dataset) -> list[Cheapest]:
+def cheapest_frequencies(runs: pd.DataFrame, columns: Mapping[str, Column]) -> list[Cheapest]:
     """Return the cheapest frequency of each workload that has an energy at two or more."""
-    columns = dataset.metadata.columns["runs"]
-    runs = swept(whole_runs(dataset.runs, columns))
+    runs = swept(whole_runs(runs, columns))
     runs = runs[~runs["warmup"]]
     key = [*_sources(runs, columns), "sweep", "job_nodes"]
     runs = runs[runs.groupby(key)[FREQUENCY].transform("nunique") > 1]

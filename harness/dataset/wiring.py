@@ -15,12 +15,12 @@ from harness.core.observed import MeterTiming, Observed
 from harness.core.recording import Recording
 from harness.dataset.align.node import fit_channel
 from harness.dataset.align.reference import pattern_reference
+from harness.dataset.metadata import Alignment
 from harness.dataset.schedule import read_schedules
 from harness.dataset.signals.cleaning import repeats
 from harness.dataset.signals.judging import judge
 from harness.dataset.signals.raw import read_raw
 from harness.dataset.signals.signal import Signal, is_power
-from harness.dataset.store import Alignment
 
 MAX_READINGS = 200_000
 MAX_RIVALS = 3

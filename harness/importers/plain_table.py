@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from harness.core.channel import ORIGIN_COLUMNS
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.dataset.current import dataset_holding
-from harness.dataset.store import FLAGS, LABELS
+from harness.dataset.metadata import FLAGS, LABELS
 from harness.importers.events import NODES, labelled_events, with_verdicts
 from harness.importers.log import Format, Log, LogBlock
 from harness.tables.headers import bare, find_column, fold, quantity

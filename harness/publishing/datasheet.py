@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from harness.core.journal import Gap, NodeFacts, RunStart, SessionEnd, SessionStart, Stream
 from harness.dataset.manifest import CSV, MANIFEST, SOURCES, Baseline
+from harness.dataset.metadata import DIRECTORY, TABLES
 from harness.dataset.options import STEPS
-from harness.dataset.store import DIRECTORY, TABLES
 from harness.publishing import structure
 from harness.publishing.descriptors import ROWS, Contents, table_fields
 from harness.publishing.merge import batches, table_file

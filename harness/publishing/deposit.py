@@ -21,7 +21,8 @@ from harness.dataset.manifest import (
     Manifest,
     recordings_of,
 )
-from harness.dataset.store import TABLES, Dataset
+from harness.dataset.metadata import TABLES
+from harness.dataset.store import Dataset
 from harness.publishing import seal, structure
 from harness.publishing.about import About
 from harness.publishing.aliases import assign_aliases

@@ -16,7 +16,7 @@ from harness.core.channel import Origin
 from harness.core.journal import Stream
 from harness.core.recording import Recording
 from harness.dataset.manifest import CSV, SOURCES, Manifest
-from harness.dataset.store import DIRECTORY, TABLES, Column
+from harness.dataset.metadata import DIRECTORY, TABLES, Column
 from harness.publishing import structure
 from harness.publishing.about import About, Author
 from harness.publishing.meanings import meaning_of

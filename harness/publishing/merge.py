@@ -14,15 +14,8 @@ from harness.core.channel import weakest
 from harness.dataset.build import build_dataset
 from harness.dataset.columns import unused
 from harness.dataset.manifest import SOURCES, DepositedRecording
-from harness.dataset.store import (
-    DIRECTORY,
-    METADATA,
-    TABLES,
-    ChannelSummary,
-    Column,
-    Dataset,
-    Metadata,
-)
+from harness.dataset.metadata import DIRECTORY, METADATA, TABLES, ChannelSummary, Column, Metadata
+from harness.dataset.store import Dataset
 from harness.publishing.split import SPLIT, Split, choose_split
 from harness.publishing.structure import write_json
 from harness.tables.reading import write_csv

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from harness.dataset.store import DIRECTORY, Dataset
+from harness.dataset.metadata import DIRECTORY
+from harness.dataset.store import Dataset
 
 RunKey = tuple[str, str, int]
 """Source, workload and repetition."""

@@ -25,15 +25,8 @@ from harness.dataset.manifest import (
     read_small,
     recordings_of,
 )
-from harness.dataset.store import (
-    DIRECTORY,
-    FORMAT,
-    METADATA,
-    TABLES,
-    Column,
-    Metadata,
-    read_metadata,
-)
+from harness.dataset.metadata import DIRECTORY, FORMAT, METADATA, TABLES, Column, Metadata
+from harness.dataset.store import read_metadata
 from harness.publishing import seal, structure
 from harness.publishing.descriptors import TYPES, table_fields
 from harness.publishing.merge import batches, build_tables, export_csv, table_file

@@ -12,7 +12,7 @@ from harness.core.gaps import gap_limit_s
 from harness.core.journal import Stream
 from harness.core.judge.counts import judge_counts
 from harness.core.judge.evidence import PULSE, Load, LoadChanges
-from harness.core.judge.reasons import EXPLANATIONS, LOST_READINGS, Stretch
+from harness.core.judge.reasons import LOST_READINGS, Stretch, explanation
 from harness.core.judge.watts import Role, habits_of, judge_watts
 from harness.core.writer import StreamRow, Writer, is_reading
 from harness.lab.remote import HEARTBEAT_S
@@ -160,7 +160,7 @@ class Watch:
                 is_inside = stretch.start_s < end_ns / 1e9 and stretch.end_s > start_ns / 1e9
                 is_bridged = stretch.reason in LOST_READINGS and stretch.start_s == stretch.end_s
                 if is_inside and not is_bridged:
-                    return f"its meter {EXPLANATIONS[stretch.reason]}"
+                    return f"its meter {explanation(stretch.reason)}"
             now_ns = self._now_ns()
             holes = target.holes + [(target.last_ns, now_ns)] * target.is_hole(now_ns)
             overlaps = (min(b, end_ns) - max(a, start_ns) for a, b in holes)

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from harness.core.journal import SYNC_PHASES
-from harness.core.judge.reasons import EXPLANATIONS
-from harness.dataset.store import Alignment, Dataset
+from harness.core.judge.reasons import explanation
+from harness.dataset.metadata import Alignment
+from harness.dataset.store import Dataset
 from harness.report import parts
 from harness.report.parts import BLUE, GREY, INK, ORANGE, Figure, Section, View, axis, dots, line
 
@@ -38,7 +39,7 @@ def meter_section(dataset: Dataset) -> Section:
         [
             c.node,
             c.channel,
-            EXPLANATIONS[c.reason],
+            explanation(c.reason).text,
             f"{pd.Timestamp(c.start_s, unit='s'):%Y-%m-%d %H:%M:%S}",
             c.end_s - c.start_s,
         ]

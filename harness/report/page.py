@@ -10,7 +10,7 @@ from harness.core.files import replacing, signed, to_json
 from harness.core.journal import NodeFacts
 from harness.core.recording import Recording
 from harness.core.version import __version__
-from harness.dataset.store import holds_variants
+from harness.dataset.summary import holds_variants
 from harness.report import parts
 from harness.report.headline import judge
 from harness.report.meters import meter_section

@@ -11,9 +11,10 @@ from harness.core.gaps import gap_limit_s
 from harness.core.journal import Gap
 from harness.core.recording import Recording
 from harness.dataset.channels import as_built
+from harness.dataset.metadata import Alignment, Condemned
 from harness.dataset.signals.raw import read_raw
 from harness.dataset.signals.signal import Signal, chunks
-from harness.dataset.store import Alignment, Condemned, Dataset
+from harness.dataset.store import Dataset
 from harness.report.thinning import Line, shares, thin
 from harness.report.time_axis import TimeAxis
 

@@ -1,9 +1,8 @@
 """What a directory holds for the report."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -135,7 +134,9 @@ def read_results(path: Path) -> Results:
     )
 
 
-def store(path: Path, name: str, document: Mapping[str, Any]) -> None:
-    stamped = {"format": FORMAT, "dataset_sha256": fingerprint(path), **document}
+def store(path: Path, name: str, document: object) -> None:
+    """Keep a command's scores in a result directory, marked with the dataset that they are of."""
+    fields = msgspec.json.decode(to_json(document), type=dict[str, msgspec.Raw])
+    stamped = {"format": FORMAT, "dataset_sha256": fingerprint(path), **fields}
     with replacing(path / f"{name}.json", SCORES_FILE) as scratch:
         scratch.write_bytes(to_json(stamped) + b"\n")

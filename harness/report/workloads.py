@@ -6,11 +6,9 @@ from harness.dataset.columns import METRIC, PER_WORK
 from harness.dataset.store import Dataset
 from harness.dataset.summary import (
     FREQUENCY,
-    cheapest_frequencies,
     is_sound,
     natural_order,
     repetitions,
-    summarise_workloads,
     swept,
     whole_runs,
 )
@@ -80,13 +78,13 @@ def workload_section(dataset: Dataset, runs: pd.DataFrame) -> Section:
             figures.append(Figure(f"{title} by workload", views, origin, caption))
     figures += _sweeps(drawn, origin)
     lead += "Warm-ups, failed runs and suspect ones stay out of the figures. " + boundary(dataset)
-    lead += "".join(f" {found}" for found in cheapest_frequencies(dataset)[:MAX_SWEEPS])
+    lead += "".join(f" {found}" for found in dataset.costs.cheapest_frequencies[:MAX_SWEEPS])
     tables = _cost_table(dataset, runs) + _node_table(runs) + run_table(runs)
     return Section("Workloads", figures, tables, lead)
 
 
 def _cost_table(dataset: Dataset, runs: pd.DataFrame) -> list[ReportTable]:
-    costs = summarise_workloads(dataset)
+    costs = dataset.costs.workloads
     costs = costs[costs["workload"].isin(runs["workload"])]
     headers = {"source": "Source", "workload": "Workload", "job_nodes": "Nodes added up", **COSTS}
     headers = {name: header for name, header in headers.items() if name in costs}

@@ -21,6 +21,7 @@ from harness.core.config import Scalar
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.dataset import store
 from harness.dataset.current import load_current
+from harness.dataset.metadata import FLAGS, LABELS
 from harness.dataset.summary import whole_runs
 from harness.models.inputs import columns, data
 from harness.tables.reading import read_table
@@ -31,7 +32,7 @@ MAX_ROWS = 1_000_000
 MAX_PARAMETERS = 64
 MAX_FRACTIONAL_LEVELS = 32
 OUTCOMES = ("runtime_s", "power_w", "energy_j")
-_NOT_PARAMETERS = {*store.LABELS, *store.FLAGS, "status", "message", "stage", "measurements", EDP}
+_NOT_PARAMETERS = {*LABELS, *FLAGS, "status", "message", "stage", "measurements", EDP}
 _NOT_PARAMETERS |= {"suspect", "job_nodes"}
 # These say nothing about the variant.
 _SPOILT = ("suspect", "low_coverage", "node_lost", "interrupted")
@@ -97,7 +98,8 @@ def open_replay(
     notes: list[str] = []
     covers, declared = "", list(parameters)
     if path.is_dir():
-        dataset, notes = load_current(path)
+        dataset, rebuilt = load_current(path)
+        notes = [note.text for note in rebuilt]
         frame, roles = _measurements(dataset), dataset.metadata.columns["runs"]
         declared = declared or [n for n in frame if n in roles and roles[n].role == "parameter"]
     elif path.name.lower().endswith((".json", ".json.gz")):

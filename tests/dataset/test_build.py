@@ -12,9 +12,10 @@ from harness.core.errors import ConfigError, DataError
 from harness.core.journal import Phase, RunEnd, RunStart
 from harness.core.notes import free_text
 from harness.dataset.build import build_dataset
+from harness.dataset.metadata import TABLES
 from harness.dataset.options import Options
 from harness.dataset.signals import raw, signal
-from harness.dataset.store import TABLES, load
+from harness.dataset.store import load
 from tests.dataset.recordings import (
     T0,
     Load,

@@ -117,7 +117,7 @@ def test_a_calibration_table(tmp_path, text):
 
 @pytest.mark.parametrize("text", ["750W:0.2=0.9,0.5=0.94,1=0.91", "750W:20=x", "missing.csv"])
 def test_a_bad_calibration_is_refused(text):
-    with pytest.raises(ConfigError, match="--psu"):
+    with pytest.raises(ConfigError, match="`psu`"):
         calibration_points(text)
 
 

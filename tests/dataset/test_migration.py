@@ -14,7 +14,6 @@ import pytest
 
 import harness as api
 from harness.dataset.build import build_dataset
-from harness.dataset.summary import summarise_workloads
 from harness.publishing import seal
 from harness.publishing.verify import verify
 from tests.publishing import sites
@@ -46,7 +45,7 @@ def dataset(request, deposit, tmp_path):
 
 
 def test_old_loops_give_one_solution_on_every_node(dataset):
-    costs = summarise_workloads(dataset).set_index("workload")
+    costs = dataset.costs.workloads.set_index("workload")
     for workload, (sleep_s, nodes) in SLEEPS.items():
         cost = costs.loc[workload]
         assert cost.job_nodes == nodes and sleep_s < cost.runtime_s < 1.25 * sleep_s

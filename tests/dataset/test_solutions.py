@@ -9,7 +9,6 @@ from pytest import approx
 from harness.cli.campaign import _steady
 from harness.core.journal import Phase
 from harness.core.notes import free_text
-from harness.dataset.summary import cheapest_frequencies, summarise_workloads
 from harness.models.inputs.data import read
 from harness.publishing.deposit import publish
 from harness.report.page import build_report
@@ -115,7 +114,7 @@ def test_a_job_with_an_unmetered_node_has_no_total(tmp_path):
     campaign = Campaign()
     campaign.run("w", Loop(0.5, 10))
     campaign.nodes = ("a",)
-    [row] = summarise_workloads(campaign.build(tmp_path)).itertuples()
+    [row] = campaign.build(tmp_path).costs.workloads.itertuples()
     assert (row.runs, row.runtime_s) == (1, 0.5) and np.isnan(row.energy_j)
 
 
@@ -140,7 +139,7 @@ def test_a_sweep_names_the_cheapest_frequency_and_a_replay_finds_it(tmp_path):
     campaign = sweep(sweep(Campaign()), 2)
     start_s, _ = campaign.run("w_800MHz", Loop(0.01, 500), freq_mhz=800)
     campaign.entries.append(free_text("odd", level="suspect", t_ns=ns(T0 + start_s), node="a"))
-    [found] = cheapest_frequencies(campaign.build(tmp_path / "c"))
+    [found] = campaign.build(tmp_path / "c").costs.cheapest_frequencies
     assert (found.freq_mhz, found.energy_j) == approx((1700, 110), **CLOSE)
     assert (found.rivals_mhz, found.unknown_mhz) == ([], [800])
     assert "w takes the least energy at 1700 MHz" in build_report(tmp_path / "c").read_text()
@@ -154,7 +153,7 @@ def test_frequencies_that_cannot_be_told_apart_are_not(tmp_path):
     campaign = Campaign(("a",))
     for run, (mhz, watts) in enumerate([(1200, 190), (1200, 210), (2300, 195), (2300, 215)]):
         campaign.run(f"w_{mhz}MHz", Loop(1, 5, watts), run=1 + run % 2, freq_mhz=mhz)
-    [found] = cheapest_frequencies(campaign.build(tmp_path))
+    [found] = campaign.build(tmp_path).costs.cheapest_frequencies
     assert "do not tell it from 2300 MHz" in str(found)
 
 
@@ -164,8 +163,8 @@ def test_a_directory_and_its_deposit_give_the_same_answer(tmp_path):
     campaign.run("copies", Loop(0.5, 10), one_job=False)
     own = campaign.build(tmp_path / "c")
     public = publish([own.path], tmp_path / "deposit", about()).dataset
-    pd.testing.assert_frame_equal(summarise_workloads(public), summarise_workloads(own))
-    assert cheapest_frequencies(public) == cheapest_frequencies(own) != []
+    pd.testing.assert_frame_equal(public.costs.workloads, own.costs.workloads)
+    assert public.costs.cheapest_frequencies == own.costs.cheapest_frequencies != []
     for table in ("runs", "phases"):
         numbers = getattr(own, table).select_dtypes("number")
         pd.testing.assert_frame_equal(getattr(public, table)[numbers.columns], numbers)

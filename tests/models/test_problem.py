@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from harness import train
 from harness.core.errors import ConfigError, DataError
-from harness.dataset.store import Column, Dataset, Metadata
+from harness.dataset.metadata import Column, Metadata
+from harness.dataset.store import Dataset
 from harness.models.inputs import history
 from harness.models.inputs.problem import build_problem
 from harness.models.scoring import cases, splits

@@ -5,25 +5,31 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from harness.core.arrays import Floats, Indices, Mask
+from harness.core.notes import Note
 
 Reason = Literal[
     "sentinel", "spike", "negative", "zero", "stuck", "dip", "frozen", "reset", "dead", "clock"
 ]
 
-EXPLANATIONS: dict[Reason, str] = {
-    "sentinel": "gave an error code, such as 65535, in place of a reading",
-    "spike": "read far more than the node ever draws",
-    "negative": "read less than 0 W",
-    "zero": "read 0 W on a running node",
-    "stuck": "was stuck on one value",
-    "dip": "counted out of order, and came back",
-    "frozen": "stopped counting",
-    "reset": "started counting anew",
-    "dead": "stopped for good",
-    "clock": "cannot be placed in time, since a clock stepped",
-}
 # Nothing is in doubt around these, so they count as lost readings, and one alone is bridged.
 LOST_READINGS: tuple[Reason, ...] = ("sentinel", "dip")
+_CODES: dict[Reason, str] = {
+    "sentinel": "read_error_code",
+    "spike": "read_spike",
+    "negative": "read_negative",
+    "zero": "read_zero",
+    "stuck": "read_stuck",
+    "dip": "counter_dipped",
+    "frozen": "counter_frozen",
+    "reset": "counter_reset",
+    "dead": "meter_dead",
+    "clock": "clock_stepped",
+}
+
+
+def explanation(reason: Reason) -> Note:
+    """Return what was wrong with the readings, in words that follow the channel's name."""
+    return Note(_CODES[reason])
 
 
 class Stretch(NamedTuple):

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from harness.core.judge.evidence import refresh_period_s
+from harness.core.notes import Note
 from harness.dataset.align.lag_search import Lags
 from harness.dataset.align.match import Contradicted, Flat, NoMatch
 from harness.dataset.align.placing import Placed, restamped
@@ -20,11 +21,11 @@ from harness.dataset.align.reference import (
     with_load,
 )
 from harness.dataset.align.response import MeterReadings
+from harness.dataset.metadata import Alignment, Trace
 from harness.dataset.options import Options, by_hand
 from harness.dataset.schedule import Schedule
 from harness.dataset.signals.raw import RawChannel
 from harness.dataset.signals.signal import Signal, is_power
-from harness.dataset.store import Alignment, Trace
 
 MAX_OFFSET_S = 26 * 3600.0  # between the furthest time zones
 MAX_METER_LAG_S = 6.0
@@ -161,7 +162,7 @@ class Clues:
     ) -> MeterReadings:
         """Return the readings to fit, with what the user or the stream has fixed."""
         if not signal.series.blocks:
-            raise NoMatch("has too few readings")
+            raise NoMatch(Note("too_few_readings"))
         start_s, end_s = self._span_s()
         context_s = 4 * signal.spacing_s + MAX_METER_LAG_S
         stamp_s, values = signal.thinned(
@@ -169,9 +170,11 @@ class Clues:
         )
         if len(values) < 4:
             is_pattern_seen = self.pattern and self.pattern.detail_s > signal.spacing_s
-            raise (Contradicted if is_pattern_seen else NoMatch)("has too few readings")
+            raise (Contradicted if is_pattern_seen else NoMatch)(Note("too_few_readings"))
         if not np.ptp(values):
-            raise (Flat if self.pattern else NoMatch)(f"is flat at {values[0]:g} W")
+            raise (Flat if self.pattern else NoMatch)(
+                Note("flat_readings", {"watts": float(values[0])})
+            )
         channel, target = signal.channel, declared.target
         window_s, drift = declared.window_s, None
         fixed = by_hand(self.options.window_s, channel, target=target) is not None
@@ -252,5 +255,5 @@ def unless_start_up(signal: Signal, declared: Alignment, found: Alignment) -> Al
     off_s = found.lag_s + (found.window_s - declared.window_s) / 2
     is_near = abs(off_s) < MAX_START_UP_S + signal.spacing_s and not found.drift_ppm
     if found.method == "phases" and is_near and not found.steps:
-        return msgspec.structs.replace(declared, note="it is on the clock of the events")
+        return msgspec.structs.replace(declared, note=Note("on_events_clock").text)
     return found

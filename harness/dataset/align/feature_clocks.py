@@ -11,9 +11,9 @@ from harness.dataset.align.reference import (
     MAX_COUNTERS,
     quick_counters,
 )
+from harness.dataset.metadata import Alignment, Trace
 from harness.dataset.options import by_hand
 from harness.dataset.signals.signal import Signal
-from harness.dataset.store import Alignment, Trace
 
 MAX_COUNTERS_TRIED = 3
 MIN_FEATURE_R2 = 0.8

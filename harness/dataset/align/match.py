@@ -8,6 +8,7 @@ import numpy as np
 
 from harness.core.gaps import gap_limit_s
 from harness.core.judge.evidence import sustained
+from harness.core.notes import Note
 from harness.dataset.align.correlate import candidates
 from harness.dataset.align.jumps import LATE_S
 from harness.dataset.align.lag_search import Candidate, Lags, LagSearch
@@ -48,6 +49,10 @@ class NoMatch(Exception):
     doubt_s: float | None = None
     """How far off its stamps may be, if its readings give cause for more than the usual doubt."""
 
+    def __init__(self, note: Note) -> None:
+        super().__init__(note)
+        self.note = note
+
 
 class Contradicted(NoMatch):
     """No lag is known, and the evidence is against the stamps as they are."""
@@ -70,7 +75,7 @@ def choose_offset(
     """
     near_nats = SURE_NATS if needs_proof or not len(found.jumps.clear_s) else NEAR_NATS
     if not needs_proof and _is_logged_by_run(found):
-        raise NoMatch("was started and stopped with the runs")
+        raise NoMatch(Note("logged_by_run"))
     best = found.offsets[0]
     likely = [
         offset
@@ -83,7 +88,7 @@ def choose_offset(
     if not likely:
         if not needs_proof:
             _require_no_contradiction(found)
-        reason = NoMatch("does not show the starts and ends of the runs")
+        reason = NoMatch(Note("runs_unseen"))
         reason.doubt_s = _doubt_s(found)
         raise reason
     # Evenly spaced runs fit in many places, and only the true one shows the first and the last.
@@ -103,12 +108,9 @@ def choose_offset(
     if near := [offset for offset in equals if offset.is_near]:
         return near[0]
     if len(equals) > 1:
-        raise _ambiguous(found.meter, [o.response for o in equals], "the runs and patterns")
+        raise Contradicted(_ambiguous(found.meter, [o.response for o in equals], Note("by_runs")))
     if equals[0].nats < SURE_NATS and not _is_all(found, equals[0]):
-        raise Contradicted(
-            "does not show the runs where its stamps put them, and too few of their starts and "
-            "ends elsewhere to be sure"
-        )
+        raise Contradicted(Note("too_few_edges"))
     return equals[0]
 
 
@@ -163,11 +165,11 @@ def _require_no_contradiction(found: LagSearch) -> None:
     """Refuse a meter that shows changes of load, and none where the stamps put the runs."""
     near = next((offset for offset in found.offsets if offset.is_near), None)
     if near is not None and near.shown < 0.5 <= near.missing and _is_idle_in_runs(found, near):
-        raise Contradicted("shows an idle node where its stamps put the runs, and work elsewhere")
+        raise Contradicted(Note("idle_during_runs"))
     if near is None or near.missing < max(MIN_CONTRADICTING_EDGES, 3 * near.shown):
         return
     if len(found.jumps.clear_s) >= near.missing / 2 and not _is_higher_in_runs(found, near):
-        raise Contradicted("changes at other times than the runs start and end, at any offset")
+        raise Contradicted(Note("changes_at_other_times"))
 
 
 def _is_idle_in_runs(found: LagSearch, offset: Candidate) -> bool:
@@ -224,7 +226,7 @@ def match_counters(
         fits = [fits[index] for index in kept]
     best = fit_counters(meter, counters, fits[0].response) if fits else None
     if best is None or best.r2 < MIN_COUNTER_R2:
-        raise NoMatch("does not follow the counters")
+        raise NoMatch(Note("counters_not_followed"))
     # One large step matches any other, however many quiet readings surround it.
     shared = np.maximum(best.fitted * best.problem.observed, 0)
     steps = shared.sum() ** 2 / max(shared @ shared, 1e-300)
@@ -234,9 +236,9 @@ def match_counters(
     if steps < (5 if overlap and moved else 1.5 if best.r2 > 0.8 else 3) or (
         best.evidence < _needed(meter, counters, lags)
     ):
-        raise NoMatch("shares too few changes of load with the counters")
+        raise NoMatch(Note("too_few_shared_changes"))
     if len(fits) > 1:
-        raise NoMatch(*_ambiguous(meter, [fit.response for fit in fits], "the counters").args)
+        raise NoMatch(_ambiguous(meter, [fit.response for fit in fits], Note("by_counters")))
     return best
 
 
@@ -304,11 +306,11 @@ def _needed(meter: MeterReadings, reference: LoadReference, lags: Lags) -> float
     return math.log(max(tried, 1)) + (MIN_EVIDENCE if lags.is_own_clock else MIN_NEAR_EVIDENCE)
 
 
-def _ambiguous(meter: MeterReadings, responses: Sequence[Response], what: str) -> Contradicted:
+def _ambiguous(meter: MeterReadings, responses: Sequence[Response], evidence: Note) -> Note:
     """Name all the lags that fit, or none: some of them would read as advice."""
     at_first = (response.about(float(meter.stamp_s[0])) for response in responses)
     lags_s = sorted(response.middle_s - response.window_s / 2 for response in at_first)
-    where = f"{len(lags_s)} lags or more"
-    if len(lags_s) <= MAX_LAGS_NAMED:
-        where = "lags of " + " and ".join(f"{lag_s:.2f} s" for lag_s in lags_s)
-    return Contradicted(f"is ambiguous: it matches {what} about as well at {where}")
+    if len(lags_s) > MAX_LAGS_NAMED:
+        return Note("many_lags_fit", {"evidence": evidence, "count": len(lags_s)})
+    *first_s, last_s = map(float, lags_s)
+    return Note("several_lags_fit", {"evidence": evidence, "lags_s": [*first_s], "last_s": last_s})

@@ -9,16 +9,17 @@ from numpy.typing import ArrayLike
 from harness.core.channel import Channel
 from harness.core.errors import DataError
 from harness.core.journal import Phase
+from harness.core.notes import Note
 from harness.dataset.align.clues import Clocks, Clues, as_placed
 from harness.dataset.align.feature_clocks import moves_with, place_features
 from harness.dataset.align.match import NoMatch
 from harness.dataset.align.placing import NO_PATTERN, restamped
 from harness.dataset.align.power_clocks import doubt_s, fit_power, place_power
+from harness.dataset.metadata import Alignment
 from harness.dataset.options import Options
 from harness.dataset.schedule import Schedule
 from harness.dataset.signals.raw import RawChannel, series_of
 from harness.dataset.signals.signal import Signal
-from harness.dataset.store import Alignment
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Aligned:
     """By channel name."""
     alignment: list[Alignment]
     feature_alignment: list[Alignment]
-    warnings: list[str]
+    notes: list[Note]
 
 
 def fit_channel(
@@ -63,11 +64,11 @@ def align_node(
     powers.sort(key=lambda signal: signal.channel.name not in targets)
     stream_clocks: dict[str, Alignment] = {}
     found: dict[str, Alignment] = {}
-    warnings: list[str] = []
+    notes: list[Note] = []
     # The node's own sensors go first, since they are evidence for the meters.
     for signal in sorted(powers, key=lambda signal: signal.channel.name not in node.own_powers):
         name, stream = signal.channel.name, signal.series.stream.name
-        found[name] = place_power(node, signal, stream_clocks.get(stream), warnings)
+        found[name] = place_power(node, signal, stream_clocks.get(stream), notes)
         node.signals[name] = as_placed(signal, found[name], doubt_s(node, signal, found[name]))
         if found[name].method == "refused":
             node.unplaced.add(name)
@@ -86,4 +87,4 @@ def align_node(
                 first_s=clock.first_s,
             )
     alignment = [found[signal.channel.name] for signal in powers]
-    return Aligned(signals, alignment, list(node.placed.values()), warnings)
+    return Aligned(signals, alignment, list(node.placed.values()), notes)

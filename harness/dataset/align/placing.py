@@ -11,6 +11,7 @@ import numpy as np
 from harness.core.arrays import Floats
 from harness.core.journal import SYNC_PHASES
 from harness.core.judge.evidence import PULSE
+from harness.core.notes import Note
 from harness.dataset.align.clock_steps import Side, find_sides, stray_ends_s
 from harness.dataset.align.fitting import fit_edges, fit_pattern, work_reference
 from harness.dataset.align.lag_search import Candidate, Lags, LagSearch, survey
@@ -26,12 +27,12 @@ from harness.dataset.align.match import (
 )
 from harness.dataset.align.reference import LoadReference
 from harness.dataset.align.response import Fit, MeterReadings, Response, refine
+from harness.dataset.metadata import ClockStep, Method
 from harness.dataset.schedule import Schedule
 from harness.dataset.signals.raw import RawChannel
-from harness.dataset.store import ClockStep, Method
 
-NO_REFERENCE = "there is no sync pattern, no run that it can show, and no counters on another clock"
-NO_PATTERN = "does not show the sync pattern"
+NO_REFERENCE = Note("no_time_reference")
+NO_PATTERN = Note("pattern_unseen")
 MIN_PATTERN_R2 = 0.5
 # A fit to the pattern that is this exact, as a share of the meter's scale, needs no second opinion.
 EXACT_SCALES = 0.2
@@ -253,7 +254,7 @@ def _by_sides(
     """Fit each side of a clock's steps, and return the steps that bring all onto the first."""
     covered = np.count_nonzero(found.nats_at(sides[0].response)) if sides else 1
     if sum(len(side.edges) for side in sides) < covered / 2:
-        raise Contradicted("is on a clock that steps, and neither side can be placed for sure")
+        raise Contradicted(Note("clock_steps_unplaced"))
     sure = list(zip(sides, _kept_spans_s(found, sides), strict=True))
     main, main_span_s = max(sure, key=lambda pair: len(pair[0].edges))
     evidence = replace(evidence, counters=lambda: None)

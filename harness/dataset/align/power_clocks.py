@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
+from harness.core.notes import Note
 from harness.dataset.align.clues import (
     MAX_START_UP_S,
     Clues,
@@ -16,58 +17,59 @@ from harness.dataset.align.fitting import explains_as_well
 from harness.dataset.align.match import CLEAR_R2, Contradicted, Flat, NoMatch, PatternUnseen
 from harness.dataset.align.placing import NO_REFERENCE, Evidence, Placed, place, restamped
 from harness.dataset.align.response import Response
+from harness.dataset.metadata import Alignment
 from harness.dataset.options import by_hand
 from harness.dataset.signals.signal import Signal
-from harness.dataset.store import Alignment
 
 MIN_ZONE_OFFSET_S = 1500
 # How far off the stamps of a meter may be when nothing shows its lag.
 UNSEEN_LAG_S = 1.5
-FLAT_REMEDY = "it is stuck or is not on this node, which no `--lag` can mend"
 
 
 def place_power(
-    node: Clues, signal: Signal, clock: Alignment | None, warnings: list[str]
+    node: Clues, signal: Signal, clock: Alignment | None, notes: list[Note]
 ) -> Alignment:
     """Return a power channel's alignment: by hand, by a fit, as declared, or refused."""
     channel, declared = signal.channel, node.declared(signal)
     lag_s = by_hand(node.options.lag_s, channel, target=declared.target)
     if lag_s is not None:
-        return _by_hand(node, signal, declared, lag_s, warnings)
+        return _by_hand(node, signal, declared, lag_s, notes)
     if not node.options.runs("t"):
-        return msgspec.structs.replace(declared, note="the timesync step is off")
+        return msgspec.structs.replace(declared, note=Note("timesync_off").text)
     if _is_counted_by_node(signal):
-        return msgspec.structs.replace(declared, note="it is counted on the node's own clock")
+        return msgspec.structs.replace(declared, note=Note("on_nodes_clock").text)
     try:
         return fit_power(node, signal, clock)
     except NoMatch as reason:
         if clock is not None:
-            return msgspec.structs.replace(sharing(declared, clock), note=str(reason))
-        return _unfitted(node, signal, declared, reason, warnings)
+            return msgspec.structs.replace(sharing(declared, clock), note=reason.note.text)
+        return _unfitted(node, signal, declared, reason, notes)
 
 
 def _unfitted(
-    node: Clues, signal: Signal, declared: Alignment, reason: NoMatch, warnings: list[str]
+    node: Clues, signal: Signal, declared: Alignment, reason: NoMatch, notes: list[Note]
 ) -> Alignment:
     """Refuse a channel if the evidence is against its stamps, and use those otherwise."""
-    key, note, is_labelled = signal.channel.key, str(reason), node.is_labelled(signal)
+    key, why, is_labelled = signal.channel.key, reason.note, node.is_labelled(signal)
     is_against = isinstance(reason, Contradicted) and (node.pattern is not None or not is_labelled)
     # A part of a node, or a slow meter that is not the target, need not show the pattern.
     is_against &= declared.target or not isinstance(reason, PatternUnseen)
     if not _overlaps(node, signal) and not is_against:
-        is_against, note = True, "was not recorded at the same time as the events"
-    remedy = f"if you know its lag, clock offset included, give it with `--lag {key}=SECONDS`"
+        is_against, why = True, Note("not_at_events_time")
+    remedy = Note("give_the_lag", {"channel": key})
     if is_against and (node.imported or _has_finished_run(node)):
-        remedy = FLAT_REMEDY if isinstance(reason, Flat) else remedy
-        refused = msgspec.structs.replace(declared, method="refused", note=note, remedy=remedy)
-        warnings.append(f"{refusal(refused)}. Its energy is withheld")
-        return refused
+        if isinstance(reason, Flat):
+            remedy = Note("no_lag_mends_it")
+        notes.append(Note("meter_unaligned", {"channel": key, "why": why, "remedy": remedy}))
+        return msgspec.structs.replace(
+            declared, method="refused", note=why.text, remedy=remedy.text
+        )
     if is_labelled:
-        return msgspec.structs.replace(declared, note=note)
-    if note != NO_REFERENCE and declared.target:
-        warnings.append(f"{key} {note}, so its stamps are used unchanged; {remedy}")
+        return msgspec.structs.replace(declared, note=why.text)
+    if why != NO_REFERENCE and declared.target:
+        notes.append(Note("stamps_unchanged", {"channel": key, "why": why, "remedy": remedy}))
     uncertainty_s = reason.doubt_s and round(max(reason.doubt_s, UNSEEN_LAG_S), 3)
-    return msgspec.structs.replace(declared, uncertainty_s=uncertainty_s, note=note)
+    return msgspec.structs.replace(declared, uncertainty_s=uncertainty_s, note=why.text)
 
 
 def fit_power(
@@ -115,13 +117,8 @@ def doubt_s(node: Clues, signal: Signal, found: Alignment) -> float:
     return max(UNSEEN_LAG_S, signal.spacing_s / 2) + signal.series.set_back_s
 
 
-def refusal(found: Alignment) -> str:
-    """Say why a channel was refused, and what the user can do."""
-    return f"cannot align the meter: {found.node}/{found.channel} {found.note}; {found.remedy}"
-
-
 def _by_hand(
-    node: Clues, signal: Signal, declared: Alignment, lag_s: float, warnings: list[str]
+    node: Clues, signal: Signal, declared: Alignment, lag_s: float, notes: list[Note]
 ) -> Alignment:
     """Take the user's lag, and count its distance from the evidence as its uncertainty."""
     given = msgspec.structs.replace(declared, method="manual", lag_s=lag_s)
@@ -131,9 +128,9 @@ def _by_hand(
             if found.uncertainty_s is not None and off_s > found.uncertainty_s:
                 given = msgspec.structs.replace(given, uncertainty_s=round(off_s, 5))
             if given.uncertainty_s and off_s > MAX_START_UP_S + signal.spacing_s:
-                note = f"its readings fit a lag of {found.lag_s:.2f} s, not {lag_s:g} s"
-                warnings.append(f"{signal.channel.key}: {note}, so its runs are suspect")
-                given = msgspec.structs.replace(given, note=note)
+                why = Note("other_lag_fits", {"fitted_s": found.lag_s, "given_s": lag_s})
+                notes.append(Note("given_lag_doubted", {"channel": signal.channel.key, "why": why}))
+                given = msgspec.structs.replace(given, note=why.text)
     return given
 
 
@@ -149,7 +146,7 @@ def _by_runs(signal: Signal, declared: Alignment, placed: Placed, found: Alignme
         uncertainty_s = min(max(uncertainty_s, off_s), UNSEEN_LAG_S + signal.spacing_s)
     if not is_borne_out:
         return found
-    note = "the runs start and end about where its stamps say"
+    note = Note("runs_match_stamps").text
     return msgspec.structs.replace(declared, uncertainty_s=round(uncertainty_s, 5), note=note)
 
 
@@ -158,20 +155,14 @@ def _by_counters(node: Clues, declared: Alignment, placed: Placed, found: Alignm
     is_in_doubt = node.clocks == "zone in doubt" and not placed.by_runs
     if is_in_doubt and abs(found.lag_s) > MIN_ZONE_OFFSET_S:
         # Events in the meter's zone, if taken to be in the counters', would label other watts.
-        raise Contradicted(
-            f"is {abs(found.lag_s) / 3600:.2f} h from the counters' clock, and some times have "
-            "no zone, so the events could be on either; import again to another --out, with "
-            "--timezone (such as Europe/Paris, or UTC). If they are on the counters' clock, "
-            f"the lag is {found.lag_s:.3f} s"
-        )
+        apart_h = abs(found.lag_s) / 3600
+        raise Contradicted(Note("zones_may_differ", {"apart_h": apart_h, "lag_s": found.lag_s}))
     if node.unplaced and not placed.by_runs:
-        raise Contradicted(
-            "follows the counters, but those do not show the runs at the events' times"
-        )
+        raise Contradicted(Note("counters_unplaced"))
     # A loose fit shows that the clocks agree, but is no ground for moving the stamps.
     off_s = found.lag_s + (found.window_s - declared.window_s) / 2
     if placed.fit.r2 < CLEAR_R2 and abs(off_s) < node.counters.detail_s:
-        note = f"it follows the counters loosely (R² {found.r2:.2f}), within one of their rows"
+        note = Note("counters_followed_loosely", {"r2": found.r2}).text
         uncertainty_s = round(node.counters.detail_s, 5)
         return msgspec.structs.replace(declared, uncertainty_s=uncertainty_s, note=note)
     return found

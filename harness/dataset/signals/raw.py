@@ -18,6 +18,7 @@ from harness.core.arrays import Floats, Indices
 from harness.core.channel import Channel
 from harness.core.errors import DataError
 from harness.core.journal import Gap, Stream
+from harness.core.notes import Note
 from harness.core.recording import Recording
 
 BLOCK_BYTES = 8 * 2**20
@@ -140,7 +141,7 @@ class RawChannel:
 class Raw:
     series: dict[str, RawChannel]
     """By channel key, in the order declared."""
-    warnings: list[str]
+    notes: list[Note]
 
 
 @contextmanager
@@ -181,10 +182,10 @@ def _read_stream(
     file: Path, stream: Stream, wanted: list[Channel], raw: Raw, imported: bool
 ) -> None:
     if not file.is_file():
-        raise DataError(f"{file} is missing, though the journal names it; restore it")
+        raise DataError(f"{file} is missing, though the journal names it", "restore it")
     disordered = repeated = set_back_ns = 0
     previous_ns = np.iinfo(np.int64).min
-    for table in _tables(file, stream, wanted, raw.warnings):
+    for table in _tables(file, stream, wanted, raw.notes):
         t_ns = table["t_ns"].to_numpy()
         if imported and (set_back_ns or (t_ns[1:] < t_ns[:-1]).any()):
             moved_ns = set_back_ns + _steps_back_ns(t_ns, table.column(1).to_numpy())
@@ -206,17 +207,12 @@ def _read_stream(
     if set_back_ns:
         for channel in wanted:
             raw.series[channel.key].set_back_s += set_back_ns / 1e9
-        raw.warnings.append(
-            f"{stream.name}: its clock stepped back by {set_back_ns / 1e9:.4g} s, so the later "
-            "rows were moved to follow the earlier ones"
-        )
+        step_s = set_back_ns / 1e9
+        raw.notes.append(Note("stream_clock_set_back", {"stream": stream.name, "step_s": step_s}))
     if disordered:
-        raw.warnings.append(f"{stream.name}: {disordered} rows were out of order, and were sorted")
+        raw.notes.append(Note("stream_out_of_order", {"stream": stream.name, "rows": disordered}))
     if repeated:
-        raw.warnings.append(
-            f"{stream.name}: {repeated} rows repeat a timestamp; all are kept, "
-            "and their mean counts in energy"
-        )
+        raw.notes.append(Note("stream_repeats_stamps", {"stream": stream.name, "rows": repeated}))
 
 
 def _steps_back_ns(t_ns: Indices, values: Floats) -> Indices:
@@ -263,7 +259,7 @@ def _append(series: RawChannel, time_s: Floats, held: Floats | Spilled, values: 
 
 
 def _tables(
-    file: Path, stream: Stream, wanted: list[Channel], warnings: list[str]
+    file: Path, stream: Stream, wanted: list[Channel], notes: list[Note]
 ) -> Iterator[pa.Table]:
     names = ["t_ns", *(channel.key for channel in stream.channels)]
     types = {"t_ns": pa.int64()} | {channel.key: pa.float64() for channel in wanted}
@@ -287,15 +283,17 @@ def _tables(
             if not whole:
                 if len(data) == size:
                     raise DataError(f"{file} has a line past the limit of {size >> 20} MiB")
-                warnings.append(f"{stream.name}: the last line is unfinished, and was left out")
+                notes.append(Note("last_line_unfinished", {"stream": stream.name}))
                 return
             try:
                 lines = pa.BufferReader(pa.py_buffer(data)[:whole])
                 table = pyarrow.csv.read_csv(lines, reading, convert_options=converting)
             except pa.ArrowInvalid as error:
-                raise DataError(f"{file} is damaged: {str(error)[:300]}; mend that line") from None
+                raise DataError(
+                    f"{file} is damaged: {str(error)[:300]}", "mend that line"
+                ) from None
             if table["t_ns"].null_count:
-                raise DataError(f"{file} is damaged: a row has no t_ns; mend that line")
+                raise DataError(f"{file} is damaged: a row has no t_ns", "mend that line")
             if table.num_rows:
                 yield table
             offset += whole

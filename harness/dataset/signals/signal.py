@@ -11,12 +11,12 @@ import numpy as np
 from harness.core.arrays import Floats, Mask
 from harness.core.channel import Channel
 from harness.core.gaps import gap_limit_s
+from harness.dataset.metadata import Supply
 from harness.dataset.signals.cells import Cells
 from harness.dataset.signals.cleaning import repeats
 from harness.dataset.signals.counters import rates
 from harness.dataset.signals.raw import RawChannel
 from harness.dataset.signals.supply import to_dc_w
-from harness.dataset.store import Supply
 
 LOST_PERIODS = 1.75
 INSTANT_S = 1e-4

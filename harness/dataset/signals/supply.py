@@ -9,7 +9,8 @@ import numpy as np
 
 from harness.core.arrays import Floats
 from harness.core.errors import ConfigError, DataError
-from harness.dataset.store import Supply
+from harness.core.remedies import option
+from harness.dataset.metadata import Supply
 
 MAX_TABLE_BYTES = 4 * 2**20
 FORMS = (
@@ -25,14 +26,17 @@ def calibration_points(text: str) -> list[tuple[float, float]]:
         points = []
         for item in rating[2].split(","):
             if not (point := re.fullmatch(rf"{number}%?\s*={number}%?\s*", item)):
-                raise ConfigError(f"--psu: cannot read {item!r}; {FORMS}")
+                raise ConfigError(f"{option('psu')}: cannot read {item!r}", FORMS)
             if not (1 < float(point[1]) <= 120 and 1 < float(point[2]) <= 100):
-                raise ConfigError(f"--psu: in {item!r}, give load and efficiency in per cent")
+                raise ConfigError(
+                    f"{option('psu')}: {item!r} is out of range",
+                    "give load and efficiency in per cent",
+                )
             dc_w = float(rating[1]) * float(point[1]) / 100
             points.append((dc_w / float(point[2]) * 100, dc_w))
         return points
     if not Path(text).is_file():
-        raise ConfigError(f"--psu: there is no file {text!r}; {FORMS}")
+        raise ConfigError(f"{option('psu')}: there is no file {text!r}", FORMS)
     return _table_points(Path(text))
 
 
@@ -42,7 +46,7 @@ def _table_points(path: Path) -> list[tuple[float, float]]:
     text = path.read_text(encoding="utf-8-sig", errors="replace").lower()
     header = re.search(r"(?m)^(?=.{0,999}dc_w)(?=.{0,999}wall_w).*", text)
     if header is None:
-        raise ConfigError(f"--psu: {path} has no columns wall_w and dc_w")
+        raise ConfigError(f"{option('psu')}: {path} has no columns wall_w and dc_w")
     separator = max(",;\t", key=header[0].count)
     try:
         lines = csv.reader(io.StringIO(text[header.start() :]), delimiter=separator)
@@ -51,7 +55,9 @@ def _table_points(path: Path) -> list[tuple[float, float]]:
         rows = [[cell.replace(",", ".") for cell in row] for row in lines if "".join(row).strip()]
         return [(float(row[wall]), float(row[dc])) for row in rows]
     except (ValueError, IndexError, csv.Error) as error:
-        raise ConfigError(f"--psu: {path} needs numbers under wall_w and dc_w ({error})") from None
+        raise ConfigError(
+            f"{option('psu')}: {path} needs numbers under wall_w and dc_w ({error})"
+        ) from None
 
 
 def fit_supply(wall_w: Floats, dc_w: Floats) -> Supply:
@@ -60,10 +66,10 @@ def fit_supply(wall_w: Floats, dc_w: Floats) -> Supply:
     if not np.isfinite(loss_w).all() or len(np.unique(dc_w)) < 3:
         raise DataError("a supply's calibration needs numbers at three or more different loads")
     if np.median(loss_w) < 0 or dc_w.min() < 0:
-        raise DataError("the calibration has more DC watts than wall watts; are they swapped?")
+        raise DataError("the calibration has more DC watts than wall watts", "are they swapped?")
     a_w, b, c_per_w = map(float, np.polynomial.polynomial.polyfit(dc_w, loss_w, 2))
     if min(1 + b + 2 * c_per_w * load_w for load_w in (0, dc_w.max())) <= 0:
-        raise DataError("in the calibration, wall watts do not rise with the DC load; check it")
+        raise DataError("in the calibration, wall watts do not rise with the DC load", "check it")
     low_w, high_w = float(wall_w.min()), float(wall_w.max())
     return Supply(a_w=a_w, b=b, c_per_w=c_per_w, low_w=low_w, high_w=high_w)
 

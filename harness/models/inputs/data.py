@@ -17,7 +17,8 @@ from harness.core.journal import Status
 from harness.core.recording import JOURNAL, is_simulated_stream
 from harness.dataset import store
 from harness.dataset.current import dataset_holding, load_current
-from harness.dataset.store import VARIANT_KINDS, Column, Dataset
+from harness.dataset.metadata import FLAGS, LABELS, VARIANT_KINDS, Column
+from harness.dataset.store import Dataset
 from harness.dataset.summary import whole_runs
 from harness.tables.headers import find_column, quantity
 
@@ -58,7 +59,8 @@ def read(source: DataInput, target: str, wanted: Iterable[str] = ()) -> Rows:
     if isinstance(source, pd.DataFrame):
         return _from_table("the table", source.reset_index(drop=True), target, wanted)
     if (path := Path(source)).is_dir():
-        dataset, notes = load_current(path)
+        dataset, rebuilt = load_current(path)
+        notes = [note.text for note in rebuilt]
         return replace(_from_dataset(dataset, target), notes=notes)
     from harness.tables.reading import read_table
 
@@ -75,7 +77,7 @@ def read(source: DataInput, target: str, wanted: Iterable[str] = ()) -> Rows:
 
 def _from_table(title: str, frame: pd.DataFrame, target: str, wanted: Iterable[str]) -> Rows:
     notes = frame.attrs.pop("notes", ())
-    known = [*store.LABELS, *store.FLAGS, *ORIGIN_COLUMNS, "status", "suspect"]
+    known = [*LABELS, *FLAGS, *ORIGIN_COLUMNS, "status", "suspect"]
     frame = respelt(frame, [*known, target, *wanted])
     of_a_run = quantity(target).unit in ("J", "s") or "runtime_s" in frame
     variants = of_a_run and "time_s" not in frame

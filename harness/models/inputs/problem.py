@@ -11,7 +11,7 @@ from harness.core.arrays import Floats, Mask
 from harness.core.channel import Origin
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.redaction import is_secret
-from harness.dataset.store import FLAGS, LABELS
+from harness.dataset.metadata import FLAGS, LABELS
 from harness.models.estimator import Estimator, Task
 from harness.models.inputs import columns, data
 from harness.models.inputs.data import Data, Rows

@@ -1,0 +1,63 @@
+"""Building, opening and summarising datasets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Unpack
+
+from harness.api.dataset_options import DatasetOptions, parse_options
+from harness.api.finish import require_aligned
+from harness.api.paths import PathName, as_path
+from harness.api.reports import Report, refresh_report
+from harness.core.files import file_errors
+from harness.core.progress import OnProgress, Progress, announce
+from harness.core.summary import Block
+from harness.dataset import build
+from harness.dataset.current import load_current
+from harness.dataset.describe import WorkloadCosts
+from harness.dataset.store import Dataset
+
+
+@dataclass(frozen=True)
+class BuiltDataset(Dataset):
+    """A dataset that has just been built."""
+
+    report: Report = field(default_factory=Report, repr=False)
+    """The directory's report, which is written again if there is one."""
+
+    def summary(self) -> Iterator[Block]:
+        yield from super().summary()
+        yield from self.report.summary()
+
+
+@file_errors()
+def build_dataset(
+    directory: PathName,
+    *,
+    reset: bool = False,
+    progress: OnProgress | None = None,
+    **options: Unpack[DatasetOptions],
+) -> BuiltDataset:
+    """Rebuild the dataset of a result directory from its raw streams.
+
+    The options of the last build hold, unless they are given again or `reset` is true.
+    """
+    path, chosen = as_path(directory, "directory"), parse_options(options)
+    if not reset:
+        chosen = build.stored_options(path).updated(chosen)
+    if progress:
+        progress(Progress("Building the dataset"))
+    metadata = build.build_dataset(path, chosen).metadata
+    built = BuiltDataset(path, metadata, report=refresh_report(path))
+    require_aligned(metadata, built)
+    return built
+
+
+@file_errors()
+def summarise(data: PathName | Dataset, *, progress: OnProgress | None = None) -> WorkloadCosts:
+    """Return what one solution of each workload costs, in a result directory or a deposit."""
+    if isinstance(data, Dataset):
+        return data.costs
+    dataset, notes = load_current(as_path(data, "data"))
+    for note in notes:
+        announce(progress, note)
+    return dataset.costs

@@ -1,0 +1,18 @@
+"""The paths that a caller gives."""
+
+import os
+from pathlib import Path
+
+from harness.core.errors import ConfigError
+from harness.core.remedies import option
+
+PathName = str | os.PathLike[str]
+
+
+def as_path(given: object, name: str) -> Path:
+    """Return the argument called `name` as a path, or raise if it is not one."""
+    if not isinstance(given, str | os.PathLike):
+        raise ConfigError(f"{option(name)} is of the type {type(given).__name__}", "give a path")
+    if "\0" in str(path := Path(os.fsdecode(given))):
+        raise ConfigError(f"{option(name)} holds a null character", "give a path")
+    return path
