@@ -172,14 +172,14 @@ def one_network(rows: int) -> Iterator[Figure]:
         inputs = random.uniform(-1, 1, (8, rows))
         target = np.tanh(inputs[:3].sum(axis=0)) * inputs[3] + 0.3 * np.sin(3 * inputs[4])
         target += random.normal(0, 0.05, rows)
-        start = Network.start((8, 10, 5), random)
+        start = Network.initial((8, 10, 5), random)
 
         def errors(weights, inputs=inputs, target=target):
             return Network((8, 10, 5), weights).output(inputs) - target
 
         def slopes(weights, inputs=inputs):
             net = Network((8, 10, 5), weights)
-            return net.jacobian(net.signals(inputs)).T
+            return net.jacobian(net.activations(inputs)).T
 
         with one_thread():
             start_s = time.process_time()

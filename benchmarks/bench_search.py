@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.bench_thermal import coverage_pct, scored
 from benchmarks.figures import Figure, timed
 from harness import train
 from harness.tuning.replay import open_replay
 from harness.tuning.search import Search
 from harness.tuning.tuning import Goal
+from tests.models.real import coverage_pct, scored
 from tests.support import H100, harness, harness_json, shared
 
 GEMM = "kt-gemm-rtx4000ada/tidy.parquet"

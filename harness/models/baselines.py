@@ -1,6 +1,6 @@
 """The models that any other has to beat: the mean, two linear fits, and xgboost as it comes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import msgspec
@@ -9,14 +9,18 @@ import pandas as pd
 
 from harness.core.arrays import Floats
 from harness.core.errors import DataError
+from harness.core.remedies import setting
 from harness.models.estimator import Estimator, State, Task, filled, matrix, medians, shares
 from harness.models.inputs.columns import all_features, load_columns, mapped
 from harness.models.learners.forest import Forest
+from harness.models.learners.storage import from_stored, to_stored
 
 
 @dataclass
 class Mean(Estimator):
     """The mean of the training rows."""
+
+    mean: float = field(init=False, repr=False)
 
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         self.mean = float(target.mean())
@@ -27,16 +31,14 @@ class Mean(Estimator):
     def reads_labels(self) -> bool:
         return False
 
-    def state(self) -> State:
-        return {"mean": self.mean}
-
-    def restore(self, state: State) -> None:
-        self.mean = float(state["mean"])
-
 
 @dataclass
 class Linear(Estimator):
     """Least squares on all features."""
+
+    intercept: float = field(init=False, repr=False)
+    weights: Floats = field(init=False, repr=False)
+    fill: Floats = field(init=False, repr=False)
 
     def choose(self, task: Task) -> list[str]:
         """Return the columns to read."""
@@ -47,6 +49,7 @@ class Linear(Estimator):
         return matrix(frame, self.inputs)
 
     def term_names(self) -> list[str]:
+        """Return the name of each of `terms`."""
         return self.inputs
 
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
@@ -54,10 +57,10 @@ class Linear(Estimator):
         terms = self.terms(frame)
         self.fill = medians(terms)
         terms = filled(terms, self.fill)
-        centre, spread = terms.mean(axis=0), terms.std(axis=0)
-        spread[np.ptp(terms, axis=0) == 0] = np.inf
-        scaled = np.linalg.lstsq((terms - centre) / spread, target - target.mean(), rcond=1e-6)[0]
-        self.weights = scaled / spread
+        centre, scale = terms.mean(axis=0), terms.std(axis=0)
+        scale[np.ptp(terms, axis=0) == 0] = np.inf
+        scaled = np.linalg.lstsq((terms - centre) / scale, target - target.mean(), rcond=1e-6)[0]
+        self.weights = scaled / scale
         self.intercept = float(target.mean() - centre @ self.weights)
         self.shares = shares(dict(zip(self.term_names(), scaled, strict=True)), task.groups)
 
@@ -66,13 +69,6 @@ class Linear(Estimator):
 
     def reads_labels(self) -> bool:
         return False
-
-    def state(self) -> State:
-        return {"intercept": self.intercept, "weights": self.weights, "fill": self.fill}
-
-    def restore(self, state: State) -> None:
-        self.intercept = float(state["intercept"])
-        self.weights, self.fill = (np.array(state[key], float) for key in ("weights", "fill"))
 
     def notes(self) -> list[str]:
         if len(self.weights) > 8:
@@ -91,25 +87,22 @@ class LinearInLoad(Linear):
 
     load: str = ""
 
+    bounds: tuple[float, float] = field(init=False, repr=False)
+
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         super().fit(frame, target, task)
         # On rows that are all busy, the slope is noise; a wild baseline would flatter its rivals.
-        self.bounds = [float(target.min()), float(target.max())]
+        self.bounds = float(target.min()), float(target.max())
 
     def predict(self, frame: pd.DataFrame) -> Floats:
-        return np.asarray(np.clip(super().predict(frame), self.bounds[0], self.bounds[1]))
-
-    def state(self) -> State:
-        return super().state() | {"bounds": self.bounds}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self.bounds = [float(bound) for bound in state["bounds"]]
+        return np.asarray(np.clip(super().predict(frame), *self.bounds))
 
     def choose(self, task: Task) -> list[str]:
         if found := mapped(self.load, task) or load_columns(task.features):
             return found
-        raise DataError("no column holds processor load; name one with --set load=COLUMN")
+        raise DataError(
+            "no column holds processor load", f"name one with {setting('load', 'COLUMN')}"
+        )
 
     def terms(self, frame: pd.DataFrame) -> Floats:
         return np.asarray(matrix(frame, self.inputs).mean(axis=1, keepdims=True))
@@ -144,11 +137,12 @@ class XGBoost(Estimator):
     def reads_labels(self) -> bool:
         return False
 
+    # The forest is the whole state, under no key of its own.
     def state(self) -> State:
-        return self.forest.state()
+        return msgspec.convert(to_stored(self.forest), State)
 
     def restore(self, state: State) -> None:
-        self.forest = Forest.restore(state)
+        self.forest = from_stored(state, Forest)
 
     def importances(self) -> dict[str, float]:
         return self.shares

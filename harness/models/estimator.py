@@ -13,6 +13,7 @@ import pandas as pd
 from harness.core.arrays import Floats, Mask
 from harness.core.errors import ConfigError, suggest
 from harness.core.progress import CountDone
+from harness.models.learners.storage import from_stored, to_stored
 
 State = dict[str, Any]
 
@@ -49,6 +50,9 @@ class Task:
 @dataclass
 class Estimator:
     """A kind of model. Subclasses are dataclasses whose fields are the options of `--set`.
+
+    Fields with `init=False` hold what `fit` learnt, and the model file keeps them: under their
+    names, or their metadata's `key`. They hold JSON types, Structs and arrays of a stated dtype.
 
     A frame holds the features and the labels `time_s` (NaN if unknown), `node`, `workload`, `run`
     and `source` (text, empty if unknown), under a RangeIndex. It never holds the target.
@@ -101,22 +105,33 @@ class Estimator:
         return 3600.0 if self.history else 0.0
 
     def state(self) -> State:
-        """Return what was learnt: JSON types, Structs or NumPy arrays. NaN comes back as None."""
-        raise NotImplementedError
+        """Return what was learnt. An override may give JSON types, Structs or NumPy arrays.
+
+        NaN comes back as None.
+        """
+        return {key: to_stored(getattr(self, name)) for name, key in self._stored_keys().items()}
 
     def restore(self, state: State) -> None:
         """Undo `state`. Any LookupError, TypeError or ValueError reads as a damaged file."""
-        raise NotImplementedError
+        types = get_type_hints(type(self))
+        for name, key in self._stored_keys().items():
+            setattr(self, name, from_stored(state[key], types[name]))
+
+    def _stored_keys(self) -> dict[str, str]:
+        kept = [part for part in fields(self) if not part.init and part.name != "inputs"]
+        if not kept:
+            raise NotImplementedError("declare fields with init=False, or `state` and `restore`")
+        return {part.name: part.metadata.get("key", part.name) for part in kept}
 
     def notes(self) -> list[str]:
-        """Return lines for the summary: the procedure used, what was chosen, any doubts."""
+        """Return lines for the summary: the procedure used, what was chosen, any limits."""
         return []
 
     def importances(self) -> dict[str, float]:
         """Return each variable's share, summing to one."""
         return {}
 
-    def details(self) -> State:
+    def details(self) -> dict[str, object]:
         """Return more for the report and `--json`, such as `learning_curve`."""
         return {}
 
@@ -127,17 +142,20 @@ def _registered() -> dict[str, EntryPoint]:
 
 
 def names() -> list[str]:
+    """Return the name of every installed model."""
     return sorted(_registered())
 
 
 def kind(name: str) -> type[Estimator]:
+    """Return the class that is registered under a name."""
     if name not in _registered():
-        raise ConfigError(f"there is no model {name!r}; {suggest(name, names())}")
+        raise ConfigError(f"there is no model {name!r}", suggest(name, names()))
     found: type[Estimator] = _registered()[name].load()
     return found
 
 
 def option_names(name: str) -> list[str]:
+    """Return the options that a model takes."""
     return [option.name for option in fields(kind(name)) if option.init]
 
 
@@ -146,7 +164,7 @@ def create(name: str, options: Mapping[str, object] | None = None) -> Estimator:
     known, values = option_names(name), {}
     for key, value in (options or {}).items():
         if key not in known:
-            raise ConfigError(f"the model {name} has no option {key!r}; {suggest(key, known)}")
+            raise ConfigError(f"the model {name} has no option {key!r}", suggest(key, known))
         try:
             values[key] = msgspec.convert(
                 value, get_type_hints(kind(name), include_extras=True)[key], strict=False
@@ -175,6 +193,7 @@ def medians(values: Floats) -> Floats:
 
 
 def filled(values: Floats, fill: Floats) -> Floats:
+    """Return the values with each column's `fill` in place of its missing ones."""
     return np.where(np.isnan(values), fill, values)
 
 

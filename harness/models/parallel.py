@@ -8,10 +8,14 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar
 
 from harness.core.errors import ConfigError, LabError
 from harness.core.progress import CountDone
+from harness.core.remedies import option
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 R = TypeVar("R")
 
@@ -19,12 +23,12 @@ CONNECT_TIMEOUT_S = 10
 WORKER_TIMEOUT_S = 60
 
 
-class _Place(threading.local):
+class _Context(threading.local):
     in_job = False
     on_cluster = False
 
 
-_place = _Place()
+_context = _Context()
 
 
 def one_thread(*, fitting: bool = True) -> AbstractContextManager[object]:
@@ -35,11 +39,12 @@ def one_thread(*, fitting: bool = True) -> AbstractContextManager[object]:
     if fitting:
         import scipy.linalg  # noqa: F401  (it brings its own BLAS, which must be loaded to be found)
     libraries = _libraries(with_scipy="scipy.linalg" in sys.modules)
-    return cast(AbstractContextManager[object], libraries.limit(limits=1))
+    limited: AbstractContextManager[object] = libraries.limit(limits=1)
+    return limited
 
 
 @cache
-def _libraries(*, with_scipy: bool) -> Any:
+def _libraries(*, with_scipy: bool) -> "ThreadpoolController":
     """Find the libraries that are loaded: once before SciPy is, and once after."""
     from threadpoolctl import ThreadpoolController
 
@@ -55,32 +60,36 @@ def cluster(scheduler: str | None) -> Iterator[None]:
     try:
         from distributed import Client
     except ImportError:
-        raise ConfigError("--scheduler needs Dask: pip install 'power-harness[dask]'") from None
+        raise ConfigError(
+            f"{option('scheduler')} needs Dask", "pip install 'power-harness[dask]'"
+        ) from None
     try:
         client = Client(scheduler, timeout=CONNECT_TIMEOUT_S)
     except ValueError as error:
-        raise ConfigError(f"--scheduler {scheduler}: {error}; write tcp://HOST:PORT") from None
+        raise ConfigError(
+            f"{option('scheduler', scheduler)}: {error}", "write tcp://HOST:PORT"
+        ) from None
     except OSError:
         raise LabError(
-            f"no Dask scheduler answers at {scheduler}; start one with `dask scheduler`"
+            f"no Dask scheduler answers at {scheduler}", "start one with `dask scheduler`"
         ) from None
     with client:
         try:
             client.wait_for_workers(1, timeout=WORKER_TIMEOUT_S)
         except TimeoutError:
             raise LabError(
-                f"the Dask scheduler has no worker; start some with `dask worker {scheduler}`"
+                "the Dask scheduler has no worker", f"start some with `dask worker {scheduler}`"
             ) from None
-        _place.on_cluster = True
+        _context.on_cluster = True
         try:
             yield
         finally:
-            _place.on_cluster = False
+            _context.on_cluster = False
 
 
-def spread(
+def parallel_map(
     function: Callable[..., R],
-    jobs: Iterable[tuple[Any, ...]],
+    jobs: Iterable[tuple[object, ...]],
     *,
     threads: bool = False,
     progress: CountDone | None = None,
@@ -91,26 +100,26 @@ def spread(
     second to start, and need a function that a module defines.
     """
     jobs = list(jobs)
-    if _place.in_job or len(jobs) < 2:
+    if _context.in_job or len(jobs) < 2:
         return _collect((function(*job) for job in jobs), len(jobs), progress)
     from joblib import Parallel, cpu_count, delayed, parallel_config
 
-    backend = "dask" if _place.on_cluster else "threading" if threads else "loky"
-    workers = -1 if _place.on_cluster else min(len(jobs), cpu_count())
+    backend = "dask" if _context.on_cluster else "threading" if threads else "loky"
+    workers = -1 if _context.on_cluster else min(len(jobs), cpu_count())
     calls = (delayed(_job)(function, job, backend == "threading" or workers == 1) for job in jobs)
     with one_thread(), parallel_config(backend=backend):
         results = Parallel(n_jobs=workers, batch_size=1, return_as="generator")(calls)
         return _collect(results, len(jobs), progress)
 
 
-def _job(function: Callable[..., R], arguments: tuple[Any, ...], limited: bool) -> R:
+def _job(function: Callable[..., R], arguments: tuple[object, ...], limited: bool) -> R:
     if not limited:
         one_thread()  # Never lifted: a worker's other jobs share the setting.
-    _place.in_job = True
+    _context.in_job = True
     try:
         return function(*arguments)
     finally:
-        _place.in_job = False
+        _context.in_job = False
 
 
 def _collect(results: Iterable[R], total: int, progress: CountDone | None) -> list[R]:

@@ -217,8 +217,8 @@ class Search:
             y = (y - centre) / spread
             if name not in self._chains or self._steps % RESTART_EVERY == 0:
                 self._chains[name] = Chain(self._encoding, self._rng)
-                self._chains[name].climb(x, y, 30)
-            self._chains[name].walk(x, y, 1)
+                self._chains[name].optimise(x, y, 30)
+            self._chains[name].sample(x, y, 1)
             kernel = self._chains[name].kernel()
             beliefs.append(_Belief(kernel, x, y, (bound - centre) / spread, exploration * improve))
         self._steps += 1

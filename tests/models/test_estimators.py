@@ -1,15 +1,18 @@
 import json
-from dataclasses import replace
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from xgboost import XGBRegressor
 
 from harness import load_model, train
 from harness.core.errors import ConfigError, DataError
+from harness.models.estimator import Estimator, _registered
 from harness.models.inputs.problem import build_problem
 from harness.models.live import Watcher
 from harness.models.scoring.comparison import compare
@@ -62,7 +65,9 @@ def test_aggr_recovers_planted_weights():
 
 def test_an_additive_model_names_what_it_lacks_and_takes_a_mapping():
     frame = campaign().rename(columns={"core0_temp_c": "die", "net_tx_bytes_per_s": "up"})
-    with pytest.raises(DataError, match=r"lacks core temperature, bytes sent.*--set temperature="):
+    with pytest.raises(
+        DataError, match=r"lacks core temperature, bytes sent.*settings=.'temperature'"
+    ):
         train(frame, model="aggr")
     options = {"temperature": "d*", "sent": "up"}
     assert error_w(train(frame, model="aggr", options=options, evaluate=False), frame) < 0.1
@@ -105,6 +110,30 @@ def test_a_model_of_format_1_still_gives_the_estimates_that_it_gave(name):
     np.testing.assert_allclose(
         load_model(folder / f"{name}.json").predict(rows), rows[name], rtol=1e-6
     )
+
+
+@dataclass
+class Median(Estimator):
+    """Another package's model, which stores its state itself."""
+
+    def fit(self, frame, target, task):
+        self.median = np.median(target, keepdims=True)
+
+    def predict(self, frame):
+        return self.median.repeat(len(frame))
+
+    def state(self):
+        return {"median": self.median}
+
+    def restore(self, state):
+        self.median = np.array(state["median"])
+
+
+def test_a_plug_in_may_store_its_own_state(monkeypatch, tmp_path):
+    monkeypatch.setitem(_registered(), "median", EntryPoint("median", f"{__name__}:Median", ""))
+    train(campaign(), tmp_path / "m.json", model="median", evaluate=False)
+    estimates = load_model(tmp_path / "m.json").predict(campaign())
+    assert set(estimates) == {campaign()["power_w"].median()}
 
 
 def test_a_missing_feature_is_named(auto):

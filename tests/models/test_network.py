@@ -15,13 +15,13 @@ sizes = st.lists(st.integers(1, 6), min_size=2, max_size=3)
 @given(sizes, st.integers(0, 99))
 def test_the_jacobian_matches_finite_differences(sizes, seed):
     random = np.random.default_rng(seed)
-    net, inputs = Network.start(sizes, random), random.uniform(-1, 1, (sizes[0], 7))
+    net, inputs = Network.initial(sizes, random), random.uniform(-1, 1, (sizes[0], 7))
 
     def output(step):
         return Network(net.sizes, net.weights + step).output(inputs)
 
     numeric = [(output(step) - output(-step)) / 2e-6 for step in 1e-6 * np.eye(len(net.weights))]
-    np.testing.assert_allclose(net.jacobian(net.signals(inputs)), numeric, atol=1e-7)
+    np.testing.assert_allclose(net.jacobian(net.activations(inputs)), numeric, atol=1e-7)
 
 
 def test_weights_are_counted_as_the_paper_prints_them():
@@ -31,7 +31,7 @@ def test_weights_are_counted_as_the_paper_prints_them():
 
 
 def test_each_unit_starts_at_the_nguyen_widrow_length():
-    first = Network.start((4, 10), np.random.default_rng(0)).layers(np.dtype(float))[0]
+    first = Network.initial((4, 10), np.random.default_rng(0)).layers(np.dtype(float))[0]
     length = 0.7 * 10 ** (1 / 4)
     np.testing.assert_allclose(np.linalg.norm(first[:, :-1], axis=1), length)
     assert np.abs(first[:, -1]).max() <= length
@@ -40,7 +40,7 @@ def test_each_unit_starts_at_the_nguyen_widrow_length():
 def test_it_fits_a_curve_and_stops_early_on_noise():
     random = np.random.default_rng(0)
     inputs = random.uniform(-1, 1, (2, 400))
-    start, curve = Network.start((2, 10), random), np.sin(2 * inputs[0]) * inputs[1]
+    start, curve = Network.initial((2, 10), random), np.sin(2 * inputs[0]) * inputs[1]
     fitted, _ = levenberg.fit(start, inputs, curve, epochs=100)
     assert np.abs(fitted.output(inputs) - curve).mean() < 0.005
 

@@ -4,13 +4,13 @@ import pytest
 from scipy.optimize import approx_fprime
 
 import harness
-from benchmarks.bench_thermal import coverage_pct, scored
 from harness.core.errors import DataError
 from harness.models.inputs.problem import build_problem
 from harness.models.scoring.scores import mape_pct
 from harness.models.variants.curves import learning_curve
 from harness.models.variants.encoding import Encoding, columns_of
 from harness.models.variants.gaussian import Chain, _best_product
+from tests.models.real import coverage_pct, scored
 from tests.support import H100, shared
 
 VARIANTS = pd.read_csv(H100 / "variants.csv")
@@ -58,8 +58,12 @@ def test_the_likelihoods_gradient_is_right():
     columns = columns_of(VARIANTS[:25], ["ti", "ui", "msize"])
     chain = Chain(encoding := Encoding.of(columns), np.random.default_rng(0))
     x, y = encoding.encode(columns), np.log(VARIANTS["energy_j"][:25].to_numpy())
-    numeric = approx_fprime(chain._logs, lambda logs: chain._misfit(logs, x, y)[0], 1e-6)
-    np.testing.assert_allclose(chain._misfit(chain._logs, x, y)[1], numeric, atol=2e-3, rtol=1e-3)
+    numeric = approx_fprime(
+        chain._logs, lambda logs: chain._negative_log_likelihood(logs, x, y)[0], 1e-6
+    )
+    np.testing.assert_allclose(
+        chain._negative_log_likelihood(chain._logs, x, y)[1], numeric, atol=2e-3, rtol=1e-3
+    )
 
 
 def test_text_zeros_blanks_and_a_signed_target_survive_saving(tmp_path):

@@ -5,13 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import harness
-from benchmarks.bench_thermal import board, coverage_pct, fleet, scored
 from harness.core.errors import DataError
 from harness.models.daily import daily_energy
 from harness.models.inputs.history import RowHistory
 from harness.models.scoring.scores import mape_pct
 from tests import support
 from tests.models.racks import rack
+from tests.models.real import board, coverage_pct, fleet, scored
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +108,7 @@ def test_a_saved_model_predicts_the_same(model, rows, tmp_path):
 
 
 def test_data_without_temperatures_is_refused(rows):
-    with pytest.raises(DataError, match="temperatures=A,B"):
+    with pytest.raises(DataError, match="'temperatures': 'A,B'"):
         harness.train(rows.rename(columns={"cpu_temp_c": "x"}), model="thermal")
 
 

@@ -1,7 +1,7 @@
 """The additive models of Da Costa et al. (2020): a few physical terms, fitted by least squares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -9,8 +9,9 @@ import pandas as pd
 
 from harness.core.arrays import Floats
 from harness.core.errors import DataError
+from harness.core.remedies import setting
 from harness.models.baselines import Linear
-from harness.models.estimator import State, Task, matrix
+from harness.models.estimator import Task, matrix
 from harness.models.inputs.columns import load_columns, mapped, matching
 
 _CPU = r"(cpu|core|package|pkg|socket|proc)"
@@ -58,8 +59,11 @@ class Cap(Linear):
     load: str = ""
     frequency: str = ""
 
+    columns: dict[str, list[str]] = field(init=False, repr=False)
+    """The columns of each role that varied."""
+
     def choose(self, task: Task) -> list[str]:
-        self.columns: dict[str, list[str]] = {}
+        self.columns = {}
         lacking = []
         for role in self.roles:
             if (option := getattr(self, role)) == OMIT:
@@ -72,17 +76,19 @@ class Cap(Linear):
             if not found:
                 lacking.append(role)
         if lacking:
+            settings = " ".join(setting(role, "COLUMNS") for role in lacking)
             raise DataError(
-                f"the data lacks {', '.join(INPUTS[role][0] for role in lacking)}; name the "
-                f"columns with {' '.join(f'--set {role}=COLUMNS' for role in lacking)}, "
-                f"or do without an input, as in --set {lacking[0]}={OMIT}"
+                f"the data lacks {', '.join(INPUTS[role][0] for role in lacking)}",
+                f"name the columns with {settings}, "
+                f"or do without an input, as in {setting(lacking[0], OMIT)}",
             )
         if not self.columns:
             raise DataError("none of this model's inputs varies in the data")
         return list(dict.fromkeys(name for found in self.columns.values() for name in found))
 
     def terms(self, frame: pd.DataFrame) -> Floats:
-        sums = {role: matrix(frame, found).sum(axis=1) for role, found in self.columns.items()}
+        roles = [role for role in self.roles if role in self.columns]  # JSON keeps no order
+        sums = {role: matrix(frame, self.columns[role]).sum(axis=1) for role in roles}
         if "load" in sums:
             sums["load"] *= sums.pop("frequency", 1) / len(self.columns["load"])
         return np.column_stack(list(sums.values()))
@@ -90,13 +96,6 @@ class Cap(Linear):
     def term_names(self) -> list[str]:
         roles = list(self.columns)
         return ["load * frequency", *roles[2:]] if roles[:2] == ["load", "frequency"] else roles
-
-    def state(self) -> State:
-        return super().state() | {"columns": self.columns}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self.columns = {role: state["columns"][role] for role in INPUTS if role in state["columns"]}
 
     def notes(self) -> list[str]:
         given = "; ".join(f"{role}: {', '.join(found)}" for role, found in self.columns.items())

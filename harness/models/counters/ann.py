@@ -1,6 +1,6 @@
 """The networks of Da Costa et al. (2020): on all variables, or on those chosen one by one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Literal
 
 import msgspec
@@ -9,10 +9,11 @@ import pandas as pd
 
 from harness.core.arrays import Array, Floats
 from harness.core.errors import DataError
-from harness.models.counters.topology import SHAPES, Found, TopologySearch
-from harness.models.estimator import Estimator, State, Task, filled, matrix, medians
+from harness.core.remedies import option, setting
+from harness.models.counters.topology import SHAPES, Ensemble, TopologySearch
+from harness.models.estimator import Estimator, Task, filled, matrix, medians
 from harness.models.inputs.columns import all_features
-from harness.models.learners.levenberg import Network, weight_count
+from harness.models.learners.levenberg import weight_count
 from harness.models.scoring.splits import independent_groups
 
 MAX_FAILURES = 2
@@ -37,9 +38,15 @@ class AnnAll(Estimator):
     rows: Annotated[int, msgspec.Meta(ge=50)] = 5000
     """At most so many rows, drawn at random, are used."""
 
+    fill: Floats = field(init=False, repr=False)
+    centre: Floats = field(init=False, repr=False)
+    half_range: Floats = field(init=False, repr=False, metadata={"key": "half"})
+    """Of each input and then the target, like `centre`. They scale it to [-1, 1]."""
+    ensemble: Ensemble = field(init=False, repr=False, metadata={"key": "found"})
+
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         columns = all_features(task)
-        as_paper, self.offered = self.procedure == "paper", len(frame)
+        as_paper, self.available_rows = self.procedure == "paper", len(frame)
         rows = np.sort(np.random.default_rng(task.seed).permutation(len(frame))[: self.rows])
         frame, target = frame.iloc[rows], target[rows]
         values = matrix(frame, columns)
@@ -56,40 +63,38 @@ class AnnAll(Estimator):
         for j in np.flatnonzero(high[:-1] > low[:-1]).tolist():
             variables.setdefault(task.groups.get(columns[j], columns[j]), []).append(j)
         if not variables:
-            raise DataError("no feature varies in the rows to learn from; measure under more loads")
+            raise DataError(
+                "no feature varies in the rows to learn from", "measure under more loads"
+            )
         self.steps: list[dict[str, object]] = []
-        self.half = half[-1:]
-        chosen, self.found = self.select(np.array(inputs), variables, search, task)
+        self.half_range = half[-1:]
+        chosen, self.ensemble = self.select(np.array(inputs), variables, search, task)
         self.inputs, self.fill = [columns[j] for j in chosen], fill[chosen]
-        self.centre, self.half = centre[[*chosen, -1]], half[[*chosen, -1]]
+        self.centre, self.half_range = centre[[*chosen, -1]], half[[*chosen, -1]]
 
     def select(
         self, inputs: Array, variables: dict[str, list[int]], search: TopologySearch, task: Task
-    ) -> tuple[list[int], Found]:
+    ) -> tuple[list[int], Ensemble]:
         """Return the inputs to use, and the best networks on them."""
         chosen = [j for members in variables.values() for j in members]
         if (count := max(weight_count((len(chosen), *s)) for s in search.shapes)) > MAX_WEIGHTS:
             raise DataError(
                 f"a network on {len(chosen)} features has {count} weights, and the limit is "
-                f"{MAX_WEIGHTS}; use --model ann-red-res, --features, or --set shape=5"
+                f"{MAX_WEIGHTS}",
+                f"use {option('model', 'ann-red-res')}, {option('features')}, "
+                f"or {setting('shape', 5)}",
             )
         return chosen, search(inputs[chosen], task.progress)
 
     def predict(self, frame: pd.DataFrame) -> Floats:
-        inputs = (filled(matrix(frame, self.inputs), self.fill) - self.centre[:-1]) / self.half[:-1]
-        estimates: Floats = self.found.output(inputs.T) * self.half[-1] + self.centre[-1]
+        inputs = (
+            filled(matrix(frame, self.inputs), self.fill) - self.centre[:-1]
+        ) / self.half_range[:-1]
+        estimates: Floats = self.ensemble.output(inputs.T) * self.half_range[-1] + self.centre[-1]
         return estimates
 
     def reads_labels(self) -> bool:
         return False
-
-    def state(self) -> State:
-        return {"fill": self.fill, "centre": self.centre, "half": self.half, "found": self.found}
-
-    def restore(self, state: State) -> None:
-        self.fill, self.centre, self.half = (np.array(state[k]) for k in ("fill", "centre", "half"))
-        networks = [Network.restore(saved) for saved in state["found"]["networks"]]
-        self.found = Found(tuple(state["found"]["shape"]), state["found"]["error"], networks)
 
     def notes(self) -> list[str]:
         how = (
@@ -97,14 +102,14 @@ class AnnAll(Estimator):
             if self.procedure == "paper"
             else f"chosen on whole runs or stretches; the median of {self.repeats} networks"
         )
-        shape, weights = self.found.shape, len(self.found.networks[0].weights)
+        shape, weights = self.ensemble.shape, len(self.ensemble.networks[0].weights)
         notes = [f"Procedure: {how}", f"Shape ({', '.join(map(str, shape))}), {weights} weights"]
-        if self.offered > self.rows:
+        if self.available_rows > self.rows:
             notes.append(f"It learnt from {self.rows} of the rows; --set rows=N changes that.")
         return notes
 
-    def details(self) -> State:
-        return {"shape": list(self.found.shape)}
+    def details(self) -> dict[str, object]:
+        return {"shape": list(self.ensemble.shape)}
 
 
 @dataclass
@@ -115,7 +120,7 @@ class AnnRedRes(AnnAll):
 
     def select(
         self, inputs: Array, variables: dict[str, list[int]], search: TopologySearch, task: Task
-    ) -> tuple[list[int], Found]:
+    ) -> tuple[list[int], Ensemble]:
         fits = len(search.shapes) * search.repeats
         chosen: list[int] = []
         best, residual, failures = None, search.target, 0
@@ -132,10 +137,9 @@ class AnnRedRes(AnnAll):
             name = max(strength, key=strength.__getitem__)
             trial = chosen + untried.pop(name)
             found = search(inputs[trial], report)
-            kept = best is None or found.error <= best.error * (
-                1 if search.as_paper else 1 - MIN_GAIN
-            )
-            rmse = float(np.sqrt(found.error) * self.half[-1])
+            gain = 0 if search.as_paper else MIN_GAIN
+            kept = best is None or found.error <= best.error * (1 - gain)
+            rmse = float(np.sqrt(found.error) * self.half_range[-1])
             self.steps.append(
                 {"variable": name, "shape": list(found.shape), "rmse": rmse, "kept": kept}
             )
@@ -148,6 +152,7 @@ class AnnRedRes(AnnAll):
         return chosen, best
 
     def variables(self) -> list[str]:
+        """Return the variables that were kept, in the order of their choice."""
         return [str(step["variable"]) for step in self.steps if step["kept"]]
 
     def notes(self) -> list[str]:
@@ -157,7 +162,7 @@ class AnnRedRes(AnnAll):
             f"Chosen in turn by correlation with {by}: {', '.join(self.variables())}",
         ]
 
-    def details(self) -> State:
+    def details(self) -> dict[str, object]:
         return super().details() | {"variables": self.variables(), "selection": self.steps}
 
 

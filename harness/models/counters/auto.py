@@ -1,34 +1,33 @@
 """The default model: constrained fits, trees and networks, blended for workloads yet unseen."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+import operator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from harness.core.arrays import Floats, Indices, Mask
 from harness.core.errors import DataError
+from harness.core.gaps import gap_limit_s
 from harness.models.counters import blending
 from harness.models.counters.blending import Blend, HeldOutFold
 from harness.models.counters.features import CounterFeatures
 from harness.models.counters.members import HIGHEST, LOWEST, PRIORS, Inputs, Members, TrainingSet
 from harness.models.counters.physical import Basis
-from harness.models.estimator import Estimator, State, Task, matrix, shares
+from harness.models.estimator import Estimator, Task, matrix, shares
 from harness.models.inputs import history
 from harness.models.inputs.columns import all_features, is_slow_state
 from harness.models.inputs.data import codes
-from harness.models.parallel import spread
+from harness.models.parallel import parallel_map
 from harness.models.scoring.splits import position
 
 # More rows than these add time and no accuracy, since neighbouring readings are near copies.
-FIT_ROWS, TRIAL_ROWS, IMPORTANCE_ROWS = 20_000, 3000, 300
+FIT_ROWS, VALIDATION_ROWS, IMPORTANCE_ROWS = 20_000, 3000, 300
 NETWORKS = 10
 BATCH_ROWS = 2048
-# In periods between readings: the windows of a temperature's trend, the gap that ends a node's
-# past, and how much of a past is enough.
-WINDOWS, GAP, ENOUGH_PAST = np.array([1.5, 3.5, 8.5, 24.5, 64.5]), 3.5, 12
+# In periods between readings: the windows of a temperature's trend, and the past that is enough.
+WINDOWS, ENOUGH_PAST = np.array([1.5, 3.5, 8.5, 24.5, 64.5]), 12
 MAX_TRENDS = 8
 
 
@@ -43,48 +42,67 @@ class Auto(Estimator):
     slow_state: bool = False
     """Whether to use levels such as free memory, which tell runs apart but draw no power."""
 
+    low: float = field(init=False, repr=False)
+    span: float = field(init=False, repr=False)
+    """With `low`, it scales the target to [0, 1]."""
+    period_s: float = field(init=False, repr=False)
+    """The usual time between readings; 0 if the model does not use a node's past."""
+    trend_count: int = field(init=False, repr=False, metadata={"key": "trends"})
+    transformer: CounterFeatures = field(init=False, repr=False, metadata={"key": "signals"})
+    members: Members = field(init=False, repr=False)
+    blend: Blend = field(init=False, repr=False)
+    landmarks: Floats = field(init=False, repr=False)
+
+    @cached_property
+    def basis(self) -> Basis:
+        """The terms of the linear members."""
+        return Basis(self.transformer, self.trend_count)
+
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         random = np.random.default_rng(task.seed)
         known = np.flatnonzero(~np.isnan(target))
         workloads = codes(frame.iloc[known], ["workload"])
         drawn, weights = _balanced(workloads, FIT_ROWS, random)
         rows, workloads = known[drawn], workloads[drawn]
-        self._choose_signals(frame.iloc[rows], target[rows], task)
+        self._choose_features(frame.iloc[rows], target[rows], task)
         self.low, high = np.quantile(target[rows], [0.0005, 0.9995], method="nearest").tolist()
         self.span = high - self.low
         scaled = np.clip((target[rows] - self.low) / (self.span or 1), 0, 1)
 
         values = matrix(frame, self.inputs)
-        signals = self.signals(values[rows])
+        features = self.transformer.transform(values[rows])
         self.period_s = 0.0
-        if len(self.signals.of_kind("temperature")):
+        if len(self.transformer.of_kind("temperature")):
             self.period_s = history.period_s(frame["time_s"].to_numpy(), history.series(frame))
         trends, has_past = self._past(frame, values)
-        self.basis = Basis(self.signals, trends.shape[1])
-        inputs = Inputs(signals, self.basis(signals, trends[rows]), has_past[rows])
-        rising = tuple(int(kind != "temperature") for kind in self.signals.kinds)
-        lesson = TrainingSet(inputs, scaled, weights, self.basis.terms, rising)
+        self.trend_count = trends.shape[1]
+        self.basis = Basis(self.transformer, self.trend_count)
+        inputs = Inputs(features, self.basis(features, trends[rows]), has_past[rows])
+        rising = tuple(int(kind != "temperature") for kind in self.transformer.kinds)
+        training_set = TrainingSet(inputs, scaled, weights, self.basis.terms, rising)
 
-        tried, trial_weights = _balanced(workloads, TRIAL_ROWS, random, weights)
-        trial = TrainingSet(inputs[tried], scaled[tried], trial_weights, lesson.terms, rising)
-        labels = frame[["time_s", "node"]].iloc[rows[tried]]
-        kinds = blending.kinds_of_load(workloads[tried], signals[tried])
+        subset, subset_weights = _balanced(workloads, VALIDATION_ROWS, random, weights)
+        validation_set = TrainingSet(
+            inputs[subset], scaled[subset], subset_weights, training_set.terms, rising
+        )
+        labels = frame[["time_s", "node"]].iloc[rows[subset]]
+        kinds = blending.load_groups(workloads[subset], features[subset])
         folds = blending.folds(kinds, position(labels), labels["node"].nunique())
-        folds = folds or [(np.arange(len(tried)) == 0,) * 2]
-        jobs: list[Callable[[], Any]] = [partial(Members.fit, lesson, NETWORKS, task.seed)]
-        jobs += [
-            partial(HeldOutFold.run, trial, *fold, task.seed + k) for k, fold in enumerate(folds, 1)
+        folds = folds or [(np.arange(len(subset)) == 0,) * 2]
+        final_fit = partial(Members.fit, training_set, NETWORKS, task.seed)
+        fold_fits = [
+            partial(HeldOutFold.run, validation_set, *fold, task.seed + k)
+            for k, fold in enumerate(folds, 1)
         ]
-        self.members, *trials = spread(_call, zip(jobs), threads=True)
-        self.blend = Blend.learn(HeldOutFold.joined(trials))
-        self.landmarks = blending.landmarks(signals[tried])
-        self._trends = trends.shape[1]
-        sample = random.permutation(rows[tried])[:IMPORTANCE_ROWS]
-        self._sample = self.signals(values[sample]), trends[sample], has_past[sample]
+        members, *held_out = parallel_map(operator.call, zip([final_fit, *fold_fits]), threads=True)
+        self.members, self.blend = members, Blend.fit(HeldOutFold.joined(held_out))
+        self.landmarks = blending.landmarks(features[subset])
+        sample = random.permutation(rows[subset])[:IMPORTANCE_ROWS]
+        self._sample = self.transformer.transform(values[sample]), trends[sample], has_past[sample]
         if not self.blend.uses_past:
             self.period_s = 0.0
 
-    def _choose_signals(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+    def _choose_features(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         columns = all_features(task)
         reasons = {
             "read by a meter, which `harness estimate` lacks": list(task.metered),
@@ -96,12 +114,14 @@ class Auto(Estimator):
         for reason, names in reasons.items():
             if rest := [column for column in columns if column not in names]:
                 self.left_out[reason], columns = [c for c in columns if c in names], rest
-        self.signals, self.inputs = CounterFeatures.learn(
+        self.transformer, self.inputs = CounterFeatures.fit(
             matrix(frame, columns), target, columns, task
         )
         self.left_out["mostly missing or weak"] = [c for c in columns if c not in self.inputs]
         if not self.inputs:
-            raise DataError("no feature varies in the rows to learn from; measure under more loads")
+            raise DataError(
+                "no feature varies in the rows to learn from", "measure under more loads"
+            )
 
     def _past(self, frame: pd.DataFrame, values: Floats) -> tuple[Floats, Mask]:
         """Return how each temperature lies against its recent means, and where that is known."""
@@ -109,21 +129,21 @@ class Auto(Estimator):
         if not self.period_s:
             return np.zeros((len(frame), 0)), has_past
         time_s = frame["time_s"].to_numpy()
-        parts = history.unbroken(time_s, history.series(frame), GAP * self.period_s)
+        parts = history.unbroken(time_s, history.series(frame), gap_limit_s(self.period_s))
         batches = np.array_split(values, 1 + len(values) // BATCH_ROWS)
-        wanted = self.signals.of_kind("temperature")[:MAX_TRENDS]
-        heat = np.vstack([self.signals(batch)[:, wanted] for batch in batches])
+        wanted = self.transformer.of_kind("temperature")[:MAX_TRENDS]
+        heat = np.vstack([self.transformer.transform(batch)[:, wanted] for batch in batches])
         means = history.trailing_means(time_s, parts, heat, WINDOWS * self.period_s)
         for part in parts:
             has_past[part[ENOUGH_PAST:]] = True
         trends = (means - heat[:, None]).reshape(len(frame), len(WINDOWS) * len(wanted))
         return np.nan_to_num(trends), has_past
 
-    def _estimate(self, signals: Floats, trends: Floats, has_past: Mask) -> tuple[Floats, Floats]:
+    def _estimate(self, features: Floats, trends: Floats, has_past: Mask) -> tuple[Floats, Floats]:
         if not self.period_s:
-            trends = np.zeros((len(signals), self._trends))
-        estimates = self.members.predict(Inputs(signals, self.basis(signals, trends), has_past))
-        return self.blend(estimates, blending.novelty(signals, self.landmarks), has_past)
+            trends = np.zeros((len(features), self.trend_count))
+        estimates = self.members.predict(Inputs(features, self.basis(features, trends), has_past))
+        return self.blend(estimates, blending.novelty(features, self.landmarks), has_past)
 
     def bounded(self, frame: pd.DataFrame, rows: Mask | None = None) -> Floats:
         values = matrix(frame, self.inputs)
@@ -133,7 +153,7 @@ class Auto(Estimator):
         for start in range(0, len(wanted), BATCH_ROWS):
             batch = wanted[start : start + BATCH_ROWS]
             middle, half = self._estimate(
-                self.signals(values[batch]), trends[batch], has_past[batch]
+                self.transformer.transform(values[batch]), trends[batch], has_past[batch]
             )
             result[start : start + BATCH_ROWS] = middle[:, None] + half[:, None] * [0, -1, 1]
         result[np.isnan(values[wanted]).all(axis=1), 1:] = LOWEST, HIGHEST
@@ -148,26 +168,6 @@ class Auto(Estimator):
 
     def memory_s(self) -> float:
         return float(WINDOWS[-1] * self.period_s)
-
-    def state(self) -> State:
-        return {
-            "low": self.low,
-            "span": self.span,
-            "period_s": self.period_s,
-            "trends": self._trends,
-            "signals": self.signals.state(),
-            "members": self.members.state(),
-            "blend": self.blend,
-            "landmarks": self.landmarks,
-        }
-
-    def restore(self, state: State) -> None:
-        self.low, self.span, self.period_s = (float(state[k]) for k in ("low", "span", "period_s"))
-        self._trends = int(state["trends"])
-        self.signals = CounterFeatures.restore(state["signals"])
-        self.basis = Basis(self.signals, self._trends)
-        self.members, self.blend = Members.restore(state["members"]), Blend.restore(state["blend"])
-        self.landmarks = np.array(state["landmarks"], float)
 
     def notes(self) -> list[str]:
         def listed(weights: Floats) -> str:
@@ -189,23 +189,19 @@ class Auto(Estimator):
 
     def importances(self) -> dict[str, float]:
         """Measure how far estimates move when one variable takes another row's values."""
-        signals, trends, has_past = self._sample
-        usual = self._estimate(signals, trends, has_past)[0]
-        names = np.array(self.signals.names)
-        sources = np.tile(names[self.signals.of_kind("temperature")[:MAX_TRENDS]], len(WINDOWS))
+        features, trends, has_past = self._sample
+        usual = self._estimate(features, trends, has_past)[0]
+        names = np.array(self.transformer.names)
+        sources = np.tile(names[self.transformer.of_kind("temperature")[:MAX_TRENDS]], len(WINDOWS))
         moved = {}
-        for name in dict.fromkeys(self.signals.names):
-            swapped = np.where(names == name, np.roll(signals, 1, axis=0), signals)
+        for name in dict.fromkeys(self.transformer.names):
+            swapped = np.where(names == name, np.roll(features, 1, axis=0), features)
             own = sources[: trends.shape[1]] == name
             estimate = self._estimate(
                 swapped, np.where(own, np.roll(trends, 1, axis=0), trends), has_past
             )[0]
             moved[name] = float(np.abs(estimate - usual).mean())
         return shares(moved, {})
-
-
-def _call(job: Callable[[], Any]) -> Any:
-    return job()
 
 
 def _balanced(

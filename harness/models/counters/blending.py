@@ -7,20 +7,21 @@ each fold holds out both kinds, and a row's distance from the training rows sets
 from dataclasses import dataclass
 from typing import Self
 
+import msgspec
 import numpy as np
 
 from harness.core.arrays import Floats, Indices, Mask
 from harness.models.counters.members import NEEDS_PAST, PRIOR_WEIGHTS, Members, TrainingSet
-from harness.models.estimator import COVERAGE, State
+from harness.models.estimator import COVERAGE
 from harness.models.learners.nonnegative import least_squares
 
 FOLDS = 5
 CLUSTERS = 10
 LANDMARKS = 500
-TRIAL_NETWORKS = 2
-# How firmly a blend keeps to the members' own merits. A few workloads are thin evidence.
-FAMILIAR_CAUTION, NOVEL_CAUTION = 0.003, 0.2
-MERIT_POWER = 5
+FOLD_NETWORKS = 2
+# Shrinkage towards weights by each member's own error, since a few workloads are thin evidence.
+FAMILIAR_SHRINKAGE, NOVEL_SHRINKAGE = 0.003, 0.2
+ERROR_EXPONENT = 5
 # Members that need a node's past are kept only if they take this share off the error.
 PAST_GAIN = 0.1
 # The blend was fitted to the rows that size its interval, so they flatter it a little.
@@ -29,9 +30,10 @@ MARGIN = 0.02
 NORMAL_90 = 1.645
 
 
-def landmarks(signals: Floats) -> Floats:
-    rows = np.linspace(0, len(signals) - 1, min(LANDMARKS, len(signals))).astype(int)
-    return np.asarray(np.sqrt(np.abs(signals[rows])).round(3))
+def landmarks(features: Floats) -> Floats:
+    """Return an even sample of the rows, from which `novelty` is measured."""
+    rows = np.linspace(0, len(features) - 1, min(LANDMARKS, len(features))).astype(int)
+    return np.asarray(np.sqrt(np.abs(features[rows])).round(3))
 
 
 def _squared_distances(points: Floats, others: Floats) -> Floats:
@@ -41,17 +43,17 @@ def _squared_distances(points: Floats, others: Floats) -> Floats:
     return squared
 
 
-def novelty(signals: Floats, marks: Floats) -> Floats:
+def novelty(features: Floats, landmarks: Floats) -> Floats:
     """Return each row's distance to the nearest landmark."""
-    nearest = _squared_distances(np.sqrt(np.abs(signals)), marks).min(axis=1)
-    return np.asarray(np.sqrt(np.maximum(nearest, 0) / marks.shape[1]))
+    nearest = _squared_distances(np.sqrt(np.abs(features)), landmarks).min(axis=1)
+    return np.asarray(np.sqrt(np.maximum(nearest, 0) / landmarks.shape[1]))
 
 
-def kinds_of_load(workloads: Indices, signals: Floats) -> Indices:
+def load_groups(workloads: Indices, features: Floats) -> Indices:
     """Number the workloads or, where they are too few, clusters of like rows (k-means)."""
     if len(np.unique(workloads)) >= FOLDS:
         return np.unique(workloads, return_inverse=True)[1]
-    points = np.sqrt(np.abs(signals))
+    points = np.sqrt(np.abs(features))
     random = np.random.default_rng(0)
     centres = points[random.integers(len(points), size=1)]
     for _ in range(CLUSTERS - 1):
@@ -78,7 +80,7 @@ def folds(kinds: Indices, position: Floats, nodes: int) -> list[tuple[Mask, Mask
 
 @dataclass(frozen=True)
 class HeldOutFold:
-    """Held-out rows."""
+    """The members' estimates of rows that they did not learn from."""
 
     estimates: Floats
     target: Floats
@@ -88,98 +90,111 @@ class HeldOutFold:
     has_past: Mask
 
     @classmethod
-    def run(cls, lesson: TrainingSet, held_out: Mask, novel: Mask, seed: int) -> Self:
-        seen, unseen = lesson[~held_out], lesson[held_out]
-        estimates = Members.fit(seen, TRIAL_NETWORKS, seed).predict(unseen.inputs)
-        distance = novelty(unseen.inputs.signals, landmarks(seen.inputs.signals))
+    def run(cls, training_set: TrainingSet, held_out: Mask, novel: Mask, seed: int) -> Self:
+        """Fit the members without the held-out rows, and estimate those."""
+        seen, unseen = training_set[~held_out], training_set[held_out]
+        estimates = Members.fit(seen, FOLD_NETWORKS, seed).predict(unseen.inputs)
+        distance = novelty(unseen.inputs.features, landmarks(seen.inputs.features))
         past = unseen.inputs.has_past
         return cls(estimates, unseen.target, unseen.weights, novel[held_out], distance, past)
 
     @classmethod
-    def joined(cls, trials: list[Self]) -> Self:
+    def joined(cls, folds: list[Self]) -> Self:
+        """Return the rows of several folds as one."""
         names = cls.__dataclass_fields__
-        return cls(*(np.concatenate([getattr(trial, name) for trial in trials]) for name in names))
+        return cls(*(np.concatenate([getattr(fold, name) for fold in folds]) for name in names))
 
-    def or_all(self, rows: Mask) -> Mask:
-        return rows if rows.any() else np.ones_like(rows)
-
-    def mix(self, rows: Mask, allowed: Mask, caution: float) -> tuple[Floats, float]:
+    def fit_weights(self, rows: Mask, allowed: Mask, shrinkage: float) -> tuple[Floats, float]:
         """Return the weights, summing to one, of least absolute error, and that error."""
         errors = (self.estimates - self.target[:, None])[rows][:, allowed]
         shares = self.weights[rows] / self.weights[rows].sum()
-        alone = shares @ np.abs(errors) + 1e-9
-        merit = PRIOR_WEIGHTS[allowed] * (alone.min() / alone) ** MERIT_POWER
-        weights = merit = merit / merit.sum()
-        stiffness, sum_to_one = caution / (merit + 0.02), 1e3
+        own_errors = shares @ np.abs(errors) + 1e-9
+        prior = PRIOR_WEIGHTS[allowed] * (own_errors.min() / own_errors) ** ERROR_EXPONENT
+        weights = prior = prior / prior.sum()
+        penalty, sum_to_one = shrinkage / (prior + 0.02), 1e3
         for _ in range(12):
-            miss = np.abs(errors @ weights)
-            error = float(shares @ miss) + 1e-6
-            squares = (errors.T * (shares / np.maximum(miss, 0.1 * error) / error)) @ errors / 2
-            squares += np.diag(stiffness) + sum_to_one
-            unsigned = np.zeros(len(merit), dtype=bool)
-            weights = least_squares(squares, stiffness * merit + sum_to_one, unsigned)
+            residuals = np.abs(errors @ weights)
+            error = float(shares @ residuals) + 1e-6
+            squares = (
+                (errors.T * (shares / np.maximum(residuals, 0.1 * error) / error)) @ errors / 2
+            )
+            squares += np.diag(penalty) + sum_to_one
+            unsigned = np.zeros(len(prior), dtype=bool)
+            weights = least_squares(squares, penalty * prior + sum_to_one, unsigned)
             weights /= weights.sum()
-        everyone = np.zeros(len(allowed))
-        everyone[allowed] = weights
-        return everyone, error
+        padded = np.zeros(len(allowed))
+        padded[allowed] = weights
+        return padded, error
 
 
-@dataclass(frozen=True)
-class Blend:
+class Blend(msgspec.Struct, frozen=True):
+    """The members' stacking weights, and the size of the prediction interval."""
+
     weights: Floats
     """By whether a row has a past, by whether it is familiar or novel, and by member."""
     distances: Floats
     """Up to the first a row is familiar, and from the second it is novel."""
     widths: Floats
-    """What each of `_doubts` adds to half the prediction interval."""
-    dissent: float = 0.0
+    """Half the interval is linear in 1, the disagreement, the estimate and the distance."""
+    disagreement_factor: float = msgspec.field(default=0.0, name="dissent")
     """How many of the members' deviations from the blend widen a novel row's interval."""
 
     @classmethod
-    def learn(cls, trial: HeldOutFold) -> Self:
-        familiar, novel = trial.or_all(~trial.novel), trial.or_all(trial.novel)
-        cases = [(familiar, FAMILIAR_CAUTION), (novel, NOVEL_CAUTION)]
-        weights = np.array([[trial.mix(rows, ~NEEDS_PAST, c)[0] for rows, c in cases]] * 2)
-        if all((rows & trial.has_past).sum() >= 20 for rows, _ in cases):
-            rows, everyone = novel & trial.has_past, np.ones_like(NEEDS_PAST)
-            gained, plain = (trial.mix(rows, a, NOVEL_CAUTION)[1] for a in (everyone, ~NEEDS_PAST))
-            if gained < (1 - PAST_GAIN) * plain:
-                weights[1] = [trial.mix(r & trial.has_past, everyone, c)[0] for r, c in cases]
-        near = np.quantile(trial.novelty[familiar], 0.75)
-        far = max(np.median(trial.novelty[novel]), 1.5 * near, 1e-3)
+    def fit(cls, fold: HeldOutFold) -> Self:
+        """Fit the weights and the interval to held-out estimates."""
+        familiar, novel = (rows if rows.any() else ~rows for rows in (~fold.novel, fold.novel))
+        cases = [(familiar, FAMILIAR_SHRINKAGE), (novel, NOVEL_SHRINKAGE)]
+        weights = np.array([[fold.fit_weights(rows, ~NEEDS_PAST, c)[0] for rows, c in cases]] * 2)
+        if all((rows & fold.has_past).sum() >= 20 for rows, _ in cases):
+            rows, all_members = novel & fold.has_past, np.ones_like(NEEDS_PAST)
+            with_past, without_past = (
+                fold.fit_weights(rows, a, NOVEL_SHRINKAGE)[1] for a in (all_members, ~NEEDS_PAST)
+            )
+            if with_past < (1 - PAST_GAIN) * without_past:
+                weights[1] = [
+                    fold.fit_weights(r & fold.has_past, all_members, c)[0] for r, c in cases
+                ]
+        near = np.quantile(fold.novelty[familiar], 0.75)
+        far = max(np.median(fold.novelty[novel]), 1.5 * near, 1e-3)
         blend = cls(weights, np.array([near, far]), np.zeros(4))
-        estimate, doubts = blend._doubts(trial.estimates, trial.novelty, trial.has_past)
-        miss = np.abs(estimate - trial.target)
-        scaled = doubts.T * trial.weights / trial.weights.sum()
-        capped = np.minimum(miss, np.quantile(miss, 0.98))
+        estimate, terms = blend._estimate_and_terms(fold.estimates, fold.novelty, fold.has_past)
+        residuals = np.abs(estimate - fold.target)
+        scaled = terms.T * fold.weights / fold.weights.sum()
+        capped = np.minimum(residuals, np.quantile(residuals, 0.98))
         widths = least_squares(
-            scaled @ doubts + 1e-9 * np.eye(4), scaled @ capped, np.zeros(4, bool)
+            scaled @ terms + 1e-9 * np.eye(4), scaled @ capped, np.zeros(4, bool)
         )
-        widths[0] += 0.1 * miss.mean() + 1e-9
-        ratio = miss / (doubts @ widths)
-        stretch = max(
+        widths[0] += 0.1 * residuals.mean() + 1e-9
+        ratio = residuals / (terms @ widths)
+        conformal_factor = max(
             np.quantile(
-                ratio[rows], COVERAGE + MARGIN, weights=trial.weights[rows], method="inverted_cdf"
+                ratio[rows],
+                COVERAGE + MARGIN,
+                weights=fold.weights[rows],
+                method="inverted_cdf",
             )
             for rows, _ in cases
         )
-        return cls(weights, blend.distances, widths * stretch, NORMAL_90)
+        return cls(weights, blend.distances, widths * conformal_factor, NORMAL_90)
 
     @property
     def uses_past(self) -> bool:
+        """Whether a member that needs a node's past has any weight."""
         return bool(self.weights[1][:, NEEDS_PAST].any())
 
-    def _newness(self, distance: Floats) -> Floats:
+    def _novel_share(self, distance: Floats) -> Floats:
         near, far = self.distances
         return np.asarray(np.clip((distance - near) / (far - near), 0, 1))
 
-    def _doubts(self, estimates: Floats, distance: Floats, has_past: Mask) -> tuple[Floats, Floats]:
+    def _estimate_and_terms(
+        self, estimates: Floats, distance: Floats, has_past: Mask
+    ) -> tuple[Floats, Floats]:
         familiar, novel = self.weights[has_past.astype(int)].transpose(1, 0, 2)
-        weights = familiar + self._newness(distance)[:, None] * (novel - familiar)
+        weights = familiar + self._novel_share(distance)[:, None] * (novel - familiar)
         estimate = (weights * estimates).sum(axis=1)
-        discord = (novel * np.abs(estimates - estimate[:, None])).sum(axis=1)
+        disagreement = (novel * np.abs(estimates - estimate[:, None])).sum(axis=1)
         return estimate, np.column_stack(
-            [np.ones_like(estimate), discord, estimate.clip(0), distance]
+            [np.ones_like(estimate), disagreement, estimate.clip(0), distance]
         )
 
     def __call__(
@@ -190,15 +205,10 @@ class Blend:
         Held-out errors show how good the blend is only if it chose the right members, and a few
         workloads can choose wrongly. So on a novel row, those that it passed over count too.
         """
-        estimate, doubts = self._doubts(estimates, distance, has_past)
-        say = PRIOR_WEIGHTS * (~NEEDS_PAST | (has_past & self.uses_past)[:, None])
-        variance = (say * (estimates - estimate[:, None]) ** 2).sum(axis=1) / say.sum(axis=1)
-        unsettled = self.dissent * self._newness(distance) * np.sqrt(variance)
-        return estimate, np.hypot(doubts @ self.widths, unsettled)
-
-    @classmethod
-    def restore(cls, state: State) -> Self:
-        weights, distances, widths = (
-            np.array(state[name], float) for name in ("weights", "distances", "widths")
+        estimate, terms = self._estimate_and_terms(estimates, distance, has_past)
+        priors = PRIOR_WEIGHTS * (~NEEDS_PAST | (has_past & self.uses_past)[:, None])
+        variance = (priors * (estimates - estimate[:, None]) ** 2).sum(axis=1) / priors.sum(axis=1)
+        model_uncertainty = (
+            self.disagreement_factor * self._novel_share(distance) * np.sqrt(variance)
         )
-        return cls(weights, distances, widths, float(state.get("dissent", 0)))
+        return estimate, np.hypot(terms @ self.widths, model_uncertainty)

@@ -1,62 +1,63 @@
-"""Raw columns become a few scaled signals, each of a known physical kind and with no gaps."""
+"""Raw columns become a few scaled features, each of a known physical kind and with no gaps."""
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from harness.core.arrays import Floats, Indices, Mask
-from harness.models.estimator import State, Task
+from harness.models.estimator import Task
 from harness.models.inputs.columns import Kind, kind_of
 
-# Signals run from 0 to 1 in training. Beyond these bounds a model learns nothing more from them.
-COLDEST, HIGHEST = -0.5, 1.5
-MAX_SIGNALS = 128
+# Features run from 0 to 1 in training. Beyond these bounds a model learns nothing more from them.
+MIN_TEMPERATURE, MAX_VALUE = -0.5, 1.5
+MAX_FEATURES = 128
 MIN_PRESENT = 0.1
 MIN_GROUP = 3
-# An activity that correlates below this with power, as idle time does, is also taken upside down.
-FALLING = -0.3
-# Unless another signal mirrors it already.
-MIRRORED = -0.98
+# An activity that correlates below this with power, as idle time does, is also taken inverted.
+FALLING_CORRELATION = -0.3
+# Unless another feature mirrors it already.
+MIRRORED_CORRELATION = -0.98
 ORDER_STATISTICS = ("mean", "max", "median", "breadth")
 
 
-@dataclass(frozen=True)
-class CounterFeatures:
-    """A recipe. Which core is busy is an accident, so a group gives only its order statistics."""
+class CounterFeatures(msgspec.Struct, frozen=True, dict=True):
+    """The transform from columns to features.
+
+    Which core is busy is an accident, so a group gives only its order statistics.
+    """
 
     names: list[str]
-    """Each signal's variable."""
+    """Each feature's variable."""
     kinds: list[Kind]
     columns: list[list[int]]
     statistics: list[str]
     zero: Floats
     span: Floats
-    """Negative for a signal that is upside down."""
+    """Negative for a feature that is inverted."""
     centre: Floats
     precision: Floats
-    """The inverse covariance, from which a missing signal is inferred given the others."""
+    """The inverse covariance, from which a missing feature is inferred given the others."""
 
     @classmethod
-    def learn(
+    def fit(
         cls, values: Floats, target: Floats, columns: list[str], task: Task
     ) -> tuple[Self, list[str]]:
-        """Return the recipe, and the columns that it reads."""
-        names, kinds, members, statistics = _recipe(columns, task)
-        raw = _Summaries(members, statistics)(values)
-        usable = [j for j, signal in enumerate(raw.T) if _varies(signal)]
+        """Return the transform, and the columns that it reads."""
+        names, kinds, members, statistics = _candidates(columns, task)
+        raw = _GroupStatistics(members, statistics)(values)
+        usable = [j for j, feature in enumerate(raw.T) if _varies(feature)]
         correlation = np.array([_correlation(raw[:, j], target) for j in usable])
-        strongest = np.sort(np.argsort(-np.abs(correlation), kind="stable")[:MAX_SIGNALS])
+        strongest = np.sort(np.argsort(-np.abs(correlation), kind="stable")[:MAX_FEATURES])
         rising = [usable[j] for j in strongest]
-        falling = [usable[j] for j in strongest if correlation[j] < FALLING]
+        falling = [usable[j] for j in strongest if correlation[j] < FALLING_CORRELATION]
         kept = rising + [
             j
             for j in falling
             if kinds[j] == "activity"
-            and all(_correlation(raw[:, k], raw[:, j]) > MIRRORED for k in rising)
+            and all(_correlation(raw[:, k], raw[:, j]) > MIRRORED_CORRELATION for k in rising)
         ]
         raw, kinds = raw[:, kept], [kinds[j] for j in kept]
         low, high = np.nanmin(raw, axis=0), np.nanmax(raw, axis=0)
@@ -64,7 +65,7 @@ class CounterFeatures:
         high = np.where(nearly_high > low, nearly_high, high)
         falls = np.arange(len(kept)) >= len(rising)
         zero, span = np.where(falls, high, low), np.where(falls, low - high, high - low)
-        roots = _root(np.clip((raw - zero) / span, 0, HIGHEST))
+        roots = _root(np.clip((raw - zero) / span, 0, MAX_VALUE))
         roots = np.where(np.isnan(roots), np.nanmedian(roots, axis=0), roots) if kept else roots
         centre = roots.mean(axis=0)
         covariance = (roots - centre).T @ (roots - centre) / len(roots)
@@ -73,30 +74,32 @@ class CounterFeatures:
         names, statistics = [names[j] for j in kept], [statistics[j] for j in kept]
         read = sorted({column for j in kept for column in members[j]})
         places = [np.searchsorted(read, members[j]).tolist() for j in kept]
-        recipe = cls(names, kinds, places, statistics, zero, span, centre, precision)
-        return recipe, [columns[j] for j in read]
+        fitted = cls(names, kinds, places, statistics, zero, span, centre, precision)
+        return fitted, [columns[j] for j in read]
 
     def of_kind(self, *kinds: Kind) -> Indices:
+        """Return the positions of the features of these kinds."""
         return np.flatnonzero([kind in kinds for kind in self.kinds])
 
     @cached_property
-    def _summaries(self) -> "_Summaries":
-        return _Summaries(self.columns, self.statistics)
+    def _group_statistics(self) -> "_GroupStatistics":
+        return _GroupStatistics(self.columns, self.statistics)
 
     @cached_property
     def _floor(self) -> Floats:
-        return np.array([COLDEST if kind == "temperature" else 0.0 for kind in self.kinds])
+        return np.array([MIN_TEMPERATURE if kind == "temperature" else 0.0 for kind in self.kinds])
 
-    def __call__(self, values: Floats) -> Floats:
+    def transform(self, values: Floats) -> Floats:
+        """Return the scaled features of these rows, with the missing ones imputed."""
         scaled: Floats = np.clip(
-            (self._summaries(values) - self.zero) / self.span, self._floor, HIGHEST
+            (self._group_statistics(values) - self.zero) / self.span, self._floor, MAX_VALUE
         )
         if (missing := np.isnan(scaled)).any():
-            self._infer(scaled, missing)
+            self._impute(scaled, missing)
         return scaled
 
-    def _infer(self, scaled: Floats, missing: Mask) -> None:
-        """Give each missing signal its mean under a Gaussian, given those that are there."""
+    def _impute(self, scaled: Floats, missing: Mask) -> None:
+        """Give each missing feature its mean under a Gaussian, given those that are there."""
         counts = missing.sum(axis=1)
         for count in np.unique(counts[counts > 0]):
             alike = np.flatnonzero(counts == count)
@@ -108,18 +111,8 @@ class CounterFeatures:
                 roots = self.centre[gaps] - np.linalg.solve(blocks, pull[:, :, None])[:, :, 0]
                 scaled[rows[:, None], gaps] = np.clip(roots, 0, 1) ** 2
 
-    def state(self) -> State:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
-    @classmethod
-    def restore(cls, state: State) -> Self:
-        arrays: State = {
-            name: np.array(state[name], float) for name in ("zero", "span", "centre", "precision")
-        }
-        return cls(**(state | arrays))
-
-
-def _recipe(
+def _candidates(
     columns: list[str], task: Task
 ) -> tuple[list[str], list[Kind], list[list[int]], list[str]]:
     groups: dict[tuple[str, Kind, str], list[int]] = {}
@@ -131,22 +124,22 @@ def _recipe(
             re.sub(r"\d+", "", column) if "=" not in column and "state" not in column else column
         )
         groups.setdefault((variable, kind, alike), []).append(j)
-    signals: list[tuple[str, Kind, list[int], str]] = []
+    features: list[tuple[str, Kind, list[int], str]] = []
     for (variable, kind, _), members in groups.items():
         if len(members) < MIN_GROUP:
-            signals += [(variable, kind, [j], "mean") for j in members]
+            features += [(variable, kind, [j], "mean") for j in members]
         else:
             statistics = ORDER_STATISTICS if kind == "activity" else ["mean"]
-            signals += [(variable, kind, members, statistic) for statistic in statistics]
+            features += [(variable, kind, members, statistic) for statistic in statistics]
     return (
-        [s[0] for s in signals],
-        [s[1] for s in signals],
-        [s[2] for s in signals],
-        [s[3] for s in signals],
+        [s[0] for s in features],
+        [s[1] for s in features],
+        [s[2] for s in features],
+        [s[3] for s in features],
     )
 
 
-class _Summaries:
+class _GroupStatistics:
     def __init__(self, columns: list[list[int]], statistics: list[str]) -> None:
         self.first = [members[0] for members in columns]
         self.groups: dict[tuple[int, ...], list[tuple[int, str]]] = {}
@@ -172,17 +165,17 @@ class _Summaries:
         return result
 
 
-def _root(values: NDArray[Any]) -> Floats:
+def _root(values: Floats) -> Floats:
     return np.asarray(np.sqrt(np.maximum(values, 0)))
 
 
-def _varies(signal: Floats) -> bool:
-    known = signal[~np.isnan(signal)]
-    return len(known) >= MIN_PRESENT * len(signal) and bool(np.ptp(known) > 0)
+def _varies(feature: Floats) -> bool:
+    known = feature[~np.isnan(feature)]
+    return len(known) >= MIN_PRESENT * len(feature) and bool(np.ptp(known) > 0)
 
 
-def _correlation(signal: Floats, target: Floats) -> float:
-    if not (known := ~np.isnan(signal + target)).any():
+def _correlation(feature: Floats, target: Floats) -> float:
+    if not (known := ~np.isnan(feature + target)).any():
         return 0.0
-    a, b = signal[known] - signal[known].mean(), target[known] - target[known].mean()
+    a, b = feature[known] - feature[known].mean(), target[known] - target[known].mean()
     return float(a @ b / (np.sqrt(a @ a) * np.sqrt(b @ b) + 1e-300))

@@ -1,19 +1,19 @@
 """The models that `auto` blends. They share their inputs, and a target scaled to [0, 1]."""
 
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
+import msgspec
 import numpy as np
 
-from harness.core.arrays import Floats, Mask
+from harness.core.arrays import Floats, Indices, Mask
 from harness.models.counters import physical
 from harness.models.counters.physical import Terms
-from harness.models.estimator import State
 from harness.models.learners import levenberg
 from harness.models.learners.forest import Forest
 from harness.models.learners.levenberg import Network
 
-# Each member, and the say that it has before any evidence.
+# Each member, and its prior weight.
 PRIORS = {
     "constant": 0.002,
     "linear": 0.05,
@@ -37,30 +37,35 @@ NETWORK_ROWS, NETWORK_WEIGHTS, NETWORK_EPOCHS, NETWORK_DECAY = 1200, 260, 30, 0.
 
 @dataclass(frozen=True)
 class Inputs:
-    signals: Floats
+    """What the members read of each row."""
+
+    features: Floats
     terms: Floats
     has_past: Mask
 
-    def __getitem__(self, rows: Any) -> Self:
-        return type(self)(*(getattr(self, part.name)[rows] for part in fields(self)))
+    def __getitem__(self, rows: Indices | Mask) -> Self:
+        return type(self)(self.features[rows], self.terms[rows], self.has_past[rows])
 
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """Weighted rows to learn from."""
+
     inputs: Inputs
     target: Floats
     weights: Floats
     terms: Terms
     rising: tuple[int, ...]
-    """For each signal, 1 if power may only rise with it."""
+    """For each feature, 1 if power may only rise with it."""
 
-    def __getitem__(self, rows: Any) -> Self:
+    def __getitem__(self, rows: Indices | Mask) -> Self:
         parts = self.inputs[rows], self.target[rows], self.weights[rows]
         return type(self)(*parts, self.terms, self.rising)
 
 
-@dataclass(frozen=True)
-class Members:
+class Members(msgspec.Struct, frozen=True):
+    """The fitted members, in the order of `PRIORS`."""
+
     weights: Floats
     """A column for each linear member: the terms' weights, then the intercept."""
     residual_trees: Forest
@@ -68,66 +73,59 @@ class Members:
     networks: list[Network]
 
     @classmethod
-    def fit(cls, lesson: TrainingSet, networks: int, seed: int) -> Self:
+    def fit(cls, training_set: TrainingSet, networks: int, seed: int) -> Self:
+        """Fit every member, with so many `networks`."""
         random = np.random.default_rng(seed)
-        signals, target = lesson.inputs.signals, lesson.target
-        linear = _linear(lesson, random)
-        base = np.clip(physical.apply(lesson.inputs.terms, linear[:, PHYSICAL]), LOWEST, HIGHEST)
+        features, target = training_set.inputs.features, training_set.target
+        linear = _linear(training_set, random)
+        base = np.clip(
+            physical.apply(training_set.inputs.terms, linear[:, PHYSICAL]), LOWEST, HIGHEST
+        )
         return cls(
             linear,
-            _trees(np.column_stack([signals, base]), target - base, lesson.weights, seed),
-            _trees(signals, target, lesson.weights, seed, monotone_constraints=str(lesson.rising)),
-            [_network(lesson, random) for _ in range(networks)],
+            _trees(np.column_stack([features, base]), target - base, training_set.weights, seed),
+            _trees(
+                features,
+                target,
+                training_set.weights,
+                seed,
+                monotone_constraints=str(training_set.rising),
+            ),
+            [_network(training_set, random) for _ in range(networks)],
         )
 
     def predict(self, inputs: Inputs) -> Floats:
         """Return a column for each member."""
         linear = physical.apply(inputs.terms, self.weights)
-        base, spread = np.clip(linear[:, PHYSICAL], LOWEST, HIGHEST), _spread(inputs.signals)
-        outputs = np.sort([net.output(spread) for net in self.networks], axis=0)
+        base = np.clip(linear[:, PHYSICAL], LOWEST, HIGHEST)
+        scaled = _network_inputs(inputs.features)
+        outputs = np.sort([net.output(scaled) for net in self.networks], axis=0)
         quarter = len(outputs) // 4
         others = [
-            base + self.residual_trees.predict(np.column_stack([inputs.signals, base])),
-            self.monotone_trees.predict(inputs.signals),
+            base + self.residual_trees.predict(np.column_stack([inputs.features, base])),
+            self.monotone_trees.predict(inputs.features),
             (outputs[quarter : len(outputs) - quarter].mean(axis=0) + 1) / 2,
         ]
         return np.clip(np.column_stack([linear, *others]), LOWEST, HIGHEST)
 
-    def state(self) -> State:
-        return {
-            "weights": self.weights,
-            "residual_trees": self.residual_trees.state(),
-            "monotone_trees": self.monotone_trees.state(),
-            "networks": self.networks,
-        }
 
-    @classmethod
-    def restore(cls, state: State) -> Self:
-        return cls(
-            np.array(state["weights"], float),
-            Forest.restore(state["residual_trees"]),
-            Forest.restore(state["monotone_trees"]),
-            [Network.restore(saved) for saved in state["networks"]],
-        )
-
-
-def _linear(lesson: TrainingSet, random: np.random.Generator) -> Floats:
+def _linear(training_set: TrainingSet, random: np.random.Generator) -> Floats:
     def moments(part: TrainingSet, used: Mask) -> physical.Moments:
         return physical.robust_moments(part.inputs.terms, part.target, part.weights, terms, used)
 
-    terms = lesson.terms
+    terms = training_set.terms
     present, everything = ~terms.trend, np.ones_like(terms.trend)
-    now = moments(lesson, present)
+    current = moments(training_set, present)
     fits = [
-        np.append(np.zeros(len(present)), lesson.target.mean()),
-        now.solve(terms, present & (terms.penalty <= 1), signed=everything),
-        now.solve(terms, present),
-        physical.committee(now, terms, present, random),
+        np.append(np.zeros(len(present)), training_set.target.mean()),
+        current.solve(terms, present & (terms.penalty <= 1), signed=everything),
+        current.solve(terms, present),
+        physical.bagged(current, terms, present, random),
     ]
-    if terms.trend.any() and lesson.inputs.has_past.sum() > 2 * terms.trend.sum():
-        past = moments(lesson[lesson.inputs.has_past], everything)
+    if terms.trend.any() and training_set.inputs.has_past.sum() > 2 * terms.trend.sum():
+        past = moments(training_set[training_set.inputs.has_past], everything)
         fits.append(past.solve(terms, terms.source < 0))
-        fits.append(physical.committee(past, terms, everything, random))
+        fits.append(physical.bagged(past, terms, everything, random))
     else:
         fits += [fits[-1]] * NEEDS_PAST.sum()
     return np.column_stack(fits)
@@ -146,19 +144,19 @@ def _trees(values: Floats, target: Floats, weights: Floats, seed: int, **more: s
     return Forest.grow(values, target, count, settings | more, weights / weights.mean(), bins=64)
 
 
-def _spread(signals: Floats) -> Floats:
+def _network_inputs(features: Floats) -> Floats:
     """Return a network's inputs: one column a row, near [-1, 1], with small values drawn apart."""
-    roots = np.sqrt(np.abs(signals))
-    return np.ascontiguousarray((2 * np.copysign(roots * np.sqrt(roots), signals) - 1).T)
+    roots = np.sqrt(np.abs(features))
+    return np.ascontiguousarray((2 * np.copysign(roots * np.sqrt(roots), features) - 1).T)
 
 
-def _network(lesson: TrainingSet, random: np.random.Generator) -> Network:
-    count, width = lesson.inputs.signals.shape
-    chances = lesson.weights / lesson.weights.sum()
-    rows = random.choice(count, min(count, NETWORK_ROWS), replace=False, p=chances)
+def _network(training_set: TrainingSet, random: np.random.Generator) -> Network:
+    count, width = training_set.inputs.features.shape
+    probabilities = training_set.weights / training_set.weights.sum()
+    rows = random.choice(count, min(count, NETWORK_ROWS), replace=False, p=probabilities)
     units = int(np.clip(min(NETWORK_WEIGHTS, count // 2) // (width + 2), 2, 10))
-    inputs = _spread(lesson.inputs.signals[rows]).astype(np.float32)
-    target = (2 * lesson.target[rows] - 1).astype(np.float32)
-    start = Network.start((width, units), random)
+    inputs = _network_inputs(training_set.inputs.features[rows]).astype(np.float32)
+    target = (2 * training_set.target[rows] - 1).astype(np.float32)
+    start = Network.initial((width, units), random)
     epochs = NETWORK_EPOCHS if count > FEW_ROWS else NETWORK_EPOCHS // 2
     return levenberg.fit(start, inputs, target, decay=NETWORK_DECAY, epochs=epochs)[0]

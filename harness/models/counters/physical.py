@@ -16,7 +16,7 @@ from harness.models.learners.nonnegative import least_squares
 RIDGE = 2e-5
 # The ridge on concave terms and on temperatures, as multiples of that on straight terms.
 CONCAVE_PENALTY, TEMPERATURE_PENALTY = 5.0, 0.1
-COMMITTEE = 24
+BAGGED_FITS = 24
 REWEIGHTINGS = 2
 
 
@@ -28,21 +28,21 @@ class Terms:
     """Whether its weight may be negative."""
     penalty: Floats
     source: Indices
-    """The activity signal that it comes from; -1 for the others."""
+    """The activity feature that it comes from; -1 for the others."""
     trend: Mask
     """Whether it needs a node's past."""
 
 
 class Basis:
-    """Turns signals, and the trends of their temperatures, into terms."""
+    """Turns features, and the trends of their temperatures, into terms."""
 
-    def __init__(self, signals: CounterFeatures, trends: int) -> None:
-        self.activity = signals.of_kind("activity")
-        self.heat, self.fans = signals.of_kind("temperature"), signals.of_kind("fan")
-        self.settings, volts = signals.of_kind("voltage", "frequency"), signals.of_kind("voltage")
-        self.volts = volts[signals.zero[volts] >= 0][:1]
-        lowest = signals.zero[self.volts]
-        self.lowest_volts = lowest / (lowest + signals.span[self.volts])
+    def __init__(self, features: CounterFeatures, trends: int) -> None:
+        self.activity = features.of_kind("activity")
+        self.heat, self.fans = features.of_kind("temperature"), features.of_kind("fan")
+        self.settings, volts = features.of_kind("voltage", "frequency"), features.of_kind("voltage")
+        self.volts = volts[features.zero[volts] >= 0][:1]
+        lowest = features.zero[self.volts]
+        self.lowest_volts = lowest / (lowest + features.span[self.volts])
         loads, heats = 1 + len(self.volts), 1 + len(self.volts) + bool(len(self.fans))
         rows = [
             *[(False, p, j, False) for p in (1, CONCAVE_PENALTY) for j in self.activity] * loads,
@@ -53,12 +53,12 @@ class Basis:
         signed, penalty, source, trend = np.array(rows, float).reshape(-1, 4).T
         self.terms = Terms(signed == 1, penalty, source.astype(np.intp), trend == 1)
 
-    def __call__(self, signals: Floats, trends: Floats) -> Floats:
-        activity, heat = signals[:, self.activity], signals[:, self.heat]
-        settings, fans = signals[:, self.settings], signals[:, self.fans]
+    def __call__(self, features: Floats, trends: Floats) -> Floats:
+        activity, heat = features[:, self.activity], features[:, self.heat]
+        settings, fans = features[:, self.settings], features[:, self.fans]
         loads, heats = [activity, np.sqrt(activity)], [heat]
         if len(self.volts):
-            squared = (self.lowest_volts + (1 - self.lowest_volts) * signals[:, self.volts]) ** 2
+            squared = (self.lowest_volts + (1 - self.lowest_volts) * features[:, self.volts]) ** 2
             loads += [load * squared for load in loads]
             heats.append(heat * squared)
         if len(self.fans):
@@ -79,6 +79,7 @@ class Moments:
         self.squares, self.products = scaled.T @ scaled, (roots * (target - self.level)) @ scaled
 
     def squared_error(self, weights: Floats) -> float:
+        """Return the weighted mean squared error of a fit that `solve` gave."""
         slopes = weights[:-1]
         return float(self.variance + slopes @ (self.squares @ slopes - 2 * self.products))
 
@@ -92,6 +93,7 @@ class Moments:
 
 
 def apply(values: Floats, weights: Floats) -> Floats:
+    """Return the estimates of linear fits, whose intercepts are the last row of `weights`."""
     estimates: Floats = values @ weights[:-1] + weights[-1]
     return estimates
 
@@ -102,20 +104,22 @@ def robust_moments(
     """Weigh down the rows that the fit misses most, which moves it towards least absolute error."""
     moments = Moments(values, target, weights)
     for _ in range(REWEIGHTINGS):
-        miss = np.abs(target - apply(values, moments.solve(terms, used)))
-        moments = Moments(values, target, weights / np.maximum(1, miss / (np.median(miss) + 1e-12)))
+        residuals = np.abs(target - apply(values, moments.solve(terms, used)))
+        moments = Moments(
+            values, target, weights / np.maximum(1, residuals / (np.median(residuals) + 1e-12))
+        )
     return moments
 
 
-def committee(moments: Moments, terms: Terms, used: Mask, random: np.random.Generator) -> Floats:
+def bagged(moments: Moments, terms: Terms, used: Mask, random: np.random.Generator) -> Floats:
     """Average fits on random halves of the activities, so that none is trusted alone.
 
     Counters that move together in training may part in a new workload.
     """
     fits = []
-    for _ in range(COMMITTEE // 2):
+    for _ in range(BAGGED_FITS // 2):
         half = random.random(terms.source.max() + 2) < 0.5
         for drawn in (half, ~half):
             fits.append(moments.solve(terms, used & (drawn[terms.source] | (terms.source < 0))))
-    say = [1 / max(moments.squared_error(fit), 1e-12) for fit in fits]
-    return np.asarray(np.average(fits, axis=0, weights=say))
+    precisions = [1 / max(moments.squared_error(fit), 1e-12) for fit in fits]
+    return np.asarray(np.average(fits, axis=0, weights=precisions))

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from harness.core.arrays import Array, Indices
 from harness.core.progress import CountDone
 from harness.models.learners import levenberg
 from harness.models.learners.levenberg import Network, weight_count
-from harness.models.parallel import spread
+from harness.models.parallel import parallel_map
 
 Shape = tuple[int, ...]
 
@@ -20,19 +21,21 @@ SHAPES: tuple[Shape, ...] = (
 )
 TRAINING, VALIDATION = 0.7, 0.85
 # Outside the paper's procedure, a validation error must fall by this share to count as better.
-MIN_PROGRESS = 1e-3
+TOLERANCE = 1e-3
 # With fewer values than this in a Jacobian, starting processes takes longer than the fits.
 SMALL_FIT = 30_000
 
 
-@dataclass(frozen=True)
-class Found:
+class Ensemble(msgspec.Struct, frozen=True):
+    """The networks that were kept of one shape."""
+
     shape: Shape
     error: float
     """The mean squared error on test rows, in the scaled target: a median over the repeats."""
     networks: list[Network]
 
     def output(self, inputs: Array) -> Array:
+        """Return the median of the networks' outputs."""
         return np.median([net.output(inputs) for net in self.networks], axis=0)
 
 
@@ -48,24 +51,26 @@ class TopologySearch:
     as_paper: bool
     seed: int
 
-    def __call__(self, inputs: Array, progress: CountDone | None = None) -> Found:
+    def __call__(self, inputs: Array, progress: CountDone | None = None) -> Ensemble:
+        """Fit every shape, and return the networks of the best."""
+
         def size(shape: Shape) -> int:
             return weight_count((len(inputs), *shape))
 
         shapes = sorted(self.shapes, key=size, reverse=True)  # the longest jobs start first
         jobs = [(self, inputs, shape, repeat) for shape in shapes for repeat in range(self.repeats)]
         small = size(shapes[0]) * len(self.target) * len(jobs) < SMALL_FIT * 110
-        fits = iter(spread(_fit, jobs, threads=small, progress=progress))
-        found = {}
+        fits = iter(parallel_map(_fit, jobs, threads=small, progress=progress))
+        ensembles = {}
         for shape in shapes:
             errors, networks = zip(*(next(fits) for _ in range(self.repeats)), strict=True)
             if self.as_paper:
                 best = networks[int(np.argmin(errors))]
-                found[shape] = Found(shape, float(np.mean(errors)), [best])
+                ensembles[shape] = Ensemble(shape, float(np.mean(errors)), [best])
             else:
-                found[shape] = Found(shape, float(np.median(errors)), list(networks))
+                ensembles[shape] = Ensemble(shape, float(np.median(errors)), list(networks))
         preferred = self.shapes[::-1] if self.as_paper else shapes[::-1]
-        return min((found[shape] for shape in preferred), key=lambda result: result.error)
+        return min((ensembles[shape] for shape in preferred), key=lambda result: result.error)
 
     def divide(self, repeat: int) -> tuple[Indices, Indices, Indices]:
         """Return training, validation and test rows: about 70, 15 and 15 in a hundred."""
@@ -82,8 +87,9 @@ class TopologySearch:
 
 def _fit(search: TopologySearch, inputs: Array, shape: Shape, repeat: int) -> tuple[float, Network]:
     train, stop, test = ((inputs.take(r, axis=1), search.target[r]) for r in search.divide(repeat))
-    start = Network.start(
+    start = Network.initial(
         (len(inputs), *shape), np.random.default_rng([search.seed, repeat, *shape])
     )
-    fitted, _ = levenberg.fit(start, *train, stop, progress=0 if search.as_paper else MIN_PROGRESS)
+    tolerance = 0 if search.as_paper else TOLERANCE
+    fitted, _ = levenberg.fit(start, *train, stop, tolerance=tolerance)
     return float(np.mean((fitted.output(test[0]) - test[1]) ** 2)), fitted

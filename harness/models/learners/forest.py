@@ -1,30 +1,32 @@
 """Trees as plain arrays, so that a saved model predicts without the library that grew it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from harness.core.arrays import Array, Floats, Indices, Mask
-from harness.models.estimator import State
+from harness.models.learners.storage import Singles
+
+if TYPE_CHECKING:
+    from xgboost import Booster
 
 # Rows times trees that descend together: few enough to stay in the processor's cache.
 BATCH = 2**16
 
 
-@dataclass(frozen=True)
-class Forest:
+class Forest(msgspec.Struct, frozen=True, dict=True):
     """A sum of trees. A node's right child follows its left one, and a leaf is its own child."""
 
     base: float
     depth: int
     roots: Indices
-    left: Indices
+    left_offset: Indices = msgspec.field(name="left")
+    """How far after each node its left child lies."""
     column: Indices
-    value: NDArray[np.float32]
+    value: Singles
     """A leaf's output; elsewhere, the threshold below which a row goes left."""
     missing_right: Mask
 
@@ -34,24 +36,24 @@ class Forest:
         values: Array,
         target: Array,
         rounds: int,
-        settings: dict[str, Any],
+        settings: Mapping[str, object],
         weights: Array | None = None,
         bins: int = 256,
     ) -> Self:
         """Boost trees with xgboost's `settings`, on one thread."""
         import xgboost
 
-        shared: dict[str, Any] = {"max_bin": bins, "nthread": 1}
-        rows = xgboost.QuantileDMatrix(values, target, weight=weights, **shared)
-        return cls.from_xgboost(xgboost.train(settings | shared, rows, rounds))
+        rows = xgboost.QuantileDMatrix(values, target, weight=weights, max_bin=bins, nthread=1)
+        booster = xgboost.train({**settings, "max_bin": bins, "nthread": 1}, rows, rounds)
+        return cls.from_xgboost(booster)
 
     @classmethod
-    def from_xgboost(cls, booster: Any) -> Self:
+    def from_xgboost(cls, booster: "Booster") -> Self:
         """Take every tree of a regression booster. Slice it first to stop at its best round."""
         learner = msgspec.json.decode(booster.save_raw("json"))["learner"]
         trees = learner["gradient_booster"]["model"]["trees"]
 
-        def joined(key: str) -> NDArray[Any]:
+        def joined(key: str) -> Array:
             return np.array([value for tree in trees for value in tree[key]])
 
         sizes = [len(tree["left_children"]) for tree in trees]
@@ -65,17 +67,22 @@ class Forest:
             base=float(learner["learner_model_param"]["base_score"].strip("[]")),
             depth=depth,
             roots=roots,
-            left=left,
+            left_offset=left - np.arange(len(left)),
             column=joined("split_indices").astype(np.intp),
             value=joined("split_conditions").astype(np.float32),
             missing_right=(joined("default_left") == 0) & (children >= 0),
         )
 
     @cached_property
-    def _threshold(self) -> NDArray[np.float32]:
-        return np.where(self.left == np.arange(len(self.left)), np.float32("nan"), self.value)
+    def _left(self) -> Indices:
+        return self.left_offset + np.arange(len(self.left_offset))
+
+    @cached_property
+    def _threshold(self) -> Singles:
+        return np.where(self.left_offset == 0, np.float32("nan"), self.value)
 
     def predict(self, values: Floats) -> Floats:
+        """Return the sum of the trees for each row."""
         if not self.depth:
             return np.full(len(values), self.base + self.value.sum(dtype=np.float64))
         result = np.empty(len(values))
@@ -90,31 +97,6 @@ class Forest:
                 right = seen >= self._threshold.take(nodes)
                 if has_gaps:
                     right |= np.isnan(seen) & self.missing_right.take(nodes)
-                nodes = self.left.take(nodes) + right
+                nodes = self._left.take(nodes) + right
             result[start : start + step] = self.value.take(nodes).sum(axis=1, dtype=np.float64)
         return result + self.base
-
-    def state(self) -> State:
-        return {
-            "base": self.base,
-            "depth": self.depth,
-            "roots": self.roots,
-            "left": self.left - np.arange(len(self.left)),
-            "column": self.column,
-            # Nine digits keep a float32 exactly, in half the text.
-            "value": [float(f"{value:.9g}") for value in self.value.tolist()],
-            "missing_right": self.missing_right.astype(int),
-        }
-
-    @classmethod
-    def restore(cls, state: State) -> Self:
-        steps = np.array(state["left"], dtype=np.intp)
-        return cls(
-            base=float(state["base"]),
-            depth=int(state["depth"]),
-            roots=np.array(state["roots"], dtype=np.intp),
-            left=steps + np.arange(len(steps)),
-            column=np.array(state["column"], dtype=np.intp),
-            value=np.array(state["value"], dtype=np.float32),
-            missing_right=np.array(state["missing_right"], dtype=bool),
-        )

@@ -5,14 +5,14 @@ weight's row of the Jacobian is contiguous.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike
 
-from harness.core.arrays import Array
+from harness.core.arrays import Array, Floats
 
 FIRST_DAMPING = 1e-3
 MAX_DAMPING = 1e10
@@ -23,18 +23,20 @@ JACOBIAN_VALUES = 2**20
 
 
 def weight_count(sizes: Sequence[int]) -> int:
+    """Return the number of weights and biases of a network with these `sizes`."""
     return sum((inputs + 1) * units for inputs, units in pairwise([*sizes, 1]))
 
 
-@dataclass(frozen=True)
-class Network:
+class Network(msgspec.Struct, frozen=True):
+    """A perceptron with one output."""
+
     sizes: tuple[int, ...]
     """The number of inputs, then the units in each hidden layer."""
-    weights: NDArray[np.float64]
+    weights: Floats
     """Layer by layer and unit by unit: the weights, then the bias."""
 
     @classmethod
-    def start(cls, sizes: Sequence[int], random: np.random.Generator) -> Self:
+    def initial(cls, sizes: Sequence[int], random: np.random.Generator) -> Self:
         """Spread the units' active regions over the inputs' cube (Nguyen and Widrow, 1990)."""
         layers = []
         for inputs, units in pairwise(sizes):
@@ -45,37 +47,35 @@ class Network:
         layers.append(random.uniform(-0.5, 0.5, sizes[-1] + 1))
         return cls(tuple(sizes), np.concatenate([layer.ravel() for layer in layers]))
 
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> Self:
-        return cls(tuple(state["sizes"]), np.array(state["weights"], float))
-
-    def layers(self, dtype: np.dtype[Any]) -> list[Array]:
+    def layers(self, dtype: DTypeLike) -> list[Array]:
+        """Return each layer's weights: a row for each unit, with its bias last."""
         weights, layers, start = self.weights.astype(dtype), [], 0
         for inputs, units in pairwise([*self.sizes, 1]):
-            layers.append(
-                weights[start : (start := start + units * (inputs + 1))].reshape(units, -1)
-            )
+            end = start + units * (inputs + 1)
+            layers.append(weights[start:end].reshape(units, -1))
+            start = end
         return layers
 
-    def signals(self, inputs: Array) -> list[Array]:
+    def activations(self, inputs: Array) -> list[Array]:
         """Return the inputs, then each layer's outputs."""
-        signals = [inputs]
+        activations = [inputs]
         for depth, layer in enumerate(self.layers(inputs.dtype), 1):
-            summed = np.dot(layer[:, :-1], signals[-1])
+            summed = np.dot(layer[:, :-1], activations[-1])
             summed += layer[:, -1:]
-            signals.append(np.tanh(summed, out=summed) if depth < len(self.sizes) else summed)
-        return signals
+            activations.append(np.tanh(summed, out=summed) if depth < len(self.sizes) else summed)
+        return activations
 
     def output(self, inputs: Array) -> Array:
-        output: Array = self.signals(inputs)[-1][0]
+        """Return the estimate for each column of `inputs`."""
+        output: Array = self.activations(inputs)[-1][0]
         return output
 
-    def jacobian(self, signals: Sequence[Array]) -> Array:
+    def jacobian(self, activations: Sequence[Array]) -> Array:
         """Return the output's derivatives: one row a weight, one column a row of data."""
-        rows, dtype = signals[0].shape[1], signals[0].dtype
+        rows, dtype = activations[0].shape[1], activations[0].dtype
         jacobian = np.empty((len(self.weights), rows), dtype)
         slope, end = np.ones((1, rows), dtype), len(self.weights)
-        for layer, below in zip(self.layers(dtype)[::-1], signals[-2::-1], strict=True):
+        for layer, below in zip(self.layers(dtype)[::-1], activations[-2::-1], strict=True):
             block = jacobian[end - layer.size : end].reshape(*layer.shape, rows)
             np.multiply(slope[:, None], below, out=block[:, :-1])
             block[:, -1] = slope
@@ -93,65 +93,67 @@ def fit(
     decay: float = 0.0,
     epochs: int = MAX_EPOCHS,
     goal: float = 0.0,
-    progress: float = 0.0,
+    tolerance: float = 0.0,
 ) -> tuple[Network, int]:
     """Minimise the squared errors plus `decay` times the squared weights, or until `goal`.
 
     With validation rows, stop after six epochs that fail to beat the best error on them by the
-    share `progress`, and return the best network. Also return the number of epochs run.
+    share `tolerance`, and return the best network. Also return the number of epochs run.
     """
 
-    def assess(trial: Network) -> tuple[list[Array], Array, float]:
-        signals = trial.signals(inputs)
-        errors = target - signals[-1][0]
+    def evaluate(candidate: Network) -> tuple[list[Array], Array, float]:
+        activations = candidate.activations(inputs)
+        errors = target - activations[-1][0]
         return (
-            signals,
+            activations,
             errors,
-            float(errors @ errors) + decay * float(trial.weights @ trial.weights),
+            float(errors @ errors) + decay * float(candidate.weights @ candidate.weights),
         )
 
-    signals, errors, loss = assess(network)
+    activations, errors, loss = evaluate(network)
     damping, best, least, failures, epoch = FIRST_DAMPING, network, np.inf, 0, 0
     while epoch < epochs and failures < PATIENCE and loss > goal:
-        curvature, gradient = _normal_equations(network, signals, errors)
+        hessian, gradient = _normal_equations(network, activations, errors)
         gradient -= decay * network.weights
-        diagonal = curvature.diagonal() + decay
+        diagonal = hessian.diagonal() + decay
         while damping <= MAX_DAMPING:
-            np.fill_diagonal(curvature, diagonal + damping)
-            if (step := _solve(curvature, gradient)) is not None:
-                trial = Network(network.sizes, network.weights + step)
-                if (outcome := assess(trial))[2] < loss:
+            np.fill_diagonal(hessian, diagonal + damping)
+            if (step := _solve(hessian, gradient)) is not None:
+                candidate = Network(network.sizes, network.weights + step)
+                if (outcome := evaluate(candidate))[2] < loss:
                     break
             damping *= 10
         else:
             break
-        network, (signals, errors, loss) = trial, outcome
+        network, (activations, errors, loss) = candidate, outcome
         damping, epoch = max(damping / 10, 1e-12), epoch + 1
         if validation is not None:
-            misses = validation[1] - network.output(validation[0])
-            error = float(misses @ misses)
-            failures = 0 if error < least * (1 - progress) else failures + 1
+            residuals = validation[1] - network.output(validation[0])
+            error = float(residuals @ residuals)
+            failures = 0 if error < least * (1 - tolerance) else failures + 1
             if error < least:
                 best, least = network, error
     return network if validation is None else best, epoch
 
 
 def _normal_equations(
-    network: Network, signals: Sequence[Array], errors: Array
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    network: Network, activations: Sequence[Array], errors: Array
+) -> tuple[Floats, Floats]:
     count = len(network.weights)
-    curvature, gradient = np.zeros((count, count)), np.zeros(count)
+    hessian, gradient = np.zeros((count, count)), np.zeros(count)
     step = max(512, JACOBIAN_VALUES // count)
     for start in range(0, len(errors), step):
-        jacobian = network.jacobian([signal[:, start : start + step] for signal in signals])
-        curvature += jacobian @ jacobian.T
+        jacobian = network.jacobian(
+            [activation[:, start : start + step] for activation in activations]
+        )
+        hessian += jacobian @ jacobian.T
         gradient += jacobian @ errors[start : start + step]
-    return curvature, gradient
+    return hessian, gradient
 
 
-def _solve(curvature: Array, gradient: Array) -> Array | None:
+def _solve(hessian: Array, gradient: Array) -> Array | None:
     """Solve by Cholesky. With little damping, rounding can make that fail."""
     from scipy.linalg.lapack import dposv
 
-    _, step, failed = dposv(curvature.T, gradient, lower=True)
+    _, step, failed = dposv(hessian.T, gradient, lower=True)
     return None if failed else np.asarray(step)

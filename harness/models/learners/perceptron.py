@@ -1,31 +1,32 @@
 """A two-layer ReLU network for many rows, trained by Adam on absolute errors.
 
-Each group of rows (a server) can have a short learnt vector that calibrates the first layer.
-Group 0 is "unknown": some rows are shown as that, so the network also answers for a stranger.
+Each group of rows (a server) can have a short learnt embedding that calibrates the first layer.
+Group 0 is "unknown": some rows are shown as that, so the network also answers for a new server.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
+import msgspec
 import numpy as np
 
 from harness.core.arrays import Array, Indices
-from harness.models.estimator import State
+from harness.models.learners.storage import Singles
 
-CALIBRATION = 8
+EMBEDDING_SIZE = 8
 UNKNOWN_SHARE = 0.12
 BATCH = 256
-RATE = 0.005
-DECAY = 0.1
+LEARNING_RATE = 0.005
+WEIGHT_DECAY = 0.1
 # Errors below this, in the target's standard deviations, count as squares.
-SOFT = 0.05
+HUBER_DELTA = 0.05
 CHUNK = 4096
 
 
-@dataclass(frozen=True)
-class Perceptron:
-    parts: list[Array]
-    """Weights and biases of three layers, then the groups' vectors and their weights."""
+class Perceptron(msgspec.Struct, frozen=True):
+    """A trained network."""
+
+    parameters: list[Singles] = msgspec.field(name="parts")
+    """Weights and biases of three layers, then the groups' embeddings and their weights."""
 
     @classmethod
     def fit(
@@ -41,8 +42,8 @@ class Perceptron:
             ((units,), 0),
             ((units,), 0),
             ((1,), 0),
-            ((count, CALIBRATION), 0),
-            ((CALIBRATION, units), 0.3),
+            ((count, EMBEDDING_SIZE), 0),
+            ((EMBEDDING_SIZE, units), 0.3),
         ]
         start = [scale * rng.normal(size=shape).ravel() for shape, scale in layout]
         # One flat array, so that a step of Adam is a handful of operations.
@@ -51,53 +52,49 @@ class Perceptron:
         network = cls([p.reshape(shape) for p, (shape, _) in zip(pieces, layout, strict=True)])
         x, y = x.astype(np.float32, copy=False), y.astype(np.float32)
         weights = (weights / weights.mean() / BATCH).astype(np.float32)
-        momentum, power = np.zeros_like(flat), np.zeros_like(flat)
+        momentum, second_moment = np.zeros_like(flat), np.zeros_like(flat)
         for step in range(1, steps + 1):
             rows = rng.integers(len(x), size=BATCH)
             shown = groups[rows]
             shown[: int(UNKNOWN_SHARE * BATCH)] = 0
             # The tiny constant keeps dead units' moments out of the slow subnormal range.
-            slope = network._slope(x[rows], y[rows], weights[rows], shown) + np.float32(1e-12)
-            momentum += 0.1 * (slope - momentum)
-            power += 0.01 * (slope * slope - power)
-            rate = RATE * min(1, step / 50) * (1 - step / steps)
-            flat -= rate * (momentum / (np.sqrt(power / (1 - 0.99**step)) + 1e-7) + DECAY * flat)
+            gradient = network._gradient(x[rows], y[rows], weights[rows], shown) + np.float32(1e-12)
+            momentum += 0.1 * (gradient - momentum)
+            second_moment += 0.01 * (gradient * gradient - second_moment)
+            rate = LEARNING_RATE * min(1, step / 50) * (1 - step / steps)
+            flat -= rate * (
+                momentum / (np.sqrt(second_moment / (1 - 0.99**step)) + 1e-7) + WEIGHT_DECAY * flat
+            )
         return network
 
     def predict(self, x: Array, groups: Indices) -> Array:
+        """Return the standardised estimate for each row."""
         chunks = (slice(start, start + CHUNK) for start in range(0, len(x), CHUNK))
         return np.concatenate([self._layers(x[rows], groups[rows])[-1] for rows in chunks])
 
     def _layers(self, x: Array, groups: Indices) -> tuple[Array, Array, Array]:
-        w1, b1, w2, b2, w3, b3, vectors, mixing = self.parts
+        w1, b1, w2, b2, w3, b3, embeddings, mixing = self.parameters
         first = x @ w1
-        first += (vectors @ mixing + b1)[groups]
+        first += (embeddings @ mixing + b1)[groups]
         second = np.maximum(first, 0, out=first) @ w2
         second += b2
         return first, np.maximum(second, 0, out=second), second @ w3 + b3
 
-    def _slope(self, x: Array, y: Array, weights: Array, groups: Indices) -> Array:
-        _, _, w2, _, w3, _, vectors, mixing = self.parts
+    def _gradient(self, x: Array, y: Array, weights: Array, groups: Indices) -> Array:
+        _, _, w2, _, w3, _, embeddings, mixing = self.parameters
         first, second, output = self._layers(x, groups)
-        error = ((output - y) / SOFT).clip(-1, 1) * weights
+        error = ((output - y) / HUBER_DELTA).clip(-1, 1) * weights
         at_second = error[:, None] * w3 * (second > 0)
         at_first = at_second @ w2.T * (first > 0)
-        cells = groups[:, None] * CALIBRATION + np.arange(CALIBRATION)
-        slopes = [
+        cells = groups[:, None] * EMBEDDING_SIZE + np.arange(EMBEDDING_SIZE)
+        gradients = [
             x.T @ at_first,
             at_first.sum(0),
             first.T @ at_second,
             at_second.sum(0),
             error @ second,
             error.sum(keepdims=True),
-            np.bincount(cells.ravel(), (at_first @ mixing.T).ravel(), vectors.size),
-            vectors[groups].T @ at_first,
+            np.bincount(cells.ravel(), (at_first @ mixing.T).ravel(), embeddings.size),
+            embeddings[groups].T @ at_first,
         ]
-        return np.concatenate(slopes, axis=None, dtype=np.float32)
-
-    def state(self) -> State:
-        return {"parts": self.parts}
-
-    @classmethod
-    def restore(cls, state: State) -> Self:
-        return cls([np.array(part, dtype=np.float32) for part in state["parts"]])
+        return np.concatenate(gradients, axis=None, dtype=np.float32)

@@ -11,7 +11,7 @@ from harness.core.errors import DataError
 from harness.core.progress import CountDone
 from harness.models.estimator import Estimator
 from harness.models.inputs.problem import Problem
-from harness.models.parallel import spread
+from harness.models.parallel import parallel_map
 from harness.models.scoring import scores
 from harness.models.scoring.scores import Points, Score
 from harness.models.scoring.splits import Fold
@@ -38,7 +38,7 @@ def cross_validate(
 ) -> Evaluation:
     """Fit a copy of each unfitted estimator in each fold, and score its pooled estimates."""
     keys = [(s, name, fold) for s, folds in splits.items() for name in estimators for fold in folds]
-    results = spread(
+    results = parallel_map(
         _held_out,
         [(problem, estimators[name], fold) for _, name, fold in keys],
         threads=problem.frame.size < SMALL_TABLE,

@@ -1,6 +1,5 @@
 """The parts of the `thermal` model: its inputs, its linear fit and the corrections to that."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import msgspec
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core.arrays import Array, Floats, Indices, Mask
-from harness.models.estimator import State, filled, matrix, medians
+from harness.models.estimator import filled, matrix, medians
 from harness.models.inputs.history import RowHistory
 from harness.models.learners.forest import Forest
 from harness.models.learners.perceptron import Perceptron
@@ -16,7 +15,7 @@ from harness.models.temperature import sensors
 from harness.models.temperature.sensors import Sensors
 
 # The trailing means' time constants, in usual intervals between readings.
-MEMORIES = (0.5, 1.5, 4, 16, 64)
+TIME_CONSTANTS = (0.5, 1.5, 4, 16, 64)
 # Trees see only the fastest changes: slow ones would let them tell the runs apart.
 FAST_BANDS = 2
 LEAST_MARGIN_C = 25.0
@@ -37,19 +36,20 @@ class ThermalInputs(msgspec.Struct, frozen=True):
     reference: str | None
     labels: list[str]
     period_s: float
-    memories_s: list[float]
+    time_constants_s: list[float] = msgspec.field(name="memories_s")
     fill: list[float] = []
-    fences: list[tuple[float, float]] = []
+    valid_ranges: list[tuple[float, float]] = msgspec.field(default=[], name="fences")
     """For each temperature, the readings beyond which the sensor is taken to have failed."""
 
     def fitted(self, frame: pd.DataFrame) -> Self:
+        """Return these inputs with the fill and the valid ranges of the training rows."""
         values = self.readings(frame, RowHistory(frame, self.labels, self.period_s))
         fill = medians(values)
         temperatures = filled(values, fill)[:, : len(fill) - len(self.sensors.fans)]
         low, high = np.quantile(temperatures, [0.005, 0.995], axis=0)
         margin = np.maximum(high - low, LEAST_MARGIN_C)
-        fences = list(zip((low - margin).tolist(), (high + margin).tolist(), strict=True))
-        return msgspec.structs.replace(self, fill=fill.tolist(), fences=fences)
+        valid_ranges = list(zip((low - margin).tolist(), (high + margin).tolist(), strict=True))
+        return msgspec.structs.replace(self, fill=fill.tolist(), valid_ranges=valid_ranges)
 
     def readings(self, frame: pd.DataFrame, timeline: RowHistory) -> Floats:
         """Return heated sensors, then the coolant, then fans, in the timeline's order."""
@@ -59,7 +59,7 @@ class ThermalInputs(msgspec.Struct, frozen=True):
             chips = sensors.mean_of(frame, found.chips)
             columns.append(sensors.reference_temperature(frame, self.reference, chips)[:, None])
         values = np.hstack([*columns, matrix(frame, found.fans)])[timeline.order]
-        for column, (low, high) in zip(values.T, self.fences, strict=False):
+        for column, (low, high) in zip(values.T, self.valid_ranges, strict=False):
             column[(column < low) | (column > high)] = np.nan
         return timeline.held(values, sensors.STALE_PERIODS * self.period_s)
 
@@ -70,17 +70,17 @@ class ThermalInputs(msgspec.Struct, frozen=True):
         """
         timeline = RowHistory(frame, self.labels, self.period_s)
         values = self.readings(frame, timeline)
-        sighted = ~np.isnan(values[:, : len(self.sensors.heated)]).all(axis=1)
+        has_reading = ~np.isnan(values[:, : len(self.sensors.heated)]).all(axis=1)
         tracked = filled(values, np.array(self.fill))
         parts = [tracked.astype(np.float32)]
         if fans := len(self.sensors.fans):
             tracked = np.column_stack([tracked[:, :-fans], tracked[:, -fans:].mean(axis=1)])
         faster = tracked
-        for memory_s in self.memories_s:
-            slower = timeline.trailing(tracked, memory_s)
+        for time_constant_s in self.time_constants_s:
+            slower = timeline.trailing(tracked, time_constant_s)
             parts.append((faster - slower).astype(np.float32))
             faster = slower
-        return timeline.restored(np.hstack(parts)), timeline.restored(sighted)
+        return timeline.restored(np.hstack(parts)), timeline.restored(has_reading)
 
     def complete(self, frame: pd.DataFrame) -> Mask:
         """Return whether every sensor is fresh in each row."""
@@ -90,12 +90,11 @@ class ThermalInputs(msgspec.Struct, frozen=True):
     def bands(self) -> Indices:
         """Return each input's band; the readings themselves are band 0."""
         tracked = len(self.fill) - max(0, len(self.sensors.fans) - 1)
-        counts = [len(self.fill), *[tracked] * len(self.memories_s)]
+        counts = [len(self.fill), *[tracked] * len(self.time_constants_s)]
         return np.repeat(np.arange(len(counts)), counts)
 
 
-@dataclass(frozen=True)
-class LinearFit:
+class LinearFit(msgspec.Struct, frozen=True):
     """The linear fit, and the scales on which its corrections work."""
 
     bands: Floats
@@ -114,13 +113,13 @@ class LinearFit:
         step = -(-len(x) // SAMPLED_ROWS)
         y, ridge = y[::step], np.diag(np.r_[np.full(x.shape[1], RIDGE + 1 / len(x)), 0])
         terms = np.column_stack([(x[::step] - centre) / deviation, np.ones(len(y))])
-        miss = y
+        residuals = y
         for _ in range(12):
-            weight = 1 / y / np.maximum(miss, 0.02 * y)
+            weight = 1 / y / np.maximum(residuals, 0.02 * y)
             weighted = terms.T * (weight / weight.sum())
             weights = np.linalg.solve(weighted @ terms + ridge, weighted @ y)
-            miss = np.abs(y - terms @ weights)
-        scales = np.array([y.mean(), y.std(), 1.25 * miss.mean()]) + 1e-6 * y.mean()
+            residuals = np.abs(y - terms @ weights)
+        scales = np.array([y.mean(), y.std(), 1.25 * residuals.mean()]) + 1e-6 * y.mean()
         return cls(bands.astype(float), centre, 1 / deviation, weights, scales)
 
     def apply(self, x: Array) -> tuple[Floats, Array]:
@@ -136,42 +135,51 @@ class LinearFit:
         return z[:, np.r_[True, (self.bands > 0) & (self.bands <= FAST_BANDS)]]
 
 
-@dataclass(frozen=True)
-class Correction:
-    """Networks or trees that estimate what the line leaves."""
+class NetworkCorrection(msgspec.Struct, frozen=True, tag_field="kind", tag=NETWORKS):
+    """A network that estimates the line's residuals, with a calibration for each server."""
 
-    kind: str
-    member: Perceptron | Forest
+    member: Perceptron
     replaced: float = 0.0
+    """The file's format has this for every correction. A network replaces none of the line."""
 
-    @classmethod
-    def fit(
-        cls, kind: str, line: LinearFit, x: Array, y: Floats, servers: Indices, seed: int
-    ) -> Self:
-        step = 1 if kind == NETWORKS else -(-len(x) // SAMPLED_ROWS)
-        (fitted, z), y = line.apply(x[::step]), y[::step]
-        left = (y - fitted) / line.scales[2]
-        if kind == NETWORKS:
-            units, steps = (64 if len(z) > 5000 else 32), int(np.clip(len(z) / 3, 300, MAX_STEPS))
-            return cls(kind, Perceptron.fit(z, left, 1 / y, servers, units, steps, seed))
-        replaced, depth, rounds = TREES[kind]
-        replaced *= line.scales[1] / line.scales[2]
-        settings = {"objective": "reg:absoluteerror", "eta": 0.05, "subsample": 0.6, "seed": seed}
-        settings["max_depth"], goal = depth, left + replaced * z[:, 0]
-        trees = Forest.grow(line.for_trees(z), goal, rounds, settings, y.mean() / y, bins=64)
-        return cls(kind, trees, float(replaced))
+    def predict(self, line: LinearFit, z: Array, servers: Indices) -> Floats:
+        """Return the watts to add to the line's estimate."""
+        return np.asarray(self.member.predict(z, servers) * line.scales[2], dtype=np.float64)
 
-    def watts(self, line: LinearFit, z: Array, servers: Indices) -> Floats:
-        if isinstance(self.member, Perceptron):
-            change = self.member.predict(z, servers)
-        else:
-            change = self.member.predict(line.for_trees(z)) - self.replaced * z[:, 0]
+
+class TreeCorrection(msgspec.Struct, frozen=True, tag_field="kind", tag="trees"):
+    """Boosted trees that estimate the line's residuals."""
+
+    member: Forest
+    replaced: float
+
+    def predict(self, line: LinearFit, z: Array, servers: Indices) -> Floats:
+        """Return the watts to add to the line's estimate."""
+        change = self.member.predict(line.for_trees(z)) - self.replaced * z[:, 0]
         return np.asarray(change * line.scales[2], dtype=np.float64)
 
-    def state(self) -> State:
-        return {"kind": self.kind, "member": self.member.state(), "replaced": self.replaced}
 
-    @classmethod
-    def restore(cls, state: State) -> Self:
-        member = (Perceptron if state["kind"] == NETWORKS else Forest).restore(state["member"])
-        return cls(state["kind"], member, float(state["replaced"]))
+class LevellingCorrection(TreeCorrection, frozen=True, tag="levelling trees"):
+    """Boosted trees that also take over a share of the line."""
+
+
+Correction = NetworkCorrection | TreeCorrection | LevellingCorrection
+
+
+def fit_correction(
+    kind: str, line: LinearFit, x: Array, y: Floats, servers: Indices, seed: int
+) -> Correction:
+    """Fit one of `KINDS` to the line's residuals."""
+    step = 1 if kind == NETWORKS else -(-len(x) // SAMPLED_ROWS)
+    (fitted, z), y = line.apply(x[::step]), y[::step]
+    residuals = (y - fitted) / line.scales[2]
+    if kind == NETWORKS:
+        units, steps = (64 if len(z) > 5000 else 32), int(np.clip(len(z) / 3, 300, MAX_STEPS))
+        return NetworkCorrection(Perceptron.fit(z, residuals, 1 / y, servers, units, steps, seed))
+    replaced, depth, rounds = TREES[kind]
+    correction = LevellingCorrection if replaced else TreeCorrection
+    replaced *= line.scales[1] / line.scales[2]
+    settings = {"objective": "reg:absoluteerror", "eta": 0.05, "subsample": 0.6, "seed": seed}
+    settings["max_depth"], goal = depth, residuals + replaced * z[:, 0]
+    trees = Forest.grow(line.for_trees(z), goal, rounds, settings, y.mean() / y, bins=64)
+    return correction(trees, float(replaced))

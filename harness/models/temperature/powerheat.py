@@ -1,24 +1,37 @@
 """PowerHeat (Agusti et al., 2024): one boosted model a server, from its CPU temperature alone."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
+import msgspec
 import numpy as np
 import pandas as pd
 
 from harness.core.arrays import Floats, Indices
 from harness.core.errors import ConfigError, DataError
-from harness.models.estimator import Estimator, State, Task
+from harness.core.remedies import setting
+from harness.models.estimator import Estimator, Task
 from harness.models.learners.forest import Forest
-from harness.models.parallel import spread
+from harness.models.parallel import parallel_map
 from harness.models.scoring.scores import mape_pct
 from harness.models.temperature import sensors
 from harness.models.temperature.sensors import Sensors
+
+if TYPE_CHECKING:
+    from optuna import Trial
 
 FOLDS = 5
 MAX_TREES = 2000
 PATIENCE = 50
 MIN_ROWS = 10
+
+
+class ServerModel(msgspec.Struct, frozen=True):
+    """One server's trees, and the search that chose their settings."""
+
+    forest: Forest
+    settings: dict[str, int | float]
+    search_mape_pct: float | None
 
 
 def _parts(count: int, literal: bool, seed: int) -> list[tuple[Indices, Indices, Indices]]:
@@ -33,7 +46,7 @@ def _parts(count: int, literal: bool, seed: int) -> list[tuple[Indices, Indices,
     return parts
 
 
-def _suggest(trial: Any, literal: bool) -> dict[str, float]:
+def _suggest(trial: "Trial", literal: bool) -> dict[str, float]:
     settings = {
         "eta": trial.suggest_float("eta", 0.01, 3 if literal else 0.3, log=True),
         "max_depth": trial.suggest_int("max_depth", 1, 9),
@@ -45,26 +58,26 @@ def _suggest(trial: Any, literal: bool) -> dict[str, float]:
     return settings
 
 
-def fit_server(x: Floats, y: Floats, trials: int, literal: bool, seed: int) -> State:
+def fit_server(x: Floats, y: Floats, trials: int, literal: bool, seed: int) -> ServerModel:
     """Search by TPE for the lowest mean MAPE over five folds, then fit all rows with the winner."""
     import optuna
     import xgboost
 
-    def rows(chosen: Indices) -> Any:
+    def rows(chosen: Indices) -> xgboost.DMatrix:
         return xgboost.DMatrix(x[chosen, None], y[chosen], nthread=1)
 
     shared = {"nthread": 1, "seed": seed, "verbosity": 0}
     folds = [(rows(a), rows(b), rows(c), y[b], y[c]) for a, b, c in _parts(len(y), literal, seed)]
 
-    def error(trial: Any) -> float:
+    def error(trial: optuna.Trial) -> float:
         settings, errors, sizes = _suggest(trial, literal) | shared, [], []
         for train, stop, test, stop_y, test_y in folds:
             # The same rule as xgboost's early stopping, whose callbacks cost more than the trees.
             booster, least, size = xgboost.Booster(settings, [train, stop]), np.inf, 1
             for trees in range(1, MAX_TREES + 1):
                 booster.update(train, trees - 1)
-                misses = booster.predict(stop, validate_features=False) - stop_y
-                if (loss := misses @ misses) < least:
+                residuals = booster.predict(stop, validate_features=False) - stop_y
+                if (loss := residuals @ residuals) < least:
                     least, size = loss, trees
                 elif trees - size >= PATIENCE:
                     break
@@ -78,11 +91,8 @@ def fit_server(x: Floats, y: Floats, trials: int, literal: bool, seed: int) -> S
     study.optimize(error, n_trials=trials)
     trees = study.best_trial.user_attrs["trees"]
     booster = xgboost.train(study.best_params | shared, rows(np.arange(len(y))), trees)
-    return {
-        "forest": Forest.from_xgboost(booster).state(),
-        "settings": study.best_params | {"trees": trees},
-        "search_mape_pct": study.best_value,
-    }
+    settings = study.best_params | {"trees": trees}
+    return ServerModel(Forest.from_xgboost(booster), settings, study.best_value)
 
 
 @dataclass
@@ -93,6 +103,10 @@ class AbsTemp(Estimator):
     procedure: Literal["blocked", "paper"] = "blocked"
     temperatures: str = ""
     reference: str = ""
+
+    chips: list[str] = field(init=False, repr=False)
+    idle: str | None = field(init=False, repr=False)
+    servers: dict[str, ServerModel] = field(init=False, repr=False)
 
     splits = ("blocks",)
     score = "mape_pct"
@@ -106,14 +120,17 @@ class AbsTemp(Estimator):
         self.inputs = self.chips = found.heated if self.temperatures else found.chips
         self.idle = self.reference or task.reference
 
-    def signal(self, frame: pd.DataFrame) -> Floats:
+    def feature(self, frame: pd.DataFrame) -> Floats:
+        """Return the one feature of each row."""
         return sensors.mean_of(frame, self.chips)
 
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         if self.trials < 1:
-            raise ConfigError(f"trials={self.trials} leaves nothing to choose from; give 1 or more")
+            raise ConfigError(
+                f"trials={self.trials} leaves nothing to choose from", "give 1 or more"
+            )
         self.choose(frame, target, task)
-        x = self.signal(frame)
+        x = self.feature(frame)
         usable = frame[~np.isnan(x) & (target > 0) & (frame["node"] != self.idle)]
         by_node = usable.sort_values("time_s", kind="stable").groupby("node").groups
         rows = {str(node): np.array(at) for node, at in by_node.items() if len(at) >= MIN_ROWS}
@@ -121,26 +138,21 @@ class AbsTemp(Estimator):
             raise DataError(f"no server has {MIN_ROWS} rows with a temperature and {task.target}")
         literal = self.procedure == "paper"
         jobs = [(x[at], target[at], self.trials, literal, task.seed) for at in rows.values()]
-        fits = spread(fit_server, jobs, progress=task.progress)
+        fits = parallel_map(fit_server, jobs, progress=task.progress)
         self.servers = dict(zip(rows, fits, strict=True))
 
     def predict(self, frame: pd.DataFrame) -> Floats:
-        x, estimate = self.signal(frame), np.full(len(frame), np.nan)
+        x, estimate = self.feature(frame), np.full(len(frame), np.nan)
         for node, rows in frame.groupby("node").indices.items():
             # Where either side has no name, a lone server is the same machine.
             lone = len(self.servers) == 1 and "" in (node, *self.servers)
-            if server := next(iter(self.servers.values())) if lone else self.servers.get(str(node)):
-                estimate[rows] = Forest.restore(server["forest"]).predict(x[rows, None])
+            server = next(iter(self.servers.values())) if lone else self.servers.get(str(node))
+            if server:
+                estimate[rows] = server.forest.predict(x[rows, None])
         return np.where(np.isnan(x), np.nan, estimate)
 
-    def state(self) -> State:
-        return {"chips": self.chips, "idle": self.idle, "servers": self.servers}
-
-    def restore(self, state: State) -> None:
-        self.chips, self.idle, self.servers = state["chips"], state["idle"], dict(state["servers"])
-
     def notes(self) -> list[str]:
-        trees = np.median([server["settings"]["trees"] for server in self.servers.values()])
+        trees = np.median([server.settings["trees"] for server in self.servers.values()])
         how = (
             "the paper's ranges and random stopping rows"
             if self.procedure == "paper"
@@ -155,8 +167,8 @@ class AbsTemp(Estimator):
             notes.append(f"The reference server {self.idle} is left out of the scores.")
         return notes
 
-    def details(self) -> State:
-        return {"servers": {node: server["settings"] for node, server in self.servers.items()}}
+    def details(self) -> dict[str, object]:
+        return {"servers": {node: server.settings for node, server in self.servers.items()}}
 
 
 @dataclass
@@ -168,17 +180,18 @@ class RelTemp(AbsTemp):
     def choose(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         super().choose(frame, target, task)
         if self.idle and not self.coolant:
-            sensors.require_idle(frame, self.idle, super().signal(frame), target)
+            sensors.require_idle(frame, self.idle, super().feature(frame), target)
         elif coolant := Sensors.of(task, self.temperatures, self.coolant).coolant:
             self.inputs = [*self.chips, *coolant]
         else:
             raise DataError(
-                "rel-temp needs an idle server (reference = true in the lab file, or --set "
-                "reference=NODE) or an inlet or coolant sensor (--set coolant=COLUMN)"
+                "rel-temp needs an idle server or an inlet or coolant sensor",
+                f"write reference = true in the lab file, or give {setting('reference', 'NODE')} "
+                f"or {setting('coolant', 'COLUMN')}",
             )
 
-    def signal(self, frame: pd.DataFrame) -> Floats:
-        own = super().signal(frame)
+    def feature(self, frame: pd.DataFrame) -> Floats:
+        own = super().feature(frame)
         if coolant := self.inputs[len(self.chips) :]:
             return own - sensors.mean_of(frame, coolant)
         return own - sensors.reference_temperature(frame, str(self.idle), own)

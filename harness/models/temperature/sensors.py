@@ -1,14 +1,15 @@
 """Temperatures and fans: which columns they are, and the idle server that stands for the room."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
+import msgspec
 import numpy as np
 import pandas as pd
 
 from harness.core.arrays import Floats
 from harness.core.errors import DataError
+from harness.core.remedies import setting
 from harness.models.estimator import Task
 from harness.models.inputs.columns import CHIP, COOLANT, FAN, TEMPERATURE, mapped, matching
 
@@ -19,8 +20,9 @@ IDLE_POWER_SPREAD = 0.15
 IDLE_SWING_C = 6.0
 
 
-@dataclass(frozen=True)
-class Sensors:
+class Sensors(msgspec.Struct, frozen=True):
+    """The columns of temperatures and fans."""
+
     heated: list[str]
     """Temperatures that follow the server's own power."""
     coolant: list[str]
@@ -44,14 +46,17 @@ class Sensors:
         return cls(heated, cool, [name for name in fans if name not in heated + cool])
 
     def require(self) -> Self:
+        """Return these sensors, or raise if none follows the server's power."""
         if not self.heated:
             raise DataError(
-                "no column holds a chip's temperature; name some with --set temperatures=A,B"
+                "no column holds a chip's temperature",
+                f"name some with {setting('temperatures', 'A,B')}",
             )
         return self
 
     @property
     def chips(self) -> list[str]:
+        """The processors' temperatures, or else all heated ones."""
         return matching(self.heated, CHIP) or self.heated
 
 
@@ -62,7 +67,8 @@ def reference_temperature(frame: pd.DataFrame, node: str, temperature: Floats) -
     if not len(own):
         raise DataError(
             f"the data has no timed temperature of the reference server {node!r}, which stands "
-            "for the coolant; include its rows"
+            "for the coolant",
+            "include its rows",
         )
     own = own[np.argsort(time_s[own], kind="stable")]
     steps = np.diff(time_s[own], prepend=np.nan)
@@ -77,22 +83,26 @@ def require_idle(frame: pd.DataFrame, node: str, temperature: Floats, power: Flo
     """Refuse a reference whose own load would be taken for a change in the coolant."""
     reference_temperature(frame, node, temperature)
     own = (frame["node"] == node).to_numpy()
-    remedy = "keep it idle, name another with --set reference=NODE, or use an inlet sensor"
+    remedy = (
+        f"keep it idle, name another with {setting('reference', 'NODE')}, or use an inlet sensor"
+    )
     if len(watts := power[own & ~np.isnan(power)]):
         low, high = np.quantile(watts, [0.02, 0.98])
         if high - low > IDLE_POWER_SPREAD * high:
             raise DataError(
-                f"the reference server {node} is not idle: it drew {low:.0f} to {high:.0f} W; "
-                f"{remedy}"
+                f"the reference server {node} is not idle: it drew {low:.0f} to {high:.0f} W",
+                remedy,
             )
         return
     hours = pd.Series(temperature[own]).groupby(frame["time_s"].to_numpy()[own] // 3600)
     if (swing := (hours.quantile(0.98) - hours.quantile(0.02)).quantile(0.9)) > IDLE_SWING_C:
         raise DataError(
             f"the reference server {node} is not idle: its temperature moves by {swing:.0f} °C "
-            f"within an hour; {remedy}"
+            "within an hour",
+            remedy,
         )
 
 
 def mean_of(frame: pd.DataFrame, columns: Sequence[str]) -> Floats:
+    """Return each row's mean of the columns that it has."""
     return frame[list(columns)].mean(axis="columns").to_numpy(dtype=np.float64)

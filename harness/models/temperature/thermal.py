@@ -6,17 +6,17 @@ server, and boosted trees, then correct it as far as held-out stretches of time 
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import msgspec
 import numpy as np
 import pandas as pd
 
 from harness.core.arrays import Array, Floats, Indices, Mask
 from harness.core.errors import DataError
-from harness.models.estimator import COVERAGE, Estimator, State, Task
+from harness.core.remedies import option
+from harness.models.estimator import COVERAGE, Estimator, Task
 from harness.models.inputs.history import RowHistory, runs_overlap
-from harness.models.parallel import spread
+from harness.models.parallel import parallel_map
 from harness.models.scoring.splits import position
 from harness.models.temperature import heat, sensors
 from harness.models.temperature.heat import KINDS, NETWORKS, Correction, LinearFit, ThermalInputs
@@ -47,12 +47,12 @@ BLENDS = (
 )
 MARGIN = 0.03
 # With this many metered rows, a server's own calibration counts as much as the fleet's.
-HALF_TRUST_ROWS = 3
-# A stranger's interval over a metered server's: at least, and where no fleet can show it.
+HALF_WEIGHT_ROWS = 3
+# A new server's interval over a metered server's: at least, and where no fleet can show it.
 LEAST_WIDENING, ASSUMED_WIDENING = 1.5, 4.0
 
 
-def _trial(
+def _held_out(
     kind: str,
     x: Array,
     y: Floats,
@@ -64,24 +64,24 @@ def _trial(
 ) -> Floats:
     """Return the line's estimates for held-out rows, and one kind of correction to them."""
     line = LinearFit.fit(x[train], y[train], bands)
-    correction = Correction.fit(kind, line, x[train], y[train], servers[train], seed)
+    correction = heat.fit_correction(kind, line, x[train], y[train], servers[train], seed)
     estimate, z = line.apply(x[test])
     known = np.where(np.isin(servers[test], servers[train]), servers[test], 0)
-    return np.array([estimate, correction.watts(line, z, known)])
+    return np.array([estimate, correction.predict(line, z, known)])
 
 
-def _folds(place: Floats, servers: Indices) -> list[tuple[Mask, Mask]]:
+def _folds(positions: Floats, servers: Indices) -> list[tuple[Mask, Mask]]:
     """Hold out quarters of the time, and with each a fifth of a fleet's servers altogether."""
     folds = []
-    for quarter in [3] if len(place) >= LARGE_ROWS else range(4):
-        test = (place >= quarter / 4) & (place < (quarter + 1) / 4)
-        train = (place < quarter / 4 - 0.02) | (place >= (quarter + 1) / 4 + 0.02)
+    for quarter in [3] if len(positions) >= LARGE_ROWS else range(4):
+        test = (positions >= quarter / 4) & (positions < (quarter + 1) / 4)
+        train = (positions < quarter / 4 - 0.02) | (positions >= (quarter + 1) / 4 + 0.02)
         if servers.max() >= 4:
             train &= servers % 5 != quarter + 1
         if train.sum() >= 2 and test.any():
             folds.append((train, test))
     if not folds:
-        raise DataError("the metered rows do not spread over time; record for longer")
+        raise DataError("the metered rows do not spread over time", "record for longer")
     return folds
 
 
@@ -92,6 +92,16 @@ class Thermal(Estimator):
     temperatures: str = ""
     coolant: str = ""
     reference: str = ""
+
+    transformer: ThermalInputs = field(init=False, repr=False, metadata={"key": "layout"})
+    metered: dict[str, int] = field(init=False, repr=False)
+    """The number of training rows of each server."""
+    bounds: tuple[float, float] = field(init=False, repr=False)
+    widths: tuple[float, float] = field(init=False, repr=False)
+    """Half the interval of the log of an estimate: on a metered server, and on a new one."""
+    line: LinearFit = field(init=False, repr=False)
+    shares: list[float] = field(init=False, repr=False)
+    corrections: list[Correction] = field(init=False, repr=False)
 
     splits = ("time", "node")
     score = "mape_pct"
@@ -108,9 +118,9 @@ class Thermal(Estimator):
         return "temperatures and fans are all that the data has"
 
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
-        self._lay_out(frame, target, task)
-        x, sighted = self.layout.inputs(frame)
-        rows = np.flatnonzero(sighted & (target > 0))
+        self._choose_inputs(frame, target, task)
+        x, has_reading = self.transformer.inputs(frame)
+        rows = np.flatnonzero(has_reading & (target > 0))
         if len(rows) < MIN_ROWS:
             raise DataError(
                 f"only {len(rows)} rows have a temperature and a positive {task.target}"
@@ -122,23 +132,25 @@ class Thermal(Estimator):
         servers = self._servers(frame)
         self.bounds = 0.9 * float(np.quantile(y, 0.001)), 1.25 * float(y.max())
         blend = self._validate(x, y, servers, position(frame), task.seed)
-        self.line = LinearFit.fit(x, y, self.layout.bands())
+        self._kinds = list(blend)
+        self.line = LinearFit.fit(x, y, self.transformer.bands())
         kinds = [kind for kind in blend for _ in range(NETWORK_COUNT if kind == NETWORKS else 1)]
         jobs = [(kind, self.line, x, y, servers, task.seed + k) for k, kind in enumerate(kinds)]
-        self.corrections = spread(
-            Correction.fit, jobs, threads=len(y) < LARGE_ROWS, progress=task.progress
+        self.corrections = parallel_map(
+            heat.fit_correction, jobs, threads=len(y) < LARGE_ROWS, progress=task.progress
         )
         self.shares = [blend[kind] / kinds.count(kind) for kind in kinds]
 
-    def _lay_out(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+    def _choose_inputs(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         found = Sensors.of(task, self.temperatures, self.coolant).require()
         self.inputs = found.heated + found.coolant + found.fans
         if len(self.inputs) > MAX_SENSORS:
             raise DataError(
                 f"there are {len(self.inputs)} temperatures and fans, and the limit is "
-                f"{MAX_SENSORS}; name some with --features"
+                f"{MAX_SENSORS}",
+                f"name some with {option('features')}",
             )
-        self._doubts = []
+        self._reference_notes = []
         reference = self.reference or (None if found.coolant else task.reference)
         if reference:
             try:
@@ -146,31 +158,37 @@ class Thermal(Estimator):
             except DataError as error:
                 if self.reference:
                     raise
-                self._doubts.append(f"No reference is used, as {error}.")
+                self._reference_notes.append(f"No reference is used, as {error}.")
                 reference = None
-        labels = ["source", "node"] + ["workload", "run"] * runs_overlap(frame)
+        labels = (
+            ["source", "node", "workload", "run"] if runs_overlap(frame) else ["source", "node"]
+        )
         period_s = RowHistory(frame, labels).period_s()
-        memories_s = [memory * period_s for memory in heat.MEMORIES]
-        self.layout = ThermalInputs(found, reference, labels, period_s, memories_s).fitted(frame)
+        time_constants_s = [periods * period_s for periods in heat.TIME_CONSTANTS]
+        self.transformer = ThermalInputs(
+            found, reference, labels, period_s, time_constants_s
+        ).fitted(frame)
 
     def _validate(
-        self, x: Array, y: Floats, servers: Indices, place: Floats, seed: int
+        self, x: Array, y: Floats, servers: Indices, positions: Floats, seed: int
     ) -> dict[str, float]:
         """Size the intervals and return each correction's share, from held-out rows."""
-        folds, bands = _folds(place, servers), self.layout.bands()
+        folds, bands = _folds(positions, servers), self.transformer.bands()
         jobs = [(kind, x, y, bands, servers, *fold, seed) for kind in KINDS for fold in folds]
-        results = np.hstack(spread(_trial, jobs, threads=len(y) < LARGE_ROWS))
+        results = np.hstack(parallel_map(_held_out, jobs, threads=len(y) < LARGE_ROWS))
         lines, changes = results.reshape(2, len(KINDS), -1)
         estimates = np.clip(lines[0] + BLENDS @ changes, *self.bounds)
         measured = np.concatenate([y[test] for _, test in folds])
         seen = np.concatenate([np.isin(servers[test], servers[train]) for train, test in folds])
-        judged = seen if seen.any() else ~seen
-        errors = np.abs(estimates / measured - 1)[:, judged].mean(axis=1)
+        scored = seen if seen.any() else ~seen
+        errors = np.abs(estimates / measured - 1)[:, scored].mean(axis=1)
         best = np.argmax(errors <= errors.min() * (1 + MARGIN))
-        misses = np.abs(np.log(measured / estimates[best]))
-        own = float(np.quantile(misses[judged], COVERAGE))
-        stranger = own * ASSUMED_WIDENING if seen.all() else np.quantile(misses[~seen], COVERAGE)
-        self.widths = [own, float(max(stranger, own * LEAST_WIDENING))]
+        residuals = np.abs(np.log(measured / estimates[best]))
+        own = float(np.quantile(residuals[scored], COVERAGE))
+        unmetered = (
+            own * ASSUMED_WIDENING if seen.all() else np.quantile(residuals[~seen], COVERAGE)
+        )
+        self.widths = own, float(max(unmetered, own * LEAST_WIDENING))
         return {
             kind: float(share) for kind, share in zip(KINDS, BLENDS[best], strict=True) if share
         }
@@ -180,72 +198,52 @@ class Thermal(Estimator):
         known = pd.Index(list(self.metered) if len(self.metered) > 1 else [], dtype="str")
         return np.asarray(known.get_indexer(pd.Index(frame["node"])) + 1)
 
-    def _trust(self, frame: pd.DataFrame) -> Floats:
-        """Return how far each row's server is known, from 0 for a stranger towards 1."""
+    def _calibration_weight(self, frame: pd.DataFrame) -> Floats:
+        """Return how far each row's server is known, from 0 for a new one towards 1."""
         rows = frame["node"].map(self.metered).fillna(0).to_numpy(dtype=np.float64)
-        trust: Floats = rows / (rows + HALF_TRUST_ROWS)
+        weight: Floats = rows / (rows + HALF_WEIGHT_ROWS)
         if len(self.metered) == 1:  # Where either side has no name, it is the same machine.
-            return np.where((frame["node"] == "") | ("" in self.metered), 1.0, trust)
-        return trust
+            return np.where((frame["node"] == "") | ("" in self.metered), 1.0, weight)
+        return weight
 
     def predict(self, frame: pd.DataFrame) -> Floats:
         if frame.empty:
             return np.empty(0)
-        x, sighted = self.layout.inputs(frame)
+        x, has_reading = self.transformer.inputs(frame)
         estimate, z = self.line.apply(x)
-        servers, trust = self._servers(frame), self._trust(frame)
-        new = np.flatnonzero((servers > 0) & (trust < 0.97))
+        servers, weight = self._servers(frame), self._calibration_weight(frame)
+        new = np.flatnonzero((servers > 0) & (weight < 0.97))
         for share, correction in zip(self.shares, self.corrections, strict=True):
-            change = correction.watts(self.line, z, servers)
+            change = correction.predict(self.line, z, servers)
             if len(new):
-                fleet = correction.watts(self.line, z[new], np.zeros_like(new))
-                change[new] = fleet + trust[new] * (change[new] - fleet)
+                fleet = correction.predict(self.line, z[new], np.zeros_like(new))
+                change[new] = fleet + weight[new] * (change[new] - fleet)
             estimate += share * change
-        return np.where(sighted, np.clip(estimate, *self.bounds), np.nan)
+        return np.where(has_reading, np.clip(estimate, *self.bounds), np.nan)
 
     def interval(self, frame: pd.DataFrame, estimate: Floats) -> tuple[Floats, Floats]:
         if frame.empty:
             return estimate, estimate
-        trust = self._trust(frame) * self.layout.complete(frame)
-        factor = np.exp(trust * self.widths[0] + (1 - trust) * self.widths[1])
+        weight = self._calibration_weight(frame) * self.transformer.complete(frame)
+        factor = np.exp(weight * self.widths[0] + (1 - weight) * self.widths[1])
         return estimate / factor, estimate * factor
 
     def memory_s(self) -> float:
-        return 5 * self.layout.memories_s[-1]
-
-    def state(self) -> State:
-        return {
-            "layout": self.layout,
-            "metered": self.metered,
-            "bounds": self.bounds,
-            "widths": self.widths,
-            "line": vars(self.line),
-            "shares": self.shares,
-            "corrections": [correction.state() for correction in self.corrections],
-        }
-
-    def restore(self, state: State) -> None:
-        self.layout = msgspec.convert(state["layout"], ThermalInputs)
-        self.metered, self.shares = dict(state["metered"]), state["shares"]
-        self.bounds, self.widths = state["bounds"], state["widths"]
-        self.line = LinearFit(
-            **{name: np.array(part, float) for name, part in state["line"].items()}
-        )
-        self.corrections = [Correction.restore(part) for part in state["corrections"]]
+        return 5 * self.transformer.time_constants_s[-1]
 
     def notes(self) -> list[str]:
-        layout = self.layout
-        coolant = ", ".join(layout.sensors.coolant) or layout.reference
-        kinds = ", ".join(dict.fromkeys(correction.kind for correction in self.corrections))
-        own, stranger = (100 * np.expm1(width) for width in self.widths)
+        inputs = self.transformer
+        coolant = ", ".join(inputs.sensors.coolant) or inputs.reference
+        kinds = ", ".join(self._kinds)
+        own, unmetered = (100 * np.expm1(width) for width in self.widths)
         return [
             f"A linear fit to {len(self.inputs)} sensors and their trailing means over "
-            f"{layout.memories_s[0]:g} to {layout.memories_s[-1]:g} s"
+            f"{inputs.time_constants_s[0]:g} to {inputs.time_constants_s[-1]:g} s"
             + (f", corrected by {kinds}." if kinds else "."),
             f"The coolant is read from {coolant}."
             if coolant
             else "No sensor follows the room or the coolant, so their drift will read as power.",
             f"The 90% interval is about {own:.1f}% each way on a metered server "
-            f"({len(self.metered)} here), and {stranger:.1f}% on any other.",
-            *self._doubts,
+            f"({len(self.metered)} here), and {unmetered:.1f}% on any other.",
+            *self._reference_notes,
         ]

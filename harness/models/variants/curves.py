@@ -13,7 +13,7 @@ from harness.models.estimator import create
 from harness.models.inputs.columns import unit_of
 from harness.models.inputs.data import codes
 from harness.models.inputs.problem import Problem
-from harness.models.parallel import spread
+from harness.models.parallel import parallel_map
 from harness.models.variants.tiwari import RAILS, TIME
 
 HELD_OUT = 0.4
@@ -49,7 +49,7 @@ def learning_curve(
     return [
         {"target": target, "rows": size, "mape_pct": float(e.mean()), "sd_pct": float(e.std())}
         for (target, size), e in zip(
-            keys, spread(_errors_pct, jobs, progress=progress), strict=True
+            keys, parallel_map(_errors_pct, jobs, progress=progress), strict=True
         )
     ]
 

@@ -22,7 +22,7 @@ from harness.models.variants.encoding import (
     ramps,
 )
 
-# For each family of directions: the typical sum of its weights, and the spread of their logs.
+# For each family of directions: the typical sum of its weights, and the deviation of their logs.
 PRIORS = {
     "plain": (1.0, 2.0),
     "step": (0.1, 2.0),
@@ -31,15 +31,17 @@ PRIORS = {
     "triple": (0.02, 2.5),
     "quadruple": (0.05, 2.5),
 }
-# The typical log of each variance, and its spread.
+# The typical log of each variance, and its deviation.
 MATERN, NOISE, LINE, CURVE = (-1.0, 1.5), (-6.0, 2.0), (0.0, 2.0), (-5.0, 2.0)
 JITTER = 1e-5
-LEAPS = 8
-MAX_PROMOTED = 3
+LEAPFROG_STEPS = 8
+MAX_PRODUCT_CURVES = 3
 
 
 @dataclass(frozen=True)
 class Covariance:
+    """One kernel: a Matérn term on projected points, and a linear trend."""
+
     projection: Array
     trend: Array
     """The variance of each coordinate's slope."""
@@ -47,6 +49,7 @@ class Covariance:
     noise: float
 
     def between(self, a: Array, b: Array) -> Array:
+        """Return the covariance of each row of `a` with each row of `b`."""
         shape = matern(next(distances(a @ self.projection, b @ self.projection)))
         return np.asarray(self.matern * shape + a @ (b * self.trend).T + 1)
 
@@ -104,60 +107,65 @@ class Chain:
         sizes = [encoding.width, *encoding.ramp_counts]
         self._group = np.repeat(np.arange(len(sizes)), sizes)
         priors += [MATERN, NOISE, LINE, *[CURVE] * len(encoding.ramp_counts)]
-        self._centre, self._spread = np.array(priors).T
-        self._logs = self._centre.copy()
+        self._prior_mean, self._prior_sd = np.array(priors).T
+        self._logs = self._prior_mean.copy()
         self._step = 0.1
 
     def kernel(self) -> Covariance:
+        """Return the kernel at which the chain stands."""
         metric, trend, values = self._unpack(self._logs)
         scales, axes = np.linalg.eigh(metric)
         amplitude, noise = values[self._count : self._count + 2].tolist()
         return Covariance(axes * np.sqrt(scales.clip(0)), trend, amplitude, noise + JITTER)
 
-    def climb(self, x: Array, y: Array, evaluations: int) -> None:
+    def optimise(self, x: Array, y: Array, evaluations: int) -> None:
         """Start afresh from a likely kernel.
 
         The weights move as square roots under a lasso penalty: on the scale of logs, a direction
-        that starts small has no slope to grow by.
+        that starts small has no gradient to grow by.
         """
         from scipy.optimize import minimize
 
-        n, centre, spread = self._count, self._centre, self._spread
+        n, centre, deviation = self._count, self._prior_mean, self._prior_sd
 
         def energy(point: Array) -> tuple[float, Array]:
-            roots, rest = point[:n], (point[n:] - centre[n:]) / spread[n:]
+            roots, rest = point[:n], (point[n:] - centre[n:]) / deviation[n:]
             weights = roots**2 + 1e-10
-            misfit, slope = self._misfit(np.r_[np.log(weights), point[n:]], x, y)
+            loss, gradient = self._negative_log_likelihood(np.r_[np.log(weights), point[n:]], x, y)
             sizes = np.sqrt(weights + 1e-3)
-            slope[:n] = slope[:n] * 2 * roots / weights + 2 * roots / sizes
-            slope[n:] += rest / spread[n:]
-            return misfit + 2 * sizes.sum() + rest @ rest / 2, slope
+            gradient[:n] = gradient[:n] * 2 * roots / weights + 2 * roots / sizes
+            gradient[n:] += rest / deviation[n:]
+            return loss + 2 * sizes.sum() + rest @ rest / 2, gradient
 
         start = np.r_[np.exp(centre[:n] / 2 + 0.3 * self._rng.normal(size=n)), centre[n:]]
         top = minimize(energy, start, method="L-BFGS-B", jac=True, options={"maxfun": evaluations})
         self._logs = np.r_[np.log(top.x[:n] ** 2 + np.exp(centre[:n]) / 4), top.x[n:]]
 
-    def walk(self, x: Array, y: Array, moves: int) -> None:
-        def energy(logs: Array) -> tuple[float, Array]:
-            misfit, slope = self._misfit(logs, x, y)
-            z = (logs - self._centre) / self._spread
-            return misfit + z @ z / 2, slope + z / self._spread
+    def sample(self, x: Array, y: Array, moves: int) -> None:
+        """Take so many steps of Hamiltonian Monte Carlo."""
 
-        here, slope = energy(self._logs)
+        def energy(logs: Array) -> tuple[float, Array]:
+            loss, gradient = self._negative_log_likelihood(logs, x, y)
+            z = (logs - self._prior_mean) / self._prior_sd
+            return loss + z @ z / 2, gradient + z / self._prior_sd
+
+        potential, gradient = energy(self._logs)
         for _ in range(moves):
-            logs, new_slope = self._logs, slope
-            speed = self._rng.normal(size=len(logs))
-            total = here + speed @ speed / 2
-            step = self._spread * self._step * self._rng.uniform(0.7, 1.3)
+            logs, new_gradient = self._logs, gradient
+            momentum = self._rng.normal(size=len(logs))
+            hamiltonian = potential + momentum @ momentum / 2
+            step = self._prior_sd * self._step * self._rng.uniform(0.7, 1.3)
             step[self._count : self._count + 2] /= 2  # the data pin these two much more tightly
-            for _ in range(LEAPS):
-                speed = speed - step / 2 * new_slope
-                logs = logs + step * speed
-                there, new_slope = energy(logs)
-                speed = speed - step / 2 * new_slope
-            accepted = np.log(self._rng.random()) < total - there - speed @ speed / 2
+            for _ in range(LEAPFROG_STEPS):
+                momentum = momentum - step / 2 * new_gradient
+                logs = logs + step * momentum
+                new_potential, new_gradient = energy(logs)
+                momentum = momentum - step / 2 * new_gradient
+            accepted = (
+                np.log(self._rng.random()) < hamiltonian - new_potential - momentum @ momentum / 2
+            )
             if accepted:
-                self._logs, here, slope = logs, there, new_slope
+                self._logs, potential, gradient = logs, new_potential, new_gradient
             self._step = min(0.5, self._step * (1.1 if accepted else 0.75))
 
     def _unpack(self, logs: Array) -> tuple[Array, Array, Array]:
@@ -165,7 +173,7 @@ class Chain:
         metric = 3 * (self._directions.T * values[: self._count]) @ self._directions
         return metric, values[self._count + 2 :][self._group], values
 
-    def _misfit(self, logs: Array, x: Array, y: Array) -> tuple[float, Array]:
+    def _negative_log_likelihood(self, logs: Array, x: Array, y: Array) -> tuple[float, Array]:
         """Return the negative log marginal likelihood and its gradient."""
         from scipy.linalg.lapack import dpotrf, dpotri
 
@@ -189,30 +197,34 @@ class Chain:
         pull = inverse - np.outer(weights, weights)
         decay *= pull
         scatter = x.T @ (decay @ x) - (x.T * decay.sum(1)) @ x
-        slope = np.r_[
+        gradient = np.r_[
             3 * amplitude * ((self._directions @ scatter) * self._directions).sum(1),
             np.vdot(pull, shape),
             pull.trace(),
             np.bincount(self._group, (x * (pull @ x)).sum(0)),
         ]
-        return float(y @ weights / 2 + log_determinant), slope * values / 2
+        return float(y @ weights / 2 + log_determinant), gradient * values / 2
 
 
 def start_chain(
-    encoding: Encoding, columns: ColumnArrays, y: Array, rng: np.random.Generator, effort: int = 60
+    encoding: Encoding,
+    columns: ColumnArrays,
+    y: Array,
+    rng: np.random.Generator,
+    evaluations: int = 60,
 ) -> Chain:
     """Return a chain at a likely kernel, after giving a curve to each product that earns one.
 
-    The first look is from a metric without products, which cannot have half explained one away.
+    The first attempt is from a metric without products, which cannot have half explained one away.
     """
-    for looks in itertools.count():
-        chain, x = Chain(encoding, rng, products=looks > 0), encoding.encode(columns)
-        chain.climb(x, y, effort if looks else effort // 2)
-        if len(encoding.products) == MAX_PROMOTED:
+    for attempt in itertools.count():
+        chain, x = Chain(encoding, rng, products=attempt > 0), encoding.encode(columns)
+        chain.optimise(x, y, evaluations if attempt else evaluations // 2)
+        if len(encoding.products) == MAX_PRODUCT_CURVES:
             break
         if product := _best_product(encoding, columns, y, chain.kernel().whitener(x)):
             encoding = msgspec.structs.replace(encoding, products=[*encoding.products, product])
-        elif looks:
+        elif attempt:
             break
     return chain
 

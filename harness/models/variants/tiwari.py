@@ -1,6 +1,6 @@
 """The networks of Tiwari et al. (2012): CPU power, DIMM power and time, combined into energy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import msgspec
@@ -9,11 +9,12 @@ import pandas as pd
 
 from harness.core.arrays import Array, Floats
 from harness.core.errors import DataError
-from harness.models.estimator import Estimator, State, Task
+from harness.core.remedies import option
+from harness.models.estimator import Estimator, Task
 from harness.models.inputs.columns import all_features
 from harness.models.learners import levenberg
 from harness.models.learners.levenberg import Network
-from harness.models.parallel import spread
+from harness.models.parallel import parallel_map
 from harness.models.scoring.scores import mape_pct
 from harness.models.variants.encoding import Encoding, columns_of
 
@@ -26,13 +27,12 @@ RAILS = (("cpu_power_w", "dimm_power_w"), ("cpu_w", "dimm_w"))
 REST = "the rest of the power"
 
 
-@dataclass(frozen=True)
-class LogNetwork:
+class LogNetwork(msgspec.Struct, frozen=True):
     """One sigmoid layer with two units a predictor, on the log of an outcome."""
 
     members: list[Network]
     centre: float
-    spread: float
+    scale: float = msgspec.field(name="spread")
     fold_mape_pct: float
 
     @classmethod
@@ -41,14 +41,15 @@ class LogNetwork:
         if x.shape[1] > MAX_PREDICTORS:
             raise DataError(
                 f"there are {x.shape[1]} predictors, and the paper's network is limited to "
-                f"{MAX_PREDICTORS}; name some with --features, or use the model surrogate"
+                f"{MAX_PREDICTORS}",
+                f"name some with {option('features')}, or use the model surrogate",
             )
         rng, logs = np.random.default_rng(seed), np.log(outcome)
         centre, deviation = float(logs.mean()), float(logs.std()) or 1.0
         inputs, y = 2 * x.T, (logs - centre) / deviation
         members, errors = [], []
         for test in np.array_split(rng.permutation(len(y)), min(FOLDS, len(y))):
-            start = Network.start((len(inputs), 2 * len(inputs)), rng)
+            start = Network.initial((len(inputs), 2 * len(inputs)), rng)
             rest = np.delete(inputs, test, axis=1), np.delete(y, test)
             members.append(levenberg.fit(start, *rest, decay=DECAY, epochs=EPOCHS)[0])
             estimate = np.exp(centre + deviation * members[-1].output(inputs[:, test]))
@@ -57,9 +58,10 @@ class LogNetwork:
         return cls(kept, centre, deviation, float(np.mean(errors)))
 
     def predict(self, x: Array) -> Floats:
+        """Return the outcome of each row: the geometric mean of the networks' estimates."""
         chunks = np.array_split(2 * x.T, 1 + len(x) // 8192, axis=1)
         outputs = [np.concatenate([m.output(chunk) for chunk in chunks]) for m in self.members]
-        return np.asarray(np.exp(self.centre + self.spread * np.mean(outputs, axis=0)))
+        return np.asarray(np.exp(self.centre + self.scale * np.mean(outputs, axis=0)))
 
 
 def factors(frame: pd.DataFrame, target: Floats, task: Task) -> dict[str, Floats]:
@@ -86,6 +88,10 @@ class Tiwari(Estimator):
 
     best_fold: bool = False
 
+    encoding: Encoding = field(init=False, repr=False)
+    networks: list[tuple[str, LogNetwork]] = field(init=False, repr=False)
+    """By outcome: the target alone, or time and then the powers that add up."""
+
     score = "mape_pct"
     baselines = ("mean", "linear")
 
@@ -96,35 +102,25 @@ class Tiwari(Estimator):
         self.encoding = Encoding.of(columns_of(frame, self.inputs))
         x, parts = self._encode(frame), factors(frame, target, task)
         if not x.shape[1]:
-            raise DataError("no parameter varies in the training rows; measure more variants")
+            raise DataError("no parameter varies in the training rows", "measure more variants")
         jobs = [(x, values, task.seed, self.best_fold) for values in parts.values()]
-        fits = spread(LogNetwork.fit, jobs, threads=True, progress=task.progress)
-        self.networks = dict(zip(parts, fits, strict=True))
+        fits = parallel_map(LogNetwork.fit, jobs, threads=True, progress=task.progress)
+        self.networks = list(zip(parts, fits, strict=True))
 
     def _encode(self, frame: pd.DataFrame) -> Array:
         return self.encoding.encode(columns_of(frame, self.inputs), curves=False)
 
     def predict(self, frame: pd.DataFrame) -> Floats:
         x = self._encode(frame)
-        first, *powers = (model.predict(x) for model in self.networks.values())
+        first, *powers = (model.predict(x) for _, model in self.networks)
         return first * np.sum(powers, axis=0) if powers else first
 
     def reads_labels(self) -> bool:
         return False
 
-    def state(self) -> State:
-        # Pairs, since the order matters and a JSON object need not keep it.
-        return {"encoding": self.encoding, "networks": list(self.networks.items())}
-
-    def restore(self, state: State) -> None:
-        self.encoding, self.networks = msgspec.convert(state["encoding"], Encoding), {}
-        for name, saved in state["networks"]:
-            members = [Network.restore(member) for member in saved["members"]]
-            self.networks[name] = LogNetwork(**saved | {"members": members})
-
     def notes(self) -> list[str]:
-        first, *powers = self.networks
-        errors = ", ".join(f"{n} {m.fold_mape_pct:.1f}%" for n, m in self.networks.items())
+        first, *powers = (name for name, _ in self.networks)
+        errors = ", ".join(f"{n} {m.fold_mape_pct:.1f}%" for n, m in self.networks)
         kept = (
             "the best fold's is kept, as in the paper"
             if self.best_fold
