@@ -63,7 +63,7 @@ def import_command(
     Write NODE=FILE to say which node a log is of. `example:h100` is a bundled recording.
     """
     from harness.cli.finish import finish
-    from harness.importers.recording import import_logs
+    from harness.importers.recording import write_recording
 
     sources = [source for file in files for source in _sources(file)]
     examples = [file[8:] for file in files if file.startswith("example:")]
@@ -73,7 +73,7 @@ def import_command(
     out = result_directory(out, f"import-{title or sources[0].path.name.partition('.')[0]}")
     # The recording's header names the target, whichever way --power spelt it.
     options = msgspec.structs.replace(options, power=[])
-    import_logs(sources, out, settings, events, title, options)
+    write_recording(sources, out, settings, events, title, options)
     try:
         emit(finish(out, train=False, options=options))
     except (ConfigError, DataError) as error:

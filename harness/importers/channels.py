@@ -11,7 +11,10 @@ import pyarrow.compute as pc
 from harness.core.channel import Channel
 from harness.core.errors import DataError
 from harness.core.judge.watts import looks_like_code
+from harness.core.notes import Note
+from harness.core.remedies import option
 from harness.importers.log import Format, Log, LogBlock, means
+from harness.tables.features import is_level, site_of
 from harness.tables.headers import Quantity, bare, fold, quantity
 
 # No computer draws more. A bare `power` column past the first is far more often in milliwatts.
@@ -19,9 +22,6 @@ MAX_UNSTATED_W = 3e4
 MAX_W = 1e7
 _MAX_UNSTATED = {"C": 500.0, "V": 2000.0}
 _SUFFIXES = {"%": "pct"}
-_LEVELS = re.compile(
-    r"temp|fan|freq|clock|volt|load_?(avg|\d)|free|cached|buffers|used|total|size|mem_usage"
-)
 
 
 @dataclass
@@ -37,9 +37,11 @@ class LogColumn:
     last_ns: int | None = None
 
     def answers_to(self, name: str) -> bool:
+        """Return whether a name that the user typed means this column."""
         return means(name, self.header) or name in (self.channel.name, self.channel.key)
 
     def convert(self, log: Log, t_ns: pa.Array, values: pa.Array) -> pa.Array:
+        """Return a block's values in the channel's unit."""
         if pa.types.is_boolean(values.type):
             return values.cast(pa.int8())
         if self.scale != 1:
@@ -58,7 +60,7 @@ class LogColumn:
     def _checked(self, log: Log, watts: pa.Array) -> pa.Array:
         low, high = (extreme.as_py() or 0 for extreme in pc.min_max(watts).values())
         if low < 0:
-            log.note(f"{self.header!r} has negative watts; check the meter's polarity")
+            log.note(Note("negative_watts", {"column": self.header}))
         if high <= self.limit_w:
             return watts
         # Error codes and other faults are kept for the judge. A wrong unit shows in most readings.
@@ -68,11 +70,11 @@ class LogColumn:
         if len(wild) <= max(len(readings) // 2, len(readings) > 2):
             return watts
         typical = float(np.median(wild))
-        likely = "uW" if typical > 5e6 else "mW"
+        likely, spelt = ("uW", "microwatts") if typical > 5e6 else ("mW", "milliwatts")
         raise DataError(
-            f"{log.path}: {self.header!r} reads {typical:.0f} W, which is too much for a computer. "
-            f"If it is in {'microwatts' if likely == 'uW' else 'milliwatts'}, add "
-            f"--unit '{self.header}={likely}'; if it is right, --unit '{self.header}=W'"
+            f"{log.path}: {self.header!r} reads {typical:.0f} W, which is too much for a computer",
+            f"if it is in {spelt}, add {option('unit')} '{self.header}={likely}'; "
+            f"if it is right, {option('unit')} '{self.header}=W'",
         )
 
 
@@ -88,7 +90,7 @@ def describe(
         means(name, header) or (_family(name) == _family(header) and name in first.columns)
         for name in bare_targets
     ):
-        log.note(f"{header!r} names no unit and is taken as watts (see --unit)")
+        log.note(Note("taken_as_watts", {"column": header}))
         found = Quantity("W", outcome=True)
     sample = first.columns[header].drop_null().to_numpy(False).astype(float)
     if (
@@ -96,7 +98,7 @@ def describe(
         and len(sample)
         and np.median(sample) > _MAX_UNSTATED.get(found.unit, np.inf)
     ):
-        log.note(f"some columns are too large for {found.unit}, and have no unit here (see --unit)")
+        log.note(Note("too_large_for_unit", {"unit": found.unit}))
         found = replace(found, unit="")
     if found.unit == "s":  # such as time spent in I/O: no reason to convert it
         found = Quantity()
@@ -105,16 +107,16 @@ def describe(
     per_interval = found.unit == "J" and falls > max(1, rises // 4)
     kind: Literal["instant", "mean", "counter"] = "instant"
     if per_interval:
-        log.note(f"{header!r} is not a counter, so it is read as the energy since the previous row")
+        log.note(Note("energy_per_row", {"column": header}))
         found, kind = replace(found, unit="W"), "mean"
     elif found.unit == "J":
         kind = "counter"
     elif found.outcome:
         kind = "mean" if form.averaged else "instant"
     elif not found.unit and not falls and rises >= max(30, len(steps) // 2):
-        log.note(f"{header!r} only ever rises, so it is read as a counter and its rate is used")
+        log.note(Note("taken_as_counter", {"column": header}))
         kind = "counter"
-    elif found.unit == "%" or not (found.unit or _LEVELS.search(fold(header))):
+    elif found.unit == "%" or not (found.unit or is_level(header)):
         kind = "mean"
     name = _name(header, found, renamed=per_interval)
     is_total = found.unit == "W" and re.fullmatch(form.total, name.lower())
@@ -122,7 +124,7 @@ def describe(
         name=name,
         unit=found.unit,
         node=node,
-        site=form.site if is_total else _site(fold(header)),
+        site=form.site if is_total else site_of(header),
         kind=kind,
         period_s=period_s,
         role="outcome" if found.outcome or form.meter else "feature",
@@ -136,7 +138,7 @@ def describe(
         and len(sample)
         and 1e5 < np.median(sample) * found.scale < limit_w < np.inf
     ):
-        log.note(f"{header!r} reads over 100 kW; if that is not so, give its unit with --unit")
+        log.note(Note("over_100_kw", {"column": header}))
     return LogColumn(header, channel, found.scale, limit_w, per_interval)
 
 
@@ -155,10 +157,3 @@ def _name(header: str, found: Quantity, *, renamed: bool) -> str:
     stem = fold(bare(header)) or {"W": "power", "J": "energy"}.get(found.unit, "value")
     suffix = _SUFFIXES.get(found.unit, found.unit.lower())
     return f"{stem.removesuffix(f'_{suffix}')}_{suffix}"
-
-
-def _site(name: str) -> str:
-    sites = {"inlet": "inlet|ambient", "gpu": "gpu", "dimm": "dimm|dram", "cpu": "cpu|pkg|package"}
-    if name.startswith("psu"):
-        return "psu"
-    return next((site for site, pattern in sites.items() if re.search(pattern, name)), "")

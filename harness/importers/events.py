@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -13,60 +13,52 @@ import pyarrow.compute as pc
 
 from harness.core.errors import DataError, suggest
 from harness.core.journal import IDLE_PHASE, SYNC_PHASES, Entry, Phase, RunEnd, RunStart, Status
-from harness.core.notes import free_text
+from harness.core.notes import Note
 from harness.importers.log import Log, RunEvent
-from harness.tables.headers import bare, fold, quantity
+from harness.tables.columns import standing_for
+from harness.tables.headers import fold, quantity
 from harness.tables.reading import TableReader, is_number
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_EVENTS = 200_000
-NODES = ("node", "host", "hostname", "node_name", "nodename", "server", "machine", "device_id")
-
-_COLUMNS = {
-    "start": r"(t_|time_)?(start|started|begin|from)(_?(time|timestamp|ts|at|date))?",
-    "end": r"(t_|time_)?(end|ended|stop|finish|finished|to)(_?(time|timestamp|ts|at|date))?",
-    "duration": "duration|runtime|elapsed",
-    "workload": "workload|benchmark|bench|application|app|program|job|job_?name|test|name|label",
-    "run": "run|repetition|repeat|rep|iteration|trial",
-    "phase": "phase|stage",
-    "node": "|".join(NODES),
-    "warmup": "warm_?up",
-    "status": "status",
-    "suspect": "suspect",
-}
+_LABELS = ("workload", "run", "phase", "node", "warmup", "status", "suspect")
 
 
 def _roles(names: Sequence[str]) -> dict[str, str]:
+    """Return the column that stands for each part of an event."""
     roles = {}
-    for role, pattern in _COLUMNS.items():
-        found = [name for name in names if re.fullmatch(pattern, fold(bare(name)))]
-        if found:
+    for role in ("start", "end", "duration", *_LABELS):
+        if found := standing_for(role, names):
             roles[role] = role if role in found else found[0]
     return roles
 
 
 def holds_events(names: Sequence[str]) -> bool:
+    """Return whether a table with these columns lists runs, and not readings."""
     roles = _roles(names)
     spans = "start" in roles and ("end" in roles or "duration" in roles)
     return spans and ("workload" in roles or "phase" in roles)
 
 
 def read_events(log: Log) -> list[RunEvent]:
+    """Read a table that has a start, an end and a workload in each row."""
     reader = TableReader(log.path)
     batches, rows = [], 0
     for batch in reader.batches():
         batches.append(batch)
         if (rows := rows + len(batch)) > MAX_EVENTS:
-            raise DataError(f"{log.path} has more than the limit of {MAX_EVENTS} events; split it")
+            raise DataError(
+                f"{log.path} has more than the limit of {MAX_EVENTS} events", "split it"
+            )
     table = pa.concat_tables(batches, promote_options="permissive")
     log.notes += reader.notes
     roles = _roles(table.column_names)
     if not holds_events(table.column_names):
         raise DataError(
-            f"{log.path} has the columns {', '.join(table.column_names[:20])}; "
-            "an events file needs start_s, end_s and workload, and may have run, phase and node"
+            f"{log.path} has the columns {', '.join(table.column_names[:20])}",
+            "an events file needs start_s, end_s and workload, and may have run, phase and node",
         )
     log.read_origin(table)
     nodes = [table[roles["node"]]] if "node" in roles else []
@@ -80,8 +72,7 @@ def read_events(log: Log) -> list[RunEvent]:
     else:
         raise DataError(f"{log.path}: column {roles['duration']!r} must hold seconds")
     labels = (
-        table[roles[role]].to_pylist() if role in roles else [None] * len(table)
-        for role in ("workload", "run", "phase", "node", "warmup", "status", "suspect")
+        table[roles[role]].to_pylist() if role in roles else [None] * len(table) for role in _LABELS
     )
     events = []
     for row, (start, end, *label) in enumerate(
@@ -90,11 +81,12 @@ def read_events(log: Log) -> list[RunEvent]:
         if start is None or end is None or end < start:
             problem = "lacks its start or end" if None in (start, end) else "ends before it starts"
             raise DataError(
-                f"{log.path}: event {row} ({label[0] or label[2]}) {problem}; correct or delete it"
+                f"{log.path}: event {row} ({label[0] or label[2]}) {problem}",
+                "correct or delete it",
             )
         events.append(_event(start, end, *label))
     if not any(event.workload for event in events):
-        log.note(f"it names no workload, so its runs are called {log.path.stem!r}")
+        log.note(Note("no_workload_named", {"workload": log.path.stem}))
         events = [replace(event, workload=log.path.stem) for event in events]
     return events
 
@@ -110,7 +102,7 @@ def _event(
     status: object,
     suspect: object,
 ) -> RunEvent:
-    ending: Any = fold(str(status))
+    endings: dict[str, Status] = {ending: ending for ending in get_args(Status)}
     name = "run" if phase is None else str(phase)
     if fold(name) in (*SYNC_PHASES, IDLE_PHASE, "run"):
         name = fold(name)
@@ -125,7 +117,7 @@ def _event(
         name,
         None if node is None else " ".join(str(node).split()),
         _is_set(warmup),
-        ending if ending in get_args(Status) else "ok",
+        endings.get(fold(str(status)), "ok"),
         _is_set(suspect),
     )
 
@@ -216,22 +208,19 @@ def entries(files: Iterable[list[RunEvent]], nodes: Sequence[str]) -> Iterator[E
                 warmup=any(event.warmup for event in run),
             )
             yield from phases
-            yield from _verdicts(run, attempt)
+            yield from _run_end(run, attempt)
     overlaps = Counter(
         a[0] for a, b in itertools.pairwise(sorted(spans)) if a[0] == b[0] and a[2] - b[1] > 10**8
     )
     if overlaps:
-        yield free_text(
-            f"{overlaps.total()} events overlap the next one on {next(iter(overlaps))}, so "
-            "some readings count towards two. If they ran on different nodes, add a node column"
-        )
+        yield Note("events_overlap", {"count": overlaps.total(), "node": next(iter(overlaps))})
 
 
-def _verdicts(run: list[RunEvent], attempt: int) -> Iterator[Entry]:
-    """Yield a run's end, as its events state it, and a doubt for each node that they suspect."""
+def _run_end(run: list[RunEvent], attempt: int) -> Iterator[Entry]:
+    """Yield a run's end, as its events state it, and a note for each node that they suspect."""
     for node, event in {event.node: event for event in run if event.suspect}.items():
-        text = "the imported table marks the run as suspect"
-        yield free_text(text, level="suspect", t_ns=(event.start_ns + event.end_ns) // 2, node=node)
+        middle_ns = (event.start_ns + event.end_ns) // 2
+        yield Note("imported_as_suspect", level="suspect", t_ns=middle_ns, node=node)
     status: Status = next((event.status for event in run if event.status != "ok"), "ok")
     yield RunEnd(attempt=attempt, t_ns=max(event.end_ns for event in run), status=status)
 
@@ -241,8 +230,8 @@ def _nodes_of(event: RunEvent, nodes: Sequence[str]) -> Sequence[str]:
         return nodes
     if event.node not in nodes:
         raise DataError(
-            f"the events name node {event.node!r}, and no log is of it; "
-            f"give a log as {event.node}=FILE, or {suggest(event.node, nodes)}"
+            f"the events name node {event.node!r}, and no log is of it",
+            f"give a log as {event.node}=FILE, or {suggest(event.node, nodes)}",
         )
     return [event.node]
 

@@ -11,8 +11,10 @@ import pyarrow as pa
 
 from harness.core.channel import ORIGIN_COLUMNS, table_origin
 from harness.core.journal import Status
+from harness.core.notes import Note
 from harness.tables import text
 from harness.tables.headers import Quantity, bare, fold, unit_named
+from harness.tables.reading import about_file
 from harness.tables.times import TimeParser
 
 RECORDS_A_BLOCK = 20_000
@@ -36,6 +38,8 @@ class ImportOptions:
 
 @dataclass(frozen=True)
 class RunEvent:
+    """One phase of a run, as a table states it."""
+
     start_ns: int
     end_ns: int
     workload: str | None
@@ -58,9 +62,11 @@ class LogBlock:
 
 @dataclass
 class Log:
+    """One file that is being imported, and what has been learnt of it."""
+
     path: Path
     settings: ImportOptions
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     events: list[RunEvent] = field(default_factory=list)
     """The runs that the log itself labels."""
     clocks: list[TimeParser] = field(default_factory=list)
@@ -68,11 +74,13 @@ class Log:
     """Whether it says of any row that it is simulated, as harness's own tables do."""
 
     def read_origin(self, table: pa.Table) -> None:
+        """Find whether a batch says that any of its rows is simulated."""
         for name in table.column_names:
             if fold(name) in ORIGIN_COLUMNS:
                 self.simulated |= table_origin(table[name].unique().to_pylist()) == "simulated"
 
     def clock(self, header: str, *, day_first: bool | None = None) -> TimeParser:
+        """Return a parser for one time column of this log."""
         order = self.settings.day_first if day_first is None else day_first
         start_ns = self.settings.start_ns or 0
         self.clocks.append(TimeParser(self.path, header, self.settings.zone, order, start_ns))
@@ -80,12 +88,14 @@ class Log:
         return self.clocks[-1]
 
     def told_unit(self, header: str) -> Quantity | None:
+        """Return the unit that the user gave for a column, if any."""
         units = self.settings.units
         return next((unit_named(units[key]) for key in units if fits(key, header)), None)
 
-    def note(self, remark: str) -> None:
-        if (line := f"{self.path.name}: {remark}") not in self.notes:
-            self.notes.append(line)
+    def note(self, note: Note) -> None:
+        """Keep a note about this file, once."""
+        if (note := about_file(note, self.path.name)) not in self.notes:
+            self.notes.append(note)
 
     def lines(self) -> Iterator[str]:
         """Yield whole lines. A program ends each of its lines, so one with no end is torn."""
@@ -93,16 +103,19 @@ class Log:
             if line.endswith("\n") or line.rstrip().endswith(("}", ";", "| ok")):
                 yield line.rstrip()
             elif line.strip():
-                self.note(f"its last line, {line[:80]!r}, has no line end and was left out")
+                self.note(Note("last_line_without_end", {"line": repr(line[:80])}))
 
     def period_s(self, usual_s: float) -> float:
+        """Return the step of a log that has no times: the user's, or else the tool's usual one."""
         if self.settings.period_s is None:
-            self.note(f"it has no times; readings are taken as {usual_s:g} s apart (see --period)")
+            self.note(Note("no_times", {"period_s": usual_s}))
         return self.settings.period_s or usual_s
 
 
 @dataclass(frozen=True)
 class Format:
+    """How one tool's logs are recognised and read."""
+
     name: str
     recognises: Callable[[list[str]], bool]
     """Judges a file by its first lines."""
@@ -145,6 +158,7 @@ def means(name: str, header: str) -> bool:
 
 
 def fits(pattern: str, header: str) -> bool:
+    """Return whether a name that the user typed, in which `*` is any text, fits a header."""
     if "*" in pattern:
         return fnmatch.fnmatch(header.lower(), pattern.lower())
     return means(pattern, header)

@@ -11,28 +11,17 @@ import pyarrow.compute as pc
 
 from harness.core.channel import ORIGIN_COLUMNS
 from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.notes import Note
+from harness.core.remedies import option
 from harness.dataset.current import dataset_holding
 from harness.dataset.metadata import FLAGS, LABELS
-from harness.importers.events import NODES, labelled_events, with_verdicts
+from harness.importers.events import labelled_events, with_verdicts
 from harness.importers.log import Format, Log, LogBlock
-from harness.tables.headers import bare, find_column, fold, quantity
+from harness.tables.columns import classify, standing_for
+from harness.tables.headers import find_column, fold, quantity
 from harness.tables.reading import TableReader, is_number, is_text
 from harness.tables.spelling import numbers
 from harness.tables.times import DATED_NS, is_date
-
-KWOLLECT_TOTAL = "wattmetre_power_watt"
-
-_TIME = re.compile(
-    r"((utc|local|unix|epoch|posix|sample|reading|elapsed|relative|rel|log|wall)_?)?"
-    r"(time_?stamp|date_?time|time|date|epoch|unix|ts|t|stamp|elapsed|seconds|secs?|zeit|uptime)"
-    r"(_?(utc|local|unix|epoch|iso))?"
-)
-_METRICS = ("metric_id", "metric", "metric_name", "field", "sensor", "channel", "variable")
-_METRICS_TOO = ("name", "key", "measurement", "quantity", "parameter", "series", "signal")
-_VALUES = ("value", "reading", "val")
-# Columns that say which of a node's devices a row is of. The numbered ones may hold numbers.
-_NUMBERED = ("index", "gpu_index", "gpu_id", "outlet", "channel", "socket", "package", "port")
-_DEVICES = (*_NUMBERED, "uuid", "pci_bus_id", "sensor", "device", "rail", "domain", "meter", "gpu")
 
 
 @dataclass(frozen=True)
@@ -51,9 +40,11 @@ class _Shape:
 
 
 def read(log: Log) -> Iterator[LogBlock]:
+    """Read a table of readings."""
     reader = TableReader(log.path)
     yield from split(log, reader.batches())
-    log.notes += [note.replace(str(log.path), log.path.name, 1) for note in reader.notes]
+    for note in reader.notes:
+        log.note(note)
     if whole := dataset_holding(log.path):
         log.events[:] = with_verdicts(log.events, whole.runs)
 
@@ -75,7 +66,7 @@ def split(log: Log, batches: Iterable[pa.Table]) -> Iterator[LogBlock]:
         # A logger writes 0 until its clock is set.
         timed = pc.is_valid(stamps_ns) if clock.dateless else pc.greater(stamps_ns, DATED_NS)
         if not pc.all(timed, skip_nulls=False).as_py():
-            log.note(f"rows with no time in column {shape.time[-1]!r} were left out")
+            log.note(Note("rows_without_time", {"column": shape.time[-1]}))
             batch = batch.filter(timed)
         for (node,), rows in _groups(log, batch, [shape.node]):
             log.events += labelled_events(rows, rows[" stamp"].to_numpy(), node)
@@ -117,7 +108,7 @@ def _groups(
     codes = np.zeros(len(table), np.int64)
     for key in filter(None, keys):
         if key == keys[0] and table[key].null_count:
-            log.note(f"rows with no {key!r} were left out")
+            log.note(Note("rows_without_key", {"column": key}))
             yield from _groups(log, table.filter(pc.is_valid(table[key])), keys)
             return
         encoded = table[key].combine_chunks().dictionary_encode(null_encoding="encode")
@@ -133,21 +124,21 @@ def _groups(
 
 
 def _shape(log: Log, table: pa.Table) -> _Shape:
-    names = {fold(bare(name)): name for name in reversed(table.column_names)}
-    worded = {key for key, name in names.items() if is_text(table[name].type)}
+    names = table.column_names
+    worded = [name for name in names if is_text(table[name].type)]
 
-    def first(keys: Iterable[str]) -> str | None:
-        return next((names[key] for key in keys if key in names), None)
+    def first(meaning: str, among: list[str]) -> str | None:
+        return next(iter(standing_for(meaning, among)), None)
 
     times = _time_columns(log, table)
-    node = first(key for key in NODES if key in worded or key == "node")
-    value = first(_VALUES)
-    metric = value and first(key for key in (*_METRICS, *_METRICS_TOO) if key in worded)
-    unit = value and first(("unit", "units"))
+    node = first("node", [name for name in names if name in worded or fold(name) == "node"])
+    value = first("value", names)
+    metric = value and first("metric", worded)
+    unit = value and first("unit", names)
     shape = _Shape(times, node, metric, unit, None, [])
     shape = replace(shape, device=_device(table, shape))
-    taken = (node, metric, shape.device)
-    sole = first(key for key in _DEVICES if key in worded and names[key] not in taken)
+    free = [name for name in worded if name not in (node, metric, shape.device)]
+    sole = first("device_number", free) or first("device_name", free)
     if sole and not shape.device and len(pc.unique(table[sole])) == 1:
         shape = replace(shape, device=sole, sole_device=table[sole][0].as_py())
     if metric and value:
@@ -157,21 +148,19 @@ def _shape(log: Log, table: pa.Table) -> _Shape:
     values = [name for name in others if _is_reading(name, table[name])]
     # Words that never change, such as a tag, are no loss.
     if left := [name for name in others if name not in values and len(pc.unique(table[name])) > 1]:
-        log.note(f"columns of text, times or row numbers were left out: {', '.join(left[:20])}")
+        log.note(Note("columns_left_out", {"columns": [*left[:20]]}))
     return replace(shape, values=values)
 
 
 def _is_reading(name: str, column: pa.ChunkedArray) -> bool:
-    if quantity(name).outcome and is_number(column.type):
+    found = classify(name)
+    if found.quantity.outcome and is_number(column.type):
         return True
-    if not (is_number(column.type) or pa.types.is_boolean(column.type)) or _is_time(name):
+    if not (is_number(column.type) or pa.types.is_boolean(column.type)):
         return False
-    counts_rows = fold(name) in ("index", "id", "row", "n", "no", "sample", "seq")
-    return not (counts_rows and len(pc.unique(column)) == len(column))
-
-
-def _is_time(name: str) -> bool:
-    return bool(_TIME.fullmatch(fold(bare(name)))) and quantity(name).unit in ("", "s")
+    if "time" in found.stands_for:
+        return found.role == "feature"
+    return not ("row" in found.stands_for and len(pc.unique(column)) == len(column))
 
 
 def _time_columns(log: Log, table: pa.Table) -> list[str]:
@@ -180,7 +169,8 @@ def _time_columns(log: Log, table: pa.Table) -> list[str]:
         return [found]
     samples = {name: next(iter(table[name][:1000].drop_null()), None) for name in names}
     cells = {name: sample.as_py() for name, sample in samples.items() if sample is not None}
-    named = [name for name in cells if _is_time(name)]
+    # A name that may be a feature's, as `T` may, is the clock only if no other is.
+    named = sorted(standing_for("time", cells), key=lambda name: classify(name).role == "feature")
     dates = [name for name, cell in cells.items() if not isinstance(cell, int | float)]
     dates = [name for name in dates if is_date(str(cells[name]))]
     days = [name for name in dates if ":" not in str(cells[name])]
@@ -195,11 +185,11 @@ def _time_columns(log: Log, table: pa.Table) -> list[str]:
         *([name] for name in hours + days),
     ]
     if chosen and not choices:
-        raise ConfigError(f"{log.path} has no column {chosen!r}; {suggest(chosen, names)}")
+        raise ConfigError(f"{log.path} has no column {chosen!r}", suggest(chosen, names))
     if not choices:
         raise DataError(
-            f"{log.path} has no time column among {', '.join(names[:20])}; "
-            "call it time_s, or name it with --time"
+            f"{log.path} has no time column among {', '.join(names[:20])}",
+            f"call it time_s, or name it with {option('time')}",
         )
     return choices[0]
 
@@ -218,8 +208,12 @@ def _device(table: pa.Table, shape: _Shape) -> str | None:
     ]
     worded = [name for name in free if is_text(table[name].type)]
     for name in free:
-        if fold(name) in (_DEVICES if name in worded else _NUMBERED) and (
-            1 < len(pc.unique(table[name])) <= len(table) // 2
+        meanings = classify(name).stands_for
+        is_device = "device_number" in meanings or (name in worded and "device_name" in meanings)
+        if (
+            is_device
+            and not quantity(name).stated
+            and 1 < len(pc.unique(table[name])) <= len(table) // 2
         ):
             return name
     sample = table[:10_000]
@@ -233,24 +227,9 @@ def _device(table: pa.Table, shape: _Shape) -> str | None:
     return None
 
 
-def _has_fields(head: list[str], *fields: str) -> bool:
+def has_fields(head: list[str], *fields: str) -> bool:
+    """Return whether one of a file's first lines holds all these names."""
     return any(all(field in line for field in fields) for line in head[:20])
 
 
 PLAIN = Format("table", lambda _: True, read)
-FORMATS = (
-    Format(
-        "nvidia-smi",
-        lambda head: _has_fields(head, "timestamp", "power.draw"),
-        read,
-        total="power_draw_w",
-        site="gpu",
-    ),
-    Format(
-        "kwollect",
-        lambda head: _has_fields(head, "device_id", "metric_id", "value"),
-        read,
-        total=KWOLLECT_TOTAL,
-        site="wall",
-    ),
-)

@@ -1,4 +1,4 @@
-"""`import_logs`: from other tools' files to a result directory, all of it or nothing."""
+"""From other tools' files to a result directory, all of it or nothing."""
 
 import os
 import re
@@ -12,20 +12,20 @@ from harness.core.channel import WHOLE_NODE_SITES, Channel
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import result_directory
 from harness.core.journal import LABELLED_ROWS, SYNC_PHASES, ZONE_IN_DOUBT
-from harness.core.notes import Note, free_text
+from harness.core.notes import Note
 from harness.core.recording import is_simulated_stream
+from harness.core.remedies import option
 from harness.core.writer import Writer, new_header
 from harness.dataset.options import Options, options_note
-from harness.importers import databases, meters, monitors, plain_table
+from harness.importers import plain_table
 from harness.importers.channels import LogColumn
 from harness.importers.events import entries, holds_events, read_events
 from harness.importers.log import Format, ImportOptions, Log, RunEvent, fits
+from harness.importers.recognition import recognise
 from harness.importers.streams import SPELLERS, StreamFile, Streams
-from harness.tables import text
 from harness.tables.reading import TableReader
 from harness.tables.times import DATED_NS
 
-FORMATS = (*meters.FORMATS, *monitors.FORMATS, *databases.FORMATS, *plain_table.FORMATS)
 NODE = "node"
 LARGE_BYTES = 2**26
 
@@ -37,16 +37,7 @@ class LogFile:
     """The node that the log is of, where the log does not say."""
 
 
-def recognise(path: Path) -> Format:
-    if text.is_parquet(path):
-        return plain_table.PLAIN
-    if re.match(rb'\s*(\[\s*)?\{\s*"', text.start(path, 100)):
-        return databases.JSON
-    head = text.head(path)
-    return next((form for form in FORMATS if form.recognises(head)), plain_table.PLAIN)
-
-
-def import_logs(
+def write_recording(
     sources: Sequence[LogFile],
     out: Path,
     settings: ImportOptions,
@@ -100,8 +91,8 @@ def _write(
         streams.flush()
     if not any(part.filled for part in streams.parts):
         raise DataError(
-            f"found no readings in {', '.join(str(source.path) for source in sources)}; "
-            "give a meter's or a monitor's log, with a time and a number in each row"
+            f"found no readings in {', '.join(str(source.path) for source in sources)}",
+            "give a meter's or a monitor's log, with a time and a number in each row",
         )
     streams.check_overlaps()
     for log in logs.values():
@@ -153,8 +144,8 @@ def _read(
     for block in form.read(log):
         if not (node or block.node) and len(known) > 1:
             raise ConfigError(
-                f"{log.path} does not say which node it is of; write NODE={log.path}, "
-                f"with one of {', '.join(known[:20])}"
+                f"{log.path} does not say which node it is of",
+                f"write NODE={log.path}, with one of {', '.join(known[:20])}",
             )
         streams.add(log, form, node or block.node or next(iter(known), NODE), block)
         if hurry and block.node is None:  # ask for --power now, and not after the last row
@@ -168,8 +159,8 @@ def _check_clocks(logs: list[Log], settings: ImportOptions) -> None:
     dated = [log for log in logs if log not in dateless]
     if dateless and dated and settings.start_ns is None:
         raise DataError(
-            f"{dateless[0].path} has no dates and {dated[0].path} has; say what moment its time 0 "
-            "stands for, as in --start '2027-01-31 14:05:09'"
+            f"{dateless[0].path} has no dates and {dated[0].path} has",
+            f"say what moment its time 0 stands for, as in {option('start')} '2027-01-31 14:05:09'",
         )
 
 
@@ -201,7 +192,9 @@ def _targets(parts: list[StreamFile], wanted: Sequence[str]) -> dict[str, list[s
         if not chosen or len({channel.node for channel in chosen.values()}) < len(chosen):
             names = {c.name for c in chosen.values()} or {c.channel.name for c in columns}
             problem = "fits several" if chosen else "is none of the"
-            raise ConfigError(f"--power {name} {problem} power columns; {suggest(name, names)}")
+            raise ConfigError(
+                f"{option('power', name)} {problem} power columns", suggest(name, names)
+            )
         for channel in chosen.values():
             targets.setdefault(channel.node, {})[channel.name] = None
     return {node: list(names) for node, names in targets.items()}
@@ -224,8 +217,9 @@ def _customary(node: str, found: list[tuple[StreamFile, LogColumn]]) -> str:
         names = list(dict.fromkeys(column.channel.name for _, column in found))
         raise ConfigError(
             f"{'there are' if node == NODE else f'{node} has'} several power columns: "
-            f"{', '.join(names)}. Choose the target with --power {names[0]}, "
-            "or repeat --power to add some up"
+            f"{', '.join(names)}",
+            f"choose the target with {option('power', names[0])}, "
+            f"or give {option('power')} several to add them up",
         )
     return names[0]
 
@@ -235,19 +229,21 @@ def _notes(
 ) -> Iterator[Note]:
     for log in logs:
         if any(clock.zoneless for clock in log.clocks):
-            zone = log.settings.zone or "UTC (see --timezone)"
-            log.note(f"its times have no zone and were read as {zone}")
+            if zone := log.settings.zone:
+                log.note(Note("read_in_zone", {"zone": str(zone)}))
+            else:
+                log.note(Note("read_as_utc"))
         if any(clock.dateless for clock in log.clocks) and log.settings.start_ns is None:
-            log.note("it has no dates, so its time 0 is shown as 1 January 1970 (see --start)")
+            log.note(Note("no_dates"))
         for clock in log.clocks:
             if clock.dateless and clock.numeric and not clock.unit.stated:
-                log.note(f"{clock.header!r} names no unit and is taken as seconds (see --unit)")
-        yield from (free_text(line) for line in log.notes)
+                log.note(Note("taken_as_seconds", {"column": clock.header}))
+        yield from log.notes
     if not targets:
-        yield free_text("no column is named as power; if one is, choose it with --power")
+        yield Note("no_power_column")
     headers = {column.header for part in parts for column in part.columns}
     headers |= {clock.header for log in logs for clock in log.clocks}
     for pattern in logs[0].settings.units:
         if not any(fits(pattern, header) for header in headers):
             remedy = suggest(pattern, headers)
-            raise ConfigError(f"--unit {pattern} fits no column; {remedy}")
+            raise ConfigError(f"{option('unit', pattern)} fits no column", remedy)

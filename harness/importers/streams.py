@@ -17,6 +17,7 @@ import pyarrow.csv
 from harness.core.channel import Channel
 from harness.core.errors import DataError
 from harness.core.journal import Stream
+from harness.core.remedies import option
 from harness.importers.channels import LogColumn, describe
 from harness.importers.log import Format, Log, LogBlock
 from harness.tables.headers import fold
@@ -59,6 +60,7 @@ class Streams:
         (folder / "raw").mkdir()
 
     def add(self, log: Log, form: Format, node: str, block: LogBlock) -> None:
+        """Append a block to the raw file of its node and columns."""
         if not block.columns:
             return
         node = " ".join(node.split())
@@ -78,6 +80,7 @@ class Streams:
         self.flush(keep=SPELLERS)
 
     def flush(self, keep: int = 0) -> None:
+        """Write the pending blocks, but for the last `keep`."""
         while len(self._pending) > keep:
             part, lines = self._pending.popleft()
             with (self._folder / part.file).open("ab") as file:
@@ -107,25 +110,29 @@ class Streams:
             if owner and continues and owner[0] is not part:
                 column.channel = self._continued(log, column, owner[1])
                 continue
-            others = (f"{fold(stem)}_{name}" + f"_{n}" * (n > 1) for n in itertools.count(1))
-            name = next(
-                n for n in itertools.chain([name], others) if (node, fold(n)) not in self._owners
-            )
+            name = self._unused_name(node, name, fold(stem))
             column.channel = msgspec.structs.replace(column.channel, name=name)
             self._owners[node, fold(name)] = part, column
         self.parts.append(part)
         return part
+
+    def _unused_name(self, node: str, name: str, prefix: str) -> str:
+        numbered = (f"{prefix}_{name}_{number}" for number in itertools.count(2))
+        choices = itertools.chain([name, f"{prefix}_{name}"], numbered)
+        return next(choice for choice in choices if (node, fold(choice)) not in self._owners)
 
     @staticmethod
     def _continued(log: Log, column: LogColumn, earlier: LogColumn) -> Channel:
         if column.channel.unit != earlier.channel.unit:
             raise DataError(
                 f"{log.path}: {column.header!r} seems to be in another unit than in an earlier "
-                "file; import the two apart, or give the unit with --unit"
+                "file",
+                f"import the two apart, or give the unit with {option('unit')}",
             )
         return msgspec.structs.replace(earlier.channel, period_s=column.channel.period_s)
 
     def nodes(self) -> list[str]:
+        """Return the nodes so far, in the order that they came."""
         return list(dict.fromkeys(part.columns[0].channel.node for part in self.parts))
 
     def check_overlaps(self) -> None:
@@ -140,11 +147,13 @@ class Streams:
                 if a.log is not b.log and shared_s > 1.5 * a.columns[0].channel.period_s:
                     raise DataError(
                         f"{a.log.path} and {b.log.path} both give {key.rpartition('/')[2]} for the "
-                        f"same {shared_s:.0f} s. If they are of two nodes, write n1={a.log.path} "
-                        f"n2={b.log.path}; if of two meters, rename the column in one"
+                        f"same {shared_s:.0f} s",
+                        f"if they are of two nodes, write n1={a.log.path} n2={b.log.path}; "
+                        "if of two meters, rename the column in one",
                     )
 
     def entries(self) -> Iterator[Stream]:
+        """Yield the journal's entry for each raw file."""
         # A channel that continues in another file is as simulated there.
         simulated = {c.channel.key for p in self.parts if p.log.simulated for c in p.columns}
         for part in sorted(self.parts, key=lambda part: part.first_ns):

@@ -11,9 +11,10 @@ from harness.core.arrays import Floats
 from harness.core.errors import DataError
 from harness.core.remedies import setting
 from harness.models.estimator import Estimator, State, Task, filled, matrix, medians, shares
-from harness.models.inputs.columns import all_features, load_columns, mapped
+from harness.models.inputs.columns import all_features, mapped
 from harness.models.learners.forest import Forest
 from harness.models.learners.storage import from_stored, to_stored
+from harness.tables.features import load_columns
 
 
 @dataclass

@@ -68,7 +68,7 @@ def read_about(file: Path | None, **given: Any) -> About:
     answers = {"--title": about.title.strip(), "--author": people, "--license": about.license}
     if missing := [option for option, answer in answers.items() if not answer]:
         raise ConfigError(
-            f"give {' and '.join(missing)}, or a file with --about; harness never invents them"
+            f"give {' and '.join(missing)}, or a file with --about", "harness never invents them"
         )
     return msgspec.structs.replace(
         about,
@@ -87,7 +87,7 @@ def _license(text: str) -> str:
     known = {name.lower(): name for name in LICENSES}
     if (found := known.get("-".join(text.lower().split()))) is None:
         remedy = suggest(text.upper(), LICENSES)
-        raise ConfigError(f"the licence {text!r} is not a known SPDX identifier; {remedy}")
+        raise ConfigError(f"the licence {text!r} is not a known SPDX identifier", remedy)
     return found
 
 
@@ -95,8 +95,8 @@ def _checked(author: Author) -> Author:
     orcid = author.orcid.strip().upper().rpartition("/")[2]
     if orcid and not _is_orcid(orcid):
         raise ConfigError(
-            f"{author.name}: {author.orcid!r} is not an ORCID, such as 0000-0002-1825-0097; "
-            "copy it again"
+            f"{author.name}: {author.orcid!r} is not an ORCID, such as 0000-0002-1825-0097",
+            "copy it again",
         )
     name, affiliation = _one_line(author.name).strip(" ,"), _one_line(author.affiliation)
     return Author(name=name, affiliation=affiliation, orcid=orcid)

@@ -33,11 +33,11 @@ def assign_aliases(
             names[machine].add(name)
     real = {name for known in names.values() for name in known}
     for name in fixed.keys() - real:
-        raise ConfigError(f"aliases: there is no node {name!r}; {suggest(name, real)}")
+        raise ConfigError(f"aliases: there is no node {name!r}", suggest(name, real))
     chosen = {m: fixed[name] for m, known in names.items() for name in sorted(known & set(fixed))}
     for alias, count in Counter(alias.lower() for alias in chosen.values()).items():
         if count > 1:
-            raise ConfigError(f"aliases: {count} machines would be {alias!r}; give each its own")
+            raise ConfigError(f"aliases: {count} machines would be {alias!r}", "give each its own")
     order = sorted(names.keys() - set(chosen), key=lambda m: (min(map(_natural, names[m])), m))
     # An alias must not be some node's real name, which would mislead as well as disclose.
     taken = "\n".join([*real, *names]).lower()

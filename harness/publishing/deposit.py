@@ -65,7 +65,7 @@ def publish(
     """Write the folder `out` and the archive beside it. Neither appears unless both are whole."""
     out = out.resolve() if out.name in ("", "..") or out.is_symlink() else out
     archive = out.with_name(f"{out.name}.zip")
-    taken = ConfigError(f"{out} already exists and is never overwritten; give another --out")
+    taken = ConfigError(f"{out} already exists and is never overwritten", "give another --out")
     occupied = out.exists() and (not out.is_dir() or any(out.iterdir()))
     if occupied and not (out / structure.SUMS).is_file():
         raise taken
@@ -91,7 +91,7 @@ def publish(
         except (ConfigError, DataError) as error:
             commands = ", ".join(f"`harness dataset {path}`" for path in directories)
             reason = str(error).replace(f"{folder}/", "")
-            raise DataError(f"the tables cannot be built ({reason}); see {commands}") from None
+            raise DataError(f"the tables cannot be built ({reason})", f"see {commands}") from None
         for table in TABLES if csv else ():
             export_csv(folder, table, folder / CSV / f"{table}.csv")
         baseline = train(merged.dataset, folder / structure.MODEL) if train else None
@@ -155,21 +155,22 @@ def _read(directories: Sequence[Path], allow_simulated: bool) -> dict[str, Recor
     found: dict[tuple[int, str], Recording] = {}
     for path in directories:
         if (path / MANIFEST).is_file():
-            raise DataError(f"{path} is a deposit already; give the result directories behind it")
+            raise DataError(f"{path} is a deposit already", "give the result directories behind it")
         recording = read_recording(path)
         if recording.origin() == "simulated" and not allow_simulated:
             raise ConfigError(
-                f"{path} holds simulated readings, which say nothing about real hardware; "
-                "--allow-simulated publishes them, named as such"
+                f"{path} holds simulated readings, which say nothing about real hardware",
+                "--allow-simulated publishes them, named as such",
             )
         if not recording.channels():
-            raise DataError(f"{path} holds no readings; leave it out")
+            raise DataError(f"{path} holds no readings", "leave it out")
         sessions = recording.of(SessionStart)
         key = (sessions[0].t_ns, "") if sessions else (0, seal.digest(path / JOURNAL))
         if (twin := found.setdefault(key, recording)) is not recording:
             raise ConfigError(
                 f"{twin.path} and {path} are the same recording, whose runs would be in both the "
-                "training and the test set; give it once"
+                "training and the test set",
+                "give it once",
             )
     ordered = (found[key] for key in sorted(found))
     return {f"{r.header.kind}-{number}": r for number, r in enumerate(ordered, 1)}

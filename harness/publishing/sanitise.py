@@ -286,7 +286,7 @@ def _header(stream: Stream) -> list[str]:
 def _copy_rows(file: Path, stream: Stream, copy: Path, public: Stream) -> None:
     """Copy whole lines under a new header. Building the tables then proves that all are numbers."""
     if not file.is_file():
-        raise DataError(f"{file} is missing, though the journal names it; restore it")
+        raise DataError(f"{file} is missing, though the journal names it", "restore it")
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(_header(public))
     with file.open("rb") as source, copy.open("wb") as out:

@@ -148,10 +148,11 @@ def _check_size(file: Path, members: list[zipfile.ZipInfo], scratch: Path) -> No
         raise DataError(f"{file} holds more than the limit of {MAX_FILES:,} files")
     if size > max(SMALL_BYTES, MAX_EXPANSION * file.stat().st_size):
         raise DataError(
-            f"{file} would unpack to {size >> 20} MiB, past the limit of {MAX_EXPANSION} times its "
-            "size; if you trust it, unpack it and verify the folder"
+            f"{file} would unpack to {size >> 20} MiB, past the limit of {MAX_EXPANSION} times "
+            "its size",
+            "if you trust it, unpack it and verify the folder",
         )
     if 2 * size > shutil.disk_usage(scratch).free:
         raise DataError(
-            f"checking {file} needs {size >> 19} MiB in {scratch.parent}; point TMPDIR elsewhere"
+            f"checking {file} needs {size >> 19} MiB in {scratch.parent}", "point TMPDIR elsewhere"
         )

@@ -91,7 +91,7 @@ def verify(
     this release wrote the deposit; otherwise a mismatch is a difference, and not a problem.
     """
     if out is not None and out.resolve().is_relative_to(path.resolve()):
-        raise ConfigError(f"--out {out} lies in the deposit, which must not change; give another")
+        raise ConfigError(f"--out {out} lies in the deposit, which must not change", "give another")
     verdict = Verification()
     with tempfile.TemporaryDirectory(prefix="harness-verify-") as name:
         scratch = Path(name)
@@ -159,10 +159,10 @@ def _open(path: Path, scratch: Path, verdict: Verification) -> Path:
             verdict.notes.append("The archive was packed anew, so only its files are checked.")
     elif not path.is_dir():
         why = "is neither a folder nor a .zip file" if path.exists() else "does not exist"
-        raise DataError(f"{path} {why}; give what `harness publish` wrote")
+        raise DataError(f"{path} {why}", "give what `harness publish` wrote")
     if not any((folder / name).exists() for name in (structure.SUMS, MANIFEST)):
         raise DataError(
-            f"{path} is not a deposit: it has no {structure.SUMS}; see `harness publish`"
+            f"{path} is not a deposit: it has no {structure.SUMS}", "see `harness publish`"
         )
     return folder
 

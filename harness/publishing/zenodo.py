@@ -52,7 +52,7 @@ class Zenodo:
     def upload(self, metadata: object, files: Sequence[Path]) -> dict[str, Any]:
         """Create a draft that holds these files, and return its `id` and `url`."""
         if sum(file.stat().st_size for file in files) > MAX_BYTES:
-            raise ConfigError("Zenodo takes 50 GB a record; publish the campaigns in parts")
+            raise ConfigError("Zenodo takes 50 GB a record", "publish the campaigns in parts")
         headers = {"Authorization": f"Bearer {self.token}"}
         proxied = self.url.host not in LOOPBACK
         with httpx.Client(headers=headers, timeout=TIMEOUT, trust_env=proxied) as client:
@@ -95,8 +95,8 @@ class Zenodo:
         status = reply.status_code
         if status in (401, 403):
             raise LabError(
-                f"{self.url.host} refused the token in {TOKEN_ENV} (HTTP {status}); make one on "
-                "that site with the scope deposit:write"
+                f"{self.url.host} refused the token in {TOKEN_ENV} (HTTP {status})",
+                "make one on that site with the scope deposit:write",
             )
         try:
             if reply.is_success:
@@ -117,8 +117,8 @@ def configure(url: str) -> Zenodo:
     token = os.environ.get(TOKEN_ENV, "").strip()
     if not re.fullmatch(r"[!-~]+", token):
         raise ConfigError(
-            f"--zenodo needs a personal access token in {TOKEN_ENV}; give it only the scope "
-            "deposit:write, which cannot make a record public"
+            f"--zenodo needs a personal access token in {TOKEN_ENV}",
+            "give it only the scope deposit:write, which cannot make a record public",
         )
     try:
         address = httpx.URL(url.rstrip("/").removesuffix("/api") + "/")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.errors import DataError
+from harness.core.notes import Note
 from harness.tables.headers import quantity, unit_named
 
 MAX_COLUMNS = 10_000
@@ -35,6 +36,7 @@ class Layout:
 
 
 def split(line: str, separator: str) -> list[str]:
+    """Return a line's cells."""
     if separator == BLANKS:
         return join_dates(line).split()
     try:
@@ -50,6 +52,7 @@ def join_dates(text: str) -> str:
 
 
 def find_layout(path: Path, lines: list[str]) -> Layout:
+    """Find the separator and the header in a file's first lines."""
     lines = lines[: MAX_TITLE_LINES + 100]
     separators = [s for s in ("\t", ";", "|", ",") if any(s in line for line in lines)]
     for separator in (*separators, BLANKS):
@@ -57,13 +60,13 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
             return layout
     filled = [i for i, line in enumerate(lines) if line.strip()]
     if len(filled) == 1:
-        raise DataError(f"{path} has one line, and so no rows under a header; export it again")
+        raise DataError(f"{path} has one line, and so no rows under a header", "export it again")
     first, second = (lines[i].strip() for i in filled[:2])
     if not _DATUM.fullmatch(first) and _DATUM.fullmatch(second) and not set(first) & set(",;\t|"):
         return Layout("\t", [first], first, filled[0] + 1, [[lines[i]] for i in filled[1:]])
     raise DataError(
-        f"{path} has no header that fits its rows in the first {MAX_TITLE_LINES} lines; "
-        "put one line of column names, such as time_s,power_w, above rows with as many fields"
+        f"{path} has no header that fits its rows in the first {MAX_TITLE_LINES} lines",
+        "put one line of column names, such as time_s,power_w, above rows with as many fields",
     )
 
 
@@ -72,7 +75,7 @@ def _with_separator(path: Path, lines: list[str], separator: str) -> Layout | No
     for number, line in _records(lines):
         cells = split(line, separator)
         if len(cells) > MAX_COLUMNS:
-            raise DataError(f"{path} has more than the limit of {MAX_COLUMNS} columns; drop some")
+            raise DataError(f"{path} has more than the limit of {MAX_COLUMNS} columns", "drop some")
         if any(cells) and not line.startswith("```"):
             numbered.append((number, cells))
     rows = [cells for _, cells in numbered]
@@ -171,16 +174,16 @@ def _starts_with_datum(layout: Layout) -> bool:
     return bool(_DATUM.fullmatch(layout.rows[0][0]))
 
 
-def trim_end(lines: list[str], layout: Layout) -> tuple[int, str]:
+def trim_end(lines: list[str], layout: Layout) -> tuple[int, Note | None]:
     """Return how many of a file's last lines hold rows, and why the rest were left out."""
     rows = [split(line, layout.separator) for line in lines]
-    keep, why = len(rows), ""
+    keep, why = len(rows), None
     if any(rows[-1]) and _is_torn(rows, layout):
-        keep, why = keep - 1, f"its last line, {lines[-1][:80]!r}, is cut short and was left out"
+        keep, why = keep - 1, Note("last_line_cut_short", {"line": repr(lines[-1][:80])})
     while keep and not lines[keep - 1].count('"') % 2 and _is_footer(rows[keep - 1], layout):
         keep -= 1
         if any(rows[keep]):
-            why = why or f"the closing line {lines[keep][:80]!r} is not a row and was left out"
+            why = why or Note("closing_line_left_out", {"line": repr(lines[keep][:80])})
     return keep, why
 
 

@@ -9,22 +9,23 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from harness.core.errors import DataError
 from harness.core.files import NEW_FILE, FileKind, replacing
+from harness.core.notes import Note
+from harness.core.remedies import command
 from harness.tables import text
-from harness.tables.headers import Quantity, find_column, fold, quantity
+from harness.tables.headers import find_column, fold, quantity
 from harness.tables.layout import BLANKS, Layout, find_layout, is_remark, join_dates, trim_end
 from harness.tables.spelling import decimal_marks, numbers, tidy_text
 from harness.tables.times import TimeParser
 
 if TYPE_CHECKING:
     import pandas as pd
-
-__all__ = ["Quantity", "TableReader", "find_column", "quantity", "read_table", "write_csv"]
 
 MAX_TABLE_BYTES = 4 * 2**30
 BATCH_ROWS = 2**19
@@ -48,7 +49,8 @@ def read_table(path: str | Path, expect: Iterable[str] = ()) -> pd.DataFrame:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise DataError(
             f"{path} is larger than the limit of {MAX_TABLE_BYTES >> 30} GiB for a table held in "
-            "memory; split it, or use `harness import`"
+            "memory",
+            f"split it, or use {command('import')}",
         )
     table = reader.read()
     if "time_s" in table.column_names and not _counts_seconds(table["time_s"]):
@@ -87,11 +89,18 @@ def _guarded(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.replace_substring_regex(column, r"^(\s*[-=+@]|[\t\r])", r"'\1")
 
 
+def about_file(note: Note, file: str) -> Note:
+    """Return the note, with the file that it is about."""
+    return msgspec.structs.replace(note, fields=note.fields | {"file": file})
+
+
 def is_number(kind: pa.DataType) -> bool:
+    """Return whether an Arrow type holds integers or floats."""
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def is_text(kind: pa.DataType) -> bool:
+    """Return whether an Arrow type holds strings."""
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
@@ -100,7 +109,7 @@ class TableReader:
 
     def __init__(self, path: Path, expect: Iterable[str] = ()) -> None:
         self.path, self._expect = path, [*expect, *_KNOWN]
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self._text: set[str] = set(_LABELS)
         self._numeric: set[str] = set()
         self._renamed: dict[str, str] = {}
@@ -108,11 +117,13 @@ class TableReader:
         self._remarks = 0
 
     def names(self) -> list[str]:
+        """Return the columns' names, without reading the rows."""
         if text.is_parquet(self.path):
             return list(next(self.batches()).column_names)
         return self._names(find_layout(self.path, text.head(self.path)).names)
 
     def read(self) -> pa.Table:
+        """Return the whole table."""
         batches = list(self.batches())
         try:
             return pa.concat_tables(batches, promote_options="permissive")
@@ -127,11 +138,12 @@ class TableReader:
             if len(batch):
                 yield batch
         if not rows:
-            raise DataError(f"{self.path} has a header and no rows; export it again")
+            raise DataError(f"{self.path} has a header and no rows", "export it again")
         if self._remarks:
-            self.notes.append(
-                f"{self.path}: lines that are not rows were left out ({self._remarks})"
-            )
+            self._note(Note("remarks_left_out", {"count": self._remarks}))
+
+    def _note(self, note: Note) -> None:
+        self.notes.append(about_file(note, str(self.path)))
 
     def _parquet(self) -> Iterator[pa.Table]:
         from pyarrow import parquet
@@ -154,7 +166,7 @@ class TableReader:
         seen: set[str] = set()
         for i, name in enumerate(names):
             if name in seen and (name in self._expect or quantity(name).outcome):
-                raise DataError(f"{self.path} has two columns named {name!r}; rename one")
+                raise DataError(f"{self.path} has two columns named {name!r}", "rename one")
             if name in seen or not name:
                 names[i] = f"{name} ({i + 1})"
             seen.add(names[i])
@@ -188,7 +200,7 @@ class TableReader:
         ending = pieces[1:] if len(pieces) > 100 else pieces
         keep, why = trim_end([text.decode(line) for line in ending], layout)
         if why:
-            self.notes.append(f"{self.path}: {why}")
+            self._note(why)
         return b"\n".join([*pieces[: len(pieces) - len(ending) + keep], b""])
 
     def _parse(self, chunk: bytes, layout: Layout, names: list[str], kept: list[str]) -> pa.Table:
@@ -243,10 +255,13 @@ class TableReader:
                     line = layout.separator.join(row)
                     raise DataError(
                         f"{text.locate(self.path, line)}: {line[:80]!r} has {len(row)} fields, "
-                        f"and the header has {width}; correct or delete that line"
+                        f"and the header has {width}",
+                        "correct or delete that line",
                     )
         except csv.Error as error:
-            raise DataError(f"{self.path}: {error}; look for a quote that is not closed") from None
+            raise DataError(
+                f"{self.path}: {error}", "look for a quote that is not closed"
+            ) from None
         return out.getvalue().encode() or layout.separator.encode() * (width - 1) + b"\n"
 
     def _tidy(self, table: pa.Table) -> pa.Table:

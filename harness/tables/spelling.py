@@ -82,8 +82,8 @@ def numbers(
             return None
         value = pc.filter(spellings, bad)[0].as_py()
         raise DataError(
-            f"{locate(path, value)}: {value[:80]!r} in column {name!r} is not a number; "
-            "correct it, or leave the cell empty"
+            f"{locate(path, value)}: {value[:80]!r} in column {name!r} is not a number",
+            "correct it, or leave the cell empty",
         )
     mark = _mark(path, name, spellings, fits, marks)
     digits = pc.replace_substring(digits, "," if mark == "." else ".", "")
@@ -116,8 +116,8 @@ def _mark(
         marked = pc.filter(cells, pc.invert(fits["," if marks == {","} else "."]))
     value = marked[0].as_py()
     raise DataError(
-        f"{locate(path, value)}: cannot tell the decimal mark of {value!r} in column {name!r}; "
-        "save the numbers with a decimal point and no thousands separator"
+        f"{locate(path, value)}: cannot tell the decimal mark of {value!r} in column {name!r}",
+        "save the numbers with a decimal point and no thousands separator",
     )
 
 
@@ -134,8 +134,8 @@ def _scales(
         if unit.unit != base:
             value = pc.filter(cells, pc.equal(suffixes, word))[0].as_py()
             raise DataError(
-                f"{locate(path, value)}: {value!r} in column {name!r} is not in {base}; "
-                "correct the value or the header"
+                f"{locate(path, value)}: {value!r} in column {name!r} is not in {base}",
+                "correct the value or the header",
             )
     factors = pa.array([unit.scale / header.scale for unit in units.values()])
     scales = pc.fill_null(pc.take(factors, pc.index_in(suffixes, pa.array(list(units)))), 1.0)

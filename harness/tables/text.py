@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, BinaryIO
 
 import pyarrow as pa
 
@@ -32,8 +32,8 @@ def chunks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes, None, None]:
             unpacked += len(more)
             if unpacked >= CHUNK_BYTES and unpacked > MAX_EXPANSION * packed.tell():
                 raise DataError(
-                    f"{path} unpacks to more than the limit of {MAX_EXPANSION} times its size; "
-                    "unpack it yourself if it is real data"
+                    f"{path} unpacks to more than the limit of {MAX_EXPANSION} times its size",
+                    "unpack it yourself if it is real data",
                 )
             if len(more) == size and (cut := _last_line_end(held)):
                 yield _with_line_feeds(held[:cut])
@@ -44,11 +44,13 @@ def chunks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes, None, None]:
 
 
 def start(path: Path, size: int) -> bytes:
+    """Return a file's first `size` bytes, unpacked."""
     with _opened(path) as (_, file):
         return bytes(file.read(size)).removeprefix(codecs.BOM_UTF8)
 
 
 def decode(data: bytes) -> str:
+    """Return bytes as text, with a mark for whatever is not UTF-8."""
     return data.decode(errors="replace")
 
 
@@ -59,9 +61,9 @@ def head(path: Path) -> list[str]:
         if data.count(b"\n") < 8:  # a very wide table
             data += b"".join(piece for _, piece in zip(range(8), pieces, strict=False))
     if not data.strip():
-        raise DataError(f"{path} is empty; export it again")
+        raise DataError(f"{path} is empty", "export it again")
     if data.count(b"\0", 0, 4096) * 4 > min(len(data), 4096) or data[:4] == b"\xd0\xcf\x11\xe0":
-        raise DataError(f"{path} is not UTF-8 text; save it as CSV in UTF-8")
+        raise DataError(f"{path} is not UTF-8 text", "save it as CSV in UTF-8")
     return decode(data).split("\n")
 
 
@@ -84,19 +86,20 @@ def locate(path: Path, value: str) -> str:
 
 
 def is_parquet(path: Path) -> bool:
+    """Return whether a file is Parquet, whatever its name."""
     return _magic(path).startswith(b"PAR1")
 
 
 def _magic(path: Path) -> bytes:
     if not path.is_file():
         problem = "is not a regular file" if path.exists() else "does not exist"
-        raise DataError(f"{path} {problem}; give the path of a saved table or log")
+        raise DataError(f"{path} {problem}", "give the path of a saved table or log")
     with path.open("rb") as file:
         return file.read(6)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[BinaryIO, Any]]:
+def _opened(path: Path) -> Iterator[tuple[BinaryIO, IO[bytes]]]:
     magic = _magic(path)
     try:
         with path.open("rb") as packed, _unpacking(path, magic, packed) as file:
@@ -106,24 +109,26 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, Any]]:
         raise DataError(f"cannot read {path}: {reason}") from None
 
 
-def _unpacking(path: Path, magic: bytes, packed: BinaryIO) -> Any:
+def _unpacking(path: Path, magic: bytes, packed: BinaryIO) -> IO[bytes]:
     if magic.startswith(b"PK\3\4"):
         with zipfile.ZipFile(packed) as archive:
             names = [n for n in archive.namelist() if not re.search("/$|^__MACOSX", n)]
             if len(names) != 1:
                 raise DataError(
-                    f"{path} is a workbook or an archive of several files; "
-                    "save the sheet as CSV, or unpack the archive"
+                    f"{path} is a workbook or an archive of several files",
+                    "save the sheet as CSV, or unpack the archive",
                 )
             try:
                 return archive.open(names[0])
             except RuntimeError as error:  # a password, or a rare method of compression
-                raise DataError(f"cannot read {path}: {error}; unpack it first") from None
+                raise DataError(f"cannot read {path}: {error}", "unpack it first") from None
     if magic.startswith(b"\x28\xb5\x2f\xfd"):
-        return pa.input_stream(packed, compression="zstd")
+        stream: IO[bytes] = pa.input_stream(packed, compression="zstd")
+        return stream
     for start, module in {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}.items():
         if magic.startswith(start):
-            return module.open(packed)
+            unpacked: IO[bytes] = module.open(packed)
+            return unpacked
     return packed
 
 
@@ -134,8 +139,8 @@ def _check_lines(path: Path, data: bytes) -> None:
         start = (data.rfind(b"\n", start, end) + 1) or (data.rfind(b"\r", start, end) + 1)
         if not start:
             raise DataError(
-                f"{path} has a line longer than the limit of {MAX_LINE_BYTES >> 20} MiB; "
-                "is it a table or a log?"
+                f"{path} has a line longer than the limit of {MAX_LINE_BYTES >> 20} MiB",
+                "is it a table or a log?",
             )
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from harness.core.errors import ConfigError, DataError
+from harness.core.remedies import command, option
 from harness.tables.headers import fold, quantity
 from harness.tables.row_order import (
     DAY_NS,
@@ -60,7 +61,7 @@ def find_zone(name: str) -> tzinfo:
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         alike = (z for z in sorted(zoneinfo.available_timezones()) if fold(name) in fold(z))
         remedy = f"give a name such as {next(alike, 'Europe/Paris')}, or an offset such as +02:00"
-        raise ConfigError(f"unknown time zone {name!r}; {remedy}") from None
+        raise ConfigError(f"unknown time zone {name!r}", remedy) from None
 
 
 def moment_ns(text: str, zone: tzinfo | None) -> int:
@@ -73,7 +74,7 @@ def moment_ns(text: str, zone: tzinfo | None) -> int:
             raise ValueError
     except ValueError:
         raise ConfigError(
-            f"{text!r} is not a time; write Unix seconds, or '2027-01-31 14:05:09'"
+            f"{text!r} is not a time", "write Unix seconds, or '2027-01-31 14:05:09'"
         ) from None
     return round(moment.replace(tzinfo=moment.tzinfo or zone or UTC).timestamp() * 1e6) * 1000
 
@@ -137,16 +138,16 @@ class TimeParser:
             stamps = self._from_text(column.cast(pa.string()), series)
         return pa.array(stamps + self.start_ns if self.dateless else stamps)
 
-    def _refuse(self, value: object, problem: str) -> NoReturn:
+    def _refuse(self, value: object, problem: str, remedy: str) -> NoReturn:
         where = locate(self.path, str(value))
-        raise DataError(f"{where}: {str(value)[:80]!r} in column {self.header!r} {problem}")
+        raise DataError(f"{where}: {str(value)[:80]!r} in column {self.header!r} {problem}", remedy)
 
     def _from_numbers(self, values: np.ndarray, series: KeyColumns) -> np.ndarray:
         if self._unit_ns is None:
             self._unit_ns = self._choose_unit(values)
         unit_ns = self._unit_ns
         if (wild := np.abs(values) > 9e18 / unit_ns).any():
-            self._refuse(values[wild][0], "is too large for a time; correct or delete that line")
+            self._refuse(values[wild][0], "is too large for a time", "correct or delete that line")
         if values.dtype.kind != "f":
             stamps = values.astype(np.int64) * unit_ns
         else:
@@ -189,13 +190,13 @@ class TimeParser:
         parts = pc.extract_regex(lower, form)
         if parts.null_count:
             value = cells.filter(pc.is_null(parts))[0].as_py()
-            self._refuse(value, "is not a time; write Unix seconds, or 2027-01-31 14:05:09")
+            self._refuse(value, "is not a time", "write Unix seconds, or 2027-01-31 14:05:09")
         fields = {field.name: parts.field(field.name) for field in parts.type}
         hour, minute, second = (_integers(fields[name]) for name in ("hour", "minute", "second"))
         afternoon, morning = (pc.equal(fields["half"], h).to_numpy(False) for h in ("pm", "am"))
         hour = np.where(afternoon | morning, hour % 12 + 12 * afternoon, hour)
         if (wrong := (minute > 59) | (second > 60) | (hour > (24 if "a" in fields else 99))).any():
-            self._refuse(cells[int(wrong.argmax())].as_py(), "is not a time of day; correct it")
+            self._refuse(cells[int(wrong.argmax())].as_py(), "is not a time of day", "correct it")
         stamps = (hour * 3600 + minute * 60 + second) * 10**9
         stamps += _integers(pc.utf8_rpad(fields["fraction"], 9, "0"))
         if "a" not in fields:
@@ -207,20 +208,21 @@ class TimeParser:
         first, second = (fields[name][0].as_py() for name in "ab")
         a, b, c = (_integers(fields[name]) for name in "abc")
         year = np.where(c < 100, c + 2000, c)
+        readings: dict[bool | None, np.ndarray]
         if first.isdigit() and len(first) == 4:
             readings = {None: _to_days(a, b, c)}
         else:
-            readings = {True: _to_days(year, b, a), False: _to_days(year, a, b)}  # type: ignore[dict-item]
+            readings = {True: _to_days(year, b, a), False: _to_days(year, a, b)}
             if first.isalpha() or second.isalpha():
                 self.day_first = second.isalpha()
             elif self.day_first is None and re.match(r"\d+\.\d+\.", cells[0].as_py()):
                 self.day_first = True  # nobody writes the month first with points
             if self.day_first is not None:
-                readings = {self.day_first: readings[self.day_first]}  # type: ignore[dict-item, index]
+                readings = {self.day_first: readings[self.day_first]}
         valid = {order: days for order, days in readings.items() if (days >= 0).all()}
         if not valid:
             days = max(readings.values(), key=lambda days: (days >= 0).sum())
-            self._refuse(cells[int((days < 0).argmax())].as_py(), "is not a date; correct it")
+            self._refuse(cells[int((days < 0).argmax())].as_py(), "is not a date", "correct it")
         if len(valid) == 2:
             if (a == b).all():
                 return next(iter(valid.values()))
@@ -229,8 +231,9 @@ class TimeParser:
         if len(valid) != 1:
             self._refuse(
                 cells[int((a != b).argmax())].as_py(),
-                "may have the day or the month first; write dates as 2027-01-31, "
-                "or give `harness import` --dates dmy or --dates mdy",
+                "may have the day or the month first",
+                f"write dates as 2027-01-31, or give {command('import')} "
+                f"{option('dates', 'dmy')} or {option('dates', 'mdy')}",
             )
         ((self.day_first, days),) = valid.items()
         return days
@@ -245,7 +248,11 @@ class TimeParser:
         named = local & pc.not_equal(zones, "").to_numpy(False)
         if self.zone is None and named.any():
             value = cells[int(named.argmax())].as_py()
-            self._refuse(value, "abbreviates its zone; name it, as in --timezone Europe/Paris")
+            self._refuse(
+                value,
+                "abbreviates its zone",
+                f"name it, as in {option('timezone', 'Europe/Paris')}",
+            )
         stamps -= np.array([offset_s or 0 for offset_s in offsets_s])[places] * 10**9
         if local.any():
             stamps[local] = self._from_local(stamps[local], [key.filter(local) for key in series])
@@ -261,8 +268,10 @@ class TimeParser:
             if moment.hour < 4 and moment.month in (3, 4, 10, 11):
                 self._refuse(
                     moment,
-                    "goes back, as when daylight saving ends; give `harness import` the zone, as "
-                    "in --timezone Europe/Paris, or UTC if the rows are only out of order",
+                    "goes back, as when daylight saving ends",
+                    f"give {command('import')} the zone, as in "
+                    f"{option('timezone', 'Europe/Paris')}, or UTC if the "
+                    "rows are only out of order",
                 )
 
     def _from_local(self, stamps: np.ndarray, series: KeyColumns) -> np.ndarray:
@@ -284,8 +293,9 @@ class TimeParser:
         if (skipped := late - early == 1).any():
             self._refuse(
                 _as_datetime(stamps[skipped][0]),
-                f"never happened in {self.zone}, where the clocks went forward. If the logger "
-                "ignores daylight saving, give its offset, as in --timezone +01:00",
+                f"never happened in {self.zone}, where the clocks went forward",
+                "if the logger ignores daylight saving, give its offset, "
+                f"as in {option('timezone', '+01:00')}",
             )
         result = np.array(early)
         for key, rows in each_series(series, len(stamps)):
@@ -293,8 +303,9 @@ class TimeParser:
             if unfolded is None:
                 self._refuse(
                     _as_datetime(stamps[rows][early[rows] != late[rows]][0]),
-                    f"happened twice in {self.zone}, and the order of the rows does not tell which "
-                    "is meant; keep the logger's own order, or write the times with their offsets",
+                    f"happened twice in {self.zone}, and the order of the rows does not tell "
+                    "which is meant",
+                    "keep the logger's own order, or write the times with their offsets",
                 )
             result[rows], self._last_ns[key] = unfolded, int(unfolded[-1])
         return result

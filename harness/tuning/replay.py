@@ -11,7 +11,6 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,28 +18,30 @@ import pandas as pd
 from harness.core.channel import Origin
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.remedies import option
 from harness.dataset import store
 from harness.dataset.current import load_current
 from harness.dataset.metadata import FLAGS, LABELS
 from harness.dataset.summary import whole_runs
-from harness.models.inputs import columns, data
+from harness.models.inputs import data
+from harness.tables.columns import classify, standing_for
 from harness.tables.reading import read_table
 from harness.tuning.tuning import EDP, Goal, TuningRow, Variant
 
 MAX_CACHE_BYTES = 128 * 2**20
 MAX_ROWS = 1_000_000
 MAX_PARAMETERS = 64
-MAX_FRACTIONAL_LEVELS = 32
 OUTCOMES = ("runtime_s", "power_w", "energy_j")
 _NOT_PARAMETERS = {*LABELS, *FLAGS, "status", "message", "stage", "measurements", EDP}
 _NOT_PARAMETERS |= {"suspect", "job_nodes"}
 # These say nothing about the variant.
 _SPOILT = ("suspect", "low_coverage", "node_lost", "interrupted")
 _NOT_A_CACHE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-_SIZE = r"((problem|matrix|input|grid) )?size|msize|n"
 
 
 class Replay:
+    """A table of measured variants, which a search reads as it would measure a lab."""
+
     def __init__(self, frame: pd.DataFrame, parameters: Sequence[str], origin: Origin) -> None:
         self.origin = origin
         self.covers = ""
@@ -59,14 +60,17 @@ class Replay:
         return len(self._outcomes) >= 1.5 * len(self._rows)
 
     def sample(self, count: int, seed: int) -> list[Variant]:
+        """Return `count` of the table's variants, drawn at random."""
         keys = sorted(self._rows)
         chosen = np.random.default_rng(seed).permutation(len(keys))[:count]
         return [dict(zip(self.axes, keys[i], strict=True)) for i in chosen]
 
     def valid(self, point: Variant) -> bool:
+        """Return whether the table has this variant."""
         return tuple(point.values()) in self._rows
 
     def measure(self, points: Sequence[Variant]) -> list[TuningRow]:
+        """Return each variant's next row. Its rows are given in turn."""
         return [self._next_row(tuple(point.values())) for point in points]
 
     def _next_row(self, key: tuple[Scalar, ...]) -> TuningRow:
@@ -78,7 +82,7 @@ class Replay:
         return found | {"status": "ok" if status in ("", "success", "correct") else status}
 
 
-def _values(column: "pd.Series[Any]") -> list[Scalar]:
+def _values(column: pd.Series) -> list[Scalar]:
     """Return whole numbers as ints, and a column with any text or blank in it as text."""
     if column.dtype == bool:
         return list(column.tolist())
@@ -107,7 +111,7 @@ def open_replay(
         declared = declared or keys
     else:
         frame = data.respelt(read_table(path, declared), ["status", *OUTCOMES, *declared])
-        notes += frame.attrs.get("notes", [])
+        notes += map(str, frame.attrs.pop("notes", []))
     if len(frame) > MAX_ROWS:
         raise DataError(f"{path} has {len(frame)} rows, and the limit for a replay is {MAX_ROWS}")
     _require_outcomes(path, frame, goal)
@@ -115,11 +119,12 @@ def open_replay(
     for name in names:
         if name not in frame or name in OUTCOMES:
             others = set(map(str, frame)) - set(OUTCOMES)
-            raise ConfigError(f"{path} has no parameter {name!r}; {suggest(name, others)}")
+            raise ConfigError(f"{path} has no parameter {name!r}", suggest(name, others))
     if not 0 < len(names) <= MAX_PARAMETERS or frame.empty:
         raise DataError(
-            f"{path} has {len(frame)} rows and {len(names)} parameters; a replay needs rows, and 1 "
-            f"to {MAX_PARAMETERS} parameters, which --parameters can name"
+            f"{path} has {len(frame)} rows and {len(names)} parameters",
+            f"a replay needs rows, and 1 to {MAX_PARAMETERS} parameters, "
+            f"which {option('parameters')} can name",
         )
     frame = _without_doubts(frame, names)
     frame = _narrowed(frame, names, dict(chosen or {}), notes)
@@ -155,7 +160,8 @@ def _require_outcomes(path: Path, frame: pd.DataFrame, goal: Goal) -> None:
     if len(present) < 2 and (lacking := [name for name in goal.needs if name not in present]):
         raise DataError(
             f"{path} has no column {lacking[0]}, nor two of {', '.join(OUTCOMES)} to derive it "
-            "from; rename its columns, or give another --objective"
+            "from",
+            f"rename its columns, or give another {option('objective')}",
         )
 
 
@@ -164,16 +170,13 @@ def _parameters(frame: pd.DataFrame, notes: list[str]) -> list[str]:
     names: list[str] = []
     measured: list[str] = []
     for name in frame.columns:
-        if name in _NOT_PARAMETERS or columns.is_outcome(name, is_setting=True):
+        column = frame[name]
+        levels = column.nunique()
+        role = classify(name, is_setting=data.is_setting(column)).role
+        if name in _NOT_PARAMETERS or not levels or role in ("outcome", "time", "label"):
             continue
-        levels = frame[name].nunique()
-        whole = bool((np.nan_to_num(data.numbers(frame[name])) % 1 == 0).all())
-        setting = whole and levels <= MAX_FRACTIONAL_LEVELS
-        if not levels or columns.is_outcome(name, is_setting=setting):
-            continue
-        if columns.is_identifier(name) and not setting:
-            continue
-        unique = levels > MAX_FRACTIONAL_LEVELS and (not whole or levels > 0.9 * len(frame))
+        varied = not data.is_whole(column) or levels > 0.9 * len(frame)
+        unique = levels > data.MAX_LEVELS and varied
         (measured if unique else names).append(name)
     if measured:
         notes.append(f"Not taken as parameters: {', '.join(measured)}. --parameters can name them.")
@@ -184,19 +187,19 @@ def _narrowed(
     frame: pd.DataFrame, names: Sequence[str], chosen: dict[str, Sequence[str]], notes: list[str]
 ) -> pd.DataFrame:
     """Keep the chosen values, and one problem size: the smallest would always win."""
-    size = next(iter(columns.matching(names, _SIZE)), None)
+    size = next(iter(standing_for("size", names)), None)
     if size and "size" in chosen:
         chosen[size] = chosen.pop("size")
     for name, wanted in chosen.items():
         if name not in names:
-            raise ConfigError(f"there is no parameter {name!r}; {suggest(name, names)}")
+            raise ConfigError(f"there is no parameter {name!r}", suggest(name, names))
         spelt = pd.Series(list(map(str, _values(frame[name]))), index=frame.index)
         if list(wanted) == ["any"]:
             continue
         if unknown := [value for value in wanted if value not in set(spelt)]:
-            raise ConfigError(f"no row has {name} = {unknown[0]}; {suggest('', set(spelt))}")
+            raise ConfigError(f"no row has {name} = {unknown[0]}", suggest("", set(spelt)))
         if name == size and len(set(wanted)) > 1:
-            raise ConfigError(f"variants are compared within one problem size; give one {size}")
+            raise ConfigError("variants are compared within one problem size", f"give one {size}")
         frame = frame[spelt.isin(wanted)]
     if size and size not in chosen and len(sizes := sorted(set(_values(frame[size])))) > 1:
         notes.append(
@@ -221,8 +224,8 @@ def _cache(path: Path) -> tuple[pd.DataFrame, list[str], str]:
         frame = records[keys].map(lambda value: str(value) if isinstance(value, list) else value)
     except (*_NOT_A_CACHE, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise DataError(
-            f"{path} is not a Kernel Tuner cache with results in it ({error!r:.80}); "
-            "give the file that its `cache` argument names"
+            f"{path} is not a Kernel Tuner cache with results in it ({error!r:.80})",
+            "give the file that its `cache` argument names",
         ) from None
     # A failed variant has a word, or nothing, in place of its numbers.
     if "time" in records:

@@ -14,7 +14,7 @@ from harness.core import sync
 from harness.core.errors import HarnessError
 from harness.dataset.build import build_dataset
 from harness.importers.log import ImportOptions
-from harness.importers.recording import LogFile, import_logs
+from harness.importers.recording import LogFile, write_recording
 
 T0 = 1_800_000_000.0
 TICK_S = 0.01
@@ -290,7 +290,9 @@ def imported_runs(trial, folder):
     """Import a trial as the command does, without the report. Return None if that is refused."""
     *logs, _, events, _, power = trial.write(folder)
     try:
-        import_logs(list(map(LogFile, logs)), folder / "r", ImportOptions(power=(power,)), [events])
+        write_recording(
+            list(map(LogFile, logs)), folder / "r", ImportOptions(power=(power,)), [events]
+        )
         return build_dataset(folder / "r").runs
     except HarnessError:
         return None

@@ -12,7 +12,7 @@ from harness.core.journal import Phase, RunStart, Stream
 from harness.core.notes import Note
 from harness.core.recording import read_recording
 from harness.importers.log import ImportOptions
-from harness.importers.recording import LogFile, import_logs
+from harness.importers.recording import LogFile, write_recording
 from tests.support import shared
 
 T0 = 1_800_000_000
@@ -47,7 +47,7 @@ def run(tmp_path):
 
     def imported(*logs, nodes=(), **settings):
         sources = [LogFile(as_path(log), node) for log, node in itertools.zip_longest(logs, nodes)]
-        import_logs(sources, out := tmp_path / f"out{next(numbers)}", ImportOptions(**settings))
+        write_recording(sources, out := tmp_path / f"out{next(numbers)}", ImportOptions(**settings))
         return Imported(out)
 
     return imported

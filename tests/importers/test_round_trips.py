@@ -14,7 +14,7 @@ from harness.core.notes import free_text
 from harness.core.writer import Writer
 from harness.dataset.build import build_dataset
 from harness.importers.log import ImportOptions
-from harness.importers.recording import LogFile, import_logs
+from harness.importers.recording import LogFile, write_recording
 from harness.publishing.deposit import publish
 from tests.dataset import recordings
 from tests.dataset.recordings import Load, channel, entries_of, ns
@@ -58,7 +58,7 @@ def folder(tmp_path_factory):
 
 
 def imported(out, file, power, events=()):
-    import_logs([LogFile(file)], out, ImportOptions(power=(power,)), events)
+    write_recording([LogFile(file)], out, ImportOptions(power=(power,)), events)
     return build_dataset(out)
 
 

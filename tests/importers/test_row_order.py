@@ -9,7 +9,7 @@ from harness.core.errors import DataError
 from harness.core.recording import read_recording
 from harness.dataset.signals.raw import read_raw
 from harness.importers.log import ImportOptions
-from harness.importers.recording import LogFile, import_logs
+from harness.importers.recording import LogFile, write_recording
 from harness.tables import reading
 from harness.tables.times import find_zone
 from tests.support import harness
@@ -34,7 +34,7 @@ def night(start="2026-10-24 23:00", end="2026-10-25 03:00", step="10s", form="%Y
 def imported(folder, frame, settings=PARIS):
     file = folder / "log.parquet"
     frame.drop(columns="unix_s").to_parquet(file, index=False)
-    import_logs([LogFile(file)], folder / "r", settings)
+    write_recording([LogFile(file)], folder / "r", settings)
     with read_raw(read_recording(folder / "r")) as raw:
         return {host: raw.series[f"{host}/power_w"].between(-np.inf, np.inf) for host in "ab"}
 

@@ -12,7 +12,9 @@ from harness.core.errors import DataError
 from harness.core.remedies import setting
 from harness.models.baselines import Linear
 from harness.models.estimator import Task, matrix
-from harness.models.inputs.columns import load_columns, mapped, matching
+from harness.models.inputs.columns import mapped
+from harness.tables.columns import matching
+from harness.tables.features import load_columns
 
 _CPU = r"(cpu|core|package|pkg|socket|proc)"
 _FREQUENCY = r"(freq|frequency|clock|mhz|ghz)( [mgk]hz)?"

@@ -17,10 +17,11 @@ from harness.models.counters.members import HIGHEST, LOWEST, PRIORS, Inputs, Mem
 from harness.models.counters.physical import Basis
 from harness.models.estimator import Estimator, Task, matrix, shares
 from harness.models.inputs import history
-from harness.models.inputs.columns import all_features, is_slow_state
+from harness.models.inputs.columns import all_features
 from harness.models.inputs.data import codes
 from harness.models.parallel import parallel_map
 from harness.models.scoring.splits import position
+from harness.tables.features import is_slow_state
 
 # More rows than these add time and no accuracy, since neighbouring readings are near copies.
 FIT_ROWS, VALIDATION_ROWS, IMPORTANCE_ROWS = 20_000, 3000, 300

@@ -9,7 +9,7 @@ import numpy as np
 
 from harness.core.arrays import Floats, Indices, Mask
 from harness.models.estimator import Task
-from harness.models.inputs.columns import Kind, kind_of
+from harness.tables.features import Kind, kind_of
 
 # Features run from 0 to 1 in training. Beyond these bounds a model learns nothing more from them.
 MIN_TEMPERATURE, MAX_VALUE = -0.5, 1.5

@@ -15,6 +15,7 @@ from harness.core.channel import ORIGIN_COLUMNS, Origin, table_origin, weakest
 from harness.core.errors import DataError, suggest
 from harness.core.journal import Status
 from harness.core.recording import JOURNAL, is_simulated_stream
+from harness.core.remedies import option
 from harness.dataset import store
 from harness.dataset.current import dataset_holding, load_current
 from harness.dataset.metadata import FLAGS, LABELS, VARIANT_KINDS, Column
@@ -30,6 +31,8 @@ RUN_KEY = ["source", "workload", "run"]
 FAILED, SUSPECT = "in failed runs", "in suspect runs"
 # Trees work in single precision, and instruments write 9.9e37 for "no reading".
 LARGEST = 1e37
+MAX_LEVELS = 32
+"""A column with more values than this is neither a setting nor a category."""
 
 
 @dataclass(frozen=True)
@@ -167,6 +170,7 @@ def flag(frame: pd.DataFrame, name: str) -> Mask:
 
 
 def origin_of(frame: pd.DataFrame) -> Origin:
+    """Return the weakest origin that any of a table's rows states."""
     cells = (cell for name in ORIGIN_COLUMNS if name in frame for cell in frame[name].unique())
     return table_origin(cells)
 
@@ -175,11 +179,11 @@ def combine(data: Data, target: str, wanted: Iterable[str] = ()) -> Rows:
     """Read several sources as one. The label `source` keeps their runs apart."""
     sources = list(data) if isinstance(data, Sequence) and not isinstance(data, str) else [data]
     if not sources:
-        raise DataError("there is no data; give a result directory or a table")
+        raise DataError("there is no data", "give a result directory or a table")
     parts: list[Rows] = []
     for source in sources:
         parts.append(read(source, target, [*wanted, *(parts[0].frame if parts else [])]))
-        require(parts[-1], [target], "name the column to model with --target")
+        require(parts[-1], [target], f"name the column to model with {option('target')}")
     frames = []
     for number, part in enumerate(parts, 1):
         own = text(part.frame["source"]) if "source" in part.frame else ""
@@ -205,11 +209,12 @@ def combine(data: Data, target: str, wanted: Iterable[str] = ()) -> Rows:
 
 
 def require(rows: Rows, columns: Sequence[str], remedy: str) -> None:
+    """Raise unless the rows have these columns."""
     if missing := [column for column in columns if column not in rows.frame]:
         listed = ", ".join(map(repr, missing[:10])) + (", ..." if len(missing) > 10 else "")
         others = [name for name in rows.frame.columns if name not in columns]
         raise DataError(
-            f"{rows.title} has no column {listed}; {remedy} ({suggest(missing[0], others)})"
+            f"{rows.title} has no column {listed}", f"{remedy} ({suggest(missing[0], others)})"
         )
 
 
@@ -221,11 +226,11 @@ def respelt(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
             headers[headers.index(found)] = name
     renamed = frame.set_axis(headers, axis="columns")
     if len(twice := renamed.columns[renamed.columns.duplicated()]):
-        raise DataError(f"the table has two columns named {twice[0]!r}; rename one")
+        raise DataError(f"the table has two columns named {twice[0]!r}", "rename one")
     return renamed
 
 
-def numbers(column: "pd.Series[Any]") -> Floats:
+def numbers(column: pd.Series) -> Floats:
     """Return a column as floats. Whatever is not a finite number is missing."""
     if not pd.api.types.is_numeric_dtype(column):
         words = column.astype("string").str.strip().str.lower()
@@ -234,7 +239,17 @@ def numbers(column: "pd.Series[Any]") -> Floats:
     return np.where(np.abs(values) < LARGEST, values, np.nan)
 
 
-def text(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def is_setting(column: pd.Series) -> bool:
+    """Return whether a column holds what a parameter would: a few whole numbers, or words."""
+    return column.nunique() <= MAX_LEVELS and is_whole(column)
+
+
+def is_whole(column: pd.Series) -> bool:
+    """Return whether a column holds no fraction."""
+    return bool((np.nan_to_num(numbers(column)) % 1 == 0).all())
+
+
+def text(column: pd.Series) -> pd.Series:
     """Return labels as text, in which run 1.0 is run 1 and a missing label is empty."""
     codes, levels = pd.factorize(column)
     whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in levels)
@@ -242,7 +257,7 @@ def text(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return pd.Series(spelt.take(codes), index=column.index)
 
 
-def _seconds(column: "pd.Series[Any]") -> Floats:
+def _seconds(column: pd.Series) -> Floats:
     if isinstance(column.dtype, pd.DatetimeTZDtype) or column.dtype.kind == "M":
         since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
         return numbers(since.dt.total_seconds())
@@ -258,17 +273,18 @@ def encoded(
         values = chosen.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
         values[np.abs(values) >= LARGEST] = np.nan
         return values, list(features)
-    columns: dict[str, Any] = {}
+    columns: dict[str, Floats] = {}
     for name in features:
         if name in categories:
             levels = text(frame[name]).str.casefold()
-            columns |= {f"{name}={c}": (levels == c).to_numpy(float) for c in categories[name]}
+            columns |= {f"{name}={c}": numbers(levels == c) for c in categories[name]}
         else:
             columns[name] = numbers(frame[name])
     return np.column_stack(list(columns.values())), list(columns)
 
 
 def labels(frame: pd.DataFrame) -> dict[str, Any]:
+    """Return the labels as text, and the time in seconds."""
     found = {label: text(frame[label]).array for label in TEXT_LABELS if label in frame}
     return {**found, "time_s": _seconds(frame["time_s"]) if "time_s" in frame else np.nan}
 

@@ -11,20 +11,24 @@ from harness.core.arrays import Floats, Mask
 from harness.core.channel import Origin
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.redaction import is_secret
+from harness.core.remedies import option
 from harness.dataset.metadata import FLAGS, LABELS
 from harness.models.estimator import Estimator, Task
 from harness.models.inputs import columns, data
 from harness.models.inputs.data import Data, Rows
+from harness.tables.columns import classify
+from harness.tables.features import unit_of, variables
 
 MIN_ROWS = 5
 MIN_STEADY_ROWS = 20
-MAX_LEVELS = 32
 MAX_FEATURES = 2000
 OUTCOME = "an outcome"
 
 
 @dataclass(frozen=True)
 class Problem:
+    """What a model is fitted to: the rows, the target, and the task."""
+
     frame: pd.DataFrame
     """Every row that was read, as estimators get it."""
     target: Floats
@@ -51,6 +55,7 @@ class Problem:
         return rows if estimator.learns_transients or steady.sum() < MIN_STEADY_ROWS else steady
 
     def fit(self, estimator: Estimator, rows: Mask) -> None:
+        """Fit an estimator to the learnable ones of these rows."""
         learn = self.learnable(estimator, rows)
         if estimator.history:
             frame = self.frame.assign(
@@ -76,8 +81,8 @@ def build_problem(
     rows = data.combine(sources, target, features or ())
     if (count := len(features or rows.frame.columns.difference([*LABELS, target]))) > MAX_FEATURES:
         raise DataError(
-            f"{rows.title} offers {count} features, and the limit is {MAX_FEATURES}; "
-            "name some with --features"
+            f"{rows.title} offers {count} features, and the limit is {MAX_FEATURES}",
+            f"name some with {option('features')}",
         )
     values, rows_left_out = usable_target(rows, target)
     usable = ~np.isnan(values)
@@ -88,13 +93,15 @@ def build_problem(
             if name not in (*LABELS, *FLAGS, target)
         }
     else:
-        data.require(rows, features, "correct --features")
+        data.require(rows, features, f"correct {option('features')}")
         if barred := [name for name in features if name in (*LABELS, target)]:
             raise ConfigError(f"{barred[0]} is the target or a label, so it cannot be a feature")
         reasons = {name: _useless(rows.frame[name][usable], text_allowed=True) for name in features}
     for pattern in without:
         if not (found := [name for name in reasons if name == pattern or fnmatch(name, pattern)]):
-            raise DataError(f"--without {pattern} matches no column; {suggest(pattern, reasons)}")
+            raise DataError(
+                f"{option('without', pattern)} matches no column", suggest(pattern, reasons)
+            )
         reasons |= {name: reasons[name] or "asked" for name in found}
     chosen = [name for name, reason in reasons.items() if reason is None]
     categories = {
@@ -105,7 +112,7 @@ def build_problem(
     outcomes = tuple(
         name
         for name in rows.frame.columns
-        if rows.variants and name not in (*chosen, target) and columns.is_outcome(name)
+        if rows.variants and name not in (*chosen, target) and classify(name).role == "outcome"
     )
     frame = data.assembled(
         *data.encoded(rows.frame, [*chosen, *outcomes], categories), data.labels(rows.frame)
@@ -143,17 +150,17 @@ def usable_target(
     if (left := int((~dropped).sum())) < at_least:
         why = "".join(f"; {count} are {reason}" for reason, count in counts.items())
         raise DataError(
-            f"{rows.title} has {left} usable rows, and at least {at_least} are needed{why}. "
-            "Measure for longer, or give more data"
+            f"{rows.title} has {left} usable rows, and at least {at_least} are needed{why}",
+            "measure for longer, or give more data",
         )
     return np.where(dropped, np.nan, values), counts
 
 
 def _task(rows: Rows, target: str, inputs: tuple[str, ...]) -> Task:
     declared = {name: rows.columns[name] for name in (*inputs, target) if name in rows.columns}
-    units = {name: columns.unit_of(name) for name in (*inputs, target)}
+    units = {name: unit_of(name) for name in (*inputs, target)}
     units |= {name: column.unit for name, column in declared.items() if column.unit}
-    groups = columns.variables(inputs)
+    groups = variables(inputs)
     groups |= {name: name.partition("=")[0] for name in inputs if name not in rows.frame}
     groups |= {name: column.group for name, column in declared.items() if column.group}
     return Task(
@@ -179,11 +186,10 @@ def _objection(rows: Rows, name: str, target: Floats) -> str | None:
     if declared and declared.role in ("label", "flag"):
         return "a label"
     if declared is None or declared.role != "parameter":
-        setting = rows.variants and column.nunique() <= MAX_LEVELS
-        setting = setting and bool((np.nan_to_num(data.numbers(column)) % 1 == 0).all())
-        if columns.is_outcome(name, is_setting=setting):
+        role = classify(name, is_setting=rows.variants and data.is_setting(column)).role
+        if role == "outcome":
             return OUTCOME
-        if (columns.is_identifier(name) and not setting) or column.dtype.kind in "Mm":
+        if role in ("time", "label") or column.dtype.kind in "Mm":
             return "a time or an identifier"
     if reason := _useless(column, text_allowed=rows.variants and name != "status"):
         return reason
@@ -196,7 +202,7 @@ def _objection(rows: Rows, name: str, target: Floats) -> str | None:
 def _useless(column: "pd.Series[float]", *, text_allowed: bool) -> str | None:
     if _is_text(column):
         levels = column.nunique()
-        if not text_allowed or levels > MAX_LEVELS:
+        if not text_allowed or levels > data.MAX_LEVELS:
             return "text"
         return "constant" if levels < 2 else None
     values = data.numbers(column)

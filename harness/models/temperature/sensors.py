@@ -11,7 +11,9 @@ from harness.core.arrays import Floats
 from harness.core.errors import DataError
 from harness.core.remedies import setting
 from harness.models.estimator import Task
-from harness.models.inputs.columns import CHIP, COOLANT, FAN, TEMPERATURE, mapped, matching
+from harness.models.inputs.columns import mapped
+from harness.tables.columns import matching
+from harness.tables.features import CHIP, COOLANT, FAN, TEMPERATURE
 
 # A reading stands in for later missing ones for this many of the usual intervals.
 STALE_PERIODS = 12

@@ -10,11 +10,11 @@ from harness.core.arrays import Floats, Mask
 from harness.core.errors import DataError
 from harness.core.progress import CountDone
 from harness.models.estimator import create
-from harness.models.inputs.columns import unit_of
 from harness.models.inputs.data import codes
 from harness.models.inputs.problem import Problem
 from harness.models.parallel import parallel_map
 from harness.models.variants.tiwari import RAILS, TIME
+from harness.tables.features import unit_of
 
 HELD_OUT = 0.4
 STEPS = 6

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from harness.core.errors import DataError
 from harness.tables import text
-from harness.tables.reading import quantity, read_table, write_csv
+from harness.tables.headers import quantity
+from harness.tables.reading import read_table, write_csv
 from harness.tables.times import TimeParser, find_zone
 
 CLEAN = "time_s,workload,power_w\n1.5,idle,41.25\n2.5,fft,1234.5\n3.5,None,80.5\n"
@@ -82,7 +83,7 @@ def test_zip_and_parquet(tmp_path):
 
 def test_what_is_left_out_is_named(save):
     (note,) = read_table(save(CLEAN + "4.5,fft,4")).attrs["notes"]
-    assert "'4.5,fft,4', is cut short" in note
+    assert "'4.5,fft,4', is cut short" in note.text
 
 
 @pytest.mark.parametrize("cell", ["", "NaN", "n/a", "-", "#DIV/0!", "[N/A]", "inf"])
