@@ -8,6 +8,7 @@ from harness.core.version import __version__ as __version__
 _MODULES = {
     "api.datasets": ("build_dataset", "summarise"),
     "api.reports": ("write_report",),
+    "api.importing": ("import_logs",),
     "core.errors": ("HarnessError", "ConfigError", "DataError", "LabError"),
     "core.notes": ("Note",),
     "core.progress": ("Progress",),
@@ -22,6 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from harness.api.datasets import build_dataset as build_dataset
     from harness.api.datasets import summarise as summarise
+    from harness.api.importing import import_logs as import_logs
     from harness.api.reports import write_report as write_report
     from harness.dataset.store import load as load
     from harness.models.model import load_model as load_model

@@ -16,3 +16,9 @@ def as_path(given: object, name: str) -> Path:
     if "\0" in str(path := Path(os.fsdecode(given))):
         raise ConfigError(f"{option(name)} holds a null character", "give a path")
     return path
+
+
+def as_paths(given: object, name: str) -> list[Path]:
+    """Return an argument that is one path, or a list of them, as a list."""
+    items = given if isinstance(given, list | tuple) else [given]
+    return [as_path(item, name) for item in items]

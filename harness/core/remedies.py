@@ -41,6 +41,11 @@ def option(name: str, value: str | float | bool | None = None) -> str:
     return f"--{name} {value}"
 
 
+def quoted_option(name: str, value: str) -> str:
+    """Spell an option whose value a shell needs in quotes: `--unit 'Power (x)=mW'`."""
+    return option(name, f"'{value}'" if _on_command_line else value)
+
+
 def setting(key: str, value: str | float) -> str:
     """Spell one parameter: `--set size=A`, or `settings={'size': 'A'}`."""
     return f"--set {key}={value}" if _on_command_line else f"settings={ {key: value}!r}"

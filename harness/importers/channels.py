@@ -12,7 +12,7 @@ from harness.core.channel import Channel
 from harness.core.errors import DataError
 from harness.core.judge.watts import looks_like_code
 from harness.core.notes import Note
-from harness.core.remedies import option
+from harness.core.remedies import quoted_option
 from harness.importers.log import Format, Log, LogBlock, means
 from harness.tables.features import is_level, site_of
 from harness.tables.headers import Quantity, bare, fold, quantity
@@ -73,8 +73,8 @@ class LogColumn:
         likely, spelt = ("uW", "microwatts") if typical > 5e6 else ("mW", "milliwatts")
         raise DataError(
             f"{log.path}: {self.header!r} reads {typical:.0f} W, which is too much for a computer",
-            f"if it is in {spelt}, add {option('unit')} '{self.header}={likely}'; "
-            f"if it is right, {option('unit')} '{self.header}=W'",
+            f"if it is in {spelt}, add {quoted_option('unit', f'{self.header}={likely}')}; "
+            f"if it is right, {quoted_option('unit', f'{self.header}=W')}",
         )
 
 

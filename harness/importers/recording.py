@@ -14,7 +14,7 @@ from harness.core.files import result_directory
 from harness.core.journal import LABELLED_ROWS, SYNC_PHASES, ZONE_IN_DOUBT
 from harness.core.notes import Note
 from harness.core.recording import is_simulated_stream
-from harness.core.remedies import option
+from harness.core.remedies import option, quoted_option
 from harness.core.writer import Writer, new_header
 from harness.dataset.options import Options, options_note
 from harness.importers import plain_table
@@ -160,7 +160,8 @@ def _check_clocks(logs: list[Log], settings: ImportOptions) -> None:
     if dateless and dated and settings.start_ns is None:
         raise DataError(
             f"{dateless[0].path} has no dates and {dated[0].path} has",
-            f"say what moment its time 0 stands for, as in {option('start')} '2027-01-31 14:05:09'",
+            "say what moment its time 0 stands for, "
+            f"as in {quoted_option('start', '2027-01-31 14:05:09')}",
         )
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import harness as api
 from harness.dataset.store import load
 from tests.support import H100, harness, harness_json, shared
 
@@ -88,3 +89,38 @@ def test_events_in_local_time_do_not_label_the_watts_of_another_hour(tmp_path):
     document = harness_json("import", *files, "--timezone", "+01:00", "--out", tmp_path / "rack")
     assert document["runs"][0]["mean_power_w"] == pytest.approx(60 + load_pct[150], abs=1)
     assert load(tmp_path / "rack").metadata.title == "rack"
+
+
+def test_the_function_returns_the_dataset_and_prints_nothing(tmp_path, capfd):
+    log = tmp_path / "meter.csv"
+    log.write_text("time,P\n" + "".join(f"{t},{50_000 + t % 2 * 2000}\n" for t in range(40)))
+    result = api.import_logs(
+        f"n1={log}", out=tmp_path / "r", unit={"P": "mW"}, start=1_800_000_000, steps="raw"
+    )
+    samples = result.dataset.samples
+    assert (samples["power_w"].mean(), set(samples["node"])) == (51, {"n1"})
+    assert samples["time_s"].min() == 1_800_000_000
+    assert "taken_as_seconds" in [note.code for note in result.notes]
+    assert result.report.is_file() and capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"files": []}, "no log"),
+        ({"files": [3]}, "of the type int"),
+        ({"files": "absent.csv"}, "does not exist"),
+        ({"files": "example:h200"}, "did you mean 'h100'"),
+        ({"dates": "ymd"}, "dates='ymd'"),
+        ({"unit": {"P": "horsepower"}}, "unit='P=horsepower'"),
+        ({"period": 0}, "period=0"),
+        ({"period": "soon"}, "soon"),
+        ({"start": "noon"}, "'noon' is not a time"),
+        ({"timezone": 1}, "timezone"),
+        ({"event": "e.csv"}, "no option `event`"),
+    ],
+)
+def test_a_bad_argument_is_named(tmp_path, arguments, message):
+    with pytest.raises(api.HarnessError, match=message):
+        api.import_logs(**{"files": "example:h100", "out": tmp_path / "r"} | arguments)
+    assert not any(tmp_path.iterdir())

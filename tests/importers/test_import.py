@@ -74,7 +74,7 @@ def test_microwatts_do_not_pass_as_watts(run, tmp_path):
         member = next(item for item in archive if item.name.endswith("202307191736.csv"))
         log = archive.extractfile(member).read().decode()
     power = ("PSU1_Total_Power", "PSU2_Total_Power")
-    with pytest.raises(DataError, match=r"microwatts, add --unit 'PSU1_Total_Power=uW'"):
+    with pytest.raises(DataError, match=r"microwatts, add unit='PSU1_Total_Power=uW'"):
         run(log, power=power)
     assert [path.name for path in tmp_path.iterdir()] == ["log0.txt"]
     result = run(log, power=power, units={"PSU*_Power": "uW"})
@@ -85,7 +85,9 @@ def test_microwatts_do_not_pass_as_watts(run, tmp_path):
 
 def test_units_are_converted_and_no_power_is_a_feature(run):
     log = f"Time,Power [mW],Fan (kW),Energy (Wh),I (mA),Temp\n{T0},127033,0.02,1,500,40\n"
-    with pytest.raises(ConfigError, match=r"several power columns: power_w, fan_w.*--power"):
+    with pytest.raises(
+        ConfigError, match=r"several power columns: power_w, fan_w.*power='power_w'"
+    ):
         run(log)
     result = run(log, power=("Power [mW]",))
     assert result.raw.iloc[0, 1:].tolist() == [127.033, 20, 3600, 0.5, 40]
@@ -163,7 +165,7 @@ def test_a_date_and_a_time_in_two_columns(run):
 def test_a_log_with_no_dates_needs_its_start(run):
     frames = "#d,-,18,972,2277,433,5,0,0,0,0,0,0,0,0,0,95,0,0,500,1020;\r\n"
     log = frames + "#d,-,18,97\r\n" + frames
-    with pytest.raises(DataError, match="--start"):
+    with pytest.raises(DataError, match="start='2027"):
         run(log, METER, power=("Watts",))
     result = run(log, start_ns=T0 * 10**9, period_s=2)
     assert (result.seconds(), result.values("Watts")) == ([0, 4], [97.2, 97.2])

@@ -206,7 +206,7 @@ def test_spellings_of_one_moment(save, cell):
 
 
 def test_day_or_month_first_is_never_guessed(save):
-    with pytest.raises(DataError, match=r"csv:1: '01/02/2027 10:00:00'.*--dates"):
+    with pytest.raises(DataError, match=r"csv:1: '01/02/2027 10:00:00'.*dates='dmy'"):
         seconds(save, ["01/02/2027 10:00:00"])
     # Only one reading makes midnight lead to the next day.
     first, second = seconds(save, ["01/02/2027 23:59:59", "02/02/2027 00:00:00"])
@@ -218,7 +218,7 @@ def test_daylight_saving(save):
     spring = [f"2026-03-29 {t}" for t in ("01:00", "01:30", "03:00", "03:30")]
     for cells in (autumn, spring):
         assert set(pd.Series(seconds(save, cells, zone="Europe/Paris")).diff()[1:]) == {1800}
-    with pytest.raises(DataError, match=r"daylight saving ends.*--timezone"):
+    with pytest.raises(DataError, match=r"daylight saving ends.*timezone='Europe/Paris'"):
         seconds(save, autumn)
     with pytest.raises(DataError, match="never happened in Europe/Paris"):
         seconds(save, ["2026-03-29 02:30:00"], zone="Europe/Paris")
