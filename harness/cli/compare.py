@@ -80,7 +80,7 @@ def compare_command(
     say(
         f"Models of {target}: {rows} rows ({problem.origin}), {len(problem.task.features)} features"
     )
-    show_left_out(problem.left_out, problem.rows_left_out, problem.notes)
+    show_left_out(problem.left_out, problem.rows_left_out, [n.text for n in problem.notes])
     if settings["quick"]:
         say("The papers' searches were cut short, which may cost them accuracy; --full runs them.")
     for name, reason in evaluation.skipped.items():

@@ -67,7 +67,7 @@ def predict_command(model_path: Path, data: Path, out: Path | None, daily: Path 
         require_replaceable(path, ESTIMATES_FILE)
     target, rows = model.card.target, model.read(data)
     for note in rows.notes:
-        tell(note)
+        tell(note.text)
     estimates = model.estimates(rows)
     column, outside = estimates.columns[0], int(estimates["out_of_range"].sum())
     missing = int(estimates[column].isna().sum())

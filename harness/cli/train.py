@@ -134,7 +134,7 @@ def evaluate_command(model_path: Path, data: tuple[Path, ...]) -> None:
     outside = int(model.out_of_range(problem.frame)[problem.usable].sum())
     origin = weakest([card.origin, problem.origin])
     say(f"Model {card.model} of {card.target}, on {own.rows} rows ({problem.origin})")
-    show_left_out({}, problem.rows_left_out, problem.notes)
+    show_left_out({}, problem.rows_left_out, [n.text for n in problem.notes])
     show_scores(evaluation.scores, card.unit, card.headline, "Error")
     show_parts(own, card.unit)
     if own.by_workload and all(part.name in card.workloads for part in own.by_workload):

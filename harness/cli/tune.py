@@ -206,7 +206,13 @@ def _replayed(
     directory = result_directory(out, f"tune-{path.stem}", simulated=table.origin == "simulated")
     search = Search(table, table.measure, noisy=table.noisy, pool_size=20_000, **settings)
     done = TuningJob(
-        search, strategy, directory, path.name, table.origin, table.covers, table.notes
+        search,
+        strategy,
+        directory,
+        path.name,
+        table.origin,
+        table.covers,
+        [n.text for n in table.notes],
     )
     with done.kept():
         done.run()

@@ -40,7 +40,7 @@ class Watcher:
             rows.popleft()
         rows.append([time_s, *(features.get(name) for name in model.features)])
         values = np.array(rows, dtype=np.float64)
-        labels = {"time_s": values[:, 0], "node": self._node}
+        labels: data.Labels = {"time_s": values[:, 0], "node": self._node}
         frame = data.assembled(
             values[:, 1:], model.features, labels if model.estimator.reads_labels() else None
         )

@@ -18,6 +18,7 @@ import pandas as pd
 from harness.core.channel import Origin
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.notes import Note
 from harness.core.remedies import option
 from harness.dataset import store
 from harness.dataset.current import load_current
@@ -45,7 +46,7 @@ class Replay:
     def __init__(self, frame: pd.DataFrame, parameters: Sequence[str], origin: Origin) -> None:
         self.origin = origin
         self.covers = ""
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self._outcomes = frame.drop(columns=list(parameters))
         self._rows: dict[tuple[Scalar, ...], list[int]] = {}
         values = [_values(frame[name]) for name in parameters]
@@ -99,11 +100,10 @@ def open_replay(
     parameters: Sequence[str] = (),
 ) -> Replay:
     """Open a table, a cache or a variant campaign, keeping the `chosen` values of parameters."""
-    notes: list[str] = []
+    notes: list[Note] = []
     covers, declared = "", list(parameters)
     if path.is_dir():
-        dataset, rebuilt = load_current(path)
-        notes = [note.text for note in rebuilt]
+        dataset, notes = load_current(path)
         frame, roles = _measurements(dataset), dataset.metadata.columns["runs"]
         declared = declared or [n for n in frame if n in roles and roles[n].role == "parameter"]
     elif path.name.lower().endswith((".json", ".json.gz")):
@@ -111,7 +111,7 @@ def open_replay(
         declared = declared or keys
     else:
         frame = data.respelt(read_table(path, declared), ["status", *OUTCOMES, *declared])
-        notes += map(str, frame.attrs.pop("notes", []))
+        notes += frame.attrs.pop("notes", [])
     if len(frame) > MAX_ROWS:
         raise DataError(f"{path} has {len(frame)} rows, and the limit for a replay is {MAX_ROWS}")
     _require_outcomes(path, frame, goal)
@@ -165,7 +165,7 @@ def _require_outcomes(path: Path, frame: pd.DataFrame, goal: Goal) -> None:
         )
 
 
-def _parameters(frame: pd.DataFrame, notes: list[str]) -> list[str]:
+def _parameters(frame: pd.DataFrame, notes: list[Note]) -> list[str]:
     """Tell settings from outcomes. A column of many fractions, such as GFLOP/s, was measured."""
     names: list[str] = []
     measured: list[str] = []
@@ -179,12 +179,12 @@ def _parameters(frame: pd.DataFrame, notes: list[str]) -> list[str]:
         unique = levels > data.MAX_LEVELS and varied
         (measured if unique else names).append(name)
     if measured:
-        notes.append(f"Not taken as parameters: {', '.join(measured)}. --parameters can name them.")
+        notes.append(Note("not_parameters", {"columns": [*measured]}, level="info"))
     return names
 
 
 def _narrowed(
-    frame: pd.DataFrame, names: Sequence[str], chosen: dict[str, Sequence[str]], notes: list[str]
+    frame: pd.DataFrame, names: Sequence[str], chosen: dict[str, Sequence[str]], notes: list[Note]
 ) -> pd.DataFrame:
     """Keep the chosen values, and one problem size: the smallest would always win."""
     size = next(iter(standing_for("size", names)), None)
@@ -203,8 +203,11 @@ def _narrowed(
         frame = frame[spelt.isin(wanted)]
     if size and size not in chosen and len(sizes := sorted(set(_values(frame[size])))) > 1:
         notes.append(
-            f"Only {size} = {sizes[-1]}, the largest of {len(sizes)} problem sizes, is searched. "
-            "--size gives another, and --size any makes it a parameter."
+            Note(
+                "largest_size_only",
+                {"parameter": size, "size": str(sizes[-1]), "count": len(sizes)},
+                level="info",
+            )
         )
         frame = frame[[value == sizes[-1] for value in _values(frame[size])]]
     return frame

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from harness.core.arrays import Floats, Indices, Mask
 from harness.core.channel import ORIGIN_COLUMNS, Origin, table_origin, weakest
 from harness.core.errors import DataError, suggest
 from harness.core.journal import Status
+from harness.core.notes import Note
 from harness.core.recording import JOURNAL, is_simulated_stream
 from harness.core.remedies import option
 from harness.dataset import store
@@ -25,6 +26,8 @@ from harness.tables.headers import find_column, quantity
 
 DataInput = str | os.PathLike[str] | pd.DataFrame | Dataset
 Data = DataInput | Sequence[DataInput]
+Labels = Mapping[str, pd.api.extensions.ExtensionArray | Floats | str | float]
+"""For each label, a value for each row, or one for all."""
 
 TEXT_LABELS = ("node", "workload", "run", "source")
 RUN_KEY = ["source", "workload", "run"]
@@ -47,7 +50,7 @@ class Rows:
     columns: Mapping[str, Column] = field(default_factory=dict)
     reference: str | None = None
     variants: bool = False
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     """What the reader passed over."""
     published: tuple[Mask, Mask] | None = None
     """The fixed training and test rows of a deposit that is read alone."""
@@ -62,8 +65,7 @@ def read(source: DataInput, target: str, wanted: Iterable[str] = ()) -> Rows:
     if isinstance(source, pd.DataFrame):
         return _from_table("the table", source.reset_index(drop=True), target, wanted)
     if (path := Path(source)).is_dir():
-        dataset, rebuilt = load_current(path)
-        notes = [note.text for note in rebuilt]
+        dataset, notes = load_current(path)
         return replace(_from_dataset(dataset, target), notes=notes)
     from harness.tables.reading import read_table
 
@@ -283,17 +285,17 @@ def encoded(
     return np.column_stack(list(columns.values())), list(columns)
 
 
-def labels(frame: pd.DataFrame) -> dict[str, Any]:
+def labels(frame: pd.DataFrame) -> Labels:
     """Return the labels as text, and the time in seconds."""
     found = {label: text(frame[label]).array for label in TEXT_LABELS if label in frame}
     return {**found, "time_s": _seconds(frame["time_s"]) if "time_s" in frame else np.nan}
 
 
-def assembled(values: Floats, names: list[str], known: Mapping[str, Any] | None) -> pd.DataFrame:
+def assembled(values: Floats, names: list[str], known: Labels | None) -> pd.DataFrame:
     """Return the frame that estimators get; without labels if `known` is None."""
     if known is None:
         return pd.DataFrame(values, columns=_header(tuple(names)), copy=False)
-    time_s = np.broadcast_to(known.get("time_s", np.nan), len(values))
+    time_s = np.broadcast_to(np.asarray(known.get("time_s", np.nan)), len(values))
     frame = pd.DataFrame(
         np.column_stack([values, time_s]), columns=_header((*names, "time_s")), copy=False
     )

@@ -1,10 +1,10 @@
 """What came before each row on its own node. Nothing here looks ahead."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from harness.core.arrays import Array, Floats, Indices, Mask
 from harness.models.inputs.data import codes
@@ -91,7 +91,7 @@ class RowHistory:
         bands = np.array([np.ones(len(kept)), np.r_[-kept[1:], 0]])
         return np.asarray(dtbtrs(bands, (1 - kept)[:, None] * values, uplo="L", diag="U")[0])
 
-    def restored(self, values: Any) -> Array:
+    def restored(self, values: ArrayLike) -> Array:
         """Put rows back in the frame's order."""
         result: Array = np.empty_like(values)
         result[self.order] = values

@@ -10,6 +10,7 @@ import pandas as pd
 from harness.core.arrays import Floats, Mask
 from harness.core.channel import Origin
 from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.notes import Note
 from harness.core.redaction import is_secret
 from harness.core.remedies import option
 from harness.dataset.metadata import FLAGS, LABELS
@@ -40,7 +41,7 @@ class Problem:
     left_out: dict[str, str]
     """Each column that is not a feature, with the reason."""
     rows_left_out: dict[str, int]
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     published: tuple[Mask, Mask] | None = None
     datasets: Sequence[str] = ()
 
