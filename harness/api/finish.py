@@ -112,9 +112,7 @@ def require_aligned(metadata: Metadata, result: Summarised) -> None:
     refused = [found for found in targets if found.method == "refused"]
     if refused and {found.node for found in refused} == {found.node for found in targets}:
         first = refused[0]
-        error = UnalignedError(
-            f"cannot align the meter: {first.node}/{first.channel} {first.note}", first.remedy
-        )
+        error = UnalignedError(f"cannot align the meter: {first.key} {first.note}", first.remedy)
         error.result = result
         raise error
 

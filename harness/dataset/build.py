@@ -299,8 +299,7 @@ def _journal_notes(recording: Recording) -> list[Note]:
 def _reading_notes(condemned: list[Condemned]) -> list[Note]:
     lengths_s = defaultdict(list)
     for stretch in condemned:
-        key = f"{stretch.node}/{stretch.channel}"
-        lengths_s[key, stretch.reason].append(stretch.end_s - stretch.start_s)
+        lengths_s[stretch.key, stretch.reason].append(stretch.end_s - stretch.start_s)
     notes = []
     for (key, reason), each_s in lengths_s.items():
         code = "stretch_left_out" if len(each_s) == 1 else "stretches_left_out"

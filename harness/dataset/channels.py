@@ -13,10 +13,10 @@ from harness.dataset.align.clues import Clocks
 from harness.dataset.align.node import Aligned, align_node
 from harness.dataset.align.placing import restamped, unplaced_s
 from harness.dataset.aligned_node import AlignedNode
-from harness.dataset.metadata import Alignment, ClockStep, Condemned
+from harness.dataset.metadata import ClockStep, Condemned
 from harness.dataset.options import Options
 from harness.dataset.schedule import Schedule
-from harness.dataset.signals.judging import judge, load_for, without
+from harness.dataset.signals.judging import judge, load_for
 from harness.dataset.signals.raw import RawChannel
 from harness.dataset.signals.signal import Signal, is_power
 
@@ -73,27 +73,6 @@ def _judged(
         return restamped(sound, steps), stretches
     series = restamped(series, steps)
     return judge(series, role, load) if series.blocks else (series, [])
-
-
-def as_built(series: RawChannel, found: Alignment, condemned: Sequence[Condemned]) -> Signal | None:
-    """Return a power channel as its dataset has it; None if all of it is condemned."""
-    if not (series := restamped(series, found.steps)).blocks:
-        return None
-    clock = replace(
-        Signal.declared(series),
-        lag_s=found.lag_s,
-        drift=found.drift_ppm / 1e6,
-        first_s=found.first_s,
-    )
-    # An inset of less than a reading keeps the sound ones on either side.
-    inset_s = min(series.channel.period_s / 4, 1e-3)
-    stretches = [
-        Stretch(clock.to_stamp(c.start_s) + inset_s, clock.to_stamp(c.end_s) - inset_s, c.reason)
-        for c in condemned
-    ]
-    if not (series := without(series, sorted(stretches))).blocks:
-        return None
-    return replace(clock, series=series, period_s=Signal.declared(series).period_s)
 
 
 def _in_node_time(signal: Signal, stretch: Stretch) -> Condemned:

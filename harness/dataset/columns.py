@@ -79,6 +79,7 @@ PHASES = {**_WHO, **_PHASE, **_ENERGY, **_ORIGIN, **_WARMUP}
 
 
 def unused(name: str, taken: Collection[str], prefix: str) -> str:
+    """Return the name, with `prefix_` before it as often as it takes to be free."""
     while name in taken:
         name = f"{prefix}_{name}"
     return name

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 from harness.core.channel import Origin
-from harness.core.documents import read_document
+from harness.core.documents import MAX_DOCUMENT_BYTES, read_document
 from harness.core.errors import DataError
 from harness.dataset.options import Options
 
@@ -14,7 +14,6 @@ FORMAT = 1
 MANIFEST = "deposit.json"
 SOURCES = "sources"
 CSV = "csv"
-MAX_JSON_BYTES = 128 * 2**20
 
 
 class DepositedRecording(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,12 +59,14 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_small(file: Path) -> bytes:
-    if file.stat().st_size > MAX_JSON_BYTES:
-        raise DataError(f"{file} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
+    """Read one of a deposit's documents, unless it is past the limit of size."""
+    if file.stat().st_size > MAX_DOCUMENT_BYTES:
+        raise DataError(f"{file} is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB")
     return file.read_bytes()
 
 
 def read_manifest(deposit: Path) -> Manifest:
+    """Read a deposit's `deposit.json`."""
     return read_document(deposit / MANIFEST, Manifest, FORMAT, "fetch the deposit again")
 
 

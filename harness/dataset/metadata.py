@@ -72,6 +72,11 @@ class Condemned(msgspec.Struct, frozen=True, kw_only=True):
     start_s: float
     end_s: float
 
+    @property
+    def key(self) -> str:
+        """`node/channel`."""
+        return f"{self.node}/{self.channel}"
+
 
 class Alignment(msgspec.Struct, frozen=True, kw_only=True):
     """A reading stamped t is the mean over `[t - lag - window, t - lag]` of node time."""
@@ -102,6 +107,11 @@ class Alignment(msgspec.Struct, frozen=True, kw_only=True):
     """What the user can do, if it was refused."""
     trace: Trace = Trace()
     steps: list[ClockStep] = []
+
+    @property
+    def key(self) -> str:
+        """`node/channel`."""
+        return f"{self.node}/{self.channel}"
 
     @property
     def fitted(self) -> bool:

@@ -40,6 +40,7 @@ _ONE_CALL = ". For one call, where the run has `calls`"
 
 
 def migrate_metadata(stored: Metadata) -> Metadata:
+    """Return the metadata that describes the migrated tables."""
     columns = {table: _columns(stored, table) for table in _STANDARD}
     return replace(stored, format=FORMAT, columns=stored.columns | columns)
 
@@ -171,11 +172,11 @@ def _ended_runs(
         return  # nothing was looped or shared, as in most imports
     phase_rows, phases_of = phases.to_dict("records"), defaultdict(list)
     for number, row in enumerate(phase_rows):
-        phases_of[row.get("source"), row["workload"], row["run"], row["node"]].append(number)
+        phases_of[row.get("source", ""), row["workload"], row["run"], row["node"]].append(number)
     run_rows, rows_of = runs.to_dict("records"), defaultdict(list)
     for number, row in enumerate(run_rows):
         if row["status"] != "interrupted":
-            rows_of[row.get("source"), row["index"]].append(number)
+            rows_of[row.get("source", ""), row["index"]].append(number)
     kernels, journalled = holds_variants(runs, stored).to_numpy(), _journalled_ends(path)
     for (source, index), numbers in rows_of.items():
         rows = {run_rows[number]["node"]: run_rows[number] for number in numbers}
@@ -215,12 +216,12 @@ def _end(rows: Mapping[str, StoredRow], columns: ColumnsByName, *, is_kernel: bo
     )
 
 
-def _journalled_ends(path: Path) -> dict[tuple[str | None, int], list[RunEnd]]:
+def _journalled_ends(path: Path) -> dict[tuple[str, int], list[RunEnd]]:
     """Return the ends of the attempts at each run, by source and index.
 
     They tell what the tables do not: the order of a run's counts, and which are the workload's own.
     """
-    folders: dict[Any, Path] = {None: path} if (path / JOURNAL).is_file() else recordings_of(path)
+    folders = {"": path} if (path / JOURNAL).is_file() else recordings_of(path)
     ends = defaultdict(list)
     for source, folder in folders.items():
         try:

@@ -71,6 +71,7 @@ class DescribedTable:
         row[self._titles[kind, name]] = value
 
     def arrow(self) -> pa.Table:
+        """Return the rows as a table, with a type for each column."""
         return pa.table({name: self._array(name) for name in self.columns})
 
     def _array(self, name: str) -> pa.Array:
@@ -248,7 +249,7 @@ def _status(
     if run.end is None:
         return {"status": "interrupted", "message": ""}
     status: str = run.end.status
-    notes = [unheld]
+    notes = [*run.end.notes, unheld]
     if unheld and status == "ok":
         status = "failed"
     if withheld and withheld.code in STATUS_BY_CODE:
@@ -309,8 +310,10 @@ def _mark_suspects(measured: list[NodeRun], notes: Sequence[Note]) -> None:
     doubts = sorted(
         (n for n in notes if n.level == "suspect" and n.t_ns), key=lambda n: n.t_ns or 0
     )
+    if not doubts:
+        return
     stamps_ns = np.array([note.t_ns for note in doubts], dtype=np.int64)
-    for part in measured if doubts else ():
+    for part in measured:
         run, row = part.run, part.row
         end_ns = run.end.t_ns if run.end else max([run.start.t_ns, *(p.end_ns for p in run.phases)])
         first, last = np.searchsorted(stamps_ns, [run.start.t_ns, end_ns + 1])

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +22,7 @@ TEXT = pa.dictionary(pa.int32(), pa.string())
 TEXTS = ("node", "workload", "phase", "origin")
 UNMETERED_PERIOD_S = 1.0
 
-Chunk = dict[str, Any]
+Chunk = dict[str, pa.Array | Floats | Mask]
 """Some rows of the table, as a NumPy or Arrow array a column."""
 
 
@@ -140,11 +139,11 @@ class _Rows:
         found = {name: values(signal) for name, signal in self.node.signals.items()}
         chunk: Chunk = {self.names[name]: found[name] for name in found if name in self.names}
         chunk["time_s"] = end_s
-        chunk["psu_outside"] = np.zeros(len(end_s), dtype=bool)
+        chunk["psu_outside"] = outside = np.zeros(len(end_s), dtype=bool)
         for target in self.node.targets:
             watts = found[target.channel.name]
             if supply := target.supply:
-                chunk["psu_outside"] |= (watts < supply.low_w) | (watts > supply.high_w)
+                outside |= (watts < supply.low_w) | (watts > supply.high_w)
                 watts = values(target)
             chunk["power_w"] = chunk["power_w"] + watts if "power_w" in chunk else watts
 

@@ -70,6 +70,7 @@ class Schedule:
         return np.unique(np.concatenate([self.start_s, self.end_s]))
 
     def run_of(self, phase: Phase) -> RunStart | None:
+        """Return the run that a phase belongs to, unless a later attempt replaced it."""
         run = None if phase.attempt is None else self.runs.get(phase.attempt)
         return None if run is None else run.start
 
@@ -98,6 +99,7 @@ class Schedule:
 
 
 def read_schedules(recording: Recording) -> dict[str, Schedule]:
+    """Return each node's schedule. A node that did nothing gets an empty one."""
     schedules: dict[str, Schedule] = defaultdict(Schedule)
     runs = recording.runs()
     for start, _ in runs:

@@ -41,6 +41,7 @@ class StepSpans:
 
     @classmethod
     def of(cls, by_owner: Sequence[Sequence[StepSpan]]) -> Self:
+        """Gather each owner's spans."""
         owner = np.repeat(np.arange(len(by_owner)), [len(spans) for spans in by_owner])
         fields = np.array([span for spans in by_owner for span in spans]).reshape(-1, 3).T
         return cls(len(by_owner), owner.astype(int), *fields)
@@ -56,6 +57,7 @@ class StepSpans:
         return np.where(has_spans, np.bincount(self.owner, values, self.count), np.nan)
 
     def length_s(self) -> Floats:
+        """Return the length of each owner's spans."""
         return self.total(self.end_s - self.start_s)
 
     def energy(self, by_span: Energy) -> Energy:
@@ -88,10 +90,12 @@ def step_spans(run: ScheduledRun, step: MeasuredStep) -> list[StepSpan]:
 
 
 def is_looped(run: ScheduledRun) -> bool:
+    """Return whether a run holds more than one solution, or may."""
     return any(step.is_looped for step in run.steps)
 
 
 def is_uncounted(run: ScheduledRun) -> bool:
+    """Return whether the recording lacks the count of any of a run's loops."""
     return any(step.rounds is None for step in run.steps)
 
 

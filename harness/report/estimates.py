@@ -8,9 +8,21 @@ import pandas as pd
 
 from harness.models.model import Card
 from harness.models.scoring.scores import Points
-from harness.models.scoring.splits import SPLITS
+from harness.models.scoring.splits import split_title
 from harness.report import parts
-from harness.report.parts import BLUE, GREY, INK, ORANGE, Figure, View, axis, dots, label, line
+from harness.report.parts import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    Figure,
+    PlotlyJson,
+    View,
+    axis,
+    dots,
+    label,
+    line,
+)
 from harness.report.time_axis import TimeAxis
 
 BINS = 50
@@ -18,16 +30,13 @@ BINS = 50
 PAUSE_STEPS = 3
 
 
-def held_out_on(split: str) -> str:
-    return SPLITS.get(split, split)
-
-
 def estimate_figures(card: Card, points: Points, clock: TimeAxis | None) -> list[Figure]:
+    """Draw a model's held-out estimates and residuals. `clock` is the recording's time axis."""
     names = ("time_s", "node", "workload", "measured", "estimated")
     frame = pd.DataFrame({name: getattr(points, name) for name in names}).astype({"time_s": float})
     frame["residual"] = frame["measured"] - frame["estimated"]
     scored = next((s.rows for s in card.scores if s.split == points.split), len(frame))
-    caption = f"On {held_out_on(points.split)}."
+    caption = f"On {split_title(points.split)}."
     if scored > len(frame):
         caption += f" An even sample of {len(frame):,} of the {scored:,} rows is drawn."
     figures = []
@@ -84,8 +93,8 @@ def _regression(card: Card, frame: pd.DataFrame) -> View:
         slope, offset = np.polyfit(measured, estimated, 1).tolist()
         fitted = [slope * end + offset for end in ends]
         data.append(line("regression", ends, fitted, {"color": ORANGE, "width": 1.5}))
-        note = f"slope {slope:.3f}, offset {parts.number(offset)} {card.unit}"
-    layout = {
+        note = f"slope {slope:.3f}, offset {parts.rounded(offset)} {card.unit}"
+    layout: PlotlyJson = {
         "xaxis": axis(f"Measured {card.target}", card.unit, **scale),
         "yaxis": axis(f"Estimated {card.target}", card.unit, **scale),
     }
@@ -102,6 +111,6 @@ def _histogram(card: Card, frame: pd.DataFrame) -> View:
         "yaxis": axis("Rows"),
         "bargap": 0.05,
     }
-    mean, deviation = parts.number(residuals.mean()), parts.number(residuals.std(ddof=0))
+    mean, deviation = parts.rounded(residuals.mean()), parts.rounded(residuals.std(ddof=0))
     note = f"mean {mean} {card.unit}, deviation {deviation} {card.unit}"
     return View("", [columns | {"name": "rows"}], layout, note=note)

@@ -1,4 +1,4 @@
-"""What the page opens with: how it went, the main figures, and what should worry the reader."""
+"""What the page opens with: how it went, the main figures, and the notes."""
 
 from dataclasses import dataclass, field
 
@@ -6,18 +6,20 @@ import numpy as np
 import pandas as pd
 
 from harness.core.channel import Origin, weakest
+from harness.core.formatting import duration, plural
 from harness.core.journal import SessionEnd, SessionStart
+from harness.core.notes import Note, free_text
 from harness.core.recording import Recording
 from harness.dataset.store import Dataset
 from harness.models.model import Card
-from harness.report.estimates import held_out_on
-from harness.report.parts import number, plural
+from harness.models.scoring.splits import split_title
+from harness.report.parts import rounded
 from harness.report.power import RecordingView
 from harness.report.results import Results, Tuning
 from harness.report.variants import OUTCOMES
 
-MAX_WORRIES = 300
-MAX_WORRY = 600
+MAX_NOTES = 300
+MAX_NOTE_LENGTH = 600
 MAX_SCORES = 2
 GOOD_COVERAGE_PCT = 99
 ORIGINS = {
@@ -42,19 +44,30 @@ class Headline:
     headline: str = ""
     failed: bool = False
     tiles: list[Tile] = field(default_factory=list)
-    worries: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def texts(self) -> list[str]:
+        """The notes as the page shows them: each once, and none too long."""
+        texts = list(dict.fromkeys(note.text for note in self.notes))
+        if (more := len(texts) - MAX_NOTES) > 0:
+            texts[MAX_NOTES:] = [f"And {more:,} more."]
+        return [f"{t[:MAX_NOTE_LENGTH]}…" if len(t) > MAX_NOTE_LENGTH else t for t in texts]
 
     @property
     def level(self) -> str:
-        return "bad" if self.failed else "doubt" if self.worries else "good"
+        return "bad" if self.failed else "doubt" if self.notes else "good"
 
 
-def judge(results: Results, timelines: list[RecordingView]) -> Headline:
+def headline_of(results: Results, timelines: list[RecordingView]) -> Headline:
+    """Return the top of the page."""
     dataset, tuning = results.dataset, results.tuning
     sources = [source for source in (tuning, dataset and dataset.metadata) if source]
     verdict = Headline(sources[0].title, weakest(source.origin for source in sources))
     for source, recording in results.recordings.items():
-        verdict.worries += [f"{source}: " * bool(source) + text for text in _ending(recording)]
+        if note := _how_it_ended(recording):
+            named = Note("of_one_recording", {"source": source, "note": note})
+            verdict.notes.append(named if source else note)
     if dataset:
         _data(verdict, dataset, timelines)
     if tuning:
@@ -64,18 +77,8 @@ def judge(results: Results, timelines: list[RecordingView]) -> Headline:
     verdict.tiles.append(Tile("Data", verdict.origin.capitalize(), detail))
     if results.card:
         _model(verdict, results.card)
-    worries = list(dict.fromkeys(verdict.worries + results.unread))
-    if (more := len(worries) - MAX_WORRIES) > 0:
-        worries[MAX_WORRIES:] = [f"And {more:,} more."]
-    verdict.worries = [text[:MAX_WORRY] + "…" * (len(text) > MAX_WORRY) for text in worries]
+    verdict.notes += results.unread
     return verdict
-
-
-def duration(seconds: float) -> str:
-    for unit, length_s, from_s in (("days", 86400, 172800), ("h", 3600, 7200), ("min", 60, 120)):
-        if seconds >= from_s:
-            return f"{number(seconds / length_s)} {unit}"
-    return f"{number(seconds)} s"
 
 
 def _percent(share: float) -> str:
@@ -83,18 +86,17 @@ def _percent(share: float) -> str:
     return f"{np.floor(round(1000 * share, 6)) / 10:g}%"
 
 
-def _ending(recording: Recording) -> list[str]:
+def _how_it_ended(recording: Recording) -> Note | None:
     marks = [entry for entry in recording.entries if isinstance(entry, SessionStart | SessionEnd)]
     kind = recording.header.kind
     if not marks or kind == "import":
-        return []
+        return None
     if isinstance(last := marks[-1], SessionStart):
-        return ["The recording has no end: it is still going, or it was killed."]
+        return Note("recording_has_no_end")
     if last.status == "done" or (last.status == "interrupted" and kind == "record"):
-        return []
-    how = "stopped on an error" if last.status == "failed" else "was interrupted"
-    remedy = "; harness resume does the rest" * (kind != "tune")
-    return [f"It {how} before it was finished{remedy}."]
+        return None
+    how = Note("ended_by_error" if last.status == "failed" else "ended_by_interruption")
+    return Note("ended_early" if kind == "tune" else "ended_early_resumable", {"how": how})
 
 
 def _data(verdict: Headline, dataset: Dataset, timelines: list[RecordingView]) -> None:
@@ -104,25 +106,25 @@ def _data(verdict: Headline, dataset: Dataset, timelines: list[RecordingView]) -
     length = duration(sum(timeline.clock.length_s for timeline in timelines))
     if timelines:
         first = min((timeline.clock for timeline in timelines), key=lambda clock: clock.start_s)
-        merged = f" in {len(timelines)} recordings" * (len(timelines) > 1)
+        merged = f" in {len(timelines)} recordings" if len(timelines) > 1 else ""
         verdict.about += filter(None, [first.started(), length + merged])
     if metadata.rows.get("runs"):
         _runs(verdict, dataset.runs)
     else:
         verdict.headline = plural(metadata.rows.get("samples", 0), "sample")
-        verdict.headline += f" over {length}" * bool(timelines)
+        if timelines:
+            verdict.headline += f" over {length}"
         _recording(verdict, dataset, timelines)
     targets = [found for found in metadata.alignment if found.target]
     if not targets:
-        verdict.worries.append("No meter gave a node's power, so there is no energy.")
+        verdict.notes.append(Note("nothing_metered"))
     elif metadata.rows.get("runs"):
-        verdict.worries += [
-            f"The lag of {found.node}/{found.channel} was not fitted ({found.note}), so its "
-            "readings are taken as stamped."
+        verdict.notes += [
+            Note("lag_not_fitted", {"channel": found.key, "why": found.note})
             for found in targets
             if found.method == "declared" and found.uncertainty_s is None
         ][:3]
-    verdict.worries += metadata.warnings
+    verdict.notes += dataset.notes
 
 
 def _runs(verdict: Headline, runs: pd.DataFrame) -> None:
@@ -138,7 +140,8 @@ def _runs(verdict: Headline, runs: pd.DataFrame) -> None:
     else:
         verdict.headline = f"All {total:,} runs passed"
     detail = plural(runs["workload"].nunique(), "workload")
-    detail += f", {plural(warmups, 'warm-up')}" * bool(warmups)
+    if warmups:
+        detail += f", {plural(warmups, 'warm-up')}"
     verdict.tiles.append(Tile("Runs passed", f"{total - len(bad):,} of {total:,}", detail))
     if (
         len(covered := runs.dropna(subset=["coverage", "duration_s"]))
@@ -149,11 +152,13 @@ def _runs(verdict: Headline, runs: pd.DataFrame) -> None:
         least = least if share < 1 else "of the runs' time"
         verdict.tiles.append(Tile("Meter coverage", _percent(share), least))
     doubted = runs[runs["suspect"] & (runs["status"] == "ok")].drop_duplicates(key)
-    for row in pd.concat([bad, doubted]).head(MAX_WORRIES + 1).to_dict("records"):
+    for row in pd.concat([bad, doubted]).head(MAX_NOTES + 1).to_dict("records"):
         which = "warm-up" if row["warmup"] else f"run {row['run']}"
         what = "suspect" if row["status"] == "ok" else row["status"].replace("_", " ")
-        why = f" ({row['message']})" * bool(row["message"])
-        verdict.worries.append(f"{row['workload']}, {which}, on {row['node']}: {what}{why}")
+        if row["message"]:
+            what += f" ({row['message']})"
+        fields = {"workload": row["workload"], "run": which, "status": what}
+        verdict.notes.append(Note("run_not_sound", fields, node=row["node"]))
 
 
 def _recording(verdict: Headline, dataset: Dataset, timelines: list[RecordingView]) -> None:
@@ -166,13 +171,13 @@ def _recording(verdict: Headline, dataset: Dataset, timelines: list[RecordingVie
     detail = f"{duration(missing_s)} missing, over all meters" if missing_s else "no gaps"
     verdict.tiles.append(Tile("Meter coverage", _percent(share), detail))
     if 100 * share < GOOD_COVERAGE_PCT:
-        verdict.worries.append(f"The meters' readings cover only {_percent(share)} of the time.")
+        verdict.notes.append(Note("low_meter_coverage", {"share": _percent(share)}))
     channels = [channel for channel in dataset.metadata.channels if channel.target]
     means_w = [c.mean for c in channels if c.unit == "W" and c.mean is not None]
     if len(means_w) == len(channels):
         metered = len({channel.node for channel in channels})
-        mean_w = f"{number(sum(means_w) / metered)} W"
-        verdict.tiles.append(Tile("Mean reading", mean_w, "a node" * (metered > 1)))
+        mean_w = f"{rounded(sum(means_w) / metered)} W"
+        verdict.tiles.append(Tile("Mean reading", mean_w, "a node" if metered > 1 else ""))
 
 
 def _tuning(verdict: Headline, tuning: Tuning) -> None:
@@ -188,10 +193,10 @@ def _tuning(verdict: Headline, tuning: Tuning) -> None:
     if best is None:
         verdict.headline = "The search found no winner"
     else:
-        value = f"{number(best[objective])} {unit}"
+        value = f"{rounded(best[objective])} {unit}"
         verdict.headline = f"The winner's {quantity.lower()} is {value}"
         tiles += [
-            Tile(f"Winner's {name.lower()}", f"{number(best[key])} {its_unit}")
+            Tile(f"Winner's {name.lower()}", f"{rounded(best[key])} {its_unit}")
             for key, (name, its_unit) in OUTCOMES.items()
             if best.get(key) is not None and key != objective
         ]
@@ -199,19 +204,17 @@ def _tuning(verdict: Headline, tuning: Tuning) -> None:
             share = f"{best[objective] / baseline[objective]:.0%}"
             tiles.append(Tile(quantity, share, "of the untransformed source's"))
             if baseline[objective] <= best[objective]:
-                verdict.worries.append("No variant beat the untransformed source.")
+                verdict.notes.append(Note("baseline_not_beaten"))
     verdict.tiles = tiles + [tile for tile in verdict.tiles if tile.name == "Meter coverage"]
-    verdict.worries += tuning.notes
+    verdict.notes += [free_text(text) for text in tuning.notes]
 
 
 def _model(verdict: Headline, card: Card) -> None:
-    verdict.worries += [
-        f"The model: {note.removeprefix('WARNING: ')}" for note in card.notes if "WARNING" in note
-    ]
+    verdict.notes += [Note("of_the_model", {"note": note}) for note in card.warnings]
     if card.origin == "simulated":  # an error on such watts is no accuracy
         return
     for own in [score for score in card.scores if score.model == card.model][:MAX_SCORES]:
         relative = card.headline != "mae" and own.mape_pct is not None
-        value = f"{number(own.mape_pct or 0)}%" if relative else f"{number(own.mae)} {card.unit}"
+        value = f"{rounded(own.mape_pct or 0)}%" if relative else f"{rounded(own.mae)} {card.unit}"
         name = f"Model's error ({'MAPE' if relative else 'MAE'})"
-        verdict.tiles.append(Tile(name, value, f"on {held_out_on(own.split)}"))
+        verdict.tiles.append(Tile(name, value, f"on {split_title(own.split)}"))

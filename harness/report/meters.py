@@ -17,6 +17,7 @@ MAX_PAUSE_S = 1.0
 
 
 def meter_section(dataset: Dataset) -> Section:
+    """Draw each meter's alignment, and list the readings that were left out."""
     metadata = dataset.metadata
     patterns = {}
     if metadata.rows.get("phases"):
@@ -54,7 +55,7 @@ def meter_section(dataset: Dataset) -> Section:
 
 
 def _row(found: Alignment) -> list[object]:
-    name = found.channel + " (target)" * found.target
+    name = f"{found.channel} (target)" if found.target else found.channel
     # A clock offset of hours still needs its fraction.
     lag_s = found.lag_s if abs(found.lag_s) < 10 else f"{found.lag_s:.3f}"
     figures = found.uncertainty_s, found.window_s, found.drift_ppm, found.r2

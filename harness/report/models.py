@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from harness.core.formatting import plural
 from harness.models.model import Card
 from harness.models.scoring.scores import CurvePoint, Score
+from harness.models.scoring.splits import split_title
 from harness.report import parts
-from harness.report.estimates import estimate_figures, held_out_on
+from harness.report.estimates import estimate_figures
 from harness.report.parts import (
     DotSeries,
     Figure,
@@ -24,7 +26,7 @@ MAX_FEATURES = 15
 MODELS_AT_ONCE = 4
 
 ErrorMeasure = tuple[str, str, str | None]
-"""A field of `Part`, what to call it, and its deviation's field."""
+"""A field of `GroupScore`, what to call it, and its deviation's field."""
 
 MAE: ErrorMeasure = ("mae", "Mean absolute error", "mae_sd")
 MAPE: ErrorMeasure = ("mape_pct", "MAPE", None)
@@ -32,12 +34,13 @@ ENERGY: ErrorMeasure = ("energy_error_pct", "Energy error", "energy_error_sd")
 
 
 def model_section(results: Results, clock: TimeAxis | None) -> Section:
+    """Draw the directory's model, comparison and ablation, whichever it has."""
     card, compared = results.card, results.comparison
     figures: list[Figure] = []
     tables: list[ReportTable] = []
     lead = ""
     if card:
-        features = parts.plural(len(card.features), "feature")
+        features = plural(len(card.features), "feature")
         lead = f"The model {card.model} estimates {card.target} from {features}. "
         lead += (
             "Errors are on data that it did not learn from."
@@ -51,7 +54,7 @@ def model_section(results: Results, clock: TimeAxis | None) -> Section:
         relative = bool(card and card.headline != "mae")
         figures += _errors(scored.scores, scored.unit, scored.origin, relative=relative)
     if compared:
-        short = ", with the papers' searches cut short" * compared.quick
+        short = ", with the papers' searches cut short" if compared.quick else ""
         title = f"Models of {compared.target} compared{short}"
         tables += _table(title, compared.scores, compared.unit)
     if card:
@@ -66,7 +69,7 @@ def _errors(scores: Sequence[Score], unit: str, origin: str, *, relative: bool) 
         return []
     splits: dict[str, list[Score]] = {}
     for score in scores:
-        splits.setdefault(held_out_on(score.split), []).append(score)
+        splits.setdefault(split_title(score.split), []).append(score)
     figures = []
     for what, field, measures in (
         ("workload", "by_workload", (MAPE, MAE) if relative else (MAE, ENERGY, MAPE)),
@@ -127,7 +130,7 @@ def _table(title: str, scores: Sequence[Score], unit: str) -> list[ReportTable]:
     headers += ["MAPE (%)", "Energy error (%)", "R²"]
     rows = [
         [
-            *(held_out_on(score.split), score.model, score.rows, score.mae),
+            *(split_title(score.split), score.model, score.rows, score.mae),
             *(score.mae_interval or (None, None)),
             *(score.mape_pct, score.energy_error_pct, score.r2),
         ]
@@ -166,7 +169,7 @@ def _learning_curves(card: Card) -> list[Figure]:
 
 def _ablation(ablation: Ablation) -> Figure:
     rows = ablation.ablation
-    steps = [row.steps + " (no score)" * (row.held_out_mae_w is None) for row in rows]
+    steps = [f"{row.steps} (no score)" if row.held_out_mae_w is None else row.steps for row in rows]
     series = [
         DotSeries("held out", steps, [row.held_out_mae_w for row in rows]),
         DotSeries("with transients", steps, [row.all_rows_mae_w for row in rows]),

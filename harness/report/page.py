@@ -12,7 +12,7 @@ from harness.core.recording import Recording
 from harness.core.version import __version__
 from harness.dataset.summary import holds_variants
 from harness.report import parts
-from harness.report.headline import judge
+from harness.report.headline import headline_of
 from harness.report.meters import meter_section
 from harness.report.models import model_section
 from harness.report.parts import Section
@@ -60,7 +60,7 @@ def build_report(path: Path, out: Path | None = None) -> Path:
         lstrip_blocks=True,
     )
     page = environment.get_template("page.html").generate(
-        verdict=judge(results, timelines),
+        verdict=headline_of(results, timelines),
         sections=sections,
         cell=parts.cell,
         version=__version__,

@@ -7,9 +7,10 @@ the whole report takes to write.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-PlotlyJson = dict[str, Any]
+from harness.core import formatting
+
+PlotlyJson = dict[str, object]
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
@@ -88,17 +89,13 @@ def table(
 
 
 def cell(value: object) -> str:
-    if isinstance(value, float):
-        return number(value, 4) if math.isfinite(value) else ""
-    return "" if value is None else str(value)
+    """Show one value of a table, which is empty if it is missing."""
+    return formatting.cell(value, missing="", grouped=True)
 
 
-def number(value: float, digits: int = 3) -> str:
-    return f"{value:,.0f}" if 10**digits - 1 < abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def rounded(value: float) -> str:
+    """Show a figure of a tile or a caption, to three digits."""
+    return formatting.number(value, 3, grouped=True)
 
 
 def label(text: object, limit: int = MAX_LABEL) -> str:
@@ -112,10 +109,12 @@ def label(text: object, limit: int = MAX_LABEL) -> str:
 
 
 def with_unit(quantity: str, unit: str) -> str:
+    """Put a unit, if there is one, in brackets after its quantity."""
     return f"{quantity} ({unit})" if unit else quantity
 
 
-def axis(quantity: str, unit: str = "", **more: Any) -> PlotlyJson:
+def axis(quantity: str, unit: str = "", **more: object) -> PlotlyJson:
+    """Return an axis with its title."""
     return {"title": {"text": label(with_unit(quantity, unit), 80)}, **more}
 
 
@@ -128,25 +127,29 @@ def scale(values: Sequence[float | None], *, from_zero: bool = True) -> PlotlyJs
 
 
 def marker(index: int, size: int = 8) -> PlotlyJson:
-    """Series differ in shape too, so that colour is never the only cue."""
+    """Return a series' marker. Shapes differ too, so that colour is never the only cue."""
     colour, symbol = COLOURS[index % len(COLOURS)], SYMBOLS[index % len(SYMBOLS)]
     return {"color": colour, "symbol": symbol, "size": size}
 
 
 def dots(
-    name: str, x: Sequence[Any], y: Sequence[Any], style: PlotlyJson, **more: Any
+    name: str, x: Sequence[object], y: Sequence[object], style: PlotlyJson, **more: object
 ) -> PlotlyJson:
+    """Return a series that is drawn as points."""
     return {"name": label(name), "x": x, "y": y, "mode": "markers", "marker": style, **more}
 
 
 def line(
-    name: str, x: Sequence[Any], y: Sequence[Any], style: PlotlyJson, **more: Any
+    name: str, x: Sequence[object], y: Sequence[object], style: PlotlyJson, **more: object
 ) -> PlotlyJson:
+    """Return a series that is drawn as a line."""
     return {"name": label(name), "x": x, "y": y, "mode": "lines", "line": style, **more}
 
 
-def bars(colour: str, plus: Sequence[Any], minus: Sequence[Any] | None = None) -> PlotlyJson:
-    """Error bars."""
+def bars(
+    colour: object, plus: Sequence[float | None], minus: Sequence[float | None] | None = None
+) -> PlotlyJson:
+    """Return error bars, which are symmetric unless `minus` is given."""
     sides = {"array": plus, "arrayminus": plus if minus is None else minus, "symmetric": False}
     return {"type": "data", "color": colour, "thickness": 1.3, "width": 0, **sides}
 

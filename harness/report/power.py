@@ -1,6 +1,6 @@
 """Each node's power channels on the node's own clock, thinned for drawing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,12 +8,8 @@ import pandas as pd
 
 from harness.core.arrays import Floats
 from harness.core.gaps import gap_limit_s
-from harness.core.journal import Gap
 from harness.core.recording import Recording
-from harness.dataset.channels import as_built
-from harness.dataset.metadata import Alignment, Condemned
-from harness.dataset.signals.raw import read_raw
-from harness.dataset.signals.signal import Signal, chunks
+from harness.dataset.aligned_channels import AlignedChannel, aligned_channels
 from harness.dataset.store import Dataset
 from harness.report.thinning import Line, shares, thin
 from harness.report.time_axis import TimeAxis
@@ -67,6 +63,7 @@ class RecordingView:
 
 
 def read_timelines(dataset: Dataset, recordings: Mapping[str, Recording]) -> list[RecordingView]:
+    """Return the power traces, runs and phases of each recording that has any."""
     timelines = []
     for source, recording in recordings.items():
         nodes = _read(dataset, recording, MAX_POINTS // len(recordings))
@@ -85,51 +82,32 @@ def read_timelines(dataset: Dataset, recordings: Mapping[str, Recording]) -> lis
 
 def _read(dataset: Dataset, recording: Recording, budget: int) -> dict[str, list[Power]]:
     declared = {channel.key for channel in recording.channels()}
-    by_node: dict[str, dict[str, list[Alignment]]] = {}
-    for fit in dataset.metadata.alignment:
-        if (key := f"{fit.node}/{fit.channel}") in declared:
-            by_node.setdefault(fit.node, {}).setdefault(key, []).append(fit)
-    chosen = {
-        key: fits
-        for channels in list(by_node.values())[:MAX_NODES]
-        for key, fits in list(channels.items())[:MAX_CHANNELS]
-    }
-    last_gaps = {gap.stream: gap for gap in recording.of(Gap)}
-    condemned: dict[tuple[str, str], list[Condemned]] = {}
-    for stretch in dataset.metadata.condemned:
-        condemned.setdefault((stretch.node, stretch.channel), []).append(stretch)
+    by_node: dict[str, list[str]] = {}
+    for node, key in dict.fromkeys((fit.node, fit.key) for fit in dataset.metadata.alignment):
+        if key in declared:
+            by_node.setdefault(node, []).append(key)
+    keys = [key for own in list(by_node.values())[:MAX_NODES] for key in own[:MAX_CHANNELS]]
     nodes: dict[str, list[Power]] = {}
-    with read_raw(recording, chosen) as raw:
-        # Merged recordings each have a fit of a channel; a fit names its first reading.
-        found = [
-            (series, min(fits, key=lambda fit: abs(fit.first_s - series.first_s)))
-            for key, fits in chosen.items()
-            if (series := raw.series[key]).blocks
-        ]
+    with aligned_channels(dataset.metadata, recording, keys) as channels:
         wanted = [
-            min(series.count, MAX_TARGET_POINTS if fit.target else MAX_OTHER_POINTS)
-            for series, fit in found
+            min(
+                c.signal.series.count, MAX_TARGET_POINTS if c.alignment.target else MAX_OTHER_POINTS
+            )
+            for c in channels
         ]
-        for (series, fit), limit in zip(found, shares(wanted, budget), strict=True):
-            own = condemned.get((fit.node, fit.channel), [])
-            if (signal := as_built(series, fit, own)) is None:
-                continue
-            line = thin(_pieces(signal, fit.window_s), series.count, limit, signal.gap_s)
-            gap = last_gaps.get(series.stream.name)
-            down = gap is not None and gap.end_ns is None
-            lost_s = [(c.start_s, c.end_s) for c in own]
-            name = "rate of " * (series.channel.kind == "counter") + fit.channel
-            if len(line.time_s):
-                power = Power(name, line, fit.target, signal.period_s, down, lost_s)
-                nodes.setdefault(fit.node, []).append(power)
+        for channel, limit in zip(channels, shares(wanted, budget), strict=True):
+            if len((power := _thinned(channel, limit)).line.time_s):
+                nodes.setdefault(channel.alignment.node, []).append(power)
     return nodes
 
 
-def _pieces(signal: Signal, window_s: float) -> Iterator[tuple[Floats, Floats]]:
-    """Yield the readings, each at the middle of the window that it covers."""
-    for low_s, high_s in chunks([signal]):
-        stamp_s, values, since_s = signal.readings(low_s, high_s)
-        end_s = signal.to_node(stamp_s)
-        middle_s = end_s - (window_s if since_s is None else stamp_s - since_s) / 2
-        own = slice(*np.searchsorted(end_s, [low_s, high_s]))
-        yield middle_s[own], values[own]
+def _thinned(channel: AlignedChannel, limit: int) -> Power:
+    signal, name = channel.signal, channel.alignment.channel
+    return Power(
+        f"rate of {name}" if signal.channel.kind == "counter" else name,
+        thin(channel.readings(), signal.series.count, limit, signal.gap_s),
+        channel.alignment.target,
+        signal.period_s,
+        channel.down,
+        [(stretch.start_s, stretch.end_s) for stretch in channel.condemned],
+    )

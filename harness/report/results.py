@@ -11,6 +11,7 @@ from harness.core.config import Scalar
 from harness.core.documents import read_document
 from harness.core.errors import DataError
 from harness.core.files import replacing, signed, to_json
+from harness.core.notes import Note
 from harness.core.recording import JOURNAL, Recording, read_recording
 from harness.dataset.manifest import recordings_of
 from harness.dataset.store import Dataset, fingerprint, is_dataset, load
@@ -95,12 +96,13 @@ class Results:
     comparison: Comparison | None
     ablation: Ablation | None
     tuning: Tuning | None
-    unread: list[str]
+    unread: list[Note]
     """Why a file that is there is not shown."""
 
 
 def read_results(path: Path) -> Results:
-    unread: list[str] = []
+    """Read all that the report shows. A file of scores that is outdated gives only a note."""
+    unread: list[Note] = []
     current = fingerprint(path)
 
     def optional(name: str, kind: type[T], supported: int) -> T | None:
@@ -110,19 +112,19 @@ def read_results(path: Path) -> Results:
         try:
             version = read_document(file, _Version, supported, "write it again", model.MAX_BYTES)
             if version.dataset_sha256 and version.dataset_sha256 != current:
-                raise DataError("the dataset has changed since; score it again")
+                raise DataError("the dataset has changed since", "score it again")
             if version.datasets and current not in version.datasets:
-                raise DataError("it did not learn from the dataset as it is now; train it again")
+                raise DataError("it did not learn from the dataset as it is now", "train it again")
             return read_document(file, kind, supported, "write it again", model.MAX_BYTES)
         except DataError as error:
-            unread.append(f"{name} is left out: {error}")
+            unread.append(Note("file_not_reported", {"name": name, "error": str(error)}))
             return None
 
     tuned = optional("tuning.json", Tuning, tuning.FORMAT)
     folders = {"": path} if (path / JOURNAL).is_file() else recordings_of(path)
     if not (tuned or folders or is_dataset(path)):
-        why = unread[0] if unread else "give a result directory or a deposit"
-        raise DataError(f"{path} holds no recording, dataset or tuning; {why}")
+        why = unread[0].text if unread else "give a result directory or a deposit"
+        raise DataError(f"{path} holds no recording, dataset or tuning", why)
     return Results(
         dataset=load(path) if is_dataset(path) or not tuned else None,
         recordings={source: read_recording(folder) for source, folder in folders.items()},

@@ -18,6 +18,7 @@ WORK, SYNC, FAILED, IDLE = range(4)
 
 
 def power_section(dataset: Dataset, timelines: list[RecordingView]) -> Section:
+    """Draw each node's power over time, and a map of all nodes if there are many."""
     origin = dataset.metadata.origin
     powers = [power for timeline in timelines for power in timeline.powers]
     channels = list(dict.fromkeys(power.name for power in powers))
@@ -26,7 +27,7 @@ def power_section(dataset: Dataset, timelines: list[RecordingView]) -> Section:
     views, fleets = [], []
     for timeline in timelines:
         phases = _phases(timeline, MAX_PHASES // len(timelines))
-        where = f" in {timeline.source}" * (len(timelines) > 1)
+        where = f" in {timeline.source}" if len(timelines) > 1 else ""
         views += [
             _view(node + where, own, channels, phases.get(node), timeline.clock, height)
             for node, own in timeline.nodes.items()
@@ -144,7 +145,7 @@ def _fleet(timeline: RecordingView) -> list[View]:
             columns = np.searchsorted(edges_s[1:-1], power.line.time_s)
             np.fmax.at(own_w, columns, power.line.values)
             row += own_w
-    heat = {
+    heat: PlotlyJson = {
         "type": "heatmap",
         "x": clock.shown((edges_s[1:] + edges_s[:-1]) / 2),
         "y": [label(node, 200) for node in metered],

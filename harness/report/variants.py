@@ -22,7 +22,7 @@ from harness.report.parts import (
     dots,
 )
 from harness.report.results import Tuning
-from harness.report.workloads import boundary, good, run_table
+from harness.report.workloads import boundary, run_table, sound_runs
 from harness.tuning.tuning import TuningRow, pareto_front, variants_of, within
 
 MAX_DOTS = 5000
@@ -38,6 +38,7 @@ FRONT = "No variant beats one on the front in both time and energy."
 
 
 def tuning_section(tuning: Tuning) -> Section:
+    """Draw a tuning's Pareto front and the course of its search."""
     names, origin = tuning.parameters, tuning.origin
     variants, figures = variants_of(tuning.history, names), []
     if tuning.pareto:
@@ -71,12 +72,12 @@ def _tuned_fronts(tuning: Tuning, variants: list[TuningRow]) -> list[View]:
 
 
 def variant_section(dataset: Dataset, attempts: pd.DataFrame) -> Section:
-    """A campaign over variants. Those of different problem sizes, or campaigns, are not rivals."""
+    """Draw a campaign over variants. Those of different sizes, or campaigns, are drawn apart."""
     origin, columns = dataset.metadata.origin, dataset.metadata.columns["runs"]
     names = [name for name, column in columns.items() if column.role == "parameter"]
     names = [name for name in names if attempts[name].notna().any()]
     names[:0] = ["source"] if "source" in attempts and attempts["source"].nunique() > 1 else []
-    runs = good(attempts).assign(power_w=lambda rows: rows["mean_power_w"])
+    runs = sound_runs(attempts).assign(power_w=lambda rows: rows["mean_power_w"])
     outcomes = [name for name in OUTCOMES if name in runs and runs[name].notna().any()]
     if "runtime_s" not in outcomes or not names:
         return Section("Variants", [], run_table(attempts))
@@ -112,7 +113,8 @@ def variant_section(dataset: Dataset, attempts: pd.DataFrame) -> Section:
 def _axis(name: str, rows: Sequence[TuningRow]) -> PlotlyJson:
     if name not in OUTCOMES:
         return axis("Frequency", "MHz") if name == FREQUENCY else axis("Variant, by rank")
-    return axis(*OUTCOMES[name], **parts.scale([row.get(name) for row in rows], from_zero=False))
+    quantity, unit = OUTCOMES[name]
+    return axis(quantity, unit, **parts.scale([row.get(name) for row in rows], from_zero=False))
 
 
 def _dots(
@@ -160,7 +162,7 @@ def _progress(tuning: Tuning) -> View | None:
     limited = tuning.power_cap_w is not None or tuning.slowdown_pct is not None
     data = [
         parts.line(
-            "least so far" + " (limits aside)" * limited,
+            "least so far (limits aside)" if limited else "least so far",
             [row["order"] for row in rows[::stride]],
             least[::stride],
             {"color": BLUE, "shape": "hv", "width": 1.5},

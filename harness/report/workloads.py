@@ -48,16 +48,18 @@ COSTS = {
 }
 
 
-def good(runs: pd.DataFrame) -> pd.DataFrame:
+def sound_runs(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows that count in the figures."""
     return runs[is_sound(runs)]
 
 
 def workload_section(dataset: Dataset, runs: pd.DataFrame) -> Section:
+    """Draw each workload's energy and performance, and any frequency sweeps."""
     origin, columns = dataset.metadata.origin, dataset.metadata.columns["runs"]
     lead = "Time and energy are for one solution: one start of the program. "
-    whole, drawn = whole_runs(runs, columns), good(runs)
+    whole, drawn = whole_runs(runs, columns), sound_runs(runs)
     if len(whole) < len(runs):
-        drawn = pd.concat([good(whole).assign(node=ALL_NODES), drawn], ignore_index=True)
+        drawn = pd.concat([sound_runs(whole).assign(node=ALL_NODES), drawn], ignore_index=True)
         lead += f"The {ALL_NODES} adds up the nodes of one job, and averages independent copies. "
     names = sorted(drawn["workload"].unique())
     count = min(parts.MAX_CATEGORIES, max(MAX_MEANS // runs["node"].nunique(), 1))
@@ -112,6 +114,7 @@ def boundary(dataset: Dataset) -> str:
 
 
 def run_table(runs: pd.DataFrame) -> list[ReportTable]:
+    """List every run, with those that did not pass first."""
     runs = runs.sort_values("status", key=lambda status: status == "ok", kind="stable")
     shown = {
         "Workload": runs["workload"],

@@ -105,7 +105,7 @@ def test_users_text_stays_text_and_simulated_watts_are_marked(browser, campaign)
         assert page.evaluate(SURVEY, [MARKS, True]) == []
         assert page.locator("main script, main a[href*=invalid], svg a").count() == 0
         assert HOSTILE in page.title()
-        assert HOSTILE in page.locator(".worries").inner_text()
+        assert HOSTILE in page.locator(".notes").inner_text()
         assert HOSTILE in page.locator("#workloads .ytick").all_text_contents()
         assert {HOSTILE, MARKUP} <= set(page.locator("#workloads .legendtext").all_text_contents())
         texts = saved(page, "Energy by frequency")

@@ -195,7 +195,7 @@ def test_a_deposit_has_a_trace_for_each_of_its_recordings(tmp_path):
     about = ["--title", "Two days", "--author", "Doe, Jo", "--license", "CC0-1.0"]
     harness("publish", *sources, "--out", tmp_path / "deposit", *about)
     report = build_report(tmp_path / "deposit")
-    assert "20 min in 2 recordings" in verdict(report)
+    assert "19 min 58 s in 2 recordings" in verdict(report)
     drawn = [figure["views"][0] for figure in figures(report).values()]
     assert [len(lines(view)["wall_w"][0]) for view in drawn] == pytest.approx([285, 855], abs=3)
     assert len({view["name"] for view in drawn}) == 2

@@ -147,6 +147,7 @@ class Clues:
         return Lags(-limit_s, limit_s, expected_s)
 
     def is_labelled(self, signal: Signal) -> bool:
+        """Return whether a meter's own rows said which run they belong to."""
         return self.clocks == "labelled rows" and signal.series.stream.name in self.metered
 
     def _span_s(self) -> tuple[float, float]:

@@ -28,6 +28,7 @@ class Edges(NamedTuple):
     """False where phases too short for the meter lie at the edge."""
 
     def only(self, rows: Mask | Indices | slice) -> Self:
+        """Return some of the edges."""
         return type(self)._make(column[rows] for column in self)
 
     def shifted(self, stamp_s: Floats) -> LoadChanges:

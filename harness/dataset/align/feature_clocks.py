@@ -25,8 +25,9 @@ def place_features(node: Clues) -> None:
     for signal in node.features:
         streams.setdefault(signal.series.stream.name, []).append(signal)
     automatic = node.options.runs("t") and not node.options.is_literal("t")
-    for signals in streams.values() if node.imported and automatic else ():
-        _place_stream(node, signals)
+    if node.imported and automatic:
+        for signals in streams.values():
+            _place_stream(node, signals)
     for signal in node.signals.values():
         lag_s = by_hand(node.options.lag_s, signal.channel, target=False)
         if lag_s is not None and not signal.is_power:
@@ -44,7 +45,8 @@ def _place_stream(node: Clues, signals: list[Signal]) -> None:
     is_apart = signals[0].series.stream.name not in node.metered
     fits: dict[str, Alignment] = {}
     doubts = 0
-    for tried, signal in enumerate(quick if is_apart or node.pattern else ()):
+    candidates = quick if is_apart or node.pattern else []
+    for tried, signal in enumerate(candidates):
         shown = [found for found in fits.values() if found.method == "pattern"]
         if tried >= (MAX_COUNTERS if shown else MAX_COUNTERS_TRIED):
             break
@@ -86,7 +88,7 @@ def _fit_counter(node: Clues, signal: Signal, clock: Alignment | None) -> Alignm
 
 
 def moves_with(node: Clues, signal: Signal, clock: Alignment) -> bool:
-    """Whether a channel is on the clock of the meter that shares its stream."""
+    """Return whether a channel is on the clock of the meter that shares its stream."""
     if signal.channel.role != "feature" or clock.method == "phases" or clock.steps:
         return node.imported
     small = abs(clock.lag_s) < MAX_METER_LAG_S + 2 * signal.period_s

@@ -39,6 +39,7 @@ class Jumps:
         return nats
 
     def covers(self, stamp_s: Floats) -> Mask:
+        """Mark the stamps at which the meter gave readings."""
         bins = np.rint((stamp_s - self.first_s) / self.bin_s).astype(int)
         covered: Mask = self.known[bins.clip(0, len(self.known) - 1)]
         return covered

@@ -51,15 +51,18 @@ class LoadReference:
         return means
 
     def holds(self, middle_s: Floats, window_s: float) -> Mask:
+        """Mark the windows that lie wholly within a span."""
         span = np.searchsorted(self.start_s, middle_s - window_s / 2, side="right") - 1
         held: Mask = (span >= 0) & (middle_s + window_s / 2 <= self.end_s[span])
         return held
 
     def only(self, rows: Sequence[int]) -> "LoadReference":
+        """Return the reference with only these functions."""
         return replace(self, levels=self.levels[list(rows)])
 
 
 def pattern_reference(phases: Sequence[Phase]) -> LoadReference | None:
+    """Return the load of the sync patterns among these phases, if there is one."""
     slots = sorted((p for p in phases if p.phase in SYNC_PHASES), key=lambda p: p.start_ns)
     start_s, end_s = np.array([(p.start_ns, p.end_ns) for p in slots]).reshape(-1, 2).T / 1e9
     high = np.array([slot.phase == "sync_high" for slot in slots], dtype=bool)

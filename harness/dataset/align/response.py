@@ -38,6 +38,7 @@ class MeterReadings:
     """Whether they are the rates of a counter, whose rounding evens out from one to the next."""
 
     def between(self, start_s: float, end_s: float) -> "MeterReadings":
+        """Return the readings that are stamped within a span."""
         rows = slice(*np.searchsorted(self.stamp_s, [start_s, end_s]))
         return replace(self, stamp_s=self.stamp_s[rows], values=self.values[rows])
 
@@ -51,12 +52,15 @@ class Response:
     pivot_s: float
 
     def to_node(self, stamp_s: Floats) -> Floats:
+        """Return the node time of the middle of each reading's window."""
         return stamp_s - (self.middle_s + self.drift * (stamp_s - self.pivot_s))
 
     def to_stamp(self, node_s: Floats) -> Floats:
+        """Return the stamps of windows that have their middles at these node times."""
         return self.pivot_s + (node_s + self.middle_s - self.pivot_s) / (1 - self.drift)
 
     def about(self, pivot_s: float) -> "Response":
+        """Return the same response, stated for another stamp."""
         middle_s = self.middle_s + self.drift * (pivot_s - self.pivot_s)
         return replace(self, middle_s=middle_s, pivot_s=pivot_s)
 
@@ -71,10 +75,12 @@ class FitProblem:
     observed: Floats
 
     def design(self, middle_s: Floats, window_s: Floats | float) -> Floats:
+        """Return what each function of the reference predicts for these windows."""
         design: Floats = self.signs @ self.reference.means(middle_s, window_s)
         return design
 
     def fitted(self, response: Response) -> Floats:
+        """Return the least-squares fit to what was observed, under a response."""
         design = self.design(response.to_node(self.stamp_s), response.window_s)
         design = np.column_stack([np.ones(len(self.observed)), design.T])
         fitted: Floats = design @ np.linalg.lstsq(design, self.observed, rcond=1e-6)[0]

@@ -51,6 +51,7 @@ class Cells:
         return results
 
     def means(self, start_s: Floats, end_s: Floats) -> Floats:
+        """Return the mean over each window; NaN where too little of it is known."""
         if not len(self.values):
             return np.full(len(start_s), np.nan)
         # A hole gets a knot at each end, between which the running sums stay level.

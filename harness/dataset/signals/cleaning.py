@@ -16,7 +16,7 @@ def repeats(stamp_s: Floats, values: Floats, refresh_s: float, period_s: float) 
 
 
 def equal_to_previous(values: Floats) -> Mask:
-    """The paper's `unique`, which also erases plateaus."""
+    """Mark each value that equals the last: the paper's `unique`, which erases plateaus too."""
     same = np.zeros(len(values), dtype=bool)
     same[1:] = values[1:] == values[:-1]
     return same

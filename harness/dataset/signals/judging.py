@@ -144,9 +144,10 @@ def load_for(signal: Signal, schedule: Schedule, others: Sequence[Signal]) -> Lo
 
     def running(stamp_s: Floats) -> Mask:
         is_on = np.zeros(len(stamp_s), dtype=bool)
-        for reach_s in (-margin_s, margin_s) if schedule.phases else ():
+        if schedule.phases:
             middle_s = signal.to_node(stamp_s) - window_s / 2
-            is_on |= np.repeat(*schedule.pieces(middle_s + reach_s)) < len(schedule.phases)
+            for reach_s in (-margin_s, margin_s):
+                is_on |= np.repeat(*schedule.pieces(middle_s + reach_s)) < len(schedule.phases)
         for other in loads[:1]:
             is_on |= np.isfinite(seen_by(other, stamp_s))
         return is_on

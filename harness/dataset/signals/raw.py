@@ -42,6 +42,7 @@ class Spool:
         self._held_bytes = 0
 
     def put(self, array: Floats) -> Floats | Spilled:
+        """Keep an array, and return what `get` finds it by."""
         self._held_bytes += array.nbytes
         if self._held_bytes <= MEMORY_BYTES:
             return array
@@ -53,6 +54,7 @@ class Spool:
         return spilled
 
     def get(self, held: Floats | Spilled) -> Floats:
+        """Return an array that was kept."""
         if not isinstance(held, Spilled):
             return held
         assert self._file is not None

@@ -26,6 +26,7 @@ Times = TypeVar("Times", float, Floats)
 
 
 def is_power(channel: Channel) -> bool:
+    """Return whether a channel gives watts, or counts joules."""
     return channel.unit == ("J" if channel.kind == "counter" else "W")
 
 
@@ -55,6 +56,7 @@ class Signal:
 
     @classmethod
     def declared(cls, series: RawChannel) -> Self:
+        """Return a series with no lag, its declared window, and the period that its stamps show."""
         channel = series.channel
         block = max(series.blocks, key=lambda block: block.rows)
         stamp_s, values = (series.spool.get(held)[:20_000] for held in block[3:])
@@ -76,6 +78,7 @@ class Signal:
 
     @property
     def is_power(self) -> bool:
+        """Return whether a channel gives watts, or counts joules."""
         return is_power(self.channel)
 
     @property
@@ -102,11 +105,13 @@ class Signal:
         return float(first_s), float(last_s)
 
     def to_node(self, stamp_s: Floats) -> Floats:
+        """Turn the channel's stamps into node time."""
         if self.drift:
             return stamp_s - (self.lag_s + self.drift * (stamp_s - self.first_s))
         return stamp_s - self.lag_s if self.lag_s else stamp_s
 
     def to_stamp(self, node_s: Times) -> Times:
+        """Turn node time into the channel's stamps."""
         return self.first_s + (node_s + self.lag_s - self.first_s) / (1 - self.drift)
 
     def readings(self, start_s: float, end_s: float) -> Readings:
@@ -133,6 +138,7 @@ class Signal:
         return start_s, end_s
 
     def cells(self, from_s: float, to_s: float) -> Cells:
+        """Return the readings around a span, each with the time that it stands for."""
         readings = self.readings(from_s - self.context_s, to_s + self.context_s)
         if readings.since_s is None:
             readings = _merged(readings)
