@@ -6,13 +6,12 @@ from harness.core.version import __version__ as __version__
 
 # Imported on first use, so that `harness --help` and recording never pay for pandas.
 _MODULES = {
-    "api.datasets": ("build_dataset", "summarise"),
+    "api.datasets": ("build_dataset", "load", "summarise"),
     "api.reports": ("write_report",),
     "api.importing": ("import_logs",),
     "core.errors": ("HarnessError", "ConfigError", "DataError", "LabError"),
     "core.notes": ("Note",),
     "core.progress": ("Progress",),
-    "dataset.store": ("load",),
     "models.model": ("load_model",),
     "models.training": ("train",),
 }
@@ -22,10 +21,10 @@ __all__ = sorted(_HOMES)
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from harness.api.datasets import build_dataset as build_dataset
+    from harness.api.datasets import load as load
     from harness.api.datasets import summarise as summarise
     from harness.api.importing import import_logs as import_logs
     from harness.api.reports import write_report as write_report
-    from harness.dataset.store import load as load
     from harness.models.model import load_model as load_model
     from harness.models.training import train as train
 

@@ -1,7 +1,7 @@
 """Building, opening and summarising datasets."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Unpack
 
 from harness.api.dataset_options import DatasetOptions, parse_options
@@ -53,11 +53,19 @@ def build_dataset(
 
 
 @file_errors()
+def load(path: PathName) -> Dataset:
+    """Open a result directory or a deposit.
+
+    A dataset of an earlier format is migrated, and one whose recording has grown is rebuilt.
+    """
+    dataset, notes = load_current(as_path(path, "path"), or_stored=True)
+    return replace(dataset, opening_notes=notes)
+
+
+@file_errors()
 def summarise(data: PathName | Dataset, *, progress: OnProgress | None = None) -> WorkloadCosts:
     """Return what one solution of each workload costs, in a result directory or a deposit."""
-    if isinstance(data, Dataset):
-        return data.costs
-    dataset, notes = load_current(as_path(data, "data"))
-    for note in notes:
+    dataset = data if isinstance(data, Dataset) else load(as_path(data, "data"))
+    for note in dataset.opening_notes:
         announce(progress, note)
-    return dataset.costs
+    return replace(dataset.costs, notes=dataset.notes)

@@ -89,7 +89,7 @@ def build_dataset(
         with ThreadPoolExecutor(1) as background:
             measured = background.submit(run_tables, nodes, powers, recording.of(Note))
             counts = write_samples(files["samples"], nodes, names, columns, options)
-        runs, phases, energy_notes = measured.result()
+        runs, phases, run_notes = measured.result()
         for table in (runs, phases):
             table.columns["energy_j"] = msgspec.structs.replace(
                 table.columns["energy_j"],
@@ -101,7 +101,7 @@ def build_dataset(
         pq.write_table(phases.arrow(), files["phases"])
         condemned = [stretch for node in nodes for stretch in node.condemned]
         steps = [step for step in STEPS if options.runs(step) and (step != "p" or supplies)]
-        notes = distinct(notes + _reading_notes(condemned) + energy_notes)
+        notes = distinct(notes + _reading_notes(condemned) + run_notes)
         if (more := len(notes) - MAX_NOTES) > 0:
             notes[MAX_NOTES:] = [Note("more_dataset_notes", {"count": more})]
         metadata = Metadata(

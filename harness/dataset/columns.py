@@ -85,6 +85,12 @@ def unused(name: str, taken: Collection[str], prefix: str) -> str:
     return name
 
 
+def over_the_loop(metric: Column) -> Column:
+    """Describe the column that keeps a withheld metric as release 0.1.0 stored it."""
+    meaning = "As release 0.1.0 stored it: the sum or the arithmetic mean over all rounds"
+    return msgspec.structs.replace(metric, meaning=meaning)
+
+
 def channel_columns(
     streams: Iterable[Stream], own_power: bool
 ) -> tuple[dict[str, str], dict[str, Column]]:

@@ -36,13 +36,18 @@ def is_outdated(dataset: Dataset) -> bool:
     return extent.entries > built_from.entries or extent.raw_bytes > built_from.raw_bytes
 
 
-def load_current(path: Path) -> tuple[Dataset, list[Note]]:
-    """Return the dataset of all that `path` holds, and a note if it had to be rebuilt."""
+def load_current(path: Path, *, or_stored: bool = False) -> tuple[Dataset, list[Note]]:
+    """Return the dataset of all that `path` holds, and a note if it had to be rebuilt.
+
+    With `or_stored`, a directory that cannot be written gives its stored tables, and a warning.
+    """
     if not is_outdated(dataset := load(path)):
         return dataset, []
     try:
         return build_dataset(path), [Note("dataset_rebuilt", {"path": str(path)}, level="info")]
     except OSError as error:
+        if or_stored:
+            return dataset, [Note("dataset_outdated", {"path": str(path), "why": error.strerror})]
         raise DataError(
             f"the recording in {path} has grown since its dataset was built, and that cannot be "
             f"rebuilt ({error.strerror})",

@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -12,6 +12,7 @@ import pandas as pd
 
 from harness.core.channel import Origin
 from harness.core.config import Scalar
+from harness.core.notes import Note
 from harness.core.summary import Block, Summarised, Table
 from harness.dataset.columns import METRIC
 from harness.dataset.documents import CostsDocument, DatasetDocument
@@ -41,6 +42,8 @@ class WorkloadCosts(Summarised):
     origin: Origin
     several_nodes: bool
     """Whether any run was on more than one node."""
+    notes: Sequence[Note] = ()
+    """The dataset's, where this is shown without it."""
 
     @classmethod
     def of(cls, runs: pd.DataFrame, metadata: Metadata) -> Self:
@@ -62,6 +65,7 @@ class WorkloadCosts(Summarised):
         title = f"One solution, with 95% intervals over repetitions{_mark(self.origin)}"
         yield _table(title, shown, headers)
         yield from map(str, self.cheapest_frequencies)
+        yield from self.notes
 
     def document(self) -> CostsDocument:
         return CostsDocument(

@@ -1,7 +1,8 @@
 """Opening a dataset of format 1, in which a workload's joules were those of its whole loop.
 
 The files are not changed. Each column of joules becomes that of one solution, and the values as
-they were stored move to the column with `loop_` before its name.
+they were stored move to the column with `loop_` before its name. So do a looped run's
+metrics, which are withheld unless they are known to be those of one solution.
 """
 
 import math
@@ -17,7 +18,8 @@ from msgspec.structs import replace
 from harness.core.errors import DataError
 from harness.core.journal import Phase, RunEnd, RunStart
 from harness.core.recording import JOURNAL, read_recording
-from harness.dataset.columns import METRIC, PER_WORK, PHASES, RUNS, unused
+from harness.dataset.columns import METRIC, PER_WORK, PHASES, RUNS, over_the_loop, unused
+from harness.dataset.frequency import PINNED
 from harness.dataset.manifest import recordings_of
 from harness.dataset.metadata import FORMAT, VARIANT_KINDS, Column, Metadata
 from harness.dataset.schedule import ScheduledRun
@@ -29,7 +31,7 @@ from harness.dataset.solutions import (
     runtime_s,
     solution_spans,
 )
-from harness.dataset.steps import is_count, with_steps
+from harness.dataset.steps import METRICS_WITHHELD, is_count, with_steps, withheld_metrics
 from harness.dataset.summary import holds_variants
 
 StoredRow = dict[Any, Any]
@@ -42,7 +44,14 @@ _ONE_CALL = ". For one call, where the run has `calls`"
 def migrate_metadata(stored: Metadata) -> Metadata:
     """Return the metadata that describes the migrated tables."""
     columns = {table: _columns(stored, table) for table in _STANDARD}
-    return replace(stored, format=FORMAT, columns=stored.columns | columns)
+    notes = [*stored.notes, METRICS_WITHHELD] if _kept_metrics(stored) else stored.notes
+    return replace(
+        stored,
+        format=FORMAT,
+        columns=stored.columns | columns,
+        notes=notes,
+        warnings=[note.text for note in notes],
+    )
 
 
 def _columns(stored: Metadata, table: str) -> ColumnsByName:
@@ -55,7 +64,32 @@ def _columns(stored: Metadata, table: str) -> ColumnsByName:
             columns[f"loop_{name}"] = replace(column, meaning=f"As {name}, for the whole duration")
     for name, column in standard.items():
         columns[name] = replace(columns.get(name, column), meaning=column.meaning)
+    if table == "runs":
+        for name, kept in _kept_metrics(stored).items():
+            columns[kept] = over_the_loop(columns[name])
     return columns
+
+
+def _kept_metrics(stored: Metadata) -> dict[str, str]:
+    """Return, if a workload was looped, the column that keeps each metric's stored values."""
+    columns, renames = stored.columns.get("runs", {}), _renames(stored, "runs")
+    metrics = {
+        renames.get(name, name): column
+        for name, column in columns.items()
+        if column.role == "outcome" and column.meaning.startswith(METRIC)
+    }
+    if stored.kind in VARIANT_KINDS or not any(map(is_count, metrics)):
+        return {}
+    return {
+        name: unused(f"loop_{name}", columns, "loop_stored")
+        for name, column in metrics.items()
+        if _is_own(name, column)
+    }
+
+
+def _is_own(name: str, metric: Column) -> bool:
+    """Return whether the workload printed a metric, which harness did not count itself."""
+    return name not in ("mpi_ranks", PINNED) and bool(metric.unit or not is_count(name))
 
 
 def _renames(stored: Metadata, table: str) -> dict[str, str]:
@@ -82,6 +116,8 @@ def migrate_tables(
     run_columns, phase_columns = _columns(stored, "runs"), _columns(stored, "phases")
     ended = list(_ended_runs(path, stored, runs, phases))
     runs = _as_wholes(_without_rescaling(runs, stored), stored, "runs").assign(job_nodes=1)
+    kept = _kept_metrics(stored)
+    runs = runs.assign(**{kept[name]: runs[name] for name in kept})
     phases = _as_wholes(phases, stored, "phases")
     if not ended:
         return runs[list(run_columns)], phases[list(phase_columns)]
@@ -89,6 +125,9 @@ def migrate_tables(
     for run, number, phase_numbers in ended:
         own = [phase_rows[phase] for phase in phase_numbers]
         _divide_run(run, run_rows[number], own, run_columns)
+        for name in run.withheld_metrics:
+            if (column := _metric_column(name, run_columns)) in kept:
+                run_rows[number][column] = math.nan
         for row, share in zip(own, phase_share(run), strict=True):
             _scale(row, share, phase_columns)
             row["runtime_s"] *= share
@@ -124,6 +163,10 @@ def _scale(row: StoredRow, share: float, columns: ColumnsByName) -> None:
             row[name] *= share
 
 
+def _metric_column(name: str, columns: ColumnsByName) -> str:
+    return f"metric_{name}" if f"metric_{name}" in columns else name
+
+
 def _divide_run(
     run: ScheduledRun, row: StoredRow, phases: list[StoredRow], columns: ColumnsByName
 ) -> None:
@@ -131,17 +174,14 @@ def _divide_run(
     assert run.end
     row["job_nodes"] = run.job_nodes
     for name, count in run.end.metrics.get(row["node"], {}).items():
-        column = f"metric_{name}" if f"metric_{name}" in columns else name
+        column = _metric_column(name, columns)
         if is_count(name) and column in row and pd.isna(row[column]):
             row[column] = count
     spans = solution_spans(run)
     share = spans[0].share if len(spans) == 1 else math.nan
-    for name in (name for name in columns if name.startswith(PER_WORK)):
-        metric = columns.get(name.removeprefix(PER_WORK))
-        if len(run.steps) > 1:  # the step that the metric came from was not recorded
-            row[name] = math.nan
-        elif is_looped(run) and not (metric and metric.unit.endswith("/s")):
-            row[name] *= share
+    # Neither the step that a metric came from, nor how its rounds were combined, was recorded.
+    if len(run.steps) > 1 or is_looped(run):
+        row |= {name: math.nan for name in columns if name.startswith(PER_WORK)}
     if not is_looped(run):
         return
     row["runtime_s"] = runtime_s(run)
@@ -191,7 +231,9 @@ def _ended_runs(
         end = next((end for end in ends if end.t_ns / 1e9 >= first["start_s"]), None)
         end = with_steps(end or _end(rows, columns, is_kernel=kernels[numbers[0]]), spans)
         for node, number in zip(rows, numbers, strict=True):
-            yield ScheduledRun(start, end, spans[node], end.steps.get(node, [])), number, own[node]
+            withheld = withheld_metrics(workload, end, node)
+            run = ScheduledRun(start, end, spans[node], end.steps.get(node, []), withheld)
+            yield run, number, own[node]
 
 
 def _phase(row: StoredRow) -> Phase:
@@ -206,13 +248,15 @@ def _end(rows: Mapping[str, StoredRow], columns: ColumnsByName, *, is_kernel: bo
         node: {name.removeprefix("metric_"): row[name] for name in names if not pd.isna(row[name])}
         for node, row in rows.items()
     }
+    # A unit marks a metric as the workload's own.
+    units = {"calls": "", "generator": ""}
+    units |= {n.removeprefix("metric_"): columns[n].unit for n in names if _is_own(n, columns[n])}
     return RunEnd(
         attempt=0,
         t_ns=0,
         status=next(iter(rows.values()))["status"],
         metrics={node: found for node, found in metrics.items() if found},
-        # A unit marks a metric as the workload's own.
-        units={} if is_kernel else {"calls": "", "generator": ""},
+        units={} if is_kernel else units,
     )
 
 

@@ -16,7 +16,15 @@ from harness.core.judge.reasons import explanation
 from harness.core.notes import Note
 from harness.core.workload import is_rate
 from harness.dataset.aligned_node import AlignedNode
-from harness.dataset.columns import METRIC, PER_WORK, PHASES, RUNS, energy_columns, unused
+from harness.dataset.columns import (
+    METRIC,
+    PER_WORK,
+    PHASES,
+    RUNS,
+    energy_columns,
+    over_the_loop,
+    unused,
+)
 from harness.dataset.frequency import unheld_frequencies
 from harness.dataset.metadata import Column
 from harness.dataset.schedule import ScheduledRun
@@ -32,6 +40,7 @@ from harness.dataset.solutions import (
     solution_spans,
     step_spans,
 )
+from harness.dataset.steps import METRICS_WITHHELD
 
 RunRow = dict[str, Any]
 
@@ -63,12 +72,16 @@ class DescribedTable:
 
     _titles: dict[tuple[str, str], str] = field(default_factory=dict)
 
-    def put(self, row: RunRow, kind: str, name: str, value: object, column: Column) -> None:
-        """Set a value in a column that a workload named. A name that is taken gets `kind_`."""
+    def put(self, row: RunRow, kind: str, name: str, value: object, column: Column) -> str:
+        """Set a value in a column that a workload named, and return the column's name.
+
+        A name that is taken gets `kind_` before it.
+        """
         if (kind, name) not in self._titles:
             self._titles[kind, name] = unused(name, self.columns, kind)
             self.columns[self._titles[kind, name]] = column
         row[self._titles[kind, name]] = value
+        return self._titles[kind, name]
 
     def arrow(self) -> pa.Table:
         """Return the rows as a table, with a type for each column."""
@@ -90,7 +103,7 @@ class DescribedTable:
 def run_tables(
     nodes: Sequence[AlignedNode], powers: dict[str, tuple[str, Column]], notes: Sequence[Note]
 ) -> tuple[DescribedTable, DescribedTable, list[Note]]:
-    """Return runs, phases, and notes on the runs that have no energy.
+    """Return runs, phases, and notes on what is withheld from the runs.
 
     `powers` has each power channel's column in `samples`.
     """
@@ -114,16 +127,15 @@ def run_tables(
     runs.rows = [part.row for part in measured]
     _mark_suspects(measured, notes)
     _add_own_columns(runs, measured)
-    counts = [(why, sum(part.withheld == why for part in measured)) for why in (GAP, SHORT)]
-    return (
-        runs,
-        phases,
-        [
-            Note("runs_without_energy", {"count": count, "runs": len(measured), "why": why})
-            for why, count in counts
-            if count
-        ],
-    )
+    return runs, phases, list(_withheld_notes(measured))
+
+
+def _withheld_notes(measured: Sequence[NodeRun]) -> Iterator[Note]:
+    for why in (GAP, SHORT):
+        if count := sum(part.withheld == why for part in measured):
+            yield Note("runs_without_energy", {"count": count, "runs": len(measured), "why": why})
+    if any(part.run.withheld_metrics for part in measured):
+        yield METRICS_WITHHELD
 
 
 def _measure(node: AlignedNode, others: dict[str, list[str]]) -> tuple[list[RunRow], list[NodeRun]]:
@@ -337,7 +349,10 @@ def _add_own_columns(table: DescribedTable, measured: list[NodeRun]) -> None:
             column = Column(role="outcome", unit=end.units.get(name, ""), meaning=METRIC)
             if isinstance(value, str | bool):
                 column = Column(role="label", meaning=METRIC)
-            table.put(part.row, "metric", name, value, column)
+            title = table.put(part.row, "metric", name, value, column)
+            if name in part.run.withheld_metrics:
+                part.row[title] = None
+                table.put(part.row, "loop_stored", f"loop_{title}", value, over_the_loop(column))
         for name, unit, energy_j in _energy_per_work(part, end, by_attempt[end.attempt]):
             meaning = f"The energy of the nodes that did the work, for each unit of {name}"
             column = Column(role="outcome", unit=f"J/{unit}", meaning=meaning)
@@ -368,4 +383,5 @@ def _energy_per_work(
             for step, step_j in zip(other.run.steps, other.steps_j, strict=True)
             if step.number in numbers
         )
-        yield name, unit, energy_j / work if work else math.nan
+        is_known = work and name not in part.run.withheld_metrics
+        yield name, unit, energy_j / work if is_known else math.nan

@@ -10,7 +10,7 @@ import numpy as np
 from harness.core.arrays import Floats, Indices
 from harness.core.journal import SYNC_PHASES, MeasuredStep, Phase, RunEnd, RunStart
 from harness.core.recording import Recording
-from harness.dataset.steps import own_phases, with_steps
+from harness.dataset.steps import own_phases, with_steps, withheld_metrics
 
 # A pause between two phases of a run counts as the run's own time, up to this long.
 MAX_PAUSE_S = 2.0
@@ -24,6 +24,8 @@ class ScheduledRun:
     """On one node, by start."""
     steps: list[MeasuredStep] = field(default_factory=list)
     """On that node. With none, the whole run is one solution."""
+    withheld_metrics: list[str] = field(default_factory=list)
+    """Those on that node whose values may be of the whole loop."""
 
     @property
     def job_nodes(self) -> int:
@@ -114,10 +116,11 @@ def read_schedules(recording: Recording) -> dict[str, Schedule]:
     for start, end in runs:
         if end is not None:
             phases = {node: schedules[node].runs[start.attempt].phases for node in start.nodes}
-            end = with_steps(end, phases)
+            is_inferred, end = not end.steps, with_steps(end, phases)
             for node, own in phases.items():
+                withheld = withheld_metrics(start.workload, end, node) if is_inferred else []
                 schedules[node].runs[start.attempt] = ScheduledRun(
-                    start, end, own, end.steps.get(node, [])
+                    start, end, own, end.steps.get(node, []), withheld
                 )
     if recording.header.kind == "check":
         for turn in (schedule.phases for schedule in schedules.values()):

@@ -12,8 +12,19 @@ from msgspec.structs import replace
 
 from harness.core.config import Scalar
 from harness.core.journal import IDLE_PHASE, SYNC_PHASES, MeasuredStep, Phase, RunEnd
+from harness.core.notes import Note
+from harness.core.workload import is_rate
 
 Metrics = Mapping[str, Scalar]
+
+# The metrics of release 0.1.0's own looped workloads that are known to be means over the rounds.
+_AVERAGED = {
+    "c-ray": ("render_time_s",),
+    "gromacs": ("md_time_s", "processes"),
+    "npb": ("kernel_time_s", "processes", "threads"),
+    "pybench": ("round_s",),
+}
+METRICS_WITHHELD = Note("looped_metrics_withheld")
 
 
 def own_phases(phases: Sequence[Phase]) -> list[Phase]:
@@ -60,6 +71,25 @@ def with_steps(end: RunEnd, phases: Mapping[str, Sequence[Phase]]) -> RunEnd:
     if uneven:  # so the nodes' steps cannot be matched by their numbers
         steps = {node: [replace(step, metrics=[]) for step in own] for node, own in steps.items()}
     return replace(end, steps=steps if end.metrics else {}, one_job=one_job, metrics=metrics)
+
+
+def withheld_metrics(workload: str, end: RunEnd, node: str) -> list[str]:
+    """Return the metrics that may not be one solution's, in a run whose steps were inferred.
+
+    Release 0.1.0 gave a looped rate its arithmetic mean, which is too high. It added up a `sum`
+    over all rounds, and did not record which metrics were sums.
+    """
+    steps = end.steps.get(node, [])
+    if not any(step.is_looped and step.solution_s is None for step in steps):
+        return []
+    averaged = _AVERAGED.get(workload.partition("_")[0], ())
+    return [
+        name
+        for name, value in end.metrics.get(node, {}).items()
+        if name in end.units
+        and not isinstance(value, str | bool)
+        and (is_rate(end.units[name]) or not name.endswith(averaged))
+    ]
 
 
 def _unbroken(phases: Sequence[Phase]) -> list[list[Phase]]:

@@ -1,7 +1,7 @@
 """A dataset as it is stored."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +29,8 @@ class Dataset(Summarised):
     metadata: Metadata = field(repr=False)
     stored: Metadata | None = field(default=None, repr=False)
     """The metadata as it is on disk, where that is of an earlier format."""
+    opening_notes: Sequence[Note] = field(default=(), repr=False)
+    """What happened when it was opened, such as a rebuild. These are not stored."""
 
     @cached_property
     def samples(self) -> pd.DataFrame:
@@ -53,11 +55,12 @@ class Dataset(Summarised):
     @property
     def notes(self) -> list[Note]:
         """What a reader of the tables should know."""
-        return self.metadata.notes
+        return [*self.opening_notes, *self.metadata.notes]
 
     def contents(self) -> Iterator[Block]:
         """Yield the summary's first part: the channels, the alignment, the runs and the notes."""
-        return contents(self.path, self.metadata, self.runs)
+        yield from self.opening_notes
+        yield from contents(self.path, self.metadata, self.runs)
 
     def summary(self) -> Iterator[Block]:
         yield from self.contents()
@@ -105,7 +108,7 @@ def _no_dataset(path: Path) -> DataError:
 
 
 def load(path: str | Path) -> Dataset:
-    """Open a result directory or a published dataset. One of an earlier format is migrated."""
+    """Open a dataset as it was last built. One of an earlier format is migrated."""
     path = Path(path)
     stored = read_metadata(path)
     if stored.format == FORMAT:

@@ -53,10 +53,30 @@ def test_old_loops_give_one_solution_on_every_node(dataset):
     runs = dataset.runs.set_index(["workload", "node"]).sort_index()
     assert list(runs.loc["served", "rounds"]) == [10, 10]
     assert list(runs.loc["parts", "9_rounds"]) == [5, 5]
-    assert runs.loc["served", "energy_j_per_items"].max() == pytest.approx(0.625, rel=0.02)
     assert list(runs.loc["own", ["calls", "metric_runtime_s"]].iloc[0]) == [7, 0.01]
     phases = dataset.phases.query("workload == 'parts' and phase == 'run'")
     assert list(phases.duration_s / phases.runtime_s) == pytest.approx([5, 18, 5, 18])
+
+
+def test_a_looped_metric_that_may_be_a_sum_is_withheld_and_kept(dataset):
+    # 100 items in ten rounds: the journal is the same whether each round printed 10 or 100.
+    runs = dataset.runs.set_index("workload").loc[["served", "copies"]]
+    assert runs[["items", "energy_j_per_items"]].isna().all(axis=None)
+    assert list(runs["loop_items"].dropna()) == [100, 100, 100]
+    assert "looped_metrics_withheld" in [note.code for note in dataset.notes]
+
+
+@pytest.mark.parametrize("how", ["migrated", "migrated without its journal", "rebuilt"])
+def test_an_old_rate_is_withheld_and_a_known_mean_stays(tmp_path, how):
+    path = shutil.copytree(ROOT / "tests/formats/1/campaign", tmp_path / "campaign")
+    stored = pd.read_parquet(path / "dataset/runs.parquet")
+    if how == "migrated without its journal":
+        (path / "journal.jsonl").unlink()
+    runs = (build_dataset(path) if how == "rebuilt" else api.load(path)).runs
+    assert runs[["mops", "energy_j_per_mops"]].isna().all(axis=None)
+    assert list(runs["loop_mops"]) == list(stored["mops"])
+    for name in ("kernel_time_s", "threads", "rounds"):
+        assert list(runs[name]) == list(stored[name])
 
 
 def test_two_loops_with_one_count_keep_only_their_whole(dataset):
@@ -71,7 +91,7 @@ def test_migrating_and_rebuilding_agree(deposit, tmp_path):
     for table in ("runs", "phases"):
         assert list(getattr(migrated, table)) == list(migrated.metadata.columns[table])
         assert set(getattr(migrated, table)) >= set(getattr(rebuilt, table))
-    for name in ("runtime_s", "energy_j", "loop_energy_j", "energy_j_per_items", "job_nodes"):
+    for name in ("runtime_s", "energy_j", "loop_energy_j", "items", "job_nodes"):
         pd.testing.assert_series_equal(migrated.runs[name], rebuilt.runs[name], rtol=0.01)
 
 
