@@ -43,7 +43,7 @@ def measure(quick: bool) -> Iterator[Figure]:
     from harness import train as fit
 
     start_s = time.perf_counter()
-    fit(few, model="abs-temp", options={"procedure": "paper"}, evaluate=False)
+    fit(few, model="abs-temp", settings={"procedure": "paper"}, evaluate=False)
     paper_s = (time.perf_counter() - start_s) / few["node"].nunique()
     own_s, beside = train_s / servers, "the paper's search"
     yield Figure("  for each server", own_s, "s", beside, paper_s, "1/50", 50 * own_s <= paper_s)

@@ -7,26 +7,33 @@ from harness.core.version import __version__ as __version__
 # Imported on first use, so that `harness --help` and recording never pay for pandas.
 _MODULES = {
     "api.datasets": ("build_dataset", "load", "summarise"),
+    "api.comparing": ("ablate", "compare"),
+    "api.models": ("evaluate", "predict", "train"),
+    "api.tuning": ("tune",),
     "api.reports": ("write_report",),
     "api.importing": ("import_logs",),
     "core.errors": ("HarnessError", "ConfigError", "DataError", "LabError"),
     "core.notes": ("Note",),
     "core.progress": ("Progress",),
     "models.model": ("load_model",),
-    "models.training": ("train",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from harness.api.comparing import ablate as ablate
+    from harness.api.comparing import compare as compare
     from harness.api.datasets import build_dataset as build_dataset
     from harness.api.datasets import load as load
     from harness.api.datasets import summarise as summarise
     from harness.api.importing import import_logs as import_logs
+    from harness.api.models import evaluate as evaluate
+    from harness.api.models import predict as predict
+    from harness.api.models import train as train
     from harness.api.reports import write_report as write_report
+    from harness.api.tuning import tune as tune
     from harness.models.model import load_model as load_model
-    from harness.models.training import train as train
 
 
 def __getattr__(name: str) -> object:

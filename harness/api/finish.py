@@ -51,7 +51,7 @@ class Finished(Summarised):
     @property
     def notes(self) -> list[Note]:
         """All that a reader should know: of the dataset, the model and the report."""
-        of_model = [*self.model.warnings, *self.model.card.warnings] if self.model else []
+        of_model = [*self.model.notes, *self.model.card.warnings] if self.model else []
         return [*self.dataset.notes, *of_model, *self.own_notes]
 
     def summary(self) -> Iterator[Block]:

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from harness.cli.labs import DEFAULT_LAB, choose_lab, lab_option
+from harness.cli.model_options import model_argument
 from harness.cli.output import emit, json_option, reader_has_left, say, tell, wants_json
-from harness.cli.train import model_argument
 from harness.core.config import seconds
 from harness.core.errors import ConfigError
 from harness.core.lab import Lab, Node

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from harness.cli.options import comma_separated
 from harness.cli.output import emit, json_option, say, table, tell
-from harness.cli.train import comma_separated, split_title
 from harness.core.errors import ConfigError, DataError, LabError
 
 if TYPE_CHECKING:
@@ -146,6 +146,7 @@ def _baseline(
     features: list[str] | None,
 ) -> Baseline:
     from harness.dataset.manifest import Baseline, BaselineScore
+    from harness.models.scoring.splits import split_title
     from harness.models.training import train
 
     if target is None and dataset.metadata.kind == "variants":
@@ -275,6 +276,7 @@ def _check_model(folder: Path, manifest: Manifest) -> Iterator[str]:
 
 def _refit_model(folder: Path, manifest: Manifest) -> Iterator[str]:
     from harness.dataset.store import load
+    from harness.models.scoring.splits import split_title
 
     if stated := manifest.baseline:
         again = _baseline(load(folder), None, stated.model, stated.target, stated.features)

@@ -7,7 +7,6 @@ from harness.core.errors import DataError
 from harness.core.gaps import gap_limit_s
 
 DAY_S = 86_400
-# A longer wait than this many of a server's usual intervals is a gap, and is not bridged.
 J_PER_KWH = 3.6e6
 
 

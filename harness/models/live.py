@@ -13,6 +13,8 @@ from harness.models.model import Model
 
 @dataclass(frozen=True)
 class Estimate:
+    """One reading's estimate, with its 90% interval."""
+
     time_s: float
     value: float
     lower: float
@@ -28,12 +30,14 @@ class Watcher:
         if model.card.categories or model.card.variants:
             raise DataError(
                 f"this is a model of whole runs or of settings ({', '.join(model.features[:6])}), "
-                "which no probe reports; train one on a campaign's samples"
+                "which no probe reports",
+                "train one on a campaign's samples",
             )
         self._model, self._node = model, node
         self._rows: deque[list[float | None]] = deque()
 
     def estimate(self, time_s: float, features: Mapping[str, float | None]) -> Estimate:
+        """Return the estimate for the node's next reading."""
         model, rows = self._model, self._rows
         oldest_s = time_s - model.estimator.memory_s()
         while rows and not oldest_s <= (rows[0][0] or 0) < time_s:

@@ -15,8 +15,9 @@ from harness.core.arrays import Floats, Mask
 from harness.core.channel import Origin
 from harness.core.documents import read_document
 from harness.core.errors import ConfigError, DataError
-from harness.core.files import replacing, signed
+from harness.core.files import file_errors, replacing, signed
 from harness.core.notes import Note
+from harness.core.remedies import command
 from harness.core.summary import Block, Summarised, Table
 from harness.core.version import __version__
 from harness.models.estimator import Estimator, State, create, matrix
@@ -113,10 +114,12 @@ class Model(Summarised):
 
     card: Card
     estimator: Estimator
-    warnings: Sequence[Note] = ()
+    notes: Sequence[Note] = ()
     """What was passed over in reading its data. These name files, so they are not saved."""
     path: Path | None = None
     """The file that training saved it to."""
+    report: Path | None = None
+    """The report that training wrote again, since it shows that file."""
 
     def __repr__(self) -> str:
         card = self.card
@@ -124,6 +127,7 @@ class Model(Summarised):
 
     @property
     def features(self) -> list[str]:
+        """The columns that the model needs."""
         return self.card.features
 
     def predict(self, frame: DataInput) -> Floats:
@@ -144,6 +148,7 @@ class Model(Summarised):
         return pd.DataFrame({**columns, "out_of_range": self.out_of_range(frame)})
 
     def read(self, source: DataInput) -> Rows:
+        """Read data, with its columns spelt as the model spells them."""
         return data.read(source, self.card.target, self.features)
 
     def prepared(self, source: DataInput | Rows, *, labelled: bool = True) -> pd.DataFrame:
@@ -195,7 +200,7 @@ class Model(Summarised):
             f"Model {card.model} of {card.target}: {card.rows} rows ({card.origin}), "
             f"{len(card.features)} features{spans}"
         )
-        yield from self.warnings
+        yield from self.notes
         yield from summaries.left_out_lines(card.left_out, card.rows_left_out)
         yield from card.notes
         if top := [item for item in card.importances.items() if item[1] >= 0.01][:8]:
@@ -210,11 +215,14 @@ class Model(Summarised):
             yield summaries.SIMULATED
         if self.path:
             yield f"\nSaved {self.path}"
+        if self.report:
+            yield f"Report: {self.report}"
 
     def document(self) -> ModelDocument:
         described = {name: getattr(self.card, name) for name in _Description.__struct_fields__}
         return ModelDocument(path=self.path, **described)
 
+    @file_errors()
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. Only an earlier model is replaced."""
         state = msgspec.json.decode(_encode(self.estimator.state()))
@@ -229,11 +237,12 @@ class Model(Summarised):
             scratch.write_bytes(_encode(saved) + b"\n")
 
 
+@file_errors()
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Open a file that `harness train` wrote, or the `model.json` of a result directory."""
     path = Path(path, "model.json") if Path(path).is_dir() else Path(path)
     if not path.is_file():
-        raise DataError(f"there is no model file {path}; `harness train` writes one")
+        raise DataError(f"there is no model file {path}", f"{command('train')} writes one")
     saved = read_document(
         path, _File, FORMAT, "if it is not a model file, give one; or train again", MAX_BYTES
     )
@@ -247,7 +256,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         raise DataError(f"{path} needs a model that is not installed: {error}") from None
     except (msgspec.MsgspecError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise DataError(
-            f"{path} is damaged, or is not a model file ({error}); train the model again"
+            f"{path} is damaged, or is not a model file ({error})", "train the model again"
         ) from None
     card = Card(**{name: getattr(saved, name) for name in Card.__struct_fields__})
     return Model(card, estimator)

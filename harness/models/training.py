@@ -1,26 +1,26 @@
-"""`harness.train`, and the scoring of a trained model on other data."""
+"""Fitting a model, and scoring it on held-out rows."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
+import msgspec
 
 from harness.core.arrays import Mask
 from harness.core.errors import DataError
 from harness.core.files import require_replaceable
-from harness.core.notes import Note, free_text
+from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress, counter
+from harness.core.remedies import option
 from harness.models.estimator import Estimator, Task, create, kind
-from harness.models.inputs import data as tables
 from harness.models.inputs import history
 from harness.models.inputs.data import Data
-from harness.models.inputs.problem import Problem, build_problem, usable_target
+from harness.models.inputs.problem import Problem, build_problem
 from harness.models.model import MODEL_FILE, Card, Model
 from harness.models.parallel import cluster, one_thread
 from harness.models.scoring import splits as holding
-from harness.models.scoring.evaluation import Evaluation, add_scores, cross_validate
+from harness.models.scoring.cross_validation import cross_validate
 from harness.models.variants.curves import learning_curve
 
 # Models that take over from `auto` on the data that they say they suit.
@@ -34,7 +34,7 @@ def train(
     *,
     model: str | None = None,
     target: str = "power_w",
-    features: Sequence[str] | str | None = None,
+    features: Sequence[str] | None = None,
     without: Sequence[str] = (),
     evaluate: bool = True,
     options: Mapping[str, object] | None = None,
@@ -46,17 +46,12 @@ def train(
     scheduler: str | None = None,
     progress: OnProgress | None = None,
 ) -> Model:
-    """Fit a model on all usable rows, score it on held-out ones, and save it if `out` is given.
-
-    `data` is a result directory, a table's path, a DataFrame or a Dataset, or a list of them.
-    A learning `case` of 1, 2 or 3 fits only on that case's runs, and scores on the later ones.
-    """
+    """Fit a model, score it and save it, as `harness.train` does once it has checked arguments."""
     if model:
         create(model, options)  # A misspelling is refused before any data is read.
     if out is not None:
         require_replaceable(Path(out), MODEL_FILE)
-    named = features.split(",") if isinstance(features, str) else features
-    problem = build_problem(data, target, named, seed, without)
+    problem = build_problem(data, target, features, seed, without)
     name, notes = (model, []) if model and model != "auto" else default_model(problem.task)
     estimator, learnt = create(name, options), problem.usable
     if case is not None:
@@ -71,24 +66,24 @@ def train(
         try:
             replace(problem, task=task).fit(estimator, learnt)
         except DataError as error:
-            raise _explained(error, problem) from None
+            raise _with_left_out_columns(error, problem) from None
         card = _card(name, dict(options or {}), estimator, problem, learnt)
         card.notes[:0] = notes
         if held_out:
             baselines = {other: create(other) for other in estimator.baselines if other != name}
             estimators = {name: create(name, options), **baselines}
             count = counter(progress, "Scoring on held-out data")
-            evaluation = cross_validate(problem, estimators, held_out, count)
-            card.scores, card.held_out = evaluation.scores, evaluation.points
-            if name in evaluation.skipped:
-                card.notes.append(f"Not scored in every split: {evaluation.skipped[name]}")
+            scored = cross_validate(problem, estimators, held_out, count)
+            card.scores, card.held_out = scored.scores, scored.points
+            if name in scored.skipped:
+                card.notes.append(f"Not scored in every split: {scored.skipped[name]}")
             card.notes += [f"WARNING: {note}" for note in card.warnings]
             card.notes += map(str, _narrow_intervals(card))
         if curve:
             count = counter(progress, "Learning curve")
-            card.details["learning_curve"] = learning_curve(problem, name, options, count)
-    warnings = [free_text(str(note), level="info") for note in problem.notes]
-    trained = Model(card, estimator, warnings, None if out is None else Path(out))
+            points = learning_curve(problem, name, options, count)
+            card.details["learning_curve"] = msgspec.to_builtins(points)
+    trained = Model(card, estimator, list(problem.notes), None if out is None else Path(out))
     if out is not None:
         trained.save(out)
     return trained
@@ -116,11 +111,11 @@ def _narrow_intervals(card: Card) -> list[Note]:
     return [Note("model_interval_too_narrow", {"shares": [*shares]})] if shares else []
 
 
-def _explained(error: DataError, problem: Problem) -> DataError:
+def _with_left_out_columns(error: DataError, problem: Problem) -> DataError:
     if problem.task.features or not problem.left_out:
         return error
     listed = ", ".join(f"{name} ({why})" for name, why in list(problem.left_out.items())[:12])
-    return DataError(f"{error}. Left out: {listed}; --features can name some")
+    return DataError(f"{error}. Left out: {listed}", f"{option('features')} can name some")
 
 
 def _card(
@@ -159,32 +154,3 @@ def _card(
         headline=estimator.score,
         details=estimator.details(),
     )
-
-
-def evaluate(model: Model, data: Data) -> tuple[Evaluation, Problem]:
-    """Score a model beside its training mean. Workloads that it learnt from are scored apart."""
-    card = model.card
-    rows = tables.combine(data, card.target, card.features)
-    target, left_out = usable_target(rows, card.target, at_least=1)
-    frame = model.prepared(rows)
-    task = Task(card.target, tuple(model.estimator.inputs), card.unit, reference=rows.reference)
-    transient = tables.flag(rows.frame, "transient")
-    problem = Problem(frame, target, transient, task, rows.origin, {}, {}, left_out, rows.notes)
-    with one_thread(fitting=False):
-        estimates = {card.model: problem.estimate(model.estimator, np.ones(len(frame), bool))}
-    if np.isnan(estimates[card.model][problem.usable, 0]).all():
-        raise DataError(f"the model applies to no row of {rows.title}; it knows {card.nodes}")
-    estimates.setdefault("mean", np.tile([card.mean, np.nan, np.nan], (len(frame), 1)))
-    evaluation = Evaluation()
-    add_scores(evaluation, problem, "all", estimates)
-    known = frame["workload"].isin(card.workloads).to_numpy()
-    new = ~known & (frame["workload"] != "").to_numpy()
-    if (known & problem.usable).any() and (new & problem.usable).any():
-        for split, part in (("known", known), ("workload", new)):
-            add_scores(
-                evaluation,
-                replace(problem, target=np.where(part, target, np.nan)),
-                split,
-                estimates,
-            )
-    return evaluation, problem

@@ -15,8 +15,9 @@ from harness.models.model import Card
 from harness.models.scoring.splits import split_title
 from harness.report.parts import rounded
 from harness.report.power import RecordingView
-from harness.report.results import Results, Tuning
+from harness.report.results import Results
 from harness.report.variants import OUTCOMES
+from harness.tuning.tuning import TuningFile
 
 MAX_NOTES = 300
 MAX_NOTE_LENGTH = 600
@@ -180,7 +181,7 @@ def _recording(verdict: Headline, dataset: Dataset, timelines: list[RecordingVie
         verdict.tiles.append(Tile("Mean reading", mean_w, "a node" if metered > 1 else ""))
 
 
-def _tuning(verdict: Headline, tuning: Tuning) -> None:
+def _tuning(verdict: Headline, tuning: TuningFile) -> None:
     best, baseline, objective = tuning.best, tuning.baseline, tuning.objective
     quantity, unit = OUTCOMES.get(objective, (objective, ""))
     failed = sum(row["status"] != "ok" for row in tuning.history)

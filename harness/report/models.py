@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from harness.core.formatting import plural
 from harness.models.model import Card
+from harness.models.scoring.ablation import AblationDocument
 from harness.models.scoring.scores import CurvePoint, Score
 from harness.models.scoring.splits import split_title
 from harness.report import parts
@@ -18,7 +19,7 @@ from harness.report.parts import (
     dot_plot,
     first_of,
 )
-from harness.report.results import Ablation, Results
+from harness.report.results import Results
 from harness.report.time_axis import TimeAxis
 
 MAX_FEATURES = 15
@@ -167,7 +168,7 @@ def _learning_curves(card: Card) -> list[Figure]:
     return [Figure("Learning curves", [View("", data, layout)], card.origin)] if data else []
 
 
-def _ablation(ablation: Ablation) -> Figure:
+def _ablation(ablation: AblationDocument) -> Figure:
     rows = ablation.ablation
     steps = [f"{row.steps} (no score)" if row.held_out_mae_w is None else row.steps for row in rows]
     series = [

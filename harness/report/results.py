@@ -6,8 +6,6 @@ from typing import TypeVar
 
 import msgspec
 
-from harness.core.channel import Origin
-from harness.core.config import Scalar
 from harness.core.documents import read_document
 from harness.core.errors import DataError
 from harness.core.files import replacing, signed, to_json
@@ -17,68 +15,14 @@ from harness.dataset.manifest import recordings_of
 from harness.dataset.store import Dataset, fingerprint, is_dataset, load
 from harness.models import model
 from harness.models.model import Card
-from harness.models.scoring.scores import Score
+from harness.models.scoring.ablation import AblationDocument
+from harness.models.scoring.comparison import ComparisonDocument
 from harness.tuning import tuning
+from harness.tuning.tuning import CheckedTuningFile, TuningFile
 
 FORMAT = 1
 SCORES_FILE = signed("a file of scores", rb'\{"format":\d+,"dataset_sha256":')
 T = TypeVar("T")
-
-
-class Comparison(msgspec.Struct, kw_only=True):
-    """`comparison.json`."""
-
-    target: str
-    unit: str
-    origin: Origin
-    scores: list[Score]
-    quick: bool = False
-
-
-class Cleaning(msgspec.Struct, kw_only=True):
-    steps: str
-    training_mae_w: float | None = None
-    held_out_mae_w: float | None = None
-    all_rows_mae_w: float | None = None
-
-
-class Ablation(msgspec.Struct, kw_only=True):
-    """`ablation.json`."""
-
-    model: str
-    origin: Origin
-    ablation: list[Cleaning]
-
-
-class Tuning(msgspec.Struct, kw_only=True):
-    """`tuning.json`."""
-
-    title: str
-    origin: Origin
-    covers: str = ""
-    objective: str
-    power_cap_w: float | None = None
-    slowdown_pct: float | None = None
-    parameters: list[str]
-    best: tuning.TuningRow | None = None
-    baseline: tuning.TuningRow | None = None
-    pareto: list[tuning.TuningRow] = []
-    history: list[tuning.TuningRow]
-    notes: list[str] = []
-
-    def __post_init__(self) -> None:
-        """A file that was edited by hand is refused here, and not halfway through a figure."""
-        for rows, keys, numbers in (
-            (self.history, [*self.parameters, "stage", "status"], []),
-            (self.pareto, [], ["runtime_s", "energy_j"]),
-            ([self.best] if self.best else [], [], [self.objective]),
-            ([self.baseline] if self.baseline else [], [], []),
-        ):
-            for row in rows:
-                outcomes = [row.get(name) for name in tuning.OBJECTIVES.values()]
-                msgspec.convert(outcomes, list[float | None])
-                msgspec.convert([row.get(name) for name in numbers], list[float])
-                msgspec.convert([row.get(name) for name in keys], list[Scalar])
 
 
 class _Version(msgspec.Struct):
@@ -93,9 +37,9 @@ class Results:
     recordings: dict[str, Recording]
     """A result directory's own has the name "", and a deposit's are named as its sources."""
     card: Card | None
-    comparison: Comparison | None
-    ablation: Ablation | None
-    tuning: Tuning | None
+    comparison: ComparisonDocument | None
+    ablation: AblationDocument | None
+    tuning: TuningFile | None
     unread: list[Note]
     """Why a file that is there is not shown."""
 
@@ -120,7 +64,7 @@ def read_results(path: Path) -> Results:
             unread.append(Note("file_not_reported", {"name": name, "error": str(error)}))
             return None
 
-    tuned = optional("tuning.json", Tuning, tuning.FORMAT)
+    tuned = optional("tuning.json", CheckedTuningFile, tuning.FORMAT)
     folders = {"": path} if (path / JOURNAL).is_file() else recordings_of(path)
     if not (tuned or folders or is_dataset(path)):
         why = unread[0].text if unread else "give a result directory or a deposit"
@@ -129,8 +73,8 @@ def read_results(path: Path) -> Results:
         dataset=load(path) if is_dataset(path) or not tuned else None,
         recordings={source: read_recording(folder) for source, folder in folders.items()},
         card=optional("model.json", Card, model.FORMAT),
-        comparison=optional("comparison.json", Comparison, FORMAT),
-        ablation=optional("ablation.json", Ablation, FORMAT),
+        comparison=optional("comparison.json", ComparisonDocument, FORMAT),
+        ablation=optional("ablation.json", AblationDocument, FORMAT),
         tuning=tuned,
         unread=unread,
     )

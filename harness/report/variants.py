@@ -21,9 +21,8 @@ from harness.report.parts import (
     axis,
     dots,
 )
-from harness.report.results import Tuning
 from harness.report.workloads import boundary, run_table, sound_runs
-from harness.tuning.tuning import TuningRow, pareto_front, variants_of, within
+from harness.tuning.tuning import TuningFile, TuningRow, pareto_front, variants_of, within
 
 MAX_DOTS = 5000
 NEAR = 1.5
@@ -37,7 +36,7 @@ OUTCOMES = {
 FRONT = "No variant beats one on the front in both time and energy."
 
 
-def tuning_section(tuning: Tuning) -> Section:
+def tuning_section(tuning: TuningFile) -> Section:
     """Draw a tuning's Pareto front and the course of its search."""
     names, origin = tuning.parameters, tuning.origin
     variants, figures = variants_of(tuning.history, names), []
@@ -53,7 +52,7 @@ def tuning_section(tuning: Tuning) -> Section:
     return Section("Tuning", figures, tables, lead)
 
 
-def _tuned_fronts(tuning: Tuning, variants: list[TuningRow]) -> list[View]:
+def _tuned_fronts(tuning: TuningFile, variants: list[TuningRow]) -> list[View]:
     """A few slow variants squeeze the front into a corner, so it gets a close view too."""
     names, front = tuning.parameters, tuning.pareto
     limits = {name: NEAR * max(row[name] for row in front) for name in ("runtime_s", "energy_j")}
@@ -148,7 +147,7 @@ def _front(
     return view
 
 
-def _progress(tuning: Tuning) -> View | None:
+def _progress(tuning: TuningFile) -> View | None:
     objective, names = tuning.objective, tuning.parameters
     rows = [
         row | {"order": order}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr
@@ -11,17 +11,18 @@ from scipy.special import log_ndtr, ndtr
 from harness.core.arrays import Array
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError
+from harness.core.remedies import option
 from harness.models.parallel import one_thread
 from harness.models.variants.encoding import Encoding
 from harness.models.variants.gaussian import Chain, Covariance
 from harness.tuning.tuning import Goal, TuningRow, Variant, checked, variants_of
 
-MeasureVariants = Callable[[list[Variant]], Sequence[Mapping[str, Any]]]
+MeasureVariants = Callable[[list[Variant]], Sequence[TuningRow]]
 """Returns each point's outcomes, in order, with a `status` other than `ok` where one failed."""
 Levels = tuple[int, ...]
 """A point, as the position of each of its values on its axis."""
 
-OPENING = 10
+INITIAL_POINTS = 10
 FINALISTS = 3
 RESTART_EVERY = 20
 MAX_MODELLED = 300
@@ -33,6 +34,8 @@ PAPER_POOL = 50_000
 
 
 class SearchSpace(Protocol):
+    """The variants to choose from."""
+
     @property
     def axes(self) -> Mapping[str, Sequence[Scalar]]: ...
 
@@ -74,14 +77,16 @@ class Search:
         """Measure where a Gaussian process expects the most improvement within the limits."""
         self._draw_pool(self.pool_size)
         budget = self._exploring_budget()
-        opening = [self._levels(point) for point in self.starts] + self._pool[:OPENING]
-        self._try(opening[: min(budget, max(OPENING, self.batch, len(self.starts) + 5))], "random")
+        initial = [self._levels(point) for point in self.starts] + self._pool[:INITIAL_POINTS]
+        self._try(
+            initial[: min(budget, max(INITIAL_POINTS, self.batch, len(self.starts) + 5))], "random"
+        )
         while (left := budget - len(self.history)) > 0:
             # Past the model's size, choosing costs more and each measurement tells less.
             count = min(left, max(self.batch, len(self.history) // (MAX_MODELLED // 2)))
             # A slowdown limit hangs on the fastest variant, so look for that first.
-            racing = self.goal.slowdown_pct is not None and len(self.history) < budget * 0.4
-            goal = Goal("runtime_s", self.goal.power_cap_w) if racing else self.goal
+            seeks_fastest = self.goal.slowdown_pct is not None and len(self.history) < budget * 0.4
+            goal = Goal("runtime_s", self.goal.power_cap_w) if seeks_fastest else self.goal
             with one_thread():
                 chosen = self._choose(count, goal)
             if not chosen:
@@ -90,6 +95,7 @@ class Search:
         self._confirm()
 
     def random(self) -> None:
+        """Measure variants that are drawn uniformly."""
         self._draw_pool(self.budget)
         self._try(self._pool[: self._exploring_budget()], "random")
         self._confirm()
@@ -142,7 +148,9 @@ class Search:
     def _draw_pool(self, count: int) -> None:
         points = self.space.sample(count, self.seed)
         if not points:
-            raise ConfigError("the space has no valid point; widen the values given with --set")
+            raise ConfigError(
+                "the space has no valid point", f"widen the values given with {option('set')}"
+            )
         self._pool = [self._levels(points[i]) for i in self._rng.permutation(len(points))]
         self._pool_x = self._encode(self._pool)
         self._whole = len(points) < count
@@ -169,28 +177,28 @@ class Search:
         if len(variants) < 3:
             return [levels for levels in self._pool if levels not in self._tried][:count]
         ranked, limits = goal.ranked(variants), goal.limits(variants)
-        beliefs = self._beliefs(variants, ranked, goal.objective, limits)
-        leaders = [self._levels(row) for row in (ranked or variants)[:3]]
+        acquisitions = self._acquisitions(variants, ranked, goal.objective, limits)
+        incumbents = [self._levels(row) for row in (ranked or variants)[:3]]
         chosen: list[Levels] = []
         for _ in range(count):
-            found = self._best(self._pool, self._pool_x, beliefs, chosen, 3)
+            found = self._best(self._pool, self._pool_x, acquisitions, chosen, 3)
             for _ in range(0 if self._whole else 2):
-                near = [*found, *self._mutants([*found, *leaders])]
-                found = self._best(near, self._encode(near), beliefs, chosen, 3)
+                near = [*found, *self._mutants([*found, *incumbents])]
+                found = self._best(near, self._encode(near), acquisitions, chosen, 3)
             if not found:
                 break
             chosen.append(found[0])
-            for belief in beliefs:
-                belief.assume(self._encode(found[:1]))
+            for acquisition in acquisitions:
+                acquisition.add_pending(self._encode(found[:1]))
         return chosen
 
-    def _beliefs(
+    def _acquisitions(
         self,
         variants: list[TuningRow],
         ranked: list[TuningRow],
         objective: str,
         limits: Mapping[str, float],
-    ) -> list["_Belief"]:
+    ) -> list["_Acquisition"]:
         """Model the objective, once a variant keeps to the limits, and each limited outcome."""
         if len(variants) > MAX_MODELLED:
             best = (ranked or variants)[: MAX_MODELLED // 2]
@@ -211,30 +219,32 @@ class Search:
             broken = np.r_[np.zeros(len(good)), np.ones(len(failed))]
             targets["failure"] = (self._encode(good + failed), broken, 0.5, False)
         closing = len(self.history) >= 0.85 * self._exploring_budget()
-        beliefs, exploration = [], FINAL_EXPLORATION if closing else EXPLORATION
+        acquisitions, exploration = [], FINAL_EXPLORATION if closing else EXPLORATION
         for name, (x, y, bound, improve) in targets.items():
-            centre, spread = y.mean(), y.std() or 1.0
-            y = (y - centre) / spread
+            centre, scale = y.mean(), y.std() or 1.0
+            y = (y - centre) / scale
             if name not in self._chains or self._steps % RESTART_EVERY == 0:
                 self._chains[name] = Chain(self._encoding, self._rng)
                 self._chains[name].optimise(x, y, 30)
             self._chains[name].sample(x, y, 1)
             kernel = self._chains[name].kernel()
-            beliefs.append(_Belief(kernel, x, y, (bound - centre) / spread, exploration * improve))
+            acquisitions.append(
+                _Acquisition(kernel, x, y, (bound - centre) / scale, exploration * improve)
+            )
         self._steps += 1
-        return beliefs
+        return acquisitions
 
     def _best(
         self,
         points: Sequence[Levels],
         x: Array,
-        beliefs: Sequence["_Belief"],
+        acquisitions: Sequence["_Acquisition"],
         pending: Sequence[Levels],
         count: int,
     ) -> list[Levels]:
-        merit = np.sum([belief.log_merit(x) for belief in beliefs], axis=0)
+        value = np.sum([acquisition.log_value(x) for acquisition in acquisitions], axis=0)
         found: list[Levels] = []
-        for levels in map(points.__getitem__, np.argsort(-merit, kind="stable")):
+        for levels in map(points.__getitem__, np.argsort(-value, kind="stable")):
             new = levels not in self._tried and levels not in pending and levels not in found
             if new and self.space.valid(self._point(levels)):
                 found.append(levels)
@@ -258,7 +268,7 @@ class Search:
     def _variants(self) -> list[TuningRow]:
         return variants_of(self.history, list(self._axes))
 
-    def _levels(self, point: Mapping[str, Any]) -> Levels:
+    def _levels(self, point: Mapping[str, Scalar]) -> Levels:
         return tuple(positions[point[name]] for name, positions in self._positions.items())
 
     def _point(self, levels: Levels) -> Variant:
@@ -272,8 +282,8 @@ class Search:
 
 
 @dataclass
-class _Belief:
-    """One outcome's model, and the bound that a new measurement should come in under."""
+class _Acquisition:
+    """One outcome's Gaussian process, and the bound that a new measurement should come in under."""
 
     kernel: Covariance
     x: Array
@@ -282,7 +292,8 @@ class _Belief:
     exploration: float
     """For the objective, the factor on its uncertainty. Zero for a limit, which is just met."""
 
-    def log_merit(self, at: Array) -> Array:
+    def log_value(self, at: Array) -> Array:
+        """Return the log of the expected improvement, or of the chance of keeping to a limit."""
         mean, deviation = self.kernel.posterior(self.x, self.y, at)
         if not self.exploration:
             return np.asarray(
@@ -294,7 +305,7 @@ class _Belief:
         gain = near * ndtr(near) + np.exp(-(near**2) / 2) / np.sqrt(2 * np.pi)
         return np.asarray(np.log(deviation * gain) - (z**2 - near**2) / 2)
 
-    def assume(self, point: Array) -> None:
+    def add_pending(self, point: Array) -> None:
         """Take a pending point to come out as predicted, so that a batch spreads out."""
         mean, _ = self.kernel.posterior(self.x, self.y, point)
         self.x, self.y = np.vstack([self.x, point]), np.r_[self.y, mean]

@@ -6,28 +6,70 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
+from harness.core.channel import Origin
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, suggest
 
 FORMAT = 1
 EDP = "edp_js"
 OBJECTIVES = {"energy": "energy_j", "time": "runtime_s", "power": "power_w", "edp": EDP}
+STRATEGIES = ("guided", "paper", "random")
+"""Each is a method of `Search`."""
+MAX_BUDGET = 100_000
 
 Variant = dict[str, Scalar]
 TuningRow = dict[str, Any]
 """A point's parameters, then `stage`, `status` and the outcomes of one measurement."""
 
 
+class TuningFile(msgspec.Struct, kw_only=True):
+    """`tuning.json`."""
+
+    format: int = FORMAT
+    title: str
+    origin: Origin
+    covers: str = ""
+    strategy: str
+    objective: str
+    power_cap_w: float | None = None
+    slowdown_pct: float | None = None
+    seed: int
+    budget: int
+    parameters: list[str]
+    measurements: int
+    best: TuningRow | None = None
+    baseline: TuningRow | None = None
+    pareto: list[TuningRow] = []
+    history: list[TuningRow]
+    notes: list[str] = []
+
+
+class CheckedTuningFile(TuningFile, kw_only=True):
+    """Decode this, so that a file edited by hand is refused at once and not halfway through use."""
+
+    def __post_init__(self) -> None:
+        for rows, keys, numbers in (
+            (self.history, [*self.parameters, "stage", "status"], []),
+            (self.pareto, [], ["runtime_s", "energy_j"]),
+            ([self.best] if self.best else [], [], [self.objective]),
+            ([self.baseline] if self.baseline else [], [], []),
+        ):
+            for row in rows:
+                msgspec.convert([row.get(name) for name in OBJECTIVES.values()], list[float | None])
+                msgspec.convert([row.get(name) for name in numbers], list[float])
+                msgspec.convert([row.get(name) for name in keys], list[Scalar])
+
+
 @dataclass(frozen=True)
 class Goal:
+    """The outcome to minimise, and the limits that the winner keeps to."""
+
     objective: str = "energy_j"
     power_cap_w: float | None = None
     slowdown_pct: float | None = None
     """How much slower than the fastest variant measured (under the cap) the winner may be."""
-
-    def __post_init__(self) -> None:
-        if not math.isfinite((self.power_cap_w or 0) + (self.slowdown_pct or 0)):
-            raise ConfigError("a power cap or a slowdown limit must be a finite number")
 
     @property
     def needs(self) -> list[str]:
@@ -37,6 +79,7 @@ class Goal:
         return list(dict.fromkeys([self.objective, *limited]))
 
     def limits(self, variants: Sequence[TuningRow]) -> dict[str, float]:
+        """Return the greatest allowed value of each limited outcome, given these variants."""
         limits = {} if self.power_cap_w is None else {"power_w": self.power_cap_w}
         if self.slowdown_pct is not None and (allowed := within(variants, limits)):
             fastest_s = min(variant["runtime_s"] for variant in allowed)
@@ -49,18 +92,20 @@ class Goal:
 
 
 def objective_named(name: str) -> str:
+    """Return the column of an objective, which may be named as in `energy` or `energy_j`."""
     objective = OBJECTIVES.get(name.lower(), name.lower())
     if objective not in OBJECTIVES.values():
         known = [*OBJECTIVES, *OBJECTIVES.values()]
-        raise ConfigError(f"there is no objective {name!r}; {suggest(name, known)}")
+        raise ConfigError(f"there is no objective {name!r}", suggest(name, known))
     return objective
 
 
 def within(variants: Sequence[TuningRow], limits: Mapping[str, float]) -> list[TuningRow]:
+    """Return the variants that keep to the limits."""
     return [row for row in variants if all(row[name] <= top for name, top in limits.items())]
 
 
-def checked(outcomes: Mapping[str, Any], needs: Sequence[str]) -> TuningRow:
+def checked(outcomes: TuningRow, needs: Sequence[str]) -> TuningRow:
     """Complete one measurement, and fail it if it lacks a positive value that the goal needs."""
     row = {"status": "ok", **{k: v for k, v in outcomes.items() if v is not None and v == v}}
 
@@ -78,7 +123,7 @@ def checked(outcomes: Mapping[str, Any], needs: Sequence[str]) -> TuningRow:
     return row
 
 
-def typical(rows: Sequence[TuningRow]) -> TuningRow:
+def median_row(rows: Sequence[TuningRow]) -> TuningRow:
     """Return the median of each number that all these measurements have."""
     numeric = [k for k in rows[0] if all(type(row.get(k)) in (int, float) for row in rows)]
     return {name: statistics.median(row[name] for row in rows) for name in numeric}
@@ -98,7 +143,7 @@ def variants_of(history: Sequence[TuningRow], parameters: Sequence[str]) -> list
             good = [row for row in rows if row["status"] == "ok"]
             good = [row for row in good if row["stage"] == "finalist"] or good
             point = dict(zip(parameters, values, strict=True))
-            medians = {k: v for k, v in typical(good).items() if not k.startswith("predicted_")}
+            medians = {k: v for k, v in median_row(good).items() if not k.startswith("predicted_")}
             variants.append(point | medians | point | {"measurements": len(good)})
     return variants
 

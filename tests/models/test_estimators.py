@@ -10,12 +10,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from xgboost import XGBRegressor
 
-from harness import load_model, train
+from harness import compare, load_model, train
 from harness.core.errors import ConfigError, DataError
 from harness.models.estimator import Estimator, _registered
-from harness.models.inputs.problem import build_problem
 from harness.models.live import Watcher
-from harness.models.scoring.comparison import compare
 from tests.models.planted import campaign
 from tests.support import ROOT, shared
 
@@ -38,7 +36,7 @@ def test_a_saved_model_predicts_identically_from_just_its_features(name, tmp_pat
     frame = campaign().assign(flat=1.0)
     frame.loc[::7, "llc_load_misses_per_s"], frame.loc[::11, "cpu_util_pct"] = np.nan, np.inf
     options = SMALL if name in NETWORKS else {}
-    model = train(frame, tmp_path / "m.json", model=name, options=options, evaluate=False)
+    model = train(frame, tmp_path / "m.json", model=name, settings=options, evaluate=False)
     needed = json.loads((tmp_path / "m.json").read_text())["features"]
     estimates = load_model(tmp_path / "m.json").predict(frame[needed[::-1]])
     np.testing.assert_array_equal(estimates, model.predict(frame))
@@ -49,9 +47,7 @@ def test_a_saved_model_predicts_identically_from_just_its_features(name, tmp_pat
 def test_with_a_shuffled_target_no_model_beats_the_mean():
     frame = campaign()
     frame["power_w"] = np.random.default_rng(1).permutation(frame["power_w"])
-    errors = {
-        s.model: s.mae for s in compare(build_problem(frame), MODELS, options=SMALL, folds=2).scores
-    }
+    errors = {s.model: s.mae for s in compare(frame, models=MODELS, settings=SMALL, folds=2).scores}
     assert list(errors) == MODELS
     assert min(errors.values()) > 0.98 * errors["avg"]
     assert errors["auto"] < 1.1 * errors["avg"]
@@ -70,9 +66,9 @@ def test_an_additive_model_names_what_it_lacks_and_takes_a_mapping():
     ):
         train(frame, model="aggr")
     options = {"temperature": "d*", "sent": "up"}
-    assert error_w(train(frame, model="aggr", options=options, evaluate=False), frame) < 0.1
+    assert error_w(train(frame, model="aggr", settings=options, evaluate=False), frame) < 0.1
     with pytest.raises(ConfigError, match="did you mean 'sent'"):
-        train(frame, model="aggr", options={"snet": "up"})
+        train(frame, model="aggr", settings={"snet": "up"})
 
 
 def test_our_trees_agree_with_xgboost():
@@ -184,7 +180,7 @@ def test_a_blend_that_bets_on_one_member_still_doubts_where_the_others_disagree(
 def test_the_summary_says_when_the_interval_held_too_few_rows():
     frame = campaign()
     frame.loc[frame["time_s"] > frame["time_s"].quantile(0.7), "power_w"] += 20
-    notes = train(frame, splits=["time"]).card.notes
+    notes = train(frame, split=["time"]).card.notes
     assert any("interval held only 0% of rows on later time" in note for note in notes)
 
 
@@ -226,6 +222,6 @@ def test_auto_reads_power_from_a_temperatures_past_live_as_in_a_table():
 
 def test_auto_beats_xgboost_on_real_unseen_workloads():
     frame = pd.read_parquet(shared("xu3-cbench") / "tidy.parquet")[::3]
-    ours, peer = compare(build_problem(frame), ["auto", "xgboost"], folds=3).scores
+    ours, peer = compare(frame, models=["auto", "xgboost"], folds=3).scores
     assert ours.mae < 0.8 * peer.mae
     assert 80 < ours.coverage_pct < 97

@@ -61,7 +61,7 @@ def test_a_group_is_never_both_trained_and_stopped_on(counts, repeat):
 
 def test_forward_selection_finds_planted_variables_among_60_decoys():
     options = {"shape": "5", "repeats": 3}
-    model = train(decoys(1500), model="ann-red-res", options=options, evaluate=False)
+    model = train(decoys(1500), model="ann-red-res", settings=options, evaluate=False)
     assert sorted(model.features[:3]) == sorted(PLANTED) and len(model.features) <= 5
     assert [step["kept"] for step in model.card.details["selection"][-2:]] == [False, False]
 
@@ -71,7 +71,7 @@ def test_selection_by_power_is_misled_by_copies_and_by_residuals_is_not():
     frame = frame.assign(near=frame["x7"] + 0.05 * np.sin(frame.index), close=frame["x7"] ** 1.1)
     options = {"shape": "5", "repeats": 3}
     by_power, by_residual = (
-        train(frame, model=name, options=options, evaluate=False).features
+        train(frame, model=name, settings=options, evaluate=False).features
         for name in ("ann-red-pow", "ann-red-res")
     )
     assert "x23" in by_residual and "x23" not in by_power
@@ -80,7 +80,7 @@ def test_selection_by_power_is_misled_by_copies_and_by_residuals_is_not():
 @pytest.mark.parametrize("procedure", ["held-out", "paper"])
 def test_the_columns_of_one_variable_are_chosen_together(procedure):
     options = {"shape": "3", "repeats": 2, "procedure": procedure}
-    model = train(campaign(), model="ann-red-res", options=options, evaluate=False)
+    model = train(campaign(), model="ann-red-res", settings=options, evaluate=False)
     assert {"cpu0_freq_mhz", "cpu1_freq_mhz"} <= set(model.features)
     assert ("optimistic" in model.card.notes[0]) == (procedure == "paper")
 
@@ -88,6 +88,6 @@ def test_the_columns_of_one_variable_are_chosen_together(procedure):
 def test_the_search_prefers_a_shape_that_can_bend():
     frame = decoys(300)[["x7", "power_w"]]
     frame["power_w"] = 50 + 10 * np.sin(9 * frame["x7"]) + frame["power_w"] / 100
-    model = train(frame, model="ann-all", options={"repeats": 1}, evaluate=False)
+    model = train(frame, model="ann-all", settings={"repeats": 1}, evaluate=False)
     assert tuple(model.card.details["shape"]) in SHAPES[1:]
     assert np.abs(model.predict(frame) - frame["power_w"]).mean() < 0.3

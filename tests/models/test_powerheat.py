@@ -13,7 +13,7 @@ ROWS = rack(servers=3, readings=200)
 
 def fitted(model, rows=ROWS, scheduler=None, **options):
     options = {"trials": 2, **options}
-    return harness.train(rows, model=model, options=options, evaluate=False, scheduler=scheduler)
+    return harness.train(rows, model=model, settings=options, evaluate=False, scheduler=scheduler)
 
 
 def test_the_reference_cancels_the_coolant_and_is_not_scored(tmp_path):

@@ -53,7 +53,7 @@ def test_patterns_warm_ups_and_gaps_stay_out_and_transients_are_only_scored():
         None,
     )
     frame.loc[10:29, "transient"] = True
-    card = train(frame, model="linear", splits=["workload"]).card
+    card = train(frame, model="linear", split=["workload"]).card
     assert list(card.rows_left_out.values()) == [5, 3, 2, 20]
     assert (card.rows, card.scores[0].rows) == (len(frame) - 30, len(frame) - 10)
     assert card.scores[0].steady_mae is not None
@@ -93,7 +93,7 @@ def test_a_campaigns_failed_runs_reference_node_and_bmc_are_set_aside(tmp_path):
     pd.concat([retried, runs]).to_parquet(tmp_path / "dataset/runs.parquet")
     dataset = Dataset(tmp_path, about)
 
-    card = train(dataset, splits=["workload"], folds=2, without=["net_*"]).card
+    card = train(dataset, split=["workload"], folds=2, without=["net_*"]).card
     assert card.rows_left_out == {"in failed runs": 2 * (20 + 5)} and card.origin == "measured"
     assert [part.name for part in card.scores[0].by_node] == ["n1"]
     assert not {"core0_temp_c", "net_tx_bytes_per_s"} & set(card.features)
@@ -140,9 +140,9 @@ def test_the_learning_cases():
             [n, "2"] for n in learnt
         ]
         assert (test_rows == (frame["run"] == "10")).all()
-    with pytest.raises(DataError, match="campaign generic"):
+    with pytest.raises(DataError, match=r"run_campaign\('generic'"):
         cases.divide(frame[2:], "case1")
-    with pytest.raises(DataError, match="--repeat 2"):
+    with pytest.raises(DataError, match="repeat=2"):
         cases.divide(frame[::2], "case3")
 
 

@@ -5,9 +5,7 @@ from scipy.optimize import approx_fprime
 
 import harness
 from harness.core.errors import DataError
-from harness.models.inputs.problem import build_problem
 from harness.models.scoring.scores import mape_pct
-from harness.models.variants.curves import learning_curve
 from harness.models.variants.encoding import Encoding, columns_of
 from harness.models.variants.gaussian import Chain, _best_product
 from tests.models.real import coverage_pct, scored
@@ -111,7 +109,10 @@ def test_tiwari_refuses_a_target_that_has_no_log():
 
 
 def test_learning_curves_fall_for_energy_time_and_each_rail():
-    curve = pd.DataFrame(learning_curve(build_problem(campaign(150), "energy_j"), "tiwari"))
+    model = harness.train(
+        campaign(150), model="tiwari", target="energy_j", evaluate=False, curve=True
+    )
+    curve = pd.DataFrame(model.card.details["learning_curve"])
     ends = curve.groupby("target")["mape_pct"].agg(["first", "last"])
     assert set(ends.index) == {"energy_j", "runtime_s", "cpu_power_w", "dimm_power_w"}
     assert (ends["last"] < ends["first"]).all()

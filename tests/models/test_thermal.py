@@ -25,7 +25,7 @@ def model(rows):
     early = rows[rows["time_s"] < 3000]
     metered = (early["node"] < "s4") | ((early["node"] == "s4") & (early["time_s"] < 50))
     early = early.assign(power_w=early["power_w"].where(metered))
-    return harness.train(early, model="thermal", options={"reference": "s0"}, evaluate=False)
+    return harness.train(early, model="thermal", settings={"reference": "s0"}, evaluate=False)
 
 
 def test_a_board_is_estimated_on_later_applications():

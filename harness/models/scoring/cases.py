@@ -7,6 +7,7 @@ import pandas as pd
 
 from harness.core.arrays import Mask
 from harness.core.errors import DataError
+from harness.core.remedies import command, option
 
 CASES = {
     "case1": "case 1 (generic)",
@@ -38,8 +39,8 @@ def divide(frame: pd.DataFrame, case: str) -> tuple[Mask, Mask]:
     generic = {name for name in workloads if name.lower().startswith(GENERIC)}
     if not generic and case != "case3":
         raise DataError(
-            f"{CASES[case]} learns from the workload {GENERIC}, which the data lacks; "
-            f"add the result of `harness campaign {GENERIC}`"
+            f"{CASES[case]} learns from the workload {GENERIC}, which the data lacks",
+            f"add the result of {command('campaign', GENERIC)}",
         )
     learnt = {"case1": generic, "case2": {*generic, *mid_sizes(workloads)}, "case3": workloads}[
         case
@@ -53,5 +54,7 @@ def divide(frame: pd.DataFrame, case: str) -> tuple[Mask, Mask]:
     train, later = first & frame["workload"].isin(learnt).to_numpy(), named & ~first
     test = later if later.any() else named & ~train
     if not test.any():
-        raise DataError(f"{CASES[case]} leaves no run to score; run the campaign with --repeat 2")
+        raise DataError(
+            f"{CASES[case]} leaves no run to score", f"run the campaign with {option('repeat', 2)}"
+        )
     return train, test

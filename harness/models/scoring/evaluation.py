@@ -1,92 +1,103 @@
-"""Scores of several models on the same held-out folds."""
+"""The scores of a trained model on other data."""
 
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 
-from harness.core.arrays import Floats
+from harness.core.channel import Origin, weakest
 from harness.core.errors import DataError
-from harness.core.progress import CountDone
-from harness.models.estimator import Estimator
-from harness.models.inputs.problem import Problem
-from harness.models.parallel import parallel_map
-from harness.models.scoring import scores
-from harness.models.scoring.scores import Points, Score
-from harness.models.scoring.splits import Fold
-
-# Below this many values, starting processes takes longer than the fits.
-SMALL_TABLE = 50_000
-
-
-@dataclass
-class Evaluation:
-    scores: list[Score] = field(default_factory=list)
-    """By split, then by model, in the orders given."""
-    points: Points | None = None
-    """The first model's estimates in the first split."""
-    skipped: dict[str, str] = field(default_factory=dict)
-    """Why a model has no score in some split."""
+from harness.core.notes import Note
+from harness.core.summary import Block, Summarised
+from harness.models.estimator import Task
+from harness.models.inputs.data import Data, combine, flag
+from harness.models.inputs.problem import Problem, usable_target
+from harness.models.model import Card, Model
+from harness.models.parallel import one_thread
+from harness.models.scoring import summaries
+from harness.models.scoring.cross_validation import ScoreSet, add_scores
+from harness.models.scoring.scores import Score
 
 
-def cross_validate(
-    problem: Problem,
-    estimators: Mapping[str, Estimator],
-    splits: Mapping[str, Sequence[Fold]],
-    progress: CountDone | None = None,
-) -> Evaluation:
-    """Fit a copy of each unfitted estimator in each fold, and score its pooled estimates."""
-    keys = [(s, name, fold) for s, folds in splits.items() for name in estimators for fold in folds]
-    results = parallel_map(
-        _held_out,
-        [(problem, estimators[name], fold) for _, name, fold in keys],
-        threads=problem.frame.size < SMALL_TABLE,
-        progress=progress,
+class EvaluationDocument(msgspec.Struct, kw_only=True):
+    """What `--json` prints. The errors beside `scores` are the model's own, on all rows."""
+
+    model: str
+    target: str
+    unit: str
+    origin: Origin
+    """The weaker of the model's and the data's."""
+    rows: int
+    mae: float
+    mape_pct: float | None
+    energy_error_pct: float | None
+    rows_out_of_range: int
+    scores: list[Score]
+
+
+class Evaluation(EvaluationDocument, Summarised, kw_only=True):
+    """A trained model's errors on some data."""
+
+    card: Card
+    data_origin: Origin
+    rows_left_out: dict[str, int]
+    notes: list[Note]
+
+    def summary(self) -> Iterator[Block]:
+        own = self.scores[0]
+        yield f"Model {self.model} of {self.target}, on {self.rows} rows ({self.data_origin})"
+        yield from self.notes
+        yield from summaries.left_out_lines({}, self.rows_left_out)
+        yield summaries.score_table(self.scores, self.unit, self.card.headline, "Error")
+        yield from summaries.group_tables(own, self.unit)
+        if own.by_workload and all(group.name in self.card.workloads for group in own.by_workload):
+            yield "\nThe model learnt from these workloads; expect more error on a new one."
+        if outside := self.rows_out_of_range:
+            yield f"\n{outside} rows lie outside the range that the model was trained on."
+        if self.origin == "simulated":
+            yield summaries.SIMULATED
+
+    def document(self) -> EvaluationDocument:
+        return msgspec.convert(self, EvaluationDocument, from_attributes=True)
+
+
+def evaluate_model(model: Model, data: Data) -> Evaluation:
+    """Score a model beside its training mean. Workloads that it learnt from are scored apart."""
+    card = model.card
+    rows = combine(data, card.target, card.features)
+    target, left_out = usable_target(rows, card.target, at_least=1)
+    frame = model.prepared(rows)
+    task = Task(card.target, tuple(model.estimator.inputs), card.unit, reference=rows.reference)
+    transient = flag(rows.frame, "transient")
+    problem = Problem(frame, target, transient, task, rows.origin, {}, {}, left_out)
+    with one_thread(fitting=False):
+        estimates = {card.model: problem.estimate(model.estimator, np.ones(len(frame), bool))}
+    if np.isnan(estimates[card.model][problem.usable, 0]).all():
+        raise DataError(f"the model applies to no row of {rows.title}; it knows {card.nodes}")
+    estimates.setdefault("mean", np.tile([card.mean, np.nan, np.nan], (len(frame), 1)))
+    scored = ScoreSet()
+    add_scores(scored, problem, "all", estimates)
+    known = frame["workload"].isin(card.workloads).to_numpy()
+    new = ~known & (frame["workload"] != "").to_numpy()
+    if (known & problem.usable).any() and (new & problem.usable).any():
+        for split, chosen in (("known", known), ("workload", new)):
+            part = replace(problem, target=np.where(chosen, target, np.nan))
+            add_scores(scored, part, split, estimates)
+    own = scored.scores[0]
+    return Evaluation(
+        model=card.model,
+        target=card.target,
+        unit=card.unit,
+        origin=weakest([card.origin, rows.origin]),
+        rows=own.rows,
+        mae=own.mae,
+        mape_pct=own.mape_pct,
+        energy_error_pct=own.energy_error_pct,
+        rows_out_of_range=int(model.out_of_range(frame)[problem.usable].sum()),
+        scores=scored.scores,
+        card=card,
+        data_origin=rows.origin,
+        rows_left_out=left_out,
+        notes=list(rows.notes),
     )
-    evaluation = Evaluation()
-    for split in splits:
-        pooled = {name: np.full((len(problem.frame), 3), np.nan) for name in estimators}
-        failures = {}
-        for (its_split, name, fold), result in zip(keys, results, strict=True):
-            if its_split == split and isinstance(result, str):
-                failures[name] = result
-            elif its_split == split:
-                pooled[name][fold.test] = result
-        evaluation.skipped |= failures
-        add_scores(
-            evaluation, problem, split, {n: e for n, e in pooled.items() if n not in failures}
-        )
-    return evaluation
-
-
-def add_scores(
-    evaluation: Evaluation, problem: Problem, split: str, estimates: Mapping[str, Floats]
-) -> None:
-    """Score models on the rows for which all of them gave an estimate."""
-    # The reference node stays idle, so it would flatter every model.
-    others = problem.usable & (problem.frame["node"] != problem.task.reference).to_numpy()
-    scored = others if others.any() else problem.usable
-    given = {name: ~np.isnan(values[:, 0]) & scored for name, values in estimates.items()}
-    given = {name: rows for name, rows in given.items() if rows.any()}
-    if not given or not (rows := np.logical_and.reduce(list(given.values()))).any():
-        return
-    frame = problem.frame.loc[rows, ["time_s", "node", "workload", "run", "source"]]
-    measured, rival = problem.target[rows], None
-    for name in given:
-        own = estimates[name][rows]
-        evaluation.scores.append(
-            scores.score(name, split, frame, measured, own, problem.transient[rows], rival)
-        )
-        if evaluation.points is None and name == next(iter(estimates)):
-            evaluation.points = scores.points(split, frame, measured, own[:, 0])
-        rival = own[:, 0] if rival is None else rival
-
-
-def _held_out(problem: Problem, estimator: Estimator, fold: Fold) -> Floats | str:
-    estimator = deepcopy(estimator)
-    try:
-        problem.fit(estimator, fold.train)
-        return problem.estimate(estimator, fold.test)
-    except DataError as error:
-        return str(error)

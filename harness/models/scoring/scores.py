@@ -28,6 +28,8 @@ class GroupScore(msgspec.Struct, kw_only=True):
 
 
 class Score(msgspec.Struct, kw_only=True):
+    """One model's errors in one split."""
+
     model: str
     split: str
     rows: int
@@ -72,12 +74,8 @@ class CurvePoint(msgspec.Struct):
     sd_pct: float
 
 
-def mae(measured: Floats, estimated: Floats) -> float:
-    return float(np.abs(estimated - measured).mean())
-
-
 def mape_pct(measured: Floats, estimated: Floats) -> float:
-    """Rows that measure zero have no relative error, and are passed over."""
+    """Return the mean relative error. Rows that measure zero have none, and are passed over."""
     known = measured != 0
     return 100 * float(np.abs(estimated[known] / measured[known] - 1).mean())
 
@@ -89,13 +87,13 @@ def score(
     measured: Floats,
     estimates: Floats,
     transient: Mask,
-    rival: Floats | None = None,
+    reference: Floats | None = None,
 ) -> Score:
-    """Score rows of estimate, lower bound and upper bound. `rival` holds another's estimates."""
+    """Score rows of estimate, lower bound and upper bound. `reference` is another model's."""
     estimated, low, high = estimates.T
     error = estimated - measured
-    miss = np.abs(error)
-    relative = 100 * miss / np.where(measured == 0, np.nan, np.abs(measured))
+    absolute_error = np.abs(error)
+    relative = 100 * absolute_error / np.where(measured == 0, np.nan, np.abs(measured))
     runs = codes(frame, RUN_KEY)
     if split in ("points", "shuffled"):
         units = np.arange(len(frame)) % MAX_UNITS
@@ -112,21 +110,25 @@ def score(
         model=model,
         split=split,
         rows=len(measured),
-        mae=float(miss.mean()),
-        mae_interval=_resampled(miss, units),
+        mae=float(absolute_error.mean()),
+        mae_interval=_bootstrap_interval(absolute_error, units),
         mape_pct=mape_pct(measured, estimated) if measured.any() else None,
-        mape_interval=_resampled(relative, units),
-        dynamic_error_pct=_ratio(100 * miss.mean(), np.ptp(np.quantile(measured, [0.01, 0.99]))),
+        mape_interval=_bootstrap_interval(relative, units),
+        dynamic_error_pct=_ratio(
+            100 * absolute_error.mean(), np.ptp(np.quantile(measured, [0.01, 0.99]))
+        ),
         energy_error_pct=_ratio(100 * error.sum(), measured.sum()),
         rmse=float(np.sqrt(np.mean(error**2))),
         r2=None if unexplained is None else 1 - unexplained,
-        steady_mae=float(miss[~transient].mean()) if steady else None,
+        steady_mae=float(absolute_error[~transient].mean()) if steady else None,
         coverage_pct=None if np.isnan(low).all() else 100 * float(inside.mean()),
         difference_interval=(
-            None if rival is None else _resampled(miss - np.abs(rival - measured), units)
+            None
+            if reference is None
+            else _bootstrap_interval(absolute_error - np.abs(reference - measured), units)
         ),
-        by_workload=_parts(frame["workload"], runs, parts),
-        by_node=_parts(frame["node"], runs, parts),
+        by_workload=_by_group(frame["workload"], runs, parts),
+        by_node=_by_group(frame["node"], runs, parts),
     )
 
 
@@ -134,7 +136,7 @@ def _ratio(top: float, bottom: float) -> float | None:
     return float(top / bottom) if bottom else None
 
 
-def _resampled(values: Floats, units: Indices) -> tuple[float, float] | None:
+def _bootstrap_interval(values: Floats, units: Indices) -> tuple[float, float] | None:
     known = ~np.isnan(values)
     sums, counts = np.bincount(units[known], values[known]), np.bincount(units[known])
     sums, counts = sums[counts > 0], counts[counts > 0]
@@ -145,14 +147,16 @@ def _resampled(values: Floats, units: Indices) -> tuple[float, float] | None:
     return float(low), float(high)
 
 
-def _parts(names: "pd.Series[str]", runs: Indices, rows: Floats) -> list[GroupScore]:
-    """`rows` holds the measurement, the error and the relative error."""
+def _by_group(names: "pd.Series[str]", runs: Indices, rows: Floats) -> list[GroupScore]:
+    """Score each name apart. `rows` holds the measurement, the error and the relative error."""
     numbers, found = pd.factorize(names, sort=True)
     pairs, pair = np.unique(numbers * (runs.max() + 1) + runs, return_inverse=True)
     counts = np.bincount(pair)
     measured, error, relative = rows.T
     columns = measured, error, np.abs(error), np.nan_to_num(relative), ~np.isnan(relative)
-    measured, error, miss, relative, known = (np.bincount(pair, c) / counts for c in columns)
+    measured, error, absolute_error, relative, known = (
+        np.bincount(pair, c) / counts for c in columns
+    )
     relative /= np.where(known > 0, known, np.nan)
     energy = 100 * error / np.where(measured != 0, measured, np.nan)
     edges = np.searchsorted(pairs // (runs.max() + 1), np.arange(len(found) + 1))
@@ -169,8 +173,8 @@ def _parts(names: "pd.Series[str]", runs: Indices, rows: Floats) -> list[GroupSc
             runs=len(counts[own]),
             rows=int(counts[own].sum()),
             measured=float(measured[own].mean()),
-            mae=float(miss[own].mean()),
-            mae_sd=deviation(miss[own]),
+            mae=float(absolute_error[own].mean()),
+            mae_sd=deviation(absolute_error[own]),
             mape_pct=mean(relative[own]),
             energy_error_pct=mean(energy[own]),
             energy_error_sd=deviation(energy[own]),
@@ -181,6 +185,7 @@ def _parts(names: "pd.Series[str]", runs: Indices, rows: Floats) -> list[GroupSc
 
 
 def points(split: str, frame: pd.DataFrame, measured: Floats, estimated: Floats) -> Points:
+    """Return an even sample of the estimates and their measurements."""
     kept = np.unique(np.linspace(0, len(frame) - 1, MAX_POINTS).astype(int))
     frame = frame.iloc[kept]
     return Points(

@@ -8,6 +8,7 @@ import pandas as pd
 
 from harness.core.arrays import Floats, Indices, Mask
 from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.remedies import option
 from harness.models.inputs.data import RUN_KEY, codes
 from harness.models.inputs.problem import Problem
 from harness.models.scoring import cases
@@ -37,6 +38,8 @@ MAX_GAP_S = 300.0
 
 @dataclass(frozen=True)
 class Fold:
+    """The rows to learn from, and those to score."""
+
     train: Mask
     test: Mask
 
@@ -52,13 +55,15 @@ def choose(
     """Return the folds of each split that is named, or else of each suitable one that applies."""
     for name in named:
         if name not in SPLITS:
-            raise ConfigError(f"there is no split {name!r}; {suggest(name, SPLITS)}")
+            raise ConfigError(f"there is no split {name!r}", suggest(name, SPLITS))
     if problem.task.variants and not named:
         suitable = ["points"]
     found = {name: folds(problem, name, count) for name in named or ["published", *suitable]}
     for name in named:
         if not found[name]:
-            raise DataError(f"--split {name} needs {_NEEDS.get(name, 'more rows')} in the data")
+            raise DataError(
+                f"{option('split', name)} needs {_NEEDS.get(name, 'more rows')} in the data"
+            )
     found = {name: split for name, split in found.items() if split}
     return found or {"blocks": folds(problem, "blocks", count)}
 
@@ -72,21 +77,23 @@ def folds(problem: Problem, name: str, count: int = FOLDS) -> list[Fold]:
         sides = problem.published
         pairs = [(sides[0][usable], sides[1][usable])] if sides else []
     elif name == "time":
-        pairs = _later(frame)
+        pairs = _time_split(frame)
     elif name in cases.CASES:
         pairs = [cases.divide(frame, name)]
     elif name == "blocks":
-        pairs = _blocks(frame, count)
+        pairs = _block_folds(frame, count)
     elif name == "run":
-        pairs = _dealt(_repetitions(frame), count)
+        pairs = _group_folds(_repetitions(frame), count)
     elif name == "points":
         points = codes(frame, problem.task.features or ["source"])
-        pairs = _dealt(random.permutation(points.max() + 1)[points], count)
+        pairs = _group_folds(random.permutation(points.max() + 1)[points], count)
     elif name == "shuffled":
-        pairs = _dealt(random.permutation(len(frame)), count)
+        pairs = _group_folds(random.permutation(len(frame)), count)
     else:
         named = (frame[name] != "").to_numpy()
-        pairs = _dealt(np.where(named, codes(frame, [name]) - int(not named.all()), -1), count)
+        pairs = _group_folds(
+            np.where(named, codes(frame, [name]) - int(not named.all()), -1), count
+        )
 
     def widened(rows: Mask) -> Mask:
         mask = np.zeros(len(problem.frame), dtype=bool)
@@ -96,7 +103,7 @@ def folds(problem: Problem, name: str, count: int = FOLDS) -> list[Fold]:
     return [Fold(widened(a), widened(b)) for a, b in pairs if a.sum() >= 2 and b.any()]
 
 
-def _dealt(groups: Indices, count: int) -> list[tuple[Mask, Mask]]:
+def _group_folds(groups: Indices, count: int) -> list[tuple[Mask, Mask]]:
     """Deal groups to the folds in turn. Group -1 is always learnt from."""
     if groups.max() < 1:
         return []
@@ -113,7 +120,7 @@ def _repetitions(frame: pd.DataFrame) -> Indices:
     return np.where(repeated & (labelled | ~labelled.any()), rank, -1)
 
 
-def _later(frame: pd.DataFrame) -> list[tuple[Mask, Mask]]:
+def _time_split(frame: pd.DataFrame) -> list[tuple[Mask, Mask]]:
     time_s = frame["time_s"].to_numpy()
     if np.isnan(time_s).all():
         return []
@@ -129,7 +136,7 @@ def position(frame: pd.DataFrame) -> Floats:
     return (time_s.rank(method="min").to_numpy() - 1) / len(frame)
 
 
-def _blocks(frame: pd.DataFrame, count: int) -> list[tuple[Mask, Mask]]:
+def _block_folds(frame: pd.DataFrame, count: int) -> list[tuple[Mask, Mask]]:
     place, gap = position(frame) * count, 0.1
     return [
         ((place < k - gap) | (place >= k + 1 + gap), (place >= k) & (place < k + 1))

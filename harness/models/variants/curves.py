@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from harness.models.estimator import create
 from harness.models.inputs.data import codes
 from harness.models.inputs.problem import Problem
 from harness.models.parallel import parallel_map
+from harness.models.scoring.scores import CurvePoint
 from harness.models.variants.tiwari import RAILS, TIME
 from harness.tables.features import unit_of
 
@@ -24,9 +24,9 @@ FEWEST_POINTS = 10
 def learning_curve(
     problem: Problem,
     name: str,
-    options: Mapping[str, Any] | None = None,
+    options: Mapping[str, object] | None = None,
     progress: CountDone | None = None,
-) -> list[dict[str, Any]]:
+) -> list[CurvePoint]:
     """Score growing training sets on one held-out set: the target, then time and each rail."""
     if not problem.task.variants:
         raise DataError("a learning curve needs variants, one a row; this data is a time series")
@@ -34,7 +34,7 @@ def learning_curve(
     points[problem.usable] = codes(problem.frame[problem.usable], problem.task.features)
     count = int(points.max()) + 1
     if (most := int(count * (1 - HELD_OUT))) < FEWEST_POINTS:
-        raise DataError(f"{count} variants are too few for a learning curve; measure 20 or more")
+        raise DataError(f"{count} variants are too few for a learning curve", "measure 20 or more")
     rank = np.random.default_rng(problem.task.seed).permutation(count)[points]
     sizes = np.unique(np.geomspace(max(FEWEST_POINTS, most / 16), most, STEPS).round().astype(int))
     problems = {problem.task.target: problem}
@@ -46,16 +46,15 @@ def learning_curve(
     keys = [(target, int(size)) for target in problems for size in sizes]
     test = (rank >= most) & problem.usable
     jobs = [(problems[target], name, options, rank < size, test) for target, size in keys]
+    errors = parallel_map(_errors_pct, jobs, progress=progress)
     return [
-        {"target": target, "rows": size, "mape_pct": float(e.mean()), "sd_pct": float(e.std())}
-        for (target, size), e in zip(
-            keys, parallel_map(_errors_pct, jobs, progress=progress), strict=True
-        )
+        CurvePoint(target, size, float(error.mean()), float(error.std()))
+        for (target, size), error in zip(keys, errors, strict=True)
     ]
 
 
 def _errors_pct(
-    problem: Problem, name: str, options: Mapping[str, Any] | None, train: Mask, test: Mask
+    problem: Problem, name: str, options: Mapping[str, object] | None, train: Mask, test: Mask
 ) -> Floats:
     estimator = create(name, options)
     problem.fit(estimator, train)

@@ -1,0 +1,148 @@
+"""What a search found: its files, and how it is shown."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import pandas as pd
+
+from harness.core.errors import LabError
+from harness.core.files import replacing
+from harness.core.notes import Note
+from harness.core.remedies import option
+from harness.core.summary import Block, Summarised, Table
+from harness.tables.reading import write_csv
+from harness.tuning.tuning import EDP, TuningFile, TuningRow
+
+OUTCOMES = ("runtime_s", "power_w", "energy_j", EDP)
+MAX_FRONT_SHOWN = 12
+
+
+class TuningDocument(TuningFile, kw_only=True):
+    """What `--json` prints."""
+
+    directory: Path
+    report: Path | None
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning(Summarised):
+    """A search's measurements and its winner."""
+
+    stored: TuningFile
+    directory: Path
+    notes: list[Note]
+    report: Path | None = None
+
+    def __repr__(self) -> str:
+        return f"<Tuning of {self.stored.title} in {self.directory}>"
+
+    @property
+    def best(self) -> TuningRow | None:
+        """The winner's parameters and outcomes."""
+        return self.stored.best
+
+    @property
+    def baseline(self) -> TuningRow | None:
+        """The outcomes of the untransformed source, in a live tuning."""
+        return self.stored.baseline
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """Every measurement in order, as in `history.csv`."""
+        return pd.DataFrame(self.stored.history).assign(origin=self.stored.origin)
+
+    @property
+    def pareto(self) -> pd.DataFrame:
+        """The variants that no other beats in both time and energy, as in `pareto.csv`."""
+        return pd.DataFrame(self.stored.pareto).assign(origin=self.stored.origin)
+
+    def save(self) -> None:
+        """Write `tuning.json`, `history.csv` and `pareto.csv`."""
+        with replacing(self.directory / "tuning.json") as scratch:
+            scratch.write_bytes(msgspec.json.encode(self.stored) + b"\n")
+        for name, table in (("history", self.history), ("pareto", self.pareto)):
+            if len(table):
+                write_csv(table, self.directory / f"{name}.csv")
+
+    def summary(self) -> Iterator[Block]:
+        stored = self.stored
+        failed = sum(row["status"] != "ok" for row in stored.history)
+        yield (
+            f"{stored.title}: {len(stored.history)} measurements ({failed} failed) by the "
+            f"{stored.strategy} search, for the least {stored.objective}."
+        )
+        if stored.covers:
+            yield f"Power and energy cover: {stored.covers}."
+        yield from stored.notes
+        yield from (note for note in self.notes if note.text not in stored.notes)
+        if stored.best:
+            yield from _winner(stored, stored.best)
+        if stored.strategy == "paper" and stored.best:
+            yield from _error_on_extremes(stored)
+        yield f"\nResults: {self.directory}\nReport:  {self.report or 'not written'}"
+        if stored.origin == "simulated":
+            yield "The watts and joules are SIMULATED: they say nothing about any hardware."
+
+    def document(self) -> TuningDocument:
+        fields = msgspec.structs.asdict(self.stored)
+        return TuningDocument(**fields, directory=self.directory, report=self.report)
+
+
+class NoWinnerError(LabError):
+    """No variant succeeded within the limits. `result` has what was measured."""
+
+    result: Tuning | None = None
+
+
+def require_winner(result: Tuning) -> None:
+    """Raise `NoWinnerError`, with the reason, if the search has no winner."""
+    if result.best:
+        return
+    history, cap_w = result.stored.history, result.stored.power_cap_w
+    good = [row for row in history if row["status"] == "ok"]
+    if good and cap_w:
+        least_w = min(row["power_w"] for row in good)
+        error = NoWinnerError(
+            f"no variant kept to {cap_w:g} W; the least measured was {least_w:.4g} W",
+            f"raise {option('power-cap')} or {option('budget')}",
+        )
+    else:
+        last = next(row for row in reversed(history) if row["status"] != "ok")
+        reason = last.get("message", last["status"])
+        error = NoWinnerError(f"no variant was measured with success; the last: {reason}")
+    error.result = result
+    raise error
+
+
+def _winner(stored: TuningFile, best: TuningRow) -> Iterator[Block]:
+    columns = [*stored.parameters, *(name for name in OUTCOMES if name in best)]
+    if len(front := stored.pareto) > 1:
+        shown = front[:: math.ceil(len(front) / MAX_FRONT_SHOWN)]
+        title = f"Time-energy Pareto front ({len(shown)} of {len(front)} variants)"
+        yield Table(title, columns, [[row.get(name) for name in columns] for row in shown])
+    count = best["measurements"]
+    title = f"Winner (median of {count} measurements)" if count > 1 else "Winner"
+    yield Table(title, columns, [[best[name] for name in columns]])
+    if baseline := stored.baseline:
+        gains = [f"{baseline['runtime_s'] / best['runtime_s']:.2f} times as fast"]
+        if baseline.get("energy_j") and best.get("energy_j"):
+            gains.append(f"on {best['energy_j'] / baseline['energy_j']:.0%} of the energy")
+        yield f"\nBeside the untransformed source: {', '.join(gains)}."
+        if baseline[stored.objective] <= best[stored.objective]:
+            budget = option("budget")
+            yield f"No variant beat the untransformed source; a larger {budget} may find one."
+
+
+def _error_on_extremes(stored: TuningFile) -> Iterator[str]:
+    errors = [
+        abs(row[f"predicted_{stored.objective}"] / row[stored.objective] - 1)
+        for row in stored.history
+        if row["status"] == "ok" and row["stage"] in ("lowest", "highest")
+    ]
+    if errors:
+        mean = statistics.mean(errors)
+        yield f"\nOn the {len(errors)} extremes, the network was off by {mean:.1%}."
