@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.figures import Figure, timed
+from harness import verify
 from harness.core.writer import Writer, new_header
 from harness.dataset.build import build_dataset
 from harness.publishing import seal
-from harness.publishing.deposit import publish
-from harness.publishing.verify import verify
 from tests.dataset.recordings import T0, channel, feature, ns
 from tests.publishing import sites
+from tests.publishing.sites import publish
 from tests.support import harness, harness_json, program
 
 
@@ -42,7 +42,7 @@ def _speed(folder: Path, hours: float) -> Iterator[Figure]:
     raw_mb = sum(file.stat().st_size for file in source.glob("raw/*")) / 1e6
     what = f"{hours:g} h of four nodes ({raw_mb:.0f} MB raw)"
     build_s = timed(partial(build_dataset, source))
-    publish_s = timed(partial(publish, [source], out, sites.about()))
+    publish_s = timed(partial(publish, [source], out))
     packing_s = timed(partial(shutil.make_archive, str(folder / "plain"), "zip", source))
     floor = "building the dataset, then shutil.make_archive"
     yield Figure(f"publish {what}, no model", publish_s, "s", floor, build_s + packing_s)

@@ -12,6 +12,7 @@ _MODULES = {
     "api.tuning": ("tune",),
     "api.reports": ("write_report",),
     "api.importing": ("import_logs",),
+    "api.publishing": ("publish", "verify"),
     "core.errors": ("HarnessError", "ConfigError", "DataError", "LabError"),
     "core.notes": ("Note",),
     "core.progress": ("Progress",),
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from harness.api.models import evaluate as evaluate
     from harness.api.models import predict as predict
     from harness.api.models import train as train
+    from harness.api.publishing import publish as publish
+    from harness.api.publishing import verify as verify
     from harness.api.reports import write_report as write_report
     from harness.api.tuning import tune as tune
     from harness.models.model import load_model as load_model

@@ -2,14 +2,16 @@
 
 import datetime
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
 from harness.core.config import Record, convert, read_toml
 from harness.core.errors import ConfigError, suggest
 from harness.core.lab import Name
+from harness.core.remedies import option
 
 # SPDX identifiers, which the Citation File Format requires. Zenodo takes them in lower case.
 LICENSES = (
@@ -29,11 +31,14 @@ class Author(Record, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def parts(self) -> tuple[str, str]:
+        """The family name and the given names."""
         family, _, given = self.name.partition(",")
         return family.strip(), given.strip()
 
 
 class About(Record, frozen=True, kw_only=True):
+    """The answers of `--about`, and of the options that stand in for it."""
+
     title: OneLine = ""
     authors: list[OneLine | Author] = []
     license: str = ""
@@ -50,6 +55,7 @@ class About(Record, frozen=True, kw_only=True):
 
     @property
     def people(self) -> list[Author]:
+        """The authors, each as a record."""
         return [Author(name=a) if isinstance(a, str) else a for a in self.authors]
 
     @property
@@ -57,18 +63,21 @@ class About(Record, frozen=True, kw_only=True):
         return f"https://spdx.org/licenses/{self.license}.html"
 
 
-def read_about(file: Path | None, **given: Any) -> About:
+def read_about(
+    file: Path | None, keep: Sequence[str] = (), redact: Sequence[str] = (), **given: object
+) -> About:
     """Return the file's answers, with `given` ones in their place. Word lists add up."""
-    document = msgspec.structs.asdict(convert(read_toml(file), About, str(file))) if file else {}
-    for key in ("keep", "redact"):
-        given[key] = [*document.get(key, ()), *given.get(key, ())]
+    stated = convert(read_toml(file), About, str(file)) if file else About()
+    document = msgspec.to_builtins(stated)
+    given |= {"keep": [*stated.keep, *keep], "redact": [*stated.redact, *redact]}
     document |= {key: value for key, value in given.items() if value}
-    about = convert(msgspec.to_builtins(document), About, "the deposit's description")
+    about = convert(document, About, "the deposit's description")
     people = [_checked(author) for author in about.people if author.name.strip(" ,")]
-    answers = {"--title": about.title.strip(), "--author": people, "--license": about.license}
-    if missing := [option for option, answer in answers.items() if not answer]:
+    answers = {"title": about.title.strip(), "author": people, "license": about.license}
+    if missing := [option(name) for name, answer in answers.items() if not answer]:
         raise ConfigError(
-            f"give {' and '.join(missing)}, or a file with --about", "harness never invents them"
+            f"give {' and '.join(missing)}, or a file with {option('about')}",
+            "harness never invents them",
         )
     return msgspec.structs.replace(
         about,

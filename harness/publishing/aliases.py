@@ -12,6 +12,7 @@ PREFIXES = ("node", "machine", "server", "unit")
 
 
 def node_names(recording: Recording) -> set[str]:
+    """Return every node that a recording names."""
     header = recording.header
     names = {channel.node for channel in recording.channels()} | set(header.targets)
     names |= {node for start in recording.of(RunStart) for node in start.nodes}

@@ -1,15 +1,17 @@
 """From result directories to a deposit. The same input gives the same bytes."""
 
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness.core.channel import weakest
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import FileKind, require_replaceable
 from harness.core.journal import SessionStart
+from harness.core.notes import Note
+from harness.core.progress import OnProgress, Progress, counter
 from harness.core.recording import JOURNAL, Recording, read_recording
+from harness.core.remedies import command, option
 from harness.core.version import __version__
 from harness.dataset.build import stored_options
 from harness.dataset.manifest import (
@@ -26,52 +28,39 @@ from harness.dataset.store import Dataset
 from harness.publishing import seal, structure
 from harness.publishing.about import About
 from harness.publishing.aliases import assign_aliases
+from harness.publishing.baseline import BaselineChoice, fit_baseline
 from harness.publishing.datasheet import write_datasheet
 from harness.publishing.descriptors import Contents, write_descriptors
-from harness.publishing.merge import build_tables, export_csv
+from harness.publishing.merge import Merged, build_tables, export_csv
 from harness.publishing.privacy import Censor
+from harness.publishing.results import Published
 from harness.publishing.sanitise import Sanitiser
 
 SIMULATED = "[SIMULATED] "
-Trainer = Callable[[Dataset, Path], Baseline | None]
-"""Fits a model on a dataset, saves it at a path and returns its scores; None if it saved none."""
 
 
-@dataclass(frozen=True)
-class Published:
-    dataset: Dataset
-    archive: Path
-    manifest: Manifest
-    sources: dict[str, Path]
-    aliases: dict[str, dict[str, str]]
-    """For each source, its nodes' real names and their aliases. The deposit does not hold them."""
-    names: dict[str, list[str]]
-    """By kind, the names that the user chose and that are now public."""
-    withheld: list[str]
-    """The parameters and metrics that have stand-ins."""
-    private_in_about: bool
-    """Whether the title, description or keywords hold a word that is hidden elsewhere."""
-
-
-def publish(
+def write_deposit(
     directories: Sequence[Path],
     out: Path,
     about: About,
     *,
     allow_simulated: bool = False,
     csv: bool = False,
-    train: Trainer | None = None,
+    baseline: BaselineChoice | None = None,
+    progress: OnProgress | None = None,
 ) -> Published:
     """Write the folder `out` and the archive beside it. Neither appears unless both are whole."""
     out = out.resolve() if out.name in ("", "..") or out.is_symlink() else out
     archive = out.with_name(f"{out.name}.zip")
-    taken = ConfigError(f"{out} already exists and is never overwritten", "give another --out")
+    taken = ConfigError(
+        f"{out} already exists and is never overwritten", f"give another {option('out')}"
+    )
     occupied = out.exists() and (not out.is_dir() or any(out.iterdir()))
     if occupied and not (out / structure.SUMS).is_file():
         raise taken
     recordings = _read(directories, allow_simulated)
     origin = weakest(recording.origin() for recording in recordings.values())
-    title = SIMULATED * (origin == "simulated") + about.title
+    title = SIMULATED + about.title if origin == "simulated" else about.title
     ordered = list(recordings.values())
     aliases = dict(zip(recordings, assign_aliases(ordered, about.aliases), strict=True))
     censor = Censor(ordered, list(aliases.values()), keep=about.keep, redact=about.redact)
@@ -81,37 +70,36 @@ def publish(
         scratch = Path(name)
         folder = scratch / "deposit"
         sources = []
+        count = counter(progress, "Copying the recordings")
         for source, recording in recordings.items():
             sanitiser = Sanitiser(recording, source, aliases[source], censor)
             sanitiser.write(folder / SOURCES / source)
             options = sanitiser.options(stored_options(recording.path))
             sources.append(DepositedRecording(name=source, options=options))
+            count(len(sources), len(recordings))
+        if progress:
+            progress(Progress("Building the tables"))
         try:
             merged = build_tables(folder, sources, title, folder, scratch)
         except (ConfigError, DataError) as error:
-            commands = ", ".join(f"`harness dataset {path}`" for path in directories)
+            commands = ", ".join(command("dataset", path) for path in directories)
             reason = str(error).replace(f"{folder}/", "")
             raise DataError(f"the tables cannot be built ({reason})", f"see {commands}") from None
-        for table in TABLES if csv else ():
-            export_csv(folder, table, folder / CSV / f"{table}.csv")
-        baseline = train(merged.dataset, folder / structure.MODEL) if train else None
+        if csv:
+            for table in TABLES:
+                export_csv(folder, table, folder / CSV / f"{table}.csv")
+        scores, notes = _fit(merged.dataset, baseline, progress) if baseline else (None, [])
         manifest = Manifest(
             version=__version__,
             code_sha256=structure.code_sha256(),
             title=title,
             origin=origin,
             sources=sources,
-            baseline=baseline,
+            baseline=scores,
         )
-        structure.write_json(folder / MANIFEST, manifest)
-        sums = seal.digests(folder, seal.files_in(folder))
-        public = {s: read_recording(path) for s, path in recordings_of(folder).items()}
-        contents = Contents(folder, about, manifest, merged, public, sums)
-        write_descriptors(contents)
-        write_datasheet(contents)
-        sums = sums | seal.digests(folder, set(seal.files_in(folder)) - set(sums))
-        seal.write_sums(folder, sums)
-        seal.write_archive(folder, contents.name, packed := scratch / "deposit.zip")
+        sums = _describe_and_seal(
+            folder, about, manifest, merged, packed := scratch / "deposit.zip"
+        )
 
         # The same deposit again is no loss, and lets a failed upload be repeated.
         if occupied and not _same(folder, out, [*sums, structure.SUMS]):
@@ -121,7 +109,11 @@ def publish(
         if not occupied:
             _move(folder, out)
         packed.replace(archive)
+    if any(map(censor.is_private, [about.title, about.description, *about.keywords])):
+        notes.append(Note("private_word_in_about"))
     return Published(
+        directory=out,
+        sha256=seal.digest(out / structure.SUMS),
         dataset=Dataset(out, merged.dataset.metadata),
         archive=archive,
         manifest=manifest,
@@ -130,10 +122,38 @@ def publish(
         names={k: sorted(censor.published(k).values()) for k in ("workload", "phase", "channel")}
         | {"parameter or metric": sorted(censor.published("column").values())},
         withheld=sorted(censor.withheld),
-        private_in_about=any(
-            map(censor.is_private, [about.title, about.description, *about.keywords])
-        ),
+        notes=[*merged.differences, *notes],
     )
+
+
+def _fit(
+    dataset: Dataset, choice: BaselineChoice, progress: OnProgress | None
+) -> tuple[Baseline | None, list[Note]]:
+    """Fit the baseline. Data that suits no model is still published, unless one was asked for."""
+    try:
+        return fit_baseline(dataset, dataset.path / structure.MODEL, choice, progress), []
+    except DataError as error:
+        problem = error.problem.replace(str(dataset.path), "the deposit")
+        refusal = DataError(problem, error.remedy)
+        if choice != BaselineChoice():
+            raise refusal from None
+        return None, [Note("no_model_published", {"error": str(refusal)}, level="info")]
+
+
+def _describe_and_seal(
+    folder: Path, about: About, manifest: Manifest, merged: Merged, archive: Path
+) -> dict[str, str]:
+    """Write the metadata, the data sheet, the sums and the archive. Return the sums."""
+    structure.write_json(folder / MANIFEST, manifest)
+    sums = seal.digests(folder, seal.files_in(folder))
+    public = {s: read_recording(path) for s, path in recordings_of(folder).items()}
+    contents = Contents(folder, about, manifest, merged, public, sums)
+    write_descriptors(contents)
+    write_datasheet(contents)
+    sums = sums | seal.digests(folder, set(seal.files_in(folder)) - set(sums))
+    seal.write_sums(folder, sums)
+    seal.write_archive(folder, contents.name, archive)
+    return sums
 
 
 def _move(folder: Path, out: Path) -> None:
@@ -160,7 +180,7 @@ def _read(directories: Sequence[Path], allow_simulated: bool) -> dict[str, Recor
         if recording.origin() == "simulated" and not allow_simulated:
             raise ConfigError(
                 f"{path} holds simulated readings, which say nothing about real hardware",
-                "--allow-simulated publishes them, named as such",
+                f"{option('allow-simulated', True)} publishes them, named as such",
             )
         if not recording.channels():
             raise DataError(f"{path} holds no readings", "leave it out")

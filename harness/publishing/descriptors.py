@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from harness.core.channel import Origin
+from harness.core.formatting import plural
 from harness.core.journal import Stream
 from harness.core.recording import Recording
 from harness.dataset.manifest import CSV, SOURCES, Manifest
@@ -23,7 +23,7 @@ from harness.publishing.meanings import meaning_of
 from harness.publishing.merge import Merged, table_file
 from harness.publishing.structure import write_json
 
-Json = dict[str, Any]
+Json = dict[str, object]
 
 ROWS = {
     "samples": "One row a node and reading of its power meter",
@@ -83,15 +83,17 @@ class Contents:
 
     @property
     def name(self) -> str:
+        """The title, as a name for a package or a folder."""
         return re.sub("[^a-z0-9]+", "-", self.manifest.title.lower())[:60].strip("-") or "dataset"
 
     @property
     def summary(self) -> str:
+        """The description, with the readings' origin and their number."""
         metadata = self.merged.dataset.metadata
         nodes = len({channel.node for channel in metadata.channels})
         counts = (
-            f"It holds {metadata.rows['samples']:,} power samples of {nodes} "
-            f"node{'s' * (nodes != 1)}, and the raw streams that they come from."
+            f"It holds {metadata.rows['samples']:,} power samples of {plural(nodes, 'node')}, "
+            "and the raw streams that they come from."
         )
         parts = [ORIGINS[metadata.origin], self.about.description.strip(), counts]
         if metadata.origin != "simulated":
@@ -100,7 +102,7 @@ class Contents:
 
     @property
     def keywords(self) -> list[str]:
-        simulated = ["simulated"] * (self.manifest.origin == "simulated")
+        simulated = ["simulated"] if self.manifest.origin == "simulated" else []
         return list(dict.fromkeys(self.about.keywords + simulated))
 
     @property
@@ -113,13 +115,14 @@ class Contents:
 
 
 def write_descriptors(contents: Contents) -> None:
+    """Write the four files that describe a deposit to other tools."""
     write_json(contents.folder / structure.DATAPACKAGE, _datapackage(contents))
     write_json(contents.folder / structure.CROISSANT, _croissant(contents))
     write_json(contents.folder / structure.ZENODO, _zenodo(contents))
     (contents.folder / structure.CITATION).write_bytes("".join(_yaml(_citation(contents))).encode())
 
 
-def _given(**fields: Any) -> Json:
+def _given(**fields: object) -> Json:
     return {key: value for key, value in fields.items() if value}
 
 
@@ -127,7 +130,7 @@ def _orcid_url(author: Author) -> str:
     return author.orcid and f"https://orcid.org/{author.orcid}"
 
 
-def table_fields(file: Path, columns: Mapping[str, Column], origin: Origin) -> list[Json]:
+def table_fields(file: Path, columns: Mapping[str, Column], origin: Origin) -> list[dict[str, str]]:
     """Describe a Parquet file's columns. One that no channel gave has the dataset's origin."""
     fields = []
     for field in pq.read_schema(file):
@@ -141,13 +144,14 @@ def table_fields(file: Path, columns: Mapping[str, Column], origin: Origin) -> l
                 "unit": column.unit,
                 "origin": column.origin or origin,
                 "role": column.role,
-                **_given(site=column.site),
             }
         )
+        if column.site:
+            fields[-1]["site"] = column.site
     return fields
 
 
-def _stream_fields(stream: Stream, origin: Origin) -> Iterator[Json]:
+def _stream_fields(stream: Stream, origin: Origin) -> Iterator[dict[str, str]]:
     stamp = "When the reading was stamped, in Unix time, before any alignment"
     yield {"name": "t_ns", "type": "integer", "description": stamp, "unit": "ns", "origin": origin}
     for channel in stream.channels:
@@ -160,7 +164,7 @@ def _stream_fields(stream: Stream, origin: Origin) -> Iterator[Json]:
 
 def _datapackage(contents: Contents) -> Json:
     about, folder, metadata = contents.about, contents.folder, contents.merged.dataset.metadata
-    tables: dict[str, tuple[str, str, list[Json]]] = {}
+    tables: dict[str, tuple[str, str, list[dict[str, str]]]] = {}
     for table in TABLES:
         fields = table_fields(table_file(folder, table), metadata.columns[table], metadata.origin)
         tables[f"{DIRECTORY}/{table}.parquet"] = (table, ROWS[table], fields)
@@ -182,15 +186,16 @@ def _datapackage(contents: Contents) -> Json:
         resource: Json = {"name": path.lower().replace("/", "-"), "path": path, "type": "file"}
         if path in tables:
             name, description, fields = tables[path]
-            resource |= {"name": name, "description": description, "schema": {"fields": fields}}
+            schema: Json = {"fields": fields}
+            if suffix == ".parquet":  # Frictionless reads it through pandas
+                schema["missingValues"] = ["", "<NA>"]
+            resource |= {"name": name, "description": description, "schema": schema}
             # Frictionless cannot open a Parquet table that has no rows.
             if suffix == ".csv" or metadata.rows[name]:
                 resource["type"] = "table"
         if suffix == ".csv":
             resource |= {"encoding": "utf-8", "dialect": {"csv": {"delimiter": ","}}}
-        if suffix == ".parquet":  # it reads Parquet through pandas, and counts no bytes
-            resource["schema"]["missingValues"] = ["", "<NA>"]
-        else:
+        if suffix != ".parquet":  # it counts no bytes of those
             resource["bytes"] = (folder / path).stat().st_size
         resource |= {"format": suffix[1:], "mediatype": MEDIA[suffix]}
         resources.append(resource | {"hash": f"sha256:{contents.sums[path]}"})

@@ -30,9 +30,10 @@ _SITES = {"wall": "at the wall", "bmc": "of the whole node, by its BMC", "dimm":
 
 def meaning_of(name: str, unit: str, site: str, source: str) -> str:
     """Describe a channel that declares no meaning. Nothing is guessed from a stranger's name."""
-    for pattern, text in _PROBE.items() if source == "probe" else ():
-        if found := re.fullmatch(pattern, name):
-            return found.expand(text).replace("_", " ")
+    if source == "probe":
+        for pattern, text in _PROBE.items():
+            if found := re.fullmatch(pattern, name):
+                return found.expand(text).replace("_", " ")
     if unit in _QUANTITIES and site:
         return f"{_QUANTITIES[unit]} {_SITES.get(site, f'of the {site}')}"
     return f"{_QUANTITIES.get(unit, 'A quantity')} that its source calls {name}"

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from harness.core.channel import weakest
+from harness.core.notes import Note
 from harness.dataset.build import build_dataset
 from harness.dataset.columns import unused
 from harness.dataset.manifest import SOURCES, DepositedRecording
@@ -29,16 +30,22 @@ ADDED = {
 
 @dataclass(frozen=True)
 class Merged:
+    """The joined tables, and the metadata of each source's own."""
+
     dataset: Dataset
     parts: dict[str, Metadata]
     split: Split
+    differences: list[Note]
+    """How the sources' `power_w` are not the same thing."""
 
 
 def table_file(folder: Path, table: str) -> Path:
+    """Return the path of one of a deposit's tables."""
     return folder / DIRECTORY / f"{table}.parquet"
 
 
 def batches(file: Path, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    """Yield a Parquet file's rows, a few megabytes at a time."""
     with pq.ParquetFile(file) as parquet:
         rows = BATCH_CELLS // len(columns or parquet.schema_arrow)
         for batch in parquet.iter_batches(rows, columns=columns):
@@ -72,7 +79,7 @@ def build_tables(
     (out / DIRECTORY).mkdir(parents=True, exist_ok=True)
     columns = {table: _join(table, parts, split, table_file(out, table)) for table in TABLES}
     every = about.values()
-    several = len(parts) > 1
+    differences = _differences(about)
     metadata = Metadata(
         title=title,
         kind="variants" if variants else min(kinds),
@@ -89,11 +96,10 @@ def build_tables(
         flagged=dict(sum((Counter(found.flagged) for found in every), Counter())),
         supplies={node: supply for found in every for node, supply in found.supplies.items()},
         options=sources[0].options,
-        warnings=_mixtures(about)
-        + [f"{name}: " * several + text for name in about for text in about[name].warnings],
+        notes=[*differences, *_source_notes(about)],
     )
     write_json(out / DIRECTORY / METADATA, metadata)
-    return Merged(Dataset(out, metadata), about, split)
+    return Merged(Dataset(out, metadata), about, split, differences)
 
 
 def _join(table: str, parts: Mapping[str, Dataset], split: Split, file: Path) -> dict[str, Column]:
@@ -182,18 +188,24 @@ def _channels(summaries: list[ChannelSummary]) -> list[ChannelSummary]:
     return list(joined.values())
 
 
-def _mixtures(parts: Mapping[str, Metadata]) -> list[str]:
-    """Say where the sources' `power_w` are not the same thing."""
+def _source_notes(parts: Mapping[str, Metadata]) -> Iterator[Note]:
+    for name, part in parts.items():
+        for note in part.notes:
+            named = Note("in_source", {"source": name, "note": note}, note.level)
+            yield named if len(parts) > 1 else note
+
+
+def _differences(parts: Mapping[str, Metadata]) -> list[Note]:
     aspects = {
-        "what power_w covers": {
+        "sources_differ_in_site": {
             name: found.columns["samples"]["power_w"].site or "not stated"
             for name, found in parts.items()
         },
-        "origin": {name: str(found.origin) for name, found in parts.items()},
-        "cleaning steps": {name: found.steps for name, found in parts.items()},
+        "sources_differ_in_origin": {name: str(found.origin) for name, found in parts.items()},
+        "sources_differ_in_steps": {name: found.steps for name, found in parts.items()},
     }
     return [
-        f"the sources differ in {what}: " + ", ".join(f"{n} ({v})" for n, v in values.items())
-        for what, values in aspects.items()
+        Note(code, {"sources": [f"{name} ({value})" for name, value in values.items()]})
+        for code, values in aspects.items()
         if len(set(values.values())) > 1
     ]

@@ -1,6 +1,6 @@
 """What a site's text becomes in a deposit.
 
-Values and messages pass allow-lists. Names, such as a workload's or a column's, are what a reader
+Values pass an allow-list. Names, such as a workload's or a column's, are what a reader
 needs, so they stay, less every private word that the recordings give away.
 """
 
@@ -12,16 +12,16 @@ import socket
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cache
 
 import msgspec
 
 from harness.core.config import Scalar
+from harness.core.files import bundled
 from harness.core.journal import ClockOffset, Phase
 from harness.core.recording import Recording
 from harness.core.redaction import conceal, is_secret
-from harness.core.workload import spell
-from harness.publishing.vocabulary import declared_values
+from harness.core.workload import WORKLOAD_FILE, load_workload, spell
 
 MAX_NAME_LENGTH = 300
 
@@ -69,8 +69,23 @@ _PLAIN_VALUE = re.compile(r"[A-Za-z]|(?!.*\d{7})[-+=*x:.,\d ]{0,20}(\d ?[kKMGTm]
 _VERSION = re.compile(r"(?<![\d.])\d{1,4}(\.\d{1,4}){1,2}(?!\.?\d)|^harness-\d+$")
 
 
+@cache
+def declared_values() -> frozenset[str]:
+    """Return the bundled workloads' names, and the values of their parameters and facts."""
+    values = {"harness", "none"}  # what generates a kernel's variants
+    for file in bundled("workloads").glob(f"*/{WORKLOAD_FILE}"):
+        workload = load_workload(file.parent)
+        values.add(workload.name)
+        for parameter in map(workload.parameter, workload.parameters):
+            default = parameter.default
+            listed = [*parameter.choices, *(default if isinstance(default, list) else [default])]
+            values |= {part for value in listed for part in spell(value).split("+")}
+        values |= {spell(fact) for case in workload.cases for fact in case.facts.values()}
+    return frozenset(values)
+
+
 def version_in(text: str) -> str | None:
-    """Return only the number: a build's suffix may name its maker or machine."""
+    """Return the version number in a text. A build's suffix may name its maker or machine."""
     return found[0] if (found := _VERSION.search(text)) else None
 
 
@@ -95,7 +110,7 @@ def _host_parts(host: str) -> Iterator[str]:
             yield from (first, domain) if "." in domain else (first,)
 
 
-def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+def _texts(value: object, key: str = "") -> Iterator[tuple[str, str]]:
     """Yield every text in a JSON value, with the key that it stands under."""
     if isinstance(value, str):
         yield key, value
@@ -130,6 +145,7 @@ def private_words(recording: Recording, keep: Collection[str]) -> Iterator[str]:
 
 
 def this_machine() -> Iterator[str]:
+    """Yield the names of the machine and the account that publish."""
     yield from _host_parts(socket.gethostname())
     with suppress(KeyError, OSError):  # a container's user may have no name
         yield getpass.getuser()
@@ -155,7 +171,7 @@ def _finder(words: Iterable[str]) -> re.Pattern[str]:
 
 
 class Censor:
-    """One for a deposit, so that a text has the same public form in all its sources."""
+    """Gives names and values their public forms, the same in all of a deposit's sources."""
 
     def __init__(
         self,
@@ -183,7 +199,12 @@ class Censor:
         """The parameters and metrics that have a stand-in for some value."""
 
     def is_private(self, text: str) -> bool:
+        """Return whether a text holds a private word."""
         return self._private.search(text) is not None
+
+    def is_private_number(self, key: str, value: float) -> bool:
+        """Return whether a number is private, by its name or because it is a private word."""
+        return bool(_PRIVATE_NUMBER.search(key)) or self.is_private(str(value))
 
     def clean(self, text: str) -> str:
         """Put a stand-in for each private word."""
@@ -214,6 +235,7 @@ class Censor:
         return names[text]
 
     def published(self, kind: str) -> Mapping[str, str]:
+        """Return the public form of each name of a kind, so far."""
         return self._names[kind]
 
     def value(self, key: str, value: Scalar) -> Scalar:

@@ -3,9 +3,10 @@
 import csv
 import io
 import re
+import string
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, assert_never
+from typing import assert_never
 
 import msgspec
 
@@ -25,11 +26,11 @@ from harness.core.journal import (
     Stream,
 )
 from harness.core.machine import Machine
-from harness.core.notes import Note, free_text
+from harness.core.notes import FREE_TEXT, Field, Note, templates
 from harness.core.recording import JOURNAL, Recording
 from harness.dataset.options import Options
 from harness.publishing.privacy import Censor, version_in
-from harness.publishing.vocabulary import WITHHELD, own_words
+from harness.tables.headers import unit_named
 
 FACTS = ("cpu", "architecture", "cores", "smt", "memory_bytes", "governor", "probe_cpu_pct")
 VERSIONS = ("kernel", "compiler", "python")
@@ -41,11 +42,12 @@ DEVICE = (
 )
 FIGURES = ("tick_hz", "current_a")
 BLOCK_BYTES = 2**23
-# What follows these in a run's message is the program's own output.
-_LAST_WORDS = re.compile(r"(exit status \d+|killed by signal \d+|a service ended early).*", re.S)
+WITHHELD = "[withheld]"
 
 
 class Sanitiser:
+    """Makes one recording's public copy."""
+
     def __init__(
         self, recording: Recording, name: str, aliases: Mapping[str, str], censor: Censor
     ) -> None:
@@ -54,7 +56,6 @@ class Sanitiser:
         self._parameters = {start.attempt: start.parameters for start in recording.of(RunStart)}
         self._streams: dict[str, str] = {}
         self._files: dict[str, Stream] = {}
-        self._messages: dict[str, str] = {}
         names: set[str] = set()
         stems: set[str] = set()
         for stream in recording.of(Stream):
@@ -70,10 +71,17 @@ class Sanitiser:
                 channels=[self._channel(channel) for channel in stream.channels],
                 info=self._facts(stream.info, DEVICE),
             )
+        # An import's notes name its files and their headers, which stand for streams and channels.
+        self._headers = {c.meaning: c.name for c in recording.channels() if c.meaning}
+        self._logs = {
+            str(stream.info.get("imported_from")): self._streams[stream.name]
+            for stream in recording.of(Stream)
+        }
         for start in recording.of(RunStart):  # notes may name a run before it starts
             censor.name("workload", start.workload, start.parameters)
 
     def write(self, folder: Path) -> None:
+        """Write the public journal and raw streams into `folder`."""
         (folder / "raw").mkdir(parents=True)
         entries = filter(None, map(self._entry, self._recording.entries))
         (folder / JOURNAL).write_bytes(msgspec.json.Encoder().encode_lines(entries))
@@ -82,6 +90,8 @@ class Sanitiser:
             _copy_rows(self._recording.path / stream.file, stream, folder / public.file, public)
 
     def options(self, options: Options) -> Options:
+        """Return a dataset's options, with public names in them."""
+
         def keyed(values: Mapping[str, float]) -> dict[str, float]:
             return {key and (self._known(key) or WITHHELD): v for key, v in values.items()}
 
@@ -114,7 +124,9 @@ class Sanitiser:
                     if number := version_in(str(stored[key])):
                         maker = re.search(r"gcc|clang|icx|\bcc\b|$", stored[key])
                         facts[key] = f"{maker[0] if maker else ''} {number}".strip()
-                return journal.NodeFacts(node=aliases[entry.node], facts=Machine(**facts))
+                return journal.NodeFacts(
+                    node=aliases[entry.node], facts=msgspec.convert(facts, Machine)
+                )
             case journal.ClockOffset() if entry.node in aliases:
                 return journal.ClockOffset(
                     node=aliases[entry.node],
@@ -144,16 +156,10 @@ class Sanitiser:
                     stream=self._streams.get(entry.stream, "a stream that never started"),
                     start_ns=entry.start_ns,
                     end_ns=entry.end_ns,
-                    reason=self._message(entry.reason),
+                    reason=WITHHELD,
                 )
             case Note():
-                return free_text(
-                    self._message(entry.text),
-                    level=entry.level,
-                    t_ns=entry.t_ns,
-                    node=entry.node and aliases.get(entry.node, WITHHELD),
-                    figures=self._facts(entry.figures, FIGURES),
-                )
+                return self._note(entry)
         assert_never(entry)
 
     def _header(self, header: Header) -> Header:
@@ -211,7 +217,8 @@ class Sanitiser:
             attempt=end.attempt,
             t_ns=end.t_ns,
             status=end.status,
-            message=self._message(_LAST_WORDS.sub(r"\1", end.message)),
+            notes=[self._note(note) for note in end.notes],
+            message=WITHHELD if end.message else "",
             metrics={
                 self._aliases[node]: {named(k): self._censor.value(k, v) for k, v in found.items()}
                 for node, found in end.metrics.items()
@@ -236,8 +243,8 @@ class Sanitiser:
         censor = self._censor
         return {censor.name("column", key): censor.value(key, v) for key, v in values.items()}
 
-    def _facts(self, facts: Mapping[str, Any], allowed: tuple[str, ...]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    def _facts(self, facts: Mapping[str, object], allowed: tuple[str, ...]) -> dict[str, object]:
+        found: dict[str, object] = {}
         for key in allowed:
             if isinstance(value := facts.get(key), int | float):
                 found[key] = value
@@ -256,19 +263,46 @@ class Sanitiser:
             return f"{self._aliases[node]}/{channels[name]}"
         return self._aliases.get(word) or channels.get(word)
 
-    def _message(self, text: str) -> str:
-        def published(word: str) -> str | None:
-            if word in ("a", "node") or (len(word) < 4 and word.isdigit()):  # even if a node's name
-                return None
-            found = self._known(word) or self._streams.get(word)
-            found = found or self._censor.published("workload").get(word)
-            return found or (WITHHELD if self._censor.is_private(word) else None)
+    def _note(self, note: Note) -> Note:
+        """Return a note with only its template's fields. One with no template loses its words."""
+        template = templates().get(note.code)
+        code, names = "note_withheld", set[str]()
+        if template and note.code != FREE_TEXT:
+            parts = string.Formatter().parse(template.text + template.remedy)
+            code, names = note.code, {name for _, name, _, _ in parts if name}
+        fields: dict[str, Field] = {}
+        for name, value in note.fields.items():
+            if value is None or name not in (*names, "meter", "file"):
+                continue
+            if isinstance(value, list):
+                fields[name] = [self._field(name, item) for item in value]
+            else:
+                fields[name] = self._field(name, value)
+        node = note.node and self._aliases.get(note.node, WITHHELD)
+        return Note(code, fields, note.level, note.t_ns, node, self._facts(note.figures, FIGURES))
 
-        if text not in self._messages:
-            node, colon, rest = text.partition(": ")
-            about = f"{self._aliases[node]}: " if colon and node in self._aliases else ""
-            self._messages[text] = text and about + own_words(rest if about else text, published)
-        return self._messages[text]
+    def _field(self, name: str, value: float | str | Note) -> float | str | Note:
+        """Keep a number, and a name that is published anyway. Any other text is withheld."""
+        if isinstance(value, Note):
+            return self._note(value)
+        if not isinstance(value, str):
+            return WITHHELD if self._censor.is_private_number(name, value) else value
+        match name.removesuffix("s"):
+            case "node":
+                public = self._aliases.get(value)
+            case "channel" | "column":
+                public = self._known(self._headers.get(value, value))
+            case "meter" | "stream":
+                public = self._streams.get(value)
+            case "file":
+                public = self._logs.get(value)
+            case "workload":
+                public = self._censor.published("workload").get(value)
+            case "unit":
+                public = value if unit_named(value) else None
+            case _:
+                public = None
+        return public or WITHHELD
 
 
 def _numbered(stem: str, taken: set[str]) -> str:

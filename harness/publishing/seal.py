@@ -31,11 +31,13 @@ class DamagedError(DataError):
 
 
 def digest(file: Path) -> str:
+    """Return a file's SHA-256 sum."""
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def digests(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """Return the SHA-256 sum of each of these files in `folder`."""
     names = sorted(names)
     with ThreadPoolExecutor() as pool:
         return dict(zip(names, pool.map(lambda name: digest(folder / name), names), strict=True))
@@ -60,11 +62,12 @@ def files_in(folder: Path) -> list[str]:
 
 
 def write_sums(folder: Path, sums: dict[str, str]) -> None:
+    """Write the sums as `sha256sum` does."""
     (folder / SUMS).write_bytes("".join(f"{sums[n]}  {n}\n" for n in sorted(sums)).encode())
 
 
 def read_sums(folder: Path) -> dict[str, str]:
-    """Accept only what `write_sums` writes, so that a change to this file is seen as well."""
+    """Read the sums. Only what `write_sums` writes is accepted, so a change here is seen too."""
     *lines, rest = read_small(folder / SUMS).decode(errors="replace").split("\n", MAX_FILES)
     sums: dict[str, str] = {}
     for number, line in enumerate([*lines, rest] if rest else lines, 1):

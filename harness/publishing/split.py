@@ -34,6 +34,8 @@ BY_TIME = (
 
 @dataclass(frozen=True)
 class Split:
+    """Which rows are in the training set, and which in the test set."""
+
     tested: Mapping[RunKey, bool]
     """For each run that is in a set, whether that is the test set."""
     cuts_s: Mapping[str, tuple[float, float]]
@@ -59,6 +61,7 @@ class Split:
 
 
 def choose_split(parts: Mapping[str, Dataset], *, variants: bool) -> Split:
+    """Divide the sources by repetition, by workload or by time: the first that they allow."""
     good: dict[RunKey, bool] = {}
     for source, part in parts.items():
         file = part.path / DIRECTORY / "runs.parquet"
@@ -91,4 +94,6 @@ def choose_split(parts: Mapping[str, Dataset], *, variants: bool) -> Split:
             last_s, first_s = np.quantile(time_s["time_s"].to_numpy(), [0.68, 0.7]).round(3)
             # Off the grid of any clock, so that the last digit of a stamp cannot change its side.
             cuts_s[source] = (last_s + 0.00037, first_s + 0.00037)
-    return Split(tested, cuts_s, " ".join(rules + [BY_TIME] * bool(cuts_s)))
+    if cuts_s:
+        rules.append(BY_TIME)
+    return Split(tested, cuts_s, " ".join(rules))

@@ -28,5 +28,6 @@ def code_sha256() -> str:
 
 
 def write_json(file: Path, document: object) -> None:
+    """Write a document as indented JSON."""
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(msgspec.json.format(to_json(document), indent=1) + b"\n")

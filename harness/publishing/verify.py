@@ -3,10 +3,8 @@
 import itertools
 import math
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,7 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from harness.core.errors import ConfigError, DataError, HarnessError
+from harness.core.notes import Note
+from harness.core.progress import OnProgress, Progress
 from harness.core.recording import read_recording
+from harness.core.remedies import command, option
 from harness.core.version import __version__
 from harness.dataset.manifest import (
     CSV,
@@ -28,8 +29,10 @@ from harness.dataset.manifest import (
 from harness.dataset.metadata import DIRECTORY, FORMAT, METADATA, TABLES, Column, Metadata
 from harness.dataset.store import read_metadata
 from harness.publishing import seal, structure
+from harness.publishing.baseline import check_model, check_refit
 from harness.publishing.descriptors import TYPES, table_fields
 from harness.publishing.merge import batches, build_tables, export_csv, table_file
+from harness.publishing.results import Verification
 from harness.publishing.seal import DamagedError
 
 # Another machine's libraries round differently. A meter's own step is a thousand times larger.
@@ -37,36 +40,15 @@ TOLERANCE = 1e-6
 TIME_TOLERANCE_S = 1e-5
 REPORT = "report.html"
 REQUIRED = (
-    *(
-        MANIFEST,
-        structure.README,
-        structure.DATAPACKAGE,
-        structure.CROISSANT,
-        structure.CITATION,
-    ),
-    *(structure.ZENODO, f"{DIRECTORY}/{METADATA}", *(f"{DIRECTORY}/{t}.parquet" for t in TABLES)),
+    *(MANIFEST, structure.README, structure.DATAPACKAGE, structure.CROISSANT),
+    *(structure.CITATION, structure.ZENODO, f"{DIRECTORY}/{METADATA}"),
+    *(f"{DIRECTORY}/{table}.parquet" for table in TABLES),
 )
 Check = Callable[[], Iterable[str]]
-ModelCheck = Callable[[Path, Manifest], Iterable[str]]
-"""Given a deposit's folder, yields what is wrong with its model."""
-
-
-@dataclass
-class Verification:
-    problems: list[str] = field(default_factory=list)
-    differences: list[str] = field(default_factory=list)
-    """What this release computes otherwise than the one that wrote the deposit. Not damage."""
-    notes: list[str] = field(default_factory=list)
-    passed: list[str] = field(default_factory=list)
-    """Of `sums`, `schema`, `tables` and `model`. One that fails ends the checking."""
-    files: int = 0
-    manifest: Manifest | None = None
-    sha256: str | None = None
-    """Of the file of sums, and so of the whole deposit."""
 
 
 class _Schema(msgspec.Struct):
-    fields: list[dict[str, Any]]
+    fields: list[dict[str, object]]
 
 
 class _Resource(msgspec.Struct):
@@ -79,11 +61,8 @@ class _Package(msgspec.Struct):
     resources: list[_Resource]
 
 
-def verify(
-    path: Path,
-    out: Path | None = None,
-    check_model: ModelCheck | None = None,
-    refit_model: ModelCheck | None = None,
+def check_deposit(
+    path: Path, out: Path | None, *, retrain: bool, progress: OnProgress | None
 ) -> Verification:
     """Check a deposit's folder or archive without changing it. `out` keeps the rebuilt tables.
 
@@ -91,19 +70,21 @@ def verify(
     this release wrote the deposit; otherwise a mismatch is a difference, and not a problem.
     """
     if out is not None and out.resolve().is_relative_to(path.resolve()):
-        raise ConfigError(f"--out {out} lies in the deposit, which must not change", "give another")
-    verdict = Verification()
+        raise ConfigError(
+            f"{option('out', str(out))} lies in the deposit, which must not change", "give another"
+        )
+    result = Verification(path, out, retrain)
     with tempfile.TemporaryDirectory(prefix="harness-verify-") as name:
         scratch = Path(name)
         try:
-            folder = _open(path, scratch, verdict)
-            sums = _check_sums(folder, verdict)
+            folder = _open(path, scratch, result)
+            sums = _check_sums(folder, result)
         except DamagedError as error:
-            verdict.problems.append(str(error))
-        if verdict.problems:
-            return verdict
-        verdict.passed.append("sums")
-        manifest = verdict.manifest = read_manifest(folder)
+            result.problems.append(str(error))
+        if result.problems:
+            return result
+        result.passed.append("sums")
+        manifest = result.manifest = read_manifest(folder)
         checks: dict[str, tuple[Check, Check]] = {
             "schema": (lambda: _schema(folder, manifest, sums), tuple),
             "tables": (
@@ -111,23 +92,25 @@ def verify(
                 lambda: _rebuilt_tables(folder, manifest, out or scratch / "rebuilt", scratch),
             ),
         }
-        if check_model and (manifest.baseline or structure.MODEL in sums):
+        if manifest.baseline or structure.MODEL in sums:
             checks["model"] = (
                 lambda: check_model(folder, manifest),
-                lambda: refit_model(folder, manifest) if refit_model else (),
+                lambda: check_refit(folder, manifest, progress) if retrain else (),
             )
         is_ours = manifest.code_sha256 == structure.code_sha256()
         for title, (stated, computed) in checks.items():
+            if progress:
+                progress(Progress(f"Checking the {title}"))
             mismatches = _findings(computed, folder)
-            (verdict.problems if is_ours else verdict.differences).extend(mismatches)
-            verdict.problems += [f for f in _findings(stated, folder) if f not in verdict.problems]
-            if verdict.problems:
+            (result.problems if is_ours else result.differences).extend(mismatches)
+            result.problems += [f for f in _findings(stated, folder) if f not in result.problems]
+            if result.problems:
                 break
             if not mismatches:
-                verdict.passed.append(title)
-        if verdict.differences and not verdict.problems:
-            verdict.notes += _release_notes(folder, manifest)
-    return verdict
+                result.passed.append(title)
+        if result.differences and not result.problems:
+            result.notes += _release_notes(folder, manifest)
+    return result
 
 
 def _findings(check: Check, folder: Path) -> list[str]:
@@ -139,47 +122,40 @@ def _findings(check: Check, folder: Path) -> list[str]:
     return found
 
 
-def _release_notes(folder: Path, manifest: Manifest) -> Iterator[str]:
-    yield (
-        f"Another release of harness ({manifest.version}) wrote this deposit, and this one "
-        f"({__version__}) computes otherwise. That is not damage: the files are as they were "
-        "published. Only the release that wrote them can confirm the published numbers."
-    )
+def _release_notes(folder: Path, manifest: Manifest) -> Iterator[Note]:
+    yield Note("deposit_of_another_release", {"theirs": manifest.version, "ours": __version__})
     if read_metadata(folder).format < FORMAT:
-        yield (
-            "Its tables are of format 1, in which a looped run's energy_j is that of the whole "
-            "loop. `harness.load` gives it for one solution, and the stored value as loop_energy_j."
-        )
+        yield Note("deposit_of_format_1")
 
 
-def _open(path: Path, scratch: Path, verdict: Verification) -> Path:
+def _open(path: Path, scratch: Path, result: Verification) -> Path:
     folder = path
     if path.is_file() and path.suffix.lower() == ".zip":
         if not seal.unpack(path, folder := scratch / "deposit"):
-            verdict.notes.append("The archive was packed anew, so only its files are checked.")
+            result.notes.append(Note("archive_repacked"))
     elif not path.is_dir():
         why = "is neither a folder nor a .zip file" if path.exists() else "does not exist"
-        raise DataError(f"{path} {why}", "give what `harness publish` wrote")
+        raise DataError(f"{path} {why}", f"give what {command('publish')} wrote")
     if not any((folder / name).exists() for name in (structure.SUMS, MANIFEST)):
         raise DataError(
-            f"{path} is not a deposit: it has no {structure.SUMS}", "see `harness publish`"
+            f"{path} is not a deposit: it has no {structure.SUMS}", f"see {command('publish')}"
         )
     return folder
 
 
-def _check_sums(folder: Path, verdict: Verification) -> dict[str, str]:
+def _check_sums(folder: Path, result: Verification) -> dict[str, str]:
     present = set(seal.files_in(folder))
     if structure.SUMS not in present:
         raise DamagedError(f"{structure.SUMS} is missing")
     sums = seal.read_sums(folder)
-    verdict.files, verdict.sha256 = len(sums), seal.digest(folder / structure.SUMS)
+    result.files, result.sha256 = len(sums), seal.digest(folder / structure.SUMS)
     found = seal.digests(folder, present & set(sums))
     added = present - {*sums, structure.SUMS}
     if REPORT in added:
-        verdict.notes.append(f"{REPORT} is not part of the deposit, and was not checked.")
-    verdict.problems += [f"{name} has changed" for name in found if found[name] != sums[name]]
-    verdict.problems += [f"{name} is missing" for name in sorted({*sums, *REQUIRED} - present)]
-    verdict.problems += [f"{name} was added" for name in sorted(added - {REPORT})]
+        result.notes.append(Note("report_not_checked"))
+    result.problems += [f"{name} has changed" for name in found if found[name] != sums[name]]
+    result.problems += [f"{name} is missing" for name in sorted({*sums, *REQUIRED} - present)]
+    result.problems += [f"{name} was added" for name in sorted(added - {REPORT})]
     return sums
 
 
@@ -208,7 +184,7 @@ def _schema(folder: Path, manifest: Manifest, sums: dict[str, str]) -> Iterator[
             yield f"{path} does not have the columns that {structure.DATAPACKAGE} declares"
 
 
-def _essence(fields: list[dict[str, Any]]) -> list[list[object]]:
+def _essence(fields: Sequence[Mapping[str, object]]) -> list[list[object]]:
     return [[field.get(key) for key in ("name", "type", "unit", "origin")] for field in fields]
 
 

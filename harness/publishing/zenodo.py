@@ -7,13 +7,16 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 import httpx
 import msgspec
 
 from harness.core.errors import ConfigError, LabError, TransientError
+from harness.core.remedies import option
+from harness.publishing import structure
+from harness.publishing.results import Published, ZenodoDraft
 
 TOKEN_ENV = "ZENODO_TOKEN"
 MAX_BYTES = 50 * 10**9
@@ -40,17 +43,29 @@ class _Stored(msgspec.Struct):
 
 class _Fault(msgspec.Struct):
     message: str = ""
-    errors: list[dict[str, Any]] = []
+    errors: list[dict[str, object]] = []
 
 
 @dataclass(frozen=True)
 class Zenodo:
+    """A server with Zenodo's API, and the token for it."""
+
     url: httpx.URL
     token: str = field(repr=False)
     sleep: Callable[[float], None] = time.sleep
 
-    def upload(self, metadata: object, files: Sequence[Path]) -> dict[str, Any]:
-        """Create a draft that holds these files, and return its `id` and `url`."""
+    def upload_deposit(self, published: Published) -> ZenodoDraft:
+        """Create a draft that holds a deposit's archive and its data sheet."""
+        folder = published.directory
+        metadata = msgspec.json.decode((folder / structure.ZENODO).read_bytes())
+        try:
+            return self.upload(metadata, [published.archive, folder / structure.README])
+        except LabError as error:
+            remedy = f"the deposit is kept in {folder}, and the same command tries again"
+            raise LabError(str(error), remedy) from None
+
+    def upload(self, metadata: object, files: Sequence[Path]) -> ZenodoDraft:
+        """Create a draft that holds these files, and return it."""
         if sum(file.stat().st_size for file in files) > MAX_BYTES:
             raise ConfigError("Zenodo takes 50 GB a record", "publish the campaigns in parts")
         headers = {"Authorization": f"Bearer {self.token}"}
@@ -58,13 +73,16 @@ class Zenodo:
         with httpx.Client(headers=headers, timeout=TIMEOUT, trust_env=proxied) as client:
             # This is never repeated: a lost reply would leave two drafts.
             where = self.url.join("api/deposit/depositions")
-            draft = self._ask(client, "POST", where, _Draft, json={"metadata": metadata})
+            request = client.build_request("POST", where, json={"metadata": metadata})
+            draft = self._ask(client, request, _Draft)
             try:
                 for file in files:
                     self._put(client, draft.links.bucket, file)
             except LabError as error:
-                raise LabError(f"{error}. Delete the unfinished draft {draft.links.html}") from None
-        return {"id": draft.id, "url": draft.links.html}
+                raise LabError(
+                    str(error), f"delete the unfinished draft {draft.links.html}"
+                ) from None
+        return ZenodoDraft(draft.id, draft.links.html)
 
     def _put(self, client: httpx.Client, bucket: str, file: Path) -> None:
         where = self.url.join(f"{bucket}/{quote(file.name)}")
@@ -76,7 +94,8 @@ class Zenodo:
             for pause_s in (*PAUSES_S, None):
                 try:
                     content.seek(0)
-                    stored = self._ask(client, "PUT", where, _Stored, content=content, headers=kind)
+                    request = client.build_request("PUT", where, content=content, headers=kind)
+                    stored = self._ask(client, request, _Stored)
                     if stored.checksum.removeprefix("md5:") != sent.hexdigest():
                         raise TransientError(f"{file.name} arrived with another checksum")
                     return
@@ -85,11 +104,9 @@ class Zenodo:
                         raise
                     self.sleep(pause_s)
 
-    def _ask(
-        self, client: httpx.Client, method: str, where: httpx.URL, kind: type[T], **body: Any
-    ) -> T:
+    def _ask(self, client: httpx.Client, request: httpx.Request, kind: type[T]) -> T:
         try:
-            reply = client.request(method, where, **body)
+            reply = client.send(request)
         except httpx.HTTPError as error:
             raise TransientError(f"cannot reach {self.url.host}: {error}") from None
         status = reply.status_code
@@ -117,14 +134,14 @@ def configure(url: str) -> Zenodo:
     token = os.environ.get(TOKEN_ENV, "").strip()
     if not re.fullmatch(r"[!-~]+", token):
         raise ConfigError(
-            f"--zenodo needs a personal access token in {TOKEN_ENV}",
+            f"{option('zenodo', True)} needs a personal access token in {TOKEN_ENV}",
             "give it only the scope deposit:write, which cannot make a record public",
         )
     try:
         address = httpx.URL(url.rstrip("/").removesuffix("/api") + "/")
     except httpx.InvalidURL as error:
-        raise ConfigError(f"--zenodo-url {url}: {error}") from None
+        raise ConfigError(f"{option('zenodo-url', url)}: {error}") from None
     secure = address.scheme == "https" or (address.scheme == "http" and address.host in LOOPBACK)
     if not (secure and address.host):
-        raise ConfigError(f"--zenodo-url {url}: a token travels only by https://")
+        raise ConfigError(f"{option('zenodo-url', url)}: a token travels only by https://")
     return Zenodo(address, token)

@@ -77,7 +77,9 @@ def locate(path: Path, value: str) -> str:
     """Return `path:line` for the first cell that holds `value`, to start a message with."""
     cell = re.compile(rb"(?<![\w.])%s(?![\w.])" % re.escape(value.encode()))
     line = 1
-    for chunk in () if is_parquet(path) else chunks(path):
+    if is_parquet(path):
+        return str(path)
+    for chunk in chunks(path):
         if found := cell.search(chunk):
             line += chunk.count(b"\n", 0, found.start())
             return f"{path}:{line}"

@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 import harness as api
+from harness import verify
 from harness.dataset.build import build_dataset
 from harness.publishing import seal
-from harness.publishing.verify import verify
 from tests.publishing import sites
 from tests.support import ROOT, harness, harness_json
 

@@ -10,11 +10,10 @@ from harness.cli.campaign import _steady
 from harness.core.journal import Phase
 from harness.core.notes import free_text
 from harness.models.inputs.data import read
-from harness.publishing.deposit import publish
 from harness.report.page import build_report
 from tests.dataset.jobs import IDLE_W, Campaign, Loop
 from tests.dataset.recordings import T0, feature, ns
-from tests.publishing.sites import about
+from tests.publishing.sites import publish
 from tests.report.labs import figures
 from tests.support import harness, harness_json
 
@@ -162,7 +161,7 @@ def test_a_directory_and_its_deposit_give_the_same_answer(tmp_path):
     campaign.run("two", Loop(0.1, 50, 300, "x", {"items": (7, "item")}), Loop(0.2, 25, 150, "y"))
     campaign.run("copies", Loop(0.5, 10), one_job=False)
     own = campaign.build(tmp_path / "c")
-    public = publish([own.path], tmp_path / "deposit", about()).dataset
+    public = publish([own.path], tmp_path / "deposit").dataset
     pd.testing.assert_frame_equal(public.costs.workloads, own.costs.workloads)
     assert public.costs.cheapest_frequencies == own.costs.cheapest_frequencies != []
     for table in ("runs", "phases"):

@@ -15,10 +15,9 @@ from harness.core.writer import Writer
 from harness.dataset.build import build_dataset
 from harness.importers.log import ImportOptions
 from harness.importers.recording import LogFile, write_recording
-from harness.publishing.deposit import publish
 from tests.dataset import recordings
 from tests.dataset.recordings import Load, channel, entries_of, ns
-from tests.publishing import sites
+from tests.publishing.sites import publish
 from tests.support import harness, harness_json
 
 RUNS = [("w", 0), ("good", 1), ("good", 2), ("good", 3), ("failed", 1), ("suspect", 1)]
@@ -45,7 +44,7 @@ def record(path, runs=RUNS, origin="simulated"):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("round-trips")
-    publish([record(folder / "r")], folder / "d", sites.about(), allow_simulated=True, csv=True)
+    publish([record(folder / "r")], folder / "d", allow_simulated=True, csv=True)
     api.train(folder / "r", folder / "m.json", model="linear", evaluate=False)
     samples = api.load(folder / "r").samples
     samples[["time_s", "cpu_pct"]].to_csv(folder / "counters.csv", index=False)
@@ -78,7 +77,7 @@ def test_a_simulated_origin_survives_import_and_training(folder, tmp_path, file,
     assert dataset.metadata.origin == "simulated"
     assert set(dataset.samples["origin"]) == {"simulated"}
     with pytest.raises(ConfigError, match="holds simulated readings"):
-        publish([dataset.path], tmp_path / "d", sites.about())
+        publish([dataset.path], tmp_path / "d")
     model = api.train(folder / file, model="mean", target=power, evaluate=False)
     assert model.card.origin == "simulated"
 

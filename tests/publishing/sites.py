@@ -1,16 +1,17 @@
 """Recordings of an imaginary site, with private text planted wherever a journal can hold it."""
 
+import string
 import zipfile
 
 import numpy as np
 import pyarrow.parquet as pq
 
+import harness as api
 from harness.core.journal import Gap, NodeFacts, Phase, RunEnd, RunStart
 from harness.core.lab import Lab, Node
-from harness.core.notes import free_text
+from harness.core.notes import Note, free_text, templates
 from harness.core.writer import Writer, new_header
 from harness.publishing import seal, structure
-from harness.publishing.about import read_about
 from tests.dataset.recordings import T0, Load, channel, feature, ns
 
 ABOUT = {"title": "Power of a rack", "authors": ["Doe, Jane"], "license": "CC-BY-4.0"}
@@ -29,8 +30,8 @@ SPILL = (
 )
 
 
-def about(**changes):
-    return read_about(None, **ABOUT | changes)
+def publish(directories, out, **options):
+    return api.publish(directories, out=out, **{"no_model": True} | ABOUT | options)
 
 
 def lab(nodes):
@@ -88,10 +89,23 @@ def record(path, *, nodes=None, day=0, repeat=3, origin="measured", unit="%", wo
             _log_run(writer, attempt, event, list(nodes))
         writer.log(Gap(stream=wall.name, start_ns=ns(T0 - 3), end_ns=ns(T0 - 2), reason=SPILL))
         writer.log(free_text(SPILL, figures={"who": "jkowalski"}))
-        writer.log(free_text(f"node {node} was lost, and is left out", node=node))
+        writer.log(Note("taken_as_counter", {"column": "cpu_pct", "file": SPILL}, node=node))
+        for note in planted_notes():
+            writer.log(note)
     (path / "raw/output").mkdir()
     (path / "raw/output/numbat.out").write_text(SPILL)
     return path
+
+
+def planted_notes():
+    """Yield a note of every code, with private text in each field, and one of a plug-in's code."""
+    inner = Note("numbat_failed", {"jkowalski": 1}, node="dunnart", figures={"who": "numbat"})
+    for code, template in templates().items():
+        parts = string.Formatter().parse(template.text + template.remedy)
+        names = [*(name for _, name, _, _ in parts if name), "meter", "file", "hunter2"]
+        for value in (SPILL, ["numbat", "/home/mlefevre/x", inner, free_text(SPILL)]):
+            yield Note(code, dict.fromkeys(names, value), level="info")
+    yield inner
 
 
 def _log_run(writer, attempt, event, nodes):

@@ -2,20 +2,17 @@ import csv
 import json
 import subprocess
 
-import msgspec
 import numpy as np
 import pytest
 
 import harness as api
+from harness import verify
 from harness.core.errors import ConfigError, DataError
 from harness.dataset.build import build_dataset
 from harness.dataset.options import Options
-from harness.publishing.about import read_about
-from harness.publishing.deposit import publish
-from harness.publishing.verify import verify
 from tests.dataset.recordings import Load, channel, write
 from tests.publishing import sites
-from tests.publishing.sites import about
+from tests.publishing.sites import publish
 from tests.support import harness, harness_json, program
 
 
@@ -58,7 +55,9 @@ def test_they_accept_one_with_no_runs_and_every_answer_given(tmp_path):
         'authors = ["Power Lab", {name = "Doe, Jane", orcid = "0000-0002-1825-0097"}]\n'
     )
     source, out = recording_without_runs(tmp_path / "r"), tmp_path / "out"
-    samples = publish([source], out, read_about(tmp_path / "about.toml"), csv=True).dataset.samples
+    samples = api.publish(
+        source, out=out, about=tmp_path / "about.toml", csv=True, no_model=True
+    ).dataset.samples
     accepted_by_others(out)
     assert verify(out).passed == ["sums", "schema", "tables"]
     times = samples.groupby("split")["time_s"]
@@ -97,7 +96,7 @@ def test_runs_stay_apart_and_whole_in_the_split(deposit):
 
 def test_workloads_that_ran_once_are_held_out_whole(tmp_path):
     source = sites.record(tmp_path / "r", repeat=1, workloads=[f"w{n}" for n in range(9)])
-    runs = publish([source], tmp_path / "out", about()).dataset.runs
+    runs = publish([source], tmp_path / "out").dataset.runs
     assert runs.groupby("split")["workload"].nunique().to_dict() == {"train": 6, "test": 2}
 
 
@@ -105,7 +104,7 @@ def test_the_numbers_are_those_of_the_campaign_with_its_own_options(tmp_path):
     source = sites.record(tmp_path / "r")
     options = Options(steps="tu", lag_s={"quokka-7": 0.4, "quokka-12/wall_w": 0.7})
     own = build_dataset(source, options)
-    public = publish([source], tmp_path / "out", about()).dataset
+    public = publish([source], tmp_path / "out").dataset
     assert [fit.lag_s for fit in public.metadata.alignment] == [0.4, 0.7]
     for column in ("time_s", "power_w", "cpu_pct", "transient"):
         assert public.samples[column].equals(own.samples[column])
@@ -116,7 +115,7 @@ def test_the_numbers_are_those_of_the_campaign_with_its_own_options(tmp_path):
 
 def test_two_units_never_share_a_column(tmp_path):
     sources = [sites.record(tmp_path / u, day=n, unit=u) for n, u in enumerate(["%", "MHz"])]
-    dataset = publish(sources, tmp_path / "out", about()).dataset
+    dataset = publish(sources, tmp_path / "out").dataset
     columns = dataset.metadata.columns["samples"]
     assert (columns["cpu_pct"].unit, columns["feature_cpu_pct"].unit) == ("%", "MHz")
     assert set(dataset.samples.dropna(subset="cpu_pct")["source"]) == {"campaign-1"}
@@ -143,10 +142,10 @@ def test_every_column_has_a_unit_a_meaning_and_an_origin(deposit):
 
 def test_simulated_data_needs_consent_and_is_named_throughout(tmp_path, campaigns):
     sources = [campaigns[0], sites.record(tmp_path / "r", day=5, origin="simulated")]
-    with pytest.raises(ConfigError, match="--allow-simulated"):
-        publish(sources, tmp_path / "out", about())
+    with pytest.raises(ConfigError, match="allow_simulated=True"):
+        publish(sources, tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == ["r"]
-    dataset = publish(sources, tmp_path / "out", about(), allow_simulated=True).dataset
+    dataset = publish(sources, tmp_path / "out", allow_simulated=True).dataset
     for name in ("README.md", "CITATION.cff", "zenodo.json", "croissant.json", "datapackage.json"):
         assert "[SIMULATED" in (tmp_path / "out" / name).read_text()
     assert dataset.metadata.origin == "simulated"
@@ -156,30 +155,36 @@ def test_simulated_data_needs_consent_and_is_named_throughout(tmp_path, campaign
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"title": " ", "authors": []}, "give --title and --author"),
-        ({"license": None}, "give --license"),
+        ({"title": " ", "authors": []}, "give `title` and `authors`"),
+        ({"license": None}, "give `license`"),
         ({"license": "cc-by"}, "did you mean 'CC-BY-"),
         ({"authors": [{"name": "Doe", "orcid": "0000-0002-1825-0098"}]}, "not an ORCID"),
+        ({"title": object()}, "title"),
+        ({"keep": 3}, "`keep`"),
+        ({"allow_simulated": "no"}, "`allow_simulated`"),
+        ({"model": "linear"}, "no_model=True leaves no use"),
+        ({"model": "linaer", "no_model": False}, "did you mean 'linear'"),
     ],
 )
-def test_nothing_is_invented(changes, message):
+def test_nothing_is_invented(campaigns, tmp_path, changes, message):
     with pytest.raises(ConfigError, match=message):
-        about(**changes)
+        publish(campaigns, tmp_path / "out", **changes)
+    assert not any(tmp_path.iterdir())
 
 
 def test_nothing_is_overwritten_or_counted_twice(campaigns, deposit, tmp_path):
     first, out = campaigns[0], tmp_path / "out"
     out.mkdir()
-    publish([first], out, about())
+    publish([first], out)
     before = sites.contents(tmp_path)
-    publish([first], out, about())
+    publish([first], out)
     for occupied in (out, first):
         with pytest.raises(ConfigError, match="never overwritten"):
-            publish([first], occupied, msgspec.structs.replace(about(), title="Another"))
+            publish([first], occupied, title="Another")
     with pytest.raises(ConfigError, match="same recording"):
-        publish([first, first], tmp_path / "twice", about())
+        publish([first, first], tmp_path / "twice")
     with pytest.raises(DataError, match="a deposit already"):
-        publish([deposit], tmp_path / "again", about())
+        publish([deposit], tmp_path / "again")
     assert sites.contents(tmp_path) == before
 
 
@@ -188,3 +193,15 @@ def test_data_with_no_feature_is_published_without_a_model(tmp_path):
     result = harness("publish", source, "--out", tmp_path / "out", *sites.OPTIONS)
     assert "No model is published" in result.stderr
     assert not (tmp_path / "out/model.json").exists()
+
+
+def test_the_functions_print_nothing_and_report_their_progress(campaigns, tmp_path, capfd):
+    events, out = [], tmp_path / "out"
+    options = sites.ABOUT | {"title": "Power of wombat", "model": "linear"}
+    published = api.publish(str(campaigns[0]), out=str(out), progress=events.append, **options)
+    verified = api.verify(str(published.archive))
+    assert verified.ok and verified.sha256 == published.sha256
+    assert [note.code for note in published.notes] == ["private_word_in_about"]
+    assert "Building the tables" in {event.task for event in events}
+    assert f"Deposit: {out}" in str(published) and "Verified: Power of" in str(verified)
+    assert capfd.readouterr() == ("", "")

@@ -9,13 +9,13 @@ import harness as api
 from harness.core.errors import ConfigError, DataError
 from harness.core.journal import NodeFacts, Stream
 from harness.core.machine import Machine
+from harness.core.notes import Note, free_text
 from harness.core.recording import read_recording
 from harness.publishing.aliases import assign_aliases
-from harness.publishing.deposit import publish
 from harness.publishing.privacy import Censor
-from harness.publishing.vocabulary import own_words
-from tests.dataset.recordings import Load, channel, entries_of, write
+from tests.dataset.recordings import T0, Load, channel, entries_of, ns, write
 from tests.publishing import sites
+from tests.publishing.sites import publish
 
 
 @pytest.fixture(scope="module")
@@ -33,10 +33,11 @@ def test_planted_text_appears_nowhere(deposit, campaigns):
 def test_what_a_reader_needs_is_still_there(deposit):
     dataset = api.load(deposit)
     failed = dataset.runs.query("status == 'failed'").iloc[0]
-    assert failed["message"] == "node01: exit status 3"
+    assert failed["message"] == "[withheld]"
     good = dataset.runs.iloc[0]
     assert (good["size"], good["version"], good["sum"]) == ("A", "3.4.2", "=1+1")
-    assert "campaign-1: node node02 was lost, and is left out" in dataset.metadata.warnings
+    kept = "campaign-1: node02: [withheld]: 'cpu_pct' only ever rises"
+    assert any(warning.startswith(kept) for warning in dataset.metadata.warnings)
     recording = read_recording(deposit / "sources/campaign-1")
     facts = Machine(cpu="Xeon 6130", kernel="6.1.0", compiler="gcc 12.2.0")
     assert recording.of(NodeFacts)[0].facts == facts
@@ -60,8 +61,7 @@ def test_aliases_can_be_fixed_and_are_never_real_names(tmp_path):
 
 
 def test_keep_and_redact(campaigns, tmp_path):
-    about = sites.about(keep=["phrase", "dir"], redact=["alert"])
-    published = publish(campaigns[:1], tmp_path / "out", about)
+    published = publish(campaigns[:1], tmp_path / "out", keep=["phrase", "dir"], redact="alert")
     assert set(published.dataset.runs["phrase"]) == {"correct-horse"}
     assert published.withheld == ["db", "pin", "ran_on"]
     assert sites.leaks(tmp_path / "out", ["alert", "mlefevre", "/home/"]) == set()
@@ -71,17 +71,16 @@ def test_text_in_a_raw_stream_stops_publishing_and_a_torn_line_stays_behind(tmp_
     source = sites.record(tmp_path / "r")
     with (stream := source / "raw/probe-quokka-7.csv").open("a") as file:
         file.write("1,hunter2")
-    publish([source], tmp_path / "torn", sites.about())
+    publish([source], tmp_path / "torn")
     assert sites.leaks(tmp_path / "torn", ["hunter2"]) == set()
     stream.write_text(stream.read_text() + ",1,1\n")
-    with pytest.raises(DataError, match="harness dataset"):
-        publish([source], tmp_path / "out", sites.about())
+    with pytest.raises(DataError, match="build_dataset"):
+        publish([source], tmp_path / "out")
     assert not list(tmp_path.glob("*out*"))
 
 
 @given(st.from_regex(r"[A-Za-z]{2,6}[0-9!#][A-Za-z0-9]{2,8}", fullmatch=True))
 def test_an_unknown_word_passes_no_allow_list(censor, secret):
-    assert secret not in own_words(f"the node was lost {secret} and is left out", lambda _: None)
     assert censor.value("mode", secret).startswith("withheld")
 
 
@@ -134,7 +133,23 @@ def test_a_path_in_a_phase_is_nowhere_in_the_deposit(tmp_path):
     time_s, watts = load.meter(np.random.default_rng(0))
     streams = {"meter": (time_s, {channel(): watts})}
     path = write(tmp_path / "r", streams, entries_of(load.events))
-    published = publish([path], tmp_path / "d", sites.about(), csv=True)
+    published = publish([path], tmp_path / "d", csv=True)
     assert published.dataset.phases["phase"].str.fullmatch(r"read private\d+").all()
     files = [file for file in (tmp_path / "d").rglob("*") if file.is_file()]
     assert not [file for file in files if b"lustre" in file.read_bytes()]
+
+
+def test_a_note_keeps_its_numbers_and_public_names_and_a_suspect_run_stays_suspect(tmp_path):
+    load = Load().add(3).add(20, 50, "run", "w").add(3)
+    time_s, watts = load.meter(np.random.default_rng(0))
+    notes = [
+        Note("stream_had_gaps", {"stream": "meter", "count": 2, "why": "numbat is down"}),
+        free_text("numbat overflowed", level="suspect", t_ns=ns(T0 + 10)),
+    ]
+    streams = {"meter": (time_s, {channel(): watts})}
+    path = write(tmp_path / "r", streams, [*entries_of(load.events), *notes])
+    dataset = publish(path, tmp_path / "d").dataset
+    (stream,) = read_recording(next((tmp_path / "d/sources").iterdir())).of(Stream)
+    assert f"{stream.name} had 2 gaps (the last: [withheld])" in dataset.metadata.warnings
+    assert dataset.runs["suspect"].all()
+    assert sites.leaks(tmp_path / "d", ["numbat"]) == set()

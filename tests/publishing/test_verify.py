@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import harness as api
+from harness import verify
 from harness.core.errors import ConfigError, DataError
 from harness.publishing import seal
-from harness.publishing.verify import verify
 from tests.publishing import sites
 from tests.support import harness_json
 
@@ -38,7 +38,7 @@ def test_the_archive_verifies_and_gives_the_tables_again(deposit, tmp_path):
     assert found["ok"] and found["passed"] == ["sums", "schema", "tables", "model"]
     assert api.load(tmp_path / "rebuilt").samples.equals(api.load(deposit).samples)
     with pytest.raises(ConfigError, match="must not change"):
-        verify(deposit, deposit / "rebuilt")
+        verify(deposit, out=deposit / "rebuilt")
 
 
 def test_one_changed_byte_in_any_file_is_caught(copy):
@@ -148,7 +148,7 @@ def test_a_hostile_archive_is_refused(tmp_path):
 
 def test_an_archive_that_was_packed_anew_still_verifies(copy, tmp_path):
     verdict = verify(tmp_path / shutil.make_archive(tmp_path / "again", "zip", copy))
-    assert not verdict.problems and "packed anew" in verdict.notes[0]
+    assert not verdict.problems and "packed anew" in verdict.notes[0].text
 
 
 def test_a_result_directory_is_not_a_deposit(campaigns):
