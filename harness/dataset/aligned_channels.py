@@ -51,38 +51,36 @@ def aligned_channels(
     for stretch in metadata.condemned:
         condemned[stretch.key].append(stretch)
     last_gaps = {gap.stream: gap for gap in recording.of(Gap)}
-    with read_raw(recording, set(keys)) as raw:
+    with read_raw(recording, set(keys)) as raw_data:
         channels = []
         for key in keys:
-            if not (series := raw.series[key]).blocks:
+            if not (raw := raw_data.channels[key]).blocks:
                 continue
             # Merged recordings each have a fit of a channel; a fit names its first reading.
-            found = min(alignments[key], key=lambda fit: abs(fit.first_s - series.first_s))
-            gap = last_gaps.get(series.stream.name)
+            found = min(alignments[key], key=lambda fit: abs(fit.first_s - raw.first_s))
+            gap = last_gaps.get(raw.stream.name)
             down = gap is not None and gap.end_ns is None
-            if signal := _as_built(series, found, condemned[key]):
+            if signal := _as_built(raw, found, condemned[key]):
                 channels.append(AlignedChannel(signal, found, condemned[key], down))
         yield channels
 
 
-def _as_built(
-    series: RawChannel, found: Alignment, condemned: Sequence[Condemned]
-) -> Signal | None:
+def _as_built(raw: RawChannel, found: Alignment, condemned: Sequence[Condemned]) -> Signal | None:
     """Return a power channel as its dataset has it; None if all of it is condemned."""
-    if not (series := restamped(series, found.steps)).blocks:
+    if not (raw := restamped(raw, found.steps)).blocks:
         return None
     clock = replace(
-        Signal.declared(series),
+        Signal.declared(raw),
         lag_s=found.lag_s,
         drift=found.drift_ppm / 1e6,
         first_s=found.first_s,
     )
     # An inset of less than a reading keeps the sound ones on either side.
-    inset_s = min(series.channel.period_s / 4, 1e-3)
+    inset_s = min(raw.channel.period_s / 4, 1e-3)
     stretches = [
         Stretch(clock.to_stamp(c.start_s) + inset_s, clock.to_stamp(c.end_s) - inset_s, c.reason)
         for c in condemned
     ]
-    if not (series := without(series, sorted(stretches))).blocks:
+    if not (raw := without(raw, sorted(stretches))).blocks:
         return None
-    return replace(clock, series=series, period_s=Signal.declared(series).period_s)
+    return replace(clock, raw=raw, period_s=Signal.declared(raw).period_s)

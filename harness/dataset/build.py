@@ -37,7 +37,7 @@ from harness.dataset.options import STEPS, Options, noted_options
 from harness.dataset.runs import run_tables
 from harness.dataset.samples import write_samples
 from harness.dataset.schedule import read_schedules
-from harness.dataset.signals.raw import Raw, RawChannel, read_raw
+from harness.dataset.signals.raw import RawChannel, RawData, read_raw
 from harness.dataset.signals.signal import Signal
 from harness.dataset.signals.supply import fit_supply
 from harness.dataset.store import Dataset, is_dataset, load
@@ -69,9 +69,9 @@ def build_dataset(
     out = out or path
     out.mkdir(parents=True, exist_ok=True)
     _check_names(recording, options)
-    with read_raw(recording, scratch=out) as raw, ExitStack() as stack:
-        notes = _journal_notes(recording) + raw.notes
-        nodes, aligned = _nodes(recording, raw, options, notes)
+    with read_raw(recording, scratch=out) as raw_data, ExitStack() as stack:
+        notes = _journal_notes(recording) + raw_data.notes
+        nodes, aligned = _nodes(recording, raw_data, options, notes)
         supplies = {n.name: t.supply for n in nodes for t in n.targets if t.supply}
         names, columns = _sample_columns(recording, nodes)
         powers = {
@@ -116,7 +116,7 @@ def build_dataset(
                 "runs": len(runs.rows),
                 "phases": len(phases.rows),
             },
-            channels=_summaries(raw, nodes),
+            channels=_summaries(raw_data, nodes),
             condemned=condemned[:MAX_CONDEMNED],
             alignment=[found for node in aligned for found in node.alignment],
             feature_alignment=[found for node in aligned for found in node.feature_alignment],
@@ -146,12 +146,12 @@ def _check_names(recording: Recording, options: Options) -> None:
 
 
 def _nodes(
-    recording: Recording, raw: Raw, options: Options, notes: list[Note]
+    recording: Recording, raw_data: RawData, options: Options, notes: list[Note]
 ) -> tuple[list[AlignedNode], list[Aligned]]:
     schedules = read_schedules(recording)
     by_node: dict[str, list[RawChannel]] = defaultdict(list)
-    for series in raw.series.values():
-        by_node[series.channel.node].append(series)
+    for raw in raw_data.channels.values():
+        by_node[raw.channel.node].append(raw)
     nodes, alignment, origin = [], [], recording.origin()
     clocks: Clocks = "apart" if recording.header.kind == "import" else "shared"
     if recording.header.plan.get(ZONE_IN_DOUBT):
@@ -159,13 +159,13 @@ def _nodes(
     elif recording.header.plan.get(LABELLED_ROWS):
         clocks = "labelled rows"
     for name in dict.fromkeys([*by_node, *schedules]):
-        channels = [series.channel for series in by_node[name]]
+        channels = [raw.channel for raw in by_node[name]]
         chosen = _targets(recording, name, channels, options)
-        silent = [c.key for c in chosen if not raw.series[c.key].blocks]
+        silent = [c.key for c in chosen if not raw_data.channels[c.key].blocks]
         if silent:
             notes.append(Note("target_silent", {"channels": [*silent]}, node=name))
         target_names = [] if silent else [channel.name for channel in chosen]
-        read = [series for series in by_node[name] if series.blocks]
+        read = [raw for raw in by_node[name] if raw.blocks]
         aligned, condemned = judge_and_align(read, target_names, schedules[name], options, clocks)
         alignment.append(aligned)
         notes += aligned.notes
@@ -258,27 +258,27 @@ def _sample_columns(
     return names, SAMPLES | {"power_w": power} | described | SAMPLE_FLAGS | psu
 
 
-def _summaries(raw: Raw, nodes: list[AlignedNode]) -> list[ChannelSummary]:
+def _summaries(raw_data: RawData, nodes: list[AlignedNode]) -> list[ChannelSummary]:
     by_name = {node.name: node for node in nodes}
     summaries = []
-    for series in raw.series.values():
-        name, node = series.channel.name, by_name[series.channel.node]
+    for raw in raw_data.channels.values():
+        name, node = raw.channel.name, by_name[raw.channel.node]
         if any(stretch.channel == name for stretch in node.condemned):
             signal = node.signals.get(name)
-            series = signal.series if signal else replace(series, blocks=[])
-        summaries.append(_summary(series, name in node.target_names))
+            raw = signal.raw if signal else replace(raw, blocks=[])
+        summaries.append(_summary(raw, name in node.target_names))
     return summaries
 
 
-def _summary(series: RawChannel, target: bool) -> ChannelSummary:
-    channel, count = series.channel, series.count
+def _summary(raw: RawChannel, target: bool) -> ChannelSummary:
+    channel, count = raw.channel, raw.count
     return ChannelSummary(
         name=channel.name,
         node=channel.node,
         unit=channel.unit,
         samples=count,
-        mean=series.total / count if count and math.isfinite(series.total) else None,
-        missing=series.missing,
+        mean=raw.total / count if count and math.isfinite(raw.total) else None,
+        missing=raw.missing,
         target=target,
     )
 

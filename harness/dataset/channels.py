@@ -1,4 +1,4 @@
-"""One node's raw series become signals that can be trusted: judged, and placed in its time."""
+"""One node's raw channels become signals that can be trusted: judged, and placed in its time."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ DEAD_SHARE = 0.05
 
 
 def judge_and_align(
-    series: Sequence[RawChannel],
+    channels: Sequence[RawChannel],
     targets: Sequence[str],
     schedule: Schedule,
     options: Options,
@@ -39,40 +39,40 @@ def judge_and_align(
     seen to miss a change of load. So what is plainly wrong is set aside first. The signals
     that are returned hold only sound readings, and a channel that has none is left out.
     """
-    raw = {one.channel.name: one for one in series}
+    by_name = {one.channel.name: one for one in channels}
     roles: dict[str, Role] = {
         name: "other" if name not in targets else "whole" if len(targets) == 1 else "part"
-        for name, one in raw.items()
+        for name, one in by_name.items()
         if is_power(one.channel)
     }
-    first = {name: judge(raw[name], role, Load()) for name, role in roles.items()}
-    plain = raw | {name: sound for name, (sound, _) in first.items() if sound.count > 1}
+    first = {name: judge(by_name[name], role, Load()) for name, role in roles.items()}
+    plain = by_name | {name: sound for name, (sound, _) in first.items() if sound.count > 1}
     aligned = align_node(list(plain.values()), targets, schedule, options, clocks)
     found = {one.channel: one for one in aligned.alignment}
     signals, condemned = dict(aligned.signals), []
-    witnesses = [s for n, s in signals.items() if n not in targets and s.series.blocks]
+    witnesses = [s for n, s in signals.items() if n not in targets and s.raw.blocks]
     for name, role in roles.items():
         signal, steps, (sound, stretches) = aligned.signals[name], found[name].steps, first[name]
         others = [s for s in witnesses if s.channel.name != name]
         if found[name].method != "refused" and (stretches or schedule.phases or others):
             load = load_for(signal, schedule, others)
-            sound, stretches = _judged(raw[name], steps, role, load)
-            stretches += [Stretch(*span_s, "clock") for span_s in unplaced_s(raw[name], steps)]
-        signals[name] = replace(signal, series=sound)
+            sound, stretches = _judged(by_name[name], steps, role, load)
+            stretches += [Stretch(*span_s, "clock") for span_s in unplaced_s(by_name[name], steps)]
+        signals[name] = replace(signal, raw=sound)
         condemned += [_in_node_time(signal, stretch) for stretch in sorted(stretches)]
-    signals = {name: signal for name, signal in signals.items() if signal.series.blocks}
+    signals = {name: signal for name, signal in signals.items() if signal.raw.blocks}
     return replace(aligned, signals=signals), condemned
 
 
 def _judged(
-    series: RawChannel, steps: list[ClockStep], role: Role, load: Load
+    raw: RawChannel, steps: list[ClockStep], role: Role, load: Load
 ) -> tuple[RawChannel, list[Stretch]]:
-    """Judge a series on its corrected clock, with as many of its readings as can be placed."""
+    """Judge a raw channel on its corrected clock, with as many of its readings as can be placed."""
     if not any(step.shift_s for step in steps):
-        sound, stretches = judge(series, role, load)
+        sound, stretches = judge(raw, role, load)
         return restamped(sound, steps), stretches
-    series = restamped(series, steps)
-    return judge(series, role, load) if series.blocks else (series, [])
+    raw = restamped(raw, steps)
+    return judge(raw, role, load) if raw.blocks else (raw, [])
 
 
 def _in_node_time(signal: Signal, stretch: Stretch) -> Condemned:
@@ -80,7 +80,7 @@ def _in_node_time(signal: Signal, stretch: Stretch) -> Condemned:
     is_between = stretch.reason == "clock" or (
         signal.channel.kind == "counter" and stretch.reason != "dip"
     )
-    half_s = 0 if is_between else signal.series.channel.period_s / 2
+    half_s = 0 if is_between else signal.raw.channel.period_s / 2
     start_s, end_s = signal.to_node(np.array([stretch.start_s - half_s, stretch.end_s + half_s]))
     channel = signal.channel
     return Condemned(
@@ -102,7 +102,7 @@ def dead_meters(nodes: Sequence[AlignedNode], *, imported: bool) -> list[Condemn
     for node, signal in ((node, signal) for node, signal in placed if signal.is_power):
         name, (first_s, last_s) = signal.channel.name, signal.span_s
         last_s = max([last_s, *(c.end_s for c in node.condemned if c.channel == name)])
-        end_s = float(signal.to_node(np.array([signal.series.last_row_s]))[0])
+        end_s = float(signal.to_node(np.array([signal.raw.last_row_s]))[0])
         # Logs of other days, in the same import, say nothing about this one.
         others_end_s = float(ends_s[(starts_s <= last_s) & (ends_s >= first_s)].max())
         least_s = max(DEAD_PERIODS * signal.spacing_s, signal.gap_s, DEAD_S)

@@ -92,14 +92,14 @@ class _Rows:
         signals = self.node.signals.values()
         if not signals:
             return
-        busiest = max(signals, key=lambda signal: signal.series.count)
+        busiest = max(signals, key=lambda signal: signal.raw.count)
         grid = self.node.targets[0] if self.node.targets else busiest
         for low_s, high_s in chunks(signals):
             readings = grid.readings(low_s, high_s)
             start_s, end_s = grid.windows(readings)
             first, last = np.searchsorted(end_s, [low_s, high_s])
             rows = slice(first, last)
-            if not self.node.targets and grid.series.stream.from_probe:
+            if not self.node.targets and grid.raw.stream.from_probe:
                 # Rows like a meter's, so that a model trained on another node fits them.
                 rows = slice(first, last, max(round(UNMETERED_PERIOD_S / grid.period_s), 1))
                 start_s, readings = (
@@ -123,7 +123,7 @@ class _Rows:
                 return readings.values[rows]
             # What was read on the target's own row stays as read, unless it is a feature that
             # the meter is known to trail.
-            beside = signal.series.stream.name == grid.series.stream.name
+            beside = signal.raw.stream.name == grid.raw.stream.name
             electrical = signal.channel.role != "feature" or signal.channel.unit == "V"
             if beside and (electrical or signal.lag_s == grid.lag_s):
                 on_its_clock = replace(

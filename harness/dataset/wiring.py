@@ -37,16 +37,16 @@ def observe(recording: Recording, keys: Sequence[str]) -> list[Observed]:
     """Describe these channels. One that has no reading is left out."""
     turns = {node: schedule.phases for node, schedule in read_schedules(recording).items()}
     found = []
-    with read_raw(recording, set(keys)) as raw:
-        for series in (series for series in raw.series.values() if series.blocks):
+    with read_raw(recording, set(keys)) as raw_data:
+        for raw in (raw for raw in raw_data.channels.values() if raw.blocks):
             # A flat or zero channel is a finding of its own, so it is kept as it is.
-            sound = judge(series, "other", Load())[0] if is_power(series.channel) else series
-            signal = Signal.declared(sound if sound.count > series.count / 2 else series)
+            sound = judge(raw, "other", Load())[0] if is_power(raw.channel) else raw
+            signal = Signal.declared(sound if sound.count > raw.count / 2 else raw)
             stamp_s, watts = signal.thinned(MAX_READINGS)
-            if not len(watts) and series.count > 2 and series.stream.from_probe:
-                stamp_s, watts = np.array([series.first_s]), np.zeros(1)  # a counter stands still
+            if not len(watts) and raw.count > 2 and raw.stream.from_probe:
+                stamp_s, watts = np.array([raw.first_s]), np.zeros(1)  # a counter stands still
             if len(watts):
-                found.append(_observed(signal, series.stream, stamp_s, watts, turns))
+                found.append(_observed(signal, raw.stream, stamp_s, watts, turns))
     return found
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from harness.core.gaps import gap_limit_s
 from harness.models.model import Card
 from harness.models.scoring.scores import Points
 from harness.models.scoring.splits import split_title
@@ -26,8 +27,6 @@ from harness.report.parts import (
 from harness.report.time_axis import TimeAxis
 
 BINS = 50
-# A step this many times the usual one is a pause, and no line crosses it.
-PAUSE_STEPS = 3
 
 
 def estimate_figures(card: Card, points: Points, clock: TimeAxis | None) -> list[Figure]:
@@ -59,8 +58,8 @@ def estimate_figures(card: Card, points: Points, clock: TimeAxis | None) -> list
 
 def _in_time(card: Card, node: str, rows: pd.DataFrame, clock: TimeAxis) -> tuple[View, View]:
     steps_s = np.diff(rows["time_s"])
-    usual_s = np.median(steps_s) if len(steps_s) else 0
-    pauses = np.flatnonzero(steps_s > PAUSE_STEPS * usual_s) + 1
+    usual_s = float(np.median(steps_s)) if len(steps_s) else 0
+    pauses = np.flatnonzero(steps_s > gap_limit_s(usual_s)) + 1  # no line crosses one
 
     def broken(values: Sequence[object]) -> list[object]:
         return list(np.insert(np.array(values, dtype=object), pauses, np.array(None)))

@@ -90,9 +90,7 @@ def _read(dataset: Dataset, recording: Recording, budget: int) -> dict[str, list
     nodes: dict[str, list[Power]] = {}
     with aligned_channels(dataset.metadata, recording, keys) as channels:
         wanted = [
-            min(
-                c.signal.series.count, MAX_TARGET_POINTS if c.alignment.target else MAX_OTHER_POINTS
-            )
+            min(c.signal.raw.count, MAX_TARGET_POINTS if c.alignment.target else MAX_OTHER_POINTS)
             for c in channels
         ]
         for channel, limit in zip(channels, shares(wanted, budget), strict=True):
@@ -105,7 +103,7 @@ def _thinned(channel: AlignedChannel, limit: int) -> Power:
     signal, name = channel.signal, channel.alignment.channel
     return Power(
         f"rate of {name}" if signal.channel.kind == "counter" else name,
-        thin(channel.readings(), signal.series.count, limit, signal.gap_s),
+        thin(channel.readings(), signal.raw.count, limit, signal.gap_s),
         channel.alignment.target,
         signal.period_s,
         channel.down,

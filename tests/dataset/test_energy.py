@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from harness.core.journal import Gap
 from harness.dataset.build import build_dataset
 from harness.dataset.signals.energy import integrate
-from harness.dataset.signals.raw import series_of
+from harness.dataset.signals.raw import raw_channel_of
 from harness.dataset.signals.signal import Signal
 from harness.dataset.summary import repetitions
 from tests.dataset.recordings import (
@@ -177,7 +177,7 @@ def test_intervals_over_repetitions_leave_out_the_warm_up(tmp_path):
     st.sampled_from([{}, {"kind": "mean"}, {"kind": "mean", "window_s": 2.5}]),
 )
 def test_steady_power_is_exact_however_it_is_sampled(steps_s, start_s, length_s, kind):
-    series = series_of(channel(**kind), T0 - 1 + np.cumsum(steps_s), np.full(30, 80.0))
+    series = raw_channel_of(channel(**kind), T0 - 1 + np.cumsum(steps_s), np.full(30, 80.0))
     span_s = np.array([[T0 + start_s], [T0 + start_s + length_s]])
     energy = integrate(Signal.declared(series), *span_s)
     assert energy.energy_j == pytest.approx(80 * length_s, rel=1e-5)

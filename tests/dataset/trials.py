@@ -7,7 +7,7 @@ from harness.core.journal import Phase
 from harness.dataset.channels import judge_and_align
 from harness.dataset.options import Options
 from harness.dataset.schedule import Schedule
-from harness.dataset.signals.raw import series_of
+from harness.dataset.signals.raw import raw_channel_of
 from tests.dataset.recordings import Load, channel, entries_of
 
 FIVE_SLOTS = [("sync_high" if slot % 2 else "sync_low", 6.0) for slot in range(5)]
@@ -15,9 +15,9 @@ FIVE_SLOTS = [("sync_high" if slot % 2 else "sync_low", 6.0) for slot in range(5
 
 def align(load, stamp_s, watts, counters=None, imported=True, **declared):
     """Return the meter's alignment, or None if it is refused."""
-    series = [series_of(channel(**declared), stamp_s, watts)]
+    series = [raw_channel_of(channel(**declared), stamp_s, watts)]
     if counters:
-        series += [series_of(c, counters[0], values) for c, values in counters[1].items()]
+        series += [raw_channel_of(c, counters[0], values) for c, values in counters[1].items()]
     phases = [entry for entry in entries_of(load.events) if isinstance(entry, Phase)]
     schedule = Schedule(sorted(phases, key=lambda phase: phase.start_ns))
     clocks = "apart" if imported else "shared"

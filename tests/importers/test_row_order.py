@@ -36,7 +36,7 @@ def imported(folder, frame, settings=PARIS):
     frame.drop(columns="unix_s").to_parquet(file, index=False)
     write_recording([LogFile(file)], folder / "r", settings)
     with read_raw(read_recording(folder / "r")) as raw:
-        return {host: raw.series[f"{host}/power_w"].between(-np.inf, np.inf) for host in "ab"}
+        return {host: raw.channels[f"{host}/power_w"].between(-np.inf, np.inf) for host in "ab"}
 
 
 def require_true_times(found, frame, shift_s=0):

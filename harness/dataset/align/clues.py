@@ -49,7 +49,7 @@ class Clues:
 
     def __init__(
         self,
-        series: Sequence[RawChannel],
+        channels: Sequence[RawChannel],
         targets: Sequence[str],
         schedule: Schedule,
         options: Options,
@@ -57,11 +57,11 @@ class Clues:
     ) -> None:
         self.targets, self.schedule, self.options = targets, schedule, options
         self.clocks, self.imported = clocks, clocks != "shared"
-        self.signals = {s.channel.name: self._with_refresh(Signal.declared(s)) for s in series}
-        self.metered = {s.stream.name for s in series if s.channel.name in targets}
+        self.signals = {s.channel.name: self._with_refresh(Signal.declared(s)) for s in channels}
+        self.metered = {s.stream.name for s in channels if s.channel.name in targets}
         self.own_powers = [
             s.channel.name
-            for s in series
+            for s in channels
             if is_power(s.channel)
             and s.channel.site in OWN_SITES
             and s.stream.name not in self.metered
@@ -79,7 +79,7 @@ class Clues:
     @property
     def apart(self) -> list[Signal]:
         """The features that are not on a target's clock."""
-        return [s for s in self.features if s.series.stream.name not in self.metered]
+        return [s for s in self.features if s.raw.stream.name not in self.metered]
 
     @cached_property
     def pattern(self) -> LoadReference | None:
@@ -99,13 +99,13 @@ class Clues:
         """Return the features and the power channels that tell when the load really changed."""
         features = self.apart if self.imported else self.features
         powers = [self.signals[name] for name in self.own_powers]
-        powers = [s for s in powers if self.imported or s.series.stream.from_probe]
+        powers = [s for s in powers if self.imported or s.raw.stream.from_probe]
         return [features, powers]
 
     def _with_refresh(self, signal: Signal) -> Signal:
         if not signal.is_power or signal.channel.kind == "counter" or not self.options.runs("u"):
             return signal
-        stamp_s, values = signal.series.between(-math.inf, signal.first_s + 5000 * signal.period_s)
+        stamp_s, values = signal.raw.between(-math.inf, signal.first_s + 5000 * signal.period_s)
         refresh_s = refresh_period_s(stamp_s, values, signal.period_s)
         if refresh_s and len(edges_s := self.schedule.edges_s) > 1:
             # A load that steps on a beat is not a meter that does.
@@ -148,7 +148,7 @@ class Clues:
 
     def is_labelled(self, signal: Signal) -> bool:
         """Return whether a meter's own rows said which run they belong to."""
-        return self.clocks == "labelled rows" and signal.series.stream.name in self.metered
+        return self.clocks == "labelled rows" and signal.raw.stream.name in self.metered
 
     def _span_s(self) -> tuple[float, float]:
         """Return the node time for which there is evidence."""
@@ -162,7 +162,7 @@ class Clues:
         self, signal: Signal, declared: Alignment, lags: Lags, clock: Alignment | None
     ) -> MeterReadings:
         """Return the readings to fit, with what the user or the stream has fixed."""
-        if not signal.series.blocks:
+        if not signal.raw.blocks:
             raise NoMatch(Note("too_few_readings"))
         start_s, end_s = self._span_s()
         context_s = 4 * signal.spacing_s + MAX_METER_LAG_S
@@ -188,7 +188,7 @@ class Clues:
         elif clock is not None:
             drift = clock.drift_ppm / 1e6
         period_s = max(signal.spacing_s, float(np.median(np.diff(stamp_s))))
-        step = signal.series.step / (period_s if channel.kind == "counter" else 1)
+        step = signal.raw.step / (period_s if channel.kind == "counter" else 1)
         return MeterReadings(
             stamp_s, values, period_s, window_s, fixed, drift, step, channel.kind == "counter"
         )
@@ -241,7 +241,7 @@ def as_placed(signal: Signal, alignment: Alignment, doubt_s: float = 0.0) -> Sig
     own_window = signal.window_s is None and alignment.window_s == signal.nominal_window_s
     return replace(
         signal,
-        series=restamped(signal.series, alignment.steps),
+        raw=restamped(signal.raw, alignment.steps),
         doubt_s=doubt_s,
         lag_s=alignment.lag_s,
         window_s=None if own_window or signal.channel.kind == "counter" else alignment.window_s,

@@ -23,7 +23,7 @@ def place_features(node: Clues) -> None:
     """Give features their own lags: other tools' counters trail the load, or have a third clock."""
     streams: dict[str, list[Signal]] = {}
     for signal in node.features:
-        streams.setdefault(signal.series.stream.name, []).append(signal)
+        streams.setdefault(signal.raw.stream.name, []).append(signal)
     automatic = node.options.runs("t") and not node.options.is_literal("t")
     if node.imported and automatic:
         for signals in streams.values():
@@ -42,7 +42,7 @@ def _place_stream(node: Clues, signals: list[Signal]) -> None:
     if not node.schedule.phases:
         return
     quick = quick_counters(signals)
-    is_apart = signals[0].series.stream.name not in node.metered
+    is_apart = signals[0].raw.stream.name not in node.metered
     fits: dict[str, Alignment] = {}
     doubts = 0
     candidates = quick if is_apart or node.pattern else []
@@ -76,11 +76,11 @@ def _fit_counter(node: Clues, signal: Signal, clock: Alignment | None) -> Alignm
     """Place a counter by the runs and patterns. `clock` is that of another in its stream."""
     declared, lags = node.declared(signal), node.lags(signal, clock)
     if clock is not None:
-        signal = replace(signal, series=restamped(signal.series, clock.steps))
+        signal = replace(signal, raw=restamped(signal.raw, clock.steps))
     meter = node.meter(signal, declared, lags, clock)
     meter = replace(meter, window_s=declared.window_s, window_is_fixed=True)
     evidence = Evidence(node.schedule, node.pattern, pattern_only=clock is not None)
-    placed = place(signal.series, meter, evidence, lags)
+    placed = place(signal.raw, meter, evidence, lags)
     if placed.fit is not None and placed.fit.r2 < MIN_FEATURE_R2:
         placed = replace(placed, method="phases")
     found = unless_start_up(signal, declared, node.described(declared, placed))

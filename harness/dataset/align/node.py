@@ -18,7 +18,7 @@ from harness.dataset.align.power_clocks import doubt_s, fit_power, place_power
 from harness.dataset.metadata import Alignment
 from harness.dataset.options import Options
 from harness.dataset.schedule import Schedule
-from harness.dataset.signals.raw import RawChannel, series_of
+from harness.dataset.signals.raw import RawChannel, raw_channel_of
 from harness.dataset.signals.signal import Signal
 
 
@@ -35,10 +35,10 @@ def fit_channel(
     channel: Channel, t_ns: ArrayLike, values: ArrayLike, phases: Sequence[Phase]
 ) -> Alignment:
     """Fit readings to the sync phases among `phases`, both on one timeline, or refuse."""
-    series = series_of(channel, np.asarray(t_ns) / 1e9, np.asarray(values, dtype=float))
-    if not series.blocks:
+    raw = raw_channel_of(channel, np.asarray(t_ns) / 1e9, np.asarray(values, dtype=float))
+    if not raw.blocks:
         raise DataError(f"{channel.key} has no readings")
-    node = Clues([series], [channel.name], Schedule(list(phases)), Options(), "shared")
+    node = Clues([raw], [channel.name], Schedule(list(phases)), Options(), "shared")
     if node.pattern is None:
         raise DataError(f"there is no sync pattern to align {channel.key} with")
     try:
@@ -51,14 +51,14 @@ def fit_channel(
 
 
 def align_node(
-    series: Sequence[RawChannel],
+    channels: Sequence[RawChannel],
     targets: Sequence[str],
     schedule: Schedule,
     options: Options,
     clocks: Clocks,
 ) -> Aligned:
     """Align one node's channels. A power channel that cannot be placed is marked as `refused`."""
-    node = Clues(series, targets, schedule, options, clocks)
+    node = Clues(channels, targets, schedule, options, clocks)
     place_features(node)
     powers = [signal for signal in node.signals.values() if signal.is_power]
     powers.sort(key=lambda signal: signal.channel.name not in targets)
@@ -67,7 +67,7 @@ def align_node(
     notes: list[Note] = []
     # The node's own sensors go first, since they are evidence for the meters.
     for signal in sorted(powers, key=lambda signal: signal.channel.name not in node.own_powers):
-        name, stream = signal.channel.name, signal.series.stream.name
+        name, stream = signal.channel.name, signal.raw.stream.name
         found[name] = place_power(node, signal, stream_clocks.get(stream), notes)
         node.signals[name] = as_placed(signal, found[name], doubt_s(node, signal, found[name]))
         if found[name].method == "refused":
@@ -76,12 +76,12 @@ def align_node(
             stream_clocks.setdefault(stream, found[name])
     signals = dict(node.signals)
     for name, signal in node.signals.items():
-        clock = stream_clocks.get(signal.series.stream.name)
+        clock = stream_clocks.get(signal.raw.stream.name)
         is_free = name not in found and name not in node.placed
         if is_free and clock is not None and moves_with(node, signal, clock):
             signals[name] = replace(
                 signal,
-                series=restamped(signal.series, clock.steps),
+                raw=restamped(signal.raw, clock.steps),
                 lag_s=clock.lag_s,
                 drift=clock.drift_ppm / 1e6,
                 first_s=clock.first_s,

@@ -73,18 +73,18 @@ class Placed:
     shows_pattern: bool = False
 
 
-def place(series: RawChannel, meter: MeterReadings, evidence: Evidence, lags: Lags) -> Placed:
+def place(raw: RawChannel, meter: MeterReadings, evidence: Evidence, lags: Lags) -> Placed:
     """Find a meter's lag, window and drift, and the steps of its clock. Raises `NoMatch`."""
     found = survey(meter, evidence.schedule, evidence.pattern, lags)
     if found is None:
         return _by_counters(meter, evidence, lags, None, NoMatch(NO_REFERENCE))
     if lags.is_own_clock and (sides := find_sides(found)) is not None:
-        return _by_sides(series, found, evidence, sides)
+        return _by_sides(raw, found, evidence, sides)
     # A meter that could show the pattern has to, or else the runs, before it is believed.
     pattern = evidence.pattern
     needs_proof = pattern is not None and pattern.detail_s > 0.75 * meter.period_s
     try:
-        return _by_schedule(series, found, evidence, needs_proof=needs_proof)
+        return _by_schedule(raw, found, evidence, needs_proof=needs_proof)
     except NoMatch as why:
         reason = why
     if needs_proof and not (lags.is_own_clock and isinstance(reason, Contradicted)):
@@ -92,9 +92,9 @@ def place(series: RawChannel, meter: MeterReadings, evidence: Evidence, lags: La
         for part in _parts(evidence):
             if own := survey(meter, part.schedule, part.pattern, lags):
                 with suppress(NoMatch):
-                    # Any load has a burst or two that fit a part of the evidence somewhere.
+                    # Every load has a burst or two that fit a part of the evidence somewhere.
                     if own.offsets[0].is_near or own.offsets[0].shown >= MIN_EDGES_ALONE:
-                        return _by_schedule(series, own, part, needs_proof=True)
+                        return _by_schedule(raw, own, part, needs_proof=True)
         if not lags.is_own_clock and (placed := _by_levels(found, evidence)):
             return placed
     if needs_proof and not isinstance(reason, Contradicted):
@@ -103,7 +103,7 @@ def place(series: RawChannel, meter: MeterReadings, evidence: Evidence, lags: La
 
 
 def _by_schedule(
-    series: RawChannel, found: LagSearch, evidence: Evidence, *, needs_proof: bool
+    raw: RawChannel, found: LagSearch, evidence: Evidence, *, needs_proof: bool
 ) -> Placed:
     """Place a meter by the edges and patterns that it shows, or raise `NoMatch`."""
     offset = choose_offset(found, evidence.load, needs_proof=needs_proof)
@@ -118,7 +118,7 @@ def _by_schedule(
     is_stump = offset.shown < 0.6 * min(signed, MIN_EDGES_ALONE)
     if needs_proof and (is_stump or not (placed.shows_pattern or is_proved)):
         raise NoMatch(NO_PATTERN)
-    return _without_stray_ends(series, found, placed)
+    return _without_stray_ends(raw, found, placed)
 
 
 def _elsewhere(found: LagSearch, evidence: Evidence, offset: Candidate) -> Placed | None:
@@ -160,13 +160,13 @@ def _by_levels(found: LagSearch, evidence: Evidence) -> Placed | None:
     return best if best and best.fit and best.fit.evidence >= MIN_RAGGED_NATS else None
 
 
-def _without_stray_ends(series: RawChannel, found: LagSearch, placed: Placed) -> Placed:
+def _without_stray_ends(raw: RawChannel, found: LagSearch, placed: Placed) -> Placed:
     """Leave out a first or last run that may lie beyond a step of a clock, too small to place."""
     if not found.lags.is_own_clock or not placed.is_clean:
         return placed
     first_s, last_s = stray_ends_s(found, placed.response)
-    steps = [ClockStep(from_s=series.first_s - 1, to_s=first_s, shift_s=0)] if first_s else []
-    steps += [ClockStep(from_s=last_s, to_s=series.last_s + 1, shift_s=0)] if last_s else []
+    steps = [ClockStep(from_s=raw.first_s - 1, to_s=first_s, shift_s=0)] if first_s else []
+    steps += [ClockStep(from_s=last_s, to_s=raw.last_s + 1, shift_s=0)] if last_s else []
     return replace(placed, steps=steps)
 
 
@@ -248,9 +248,7 @@ def _fine_fit(
     return replace(best, shows_pattern=shows_pattern)
 
 
-def _by_sides(
-    series: RawChannel, found: LagSearch, evidence: Evidence, sides: list[Side]
-) -> Placed:
+def _by_sides(raw: RawChannel, found: LagSearch, evidence: Evidence, sides: list[Side]) -> Placed:
     """Fit each side of a clock's steps, and return the steps that bring all onto the first."""
     covered = np.count_nonzero(found.nats_at(sides[0].response)) if sides else 1
     if sum(len(side.edges) for side in sides) < covered / 2:
@@ -279,17 +277,17 @@ def _by_sides(
         if side is sure[0][0]:
             response = replace(response, middle_s=middle_s)
         if side.gap_s:
-            end_s, start_s, lost_s = _widest_gap(series, *side.gap_s)
+            end_s, start_s, lost_s = _widest_gap(raw, *side.gap_s)
             shift_s += lost_s
         else:
             shift_s = middle_s - response.middle_s
         uncertainty_s = max(uncertainty_s, own.uncertainty_s)
         if math.isfinite(start_s):
-            from_s = max(end_s, series.first_s - 1)
+            from_s = max(end_s, raw.first_s - 1)
             steps.append(ClockStep(from_s=from_s, to_s=start_s, shift_s=round(shift_s, 5)))
         end_s = next_end_s
     if math.isfinite(end_s):
-        steps.append(ClockStep(from_s=end_s, to_s=series.last_s + 1, shift_s=round(shift_s, 5)))
+        steps.append(ClockStep(from_s=end_s, to_s=raw.last_s + 1, shift_s=round(shift_s, 5)))
     return Placed(response, uncertainty_s, best.method, None, steps)
 
 
@@ -316,19 +314,19 @@ def _kept_spans_s(found: LagSearch, sides: list[Side]) -> list[tuple[float, floa
     return list(zip(bounds_s[::2], bounds_s[1::2], strict=True))
 
 
-def _widest_gap(series: RawChannel, start_s: float, end_s: float) -> tuple[float, float, float]:
+def _widest_gap(raw: RawChannel, start_s: float, end_s: float) -> tuple[float, float, float]:
     """Return the rows around a gap, and by how much they are further apart than others."""
-    stamp_s = series.between(start_s, end_s)[0]
+    stamp_s = raw.between(start_s, end_s)[0]
     steps_s = np.diff(stamp_s)
     inside = (stamp_s[:-1] >= start_s) & (stamp_s[1:] <= end_s)
     row = int((steps_s * inside).argmax())
     return float(stamp_s[row]), float(stamp_s[row + 1]), float(steps_s[row] - np.median(steps_s))
 
 
-def restamped(series: RawChannel, steps: list[ClockStep]) -> RawChannel:
-    """Return a series with the steps of its clock taken out, and without what lies within them."""
+def restamped(raw: RawChannel, steps: list[ClockStep]) -> RawChannel:
+    """Return a channel less the steps of its clock, and without what lies within them."""
     if not steps:
-        return series
+        return raw
     from_s, to_s, shifts_s = np.array([(s.from_s, s.to_s, s.shift_s) for s in steps]).T
 
     def moved(stamp_s: Floats) -> Floats:
@@ -339,19 +337,19 @@ def restamped(series: RawChannel, steps: list[ClockStep]) -> RawChannel:
         kept = np.searchsorted(from_s, stamp_s) == np.searchsorted(to_s, stamp_s, side="right")
         return moved(stamp_s[kept]), values[kept]
 
-    result = series.rewritten(change)
-    result.breaks_s = moved(np.array(series.breaks_s)).tolist()
-    result.cuts_s = moved(np.array(series.cuts_s)).tolist()
-    result.cuts_s += [(start_s + end_s) / 2 for start_s, end_s in unplaced_s(series, steps)]
-    result.last_row_s = float(moved(np.array([series.last_row_s]))[0])
+    result = raw.rewritten(change)
+    result.breaks_s = moved(np.array(raw.breaks_s)).tolist()
+    result.cuts_s = moved(np.array(raw.cuts_s)).tolist()
+    result.cuts_s += [(start_s + end_s) / 2 for start_s, end_s in unplaced_s(raw, steps)]
+    result.last_row_s = float(moved(np.array([raw.last_row_s]))[0])
     return result
 
 
-def unplaced_s(series: RawChannel, steps: list[ClockStep]) -> list[tuple[float, float]]:
+def unplaced_s(raw: RawChannel, steps: list[ClockStep]) -> list[tuple[float, float]]:
     """Return the stretches around steps whose moment is not known, in the corrected stamps."""
     spans_s, shift_s = [], 0.0
     for step in steps:
-        stamp_s = series.between(step.from_s, step.to_s)[0]
+        stamp_s = raw.between(step.from_s, step.to_s)[0]
         if not (step.from_s in stamp_s and step.to_s in stamp_s):
             spans_s.append((step.from_s - shift_s, step.to_s - step.shift_s))
         shift_s = step.shift_s

@@ -84,15 +84,15 @@ def fit_power(
     if not node.schedule.phases and (
         not evidence.counters()
         or (
-            signal.series.stream.name not in node.metered
-            and any(s.series.stream.name == signal.series.stream.name for s in node.apart)
+            signal.raw.stream.name not in node.metered
+            and any(s.raw.stream.name == signal.raw.stream.name for s in node.apart)
         )
     ):
         raise NoMatch(NO_REFERENCE)
     if clock is not None:
-        signal = replace(signal, series=restamped(signal.series, clock.steps))
+        signal = replace(signal, raw=restamped(signal.raw, clock.steps))
     meter = node.meter(signal, declared, lags, clock)
-    placed = place(signal.series, meter, evidence, lags)
+    placed = place(signal.raw, meter, evidence, lags)
     found = node.described(declared, placed)
     if clock is not None:
         found = msgspec.structs.replace(found, steps=clock.steps)
@@ -114,7 +114,7 @@ def doubt_s(node: Clues, signal: Signal, found: Alignment) -> float:
         return 0.0 if is_exact else found.uncertainty_s
     if found.method != "declared" or not node.options.runs("t") or _is_counted_by_node(signal):
         return 0.0
-    return max(UNSEEN_LAG_S, signal.spacing_s / 2) + signal.series.set_back_s
+    return max(UNSEEN_LAG_S, signal.spacing_s / 2) + signal.raw.set_back_s
 
 
 def _by_hand(
@@ -183,4 +183,4 @@ def _overlaps(node: Clues, signal: Signal) -> bool:
 
 
 def _is_counted_by_node(signal: Signal) -> bool:
-    return signal.series.stream.from_probe and signal.channel.kind == "counter"
+    return signal.raw.stream.from_probe and signal.channel.kind == "counter"

@@ -98,7 +98,7 @@ def _as_stamped(signal: Signal, start_s: Floats, end_s: Floats) -> Energy:
     changes_j2 = np.maximum(closing.inner_changes_j2 - opening.inner_changes_j2, 0)
     variance_j2 = noise_j2 + changes_j2 + opening.variance_j2 + closing.variance_j2
     if (
-        step := max(signal.channel.step or 0, signal.series.step)
+        step := max(signal.channel.step or 0, signal.raw.step)
     ) and signal.channel.kind != "counter":
         # Rounding errors add up over a steady load, unless noise scatters the readings.
         inner_s = np.maximum(closing.inner_s - opening.inner_s, signal.spacing_s)
@@ -186,10 +186,10 @@ def _noise(signal: Signal, cells: Cells) -> tuple[Floats | float, Floats | float
     brief = np.flatnonzero((rises * falls > 0) & np.isin(lengths[1:-1], (3, 4)))
     excess_w = np.minimum(np.abs(rises), np.abs(falls))[brief]
     scatter_w2[firsts[brief + 1]] += (excess_w * lengths[brief + 1]) ** 2 * (
-        excess_w > 1.5 * signal.series.step
+        excess_w > 1.5 * signal.raw.step
     )
     if signal.channel.kind == "counter":  # what rounding takes from one rise, it gives to the next
-        scatter_w2 = (scatter_w2 - (signal.series.step / cells.width_s) ** 2).clip(0)
+        scatter_w2 = (scatter_w2 - (signal.raw.step / cells.width_s) ** 2).clip(0)
     noise = MEDIAN_FACTOR * scatter_w2 * np.maximum(cells.width_s, signal.nominal_window_s)
     if (unseen := 1 - signal.nominal_window_s / signal.spacing_s) < 0.05:
         return noise, 0.0

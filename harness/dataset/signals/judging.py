@@ -24,27 +24,27 @@ MIN_MARGIN_S = 0.1
 NEGLIGIBLE_S = 0.02
 
 
-def judge(series: RawChannel, role: Role, load: Load) -> tuple[RawChannel, list[Stretch]]:
+def judge(raw: RawChannel, role: Role, load: Load) -> tuple[RawChannel, list[Stretch]]:
     """Return a power channel without the readings that cannot be true, and where those were."""
-    signal, channel = Signal.declared(series), series.channel
+    signal, channel = Signal.declared(raw), raw.channel
     habits = None if channel.kind == "counter" else _habits(signal)
     condemned: list[Stretch] = []
     for low_s, high_s in chunks([signal]):
-        stamp_s, values = series.between(low_s, high_s)
+        stamp_s, values = raw.between(low_s, high_s)
         if habits is None:
             found = judge_counts(stamp_s, values, channel.wrap, load, role)
         else:
             found = judge_watts(stamp_s, values, habits, load, role)
         condemned += [one for one in found if one.end_s >= low_s and one.start_s < high_s]
-    sound = without(series, _joined(condemned))
+    sound = without(raw, _joined(condemned))
     if habits is not None:
         return replace(sound, step=habits.step_w), _joined(condemned)
     return sound, _joined(condemned)
 
 
-def without(series: RawChannel, condemned: Sequence[Stretch]) -> RawChannel:
-    """Return a series that has gaps in place of condemned readings."""
-    sound = series
+def without(raw: RawChannel, condemned: Sequence[Stretch]) -> RawChannel:
+    """Return a raw channel that has gaps in place of condemned readings."""
+    sound = raw
     if condemned:
         starts_s = np.array([stretch.start_s for stretch in condemned])
         ends_s = np.maximum.accumulate([stretch.end_s for stretch in condemned])
@@ -56,14 +56,13 @@ def without(series: RawChannel, condemned: Sequence[Stretch]) -> RawChannel:
             kept = (last < 0) | (stamp_s > ends_s[last])
             return stamp_s[kept], values[kept]
 
-        sound = series.rewritten(change)
-        sound.cuts_s = series.cuts_s + [
+        sound = raw.rewritten(change)
+        sound.cuts_s = raw.cuts_s + [
             (start_s + end_s) / 2
             for start_s, end_s, reason in condemned
-            if reason not in LOST_READINGS
-            and end_s - start_s + series.channel.period_s > NEGLIGIBLE_S
+            if reason not in LOST_READINGS and end_s - start_s + raw.channel.period_s > NEGLIGIBLE_S
         ]
-    return _as_ticks(sound) if series.channel.kind == "counter" and sound.blocks else sound
+    return _as_ticks(sound) if raw.channel.kind == "counter" and sound.blocks else sound
 
 
 def _joined(condemned: list[Stretch]) -> list[Stretch]:
@@ -77,49 +76,47 @@ def _joined(condemned: list[Stretch]) -> list[Stretch]:
     return joined
 
 
-def _sample(series: RawChannel) -> tuple[Floats, Floats]:
+def _sample(raw: RawChannel) -> tuple[Floats, Floats]:
     """Return all the readings, or some stretches of them that are spread over the recording."""
-    if series.count <= SAMPLE_PIECES * SAMPLE_ROWS:
-        return series.between(-math.inf, math.inf)
-    blocks = sorted(series.blocks, key=lambda block: block.first_s)
+    if raw.count <= SAMPLE_PIECES * SAMPLE_ROWS:
+        return raw.between(-math.inf, math.inf)
+    blocks = sorted(raw.blocks, key=lambda block: block.first_s)
     ends = np.cumsum([block.rows for block in blocks])
     pieces = []
     for row in np.linspace(0, ends[-1] - SAMPLE_ROWS, SAMPLE_PIECES).astype(int):
         index = int(np.searchsorted(ends, row, side="right"))
         first = row - (ends[index] - blocks[index].rows)
-        pieces.append([series.spool.get(held)[first:][:SAMPLE_ROWS] for held in blocks[index][3:]])
+        pieces.append([raw.spool.get(held)[first:][:SAMPLE_ROWS] for held in blocks[index][3:]])
     stamp_s, values = map(np.concatenate, zip(*pieces, strict=True))
     return stamp_s, values
 
 
 def _habits(signal: Signal) -> Habits:
-    return habits_of(*_sample(signal.series), signal.period_s)
+    return habits_of(*_sample(signal.raw), signal.period_s)
 
 
-def _as_ticks(series: RawChannel) -> RawChannel:
+def _as_ticks(raw: RawChannel) -> RawChannel:
     """Keep only the readings at which a coarse counter moved, since only those tell its energy."""
-    stamp_s, joules = _sample(series)
-    series = replace(series, step=count_step_j(stamp_s, joules))
-    if not series.step or holds_of(joules)[1].max() < CONTEXT_ROWS // 4:
-        return series
-    polled, cuts_s, waits_s = Signal.declared(series), list(series.cuts_s), [0.0]
+    stamp_s, joules = _sample(raw)
+    raw = replace(raw, step=count_step_j(stamp_s, joules))
+    if not raw.step or holds_of(joules)[1].max() < CONTEXT_ROWS // 4:
+        return raw
+    polled, cuts_s, waits_s = Signal.declared(raw), list(raw.cuts_s), [0.0]
     gap_s = max(polled.gap_s * float(np.median(np.diff(stamp_s))) / polled.period_s, 0.5)
 
     def change(stamp_s: Floats, joules: Floats) -> tuple[Floats, Floats]:
         # The first reading of a block is compared with the last of the block before.
-        all_s, all_j = series.between(stamp_s[0], stamp_s[-1])
+        all_s, all_j = raw.between(stamp_s[0], stamp_s[-1])
         own = (all_s[1:] >= stamp_s[0]) & (all_s[1:] <= stamp_s[-1])
         is_gap = np.diff(all_s) > gap_s
         cuts_s.extend(all_s[1:][own & is_gap] - 1e-6)
         ticks = own & ~is_gap & (np.diff(all_j) != 0)
         return all_s[1:][ticks], all_j[1:][ticks]
 
-    ticks = series.rewritten(change)
+    ticks = raw.rewritten(change)
     if ticks.blocks:
         waits_s += np.diff(ticks.between(-math.inf, math.inf)[0]).tolist()
-    return replace(
-        ticks, cuts_s=cuts_s, longest_tick_s=max(waits_s) or series.last_s - series.first_s
-    )
+    return replace(ticks, cuts_s=cuts_s, longest_tick_s=max(waits_s) or raw.last_s - raw.first_s)
 
 
 def load_for(signal: Signal, schedule: Schedule, others: Sequence[Signal]) -> Load:

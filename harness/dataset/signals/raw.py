@@ -1,4 +1,4 @@
-"""Raw streams as one series a channel, held in blocks so that any length fits in memory."""
+"""Raw streams as channels, held in blocks so that any length fits in memory."""
 
 import csv
 import math
@@ -140,8 +140,8 @@ class RawChannel:
 
 
 @dataclass
-class Raw:
-    series: dict[str, RawChannel]
+class RawData:
+    channels: dict[str, RawChannel]
     """By channel key, in the order declared."""
     notes: list[Note]
 
@@ -149,45 +149,45 @@ class Raw:
 @contextmanager
 def read_raw(
     recording: Recording, keys: Collection[str] | None = None, scratch: Path | None = None
-) -> Iterator[Raw]:
+) -> Iterator[RawData]:
     """Read the channels named, or all. What does not fit in memory goes under `scratch`."""
     with ExitStack() as stack:
-        spool, raw = Spool(scratch, stack), Raw({}, [])
+        spool, raw_data = Spool(scratch, stack), RawData({}, [])
         for stream in recording.of(Stream):
             wanted = [c for c in stream.channels if keys is None or c.key in keys]
             for channel in wanted:
-                series = raw.series.setdefault(channel.key, RawChannel(channel, stream, spool))
-                if series.blocks:  # it continues in a new file
-                    series.breaks_s.append(series.last_s + 1e-6)
+                raw = raw_data.channels.setdefault(channel.key, RawChannel(channel, stream, spool))
+                if raw.blocks:  # it continues in a new file
+                    raw.breaks_s.append(raw.last_s + 1e-6)
             if wanted:
                 imported = recording.header.kind == "import"
-                _read_stream(recording.path / stream.file, stream, wanted, raw, imported)
+                _read_stream(recording.path / stream.file, stream, wanted, raw_data, imported)
         breaks: dict[str, dict[int, float]] = {}
         for gap in recording.of(Gap):
             end_ns = gap.start_ns + 2_000 if gap.end_ns is None else gap.end_ns
             breaks.setdefault(gap.stream, {})[gap.start_ns] = (gap.start_ns + end_ns) / 2e9
-        for series in raw.series.values():
-            series.breaks_s += breaks.get(series.stream.name, {}).values()
-        yield raw
+        for raw in raw_data.channels.values():
+            raw.breaks_s += breaks.get(raw.stream.name, {}).values()
+        yield raw_data
 
 
-def series_of(channel: Channel, time_s: Floats, values: Floats) -> RawChannel:
+def raw_channel_of(channel: Channel, time_s: Floats, values: Floats) -> RawChannel:
     """Wrap readings that are already in memory."""
     stream = Stream(name=channel.name, file="", source="", channels=[channel])
-    series = RawChannel(channel, stream, Spool(None, ExitStack()))
+    raw = RawChannel(channel, stream, Spool(None, ExitStack()))
     order = np.argsort(time_s, kind="stable")
-    _append(series, time_s[order], time_s[order], values[order])
-    return series
+    _append(raw, time_s[order], time_s[order], values[order])
+    return raw
 
 
 def _read_stream(
-    file: Path, stream: Stream, wanted: list[Channel], raw: Raw, imported: bool
+    file: Path, stream: Stream, wanted: list[Channel], raw_data: RawData, imported: bool
 ) -> None:
     if not file.is_file():
         raise DataError(f"{file} is missing, though the journal names it", "restore it")
     disordered = repeated = set_back_ns = 0
     previous_ns = np.iinfo(np.int64).min
-    for table in _tables(file, stream, wanted, raw.notes):
+    for table in _tables(file, stream, wanted, raw_data.notes):
         t_ns = table["t_ns"].to_numpy()
         if imported and (set_back_ns or (t_ns[1:] < t_ns[:-1]).any()):
             moved_ns = set_back_ns + _steps_back_ns(t_ns, table.column(1).to_numpy())
@@ -201,20 +201,26 @@ def _read_stream(
             order = np.argsort(t_ns, kind="stable")
             repeated += int((np.diff(t_ns[order]) == 0).sum())
         time_s = t_ns[order] / 1e9
-        held = raw.series[wanted[0].key].spool.put(time_s)
+        held = raw_data.channels[wanted[0].key].spool.put(time_s)
         for channel in wanted:
-            series = raw.series[channel.key]
-            _append(series, time_s, held, table[channel.key].to_numpy()[order])
-            series.last_row_s = max(series.last_row_s, float(time_s[-1]))
+            raw = raw_data.channels[channel.key]
+            _append(raw, time_s, held, table[channel.key].to_numpy()[order])
+            raw.last_row_s = max(raw.last_row_s, float(time_s[-1]))
     if set_back_ns:
         for channel in wanted:
-            raw.series[channel.key].set_back_s += set_back_ns / 1e9
+            raw_data.channels[channel.key].set_back_s += set_back_ns / 1e9
         step_s = set_back_ns / 1e9
-        raw.notes.append(Note("stream_clock_set_back", {"stream": stream.name, "step_s": step_s}))
+        raw_data.notes.append(
+            Note("stream_clock_set_back", {"stream": stream.name, "step_s": step_s})
+        )
     if disordered:
-        raw.notes.append(Note("stream_out_of_order", {"stream": stream.name, "rows": disordered}))
+        raw_data.notes.append(
+            Note("stream_out_of_order", {"stream": stream.name, "rows": disordered})
+        )
     if repeated:
-        raw.notes.append(Note("stream_repeats_stamps", {"stream": stream.name, "rows": repeated}))
+        raw_data.notes.append(
+            Note("stream_repeats_stamps", {"stream": stream.name, "rows": repeated})
+        )
 
 
 def _steps_back_ns(t_ns: Indices, values: Floats) -> Indices:
@@ -246,18 +252,18 @@ def _steps_back_ns(t_ns: Indices, values: Floats) -> Indices:
     return moved_ns
 
 
-def _append(series: RawChannel, time_s: Floats, held: Floats | Spilled, values: Floats) -> None:
+def _append(raw: RawChannel, time_s: Floats, held: Floats | Spilled, values: Floats) -> None:
     with np.errstate(invalid="ignore", over="ignore"):
         total = float(values.sum())
         if not math.isfinite(total):
             valid = np.isfinite(values)
-            series.missing += len(values) - int(valid.sum())
+            raw.missing += len(values) - int(valid.sum())
             time_s, values = time_s[valid], values[valid]
-            held, total = series.spool.put(time_s), float(values.sum())
+            held, total = raw.spool.put(time_s), float(values.sum())
     if len(values):
-        series.total += total
+        raw.total += total
         first_s, last_s = float(time_s[0]), float(time_s[-1])
-        series.blocks.append(RawBlock(first_s, last_s, len(values), held, series.spool.put(values)))
+        raw.blocks.append(RawBlock(first_s, last_s, len(values), held, raw.spool.put(values)))
 
 
 def _tables(

@@ -1,4 +1,4 @@
-"""A series, with what is known of how its readings stand to the node's time."""
+"""A raw channel, with what is known of how its readings stand to the node's time."""
 
 import itertools
 import math
@@ -40,7 +40,7 @@ class Readings(NamedTuple):
 
 @dataclass(frozen=True)
 class Signal:
-    series: RawChannel
+    raw: RawChannel
     period_s: float
     window_s: float | None
     """None means since the previous reading."""
@@ -55,26 +55,26 @@ class Signal:
     supply: Supply | None = None
 
     @classmethod
-    def declared(cls, series: RawChannel) -> Self:
-        """Return a series with no lag, its declared window, and the period that its stamps show."""
-        channel = series.channel
-        block = max(series.blocks, key=lambda block: block.rows)
-        stamp_s, values = (series.spool.get(held)[:20_000] for held in block[3:])
+    def declared(cls, raw: RawChannel) -> Self:
+        """Return a signal with no lag, its declared window, and the period that its stamps show."""
+        channel = raw.channel
+        block = max(raw.blocks, key=lambda block: block.rows)
+        stamp_s, values = (raw.spool.get(held)[:20_000] for held in block[3:])
         if channel.kind == "counter" and len(changes := np.flatnonzero(np.diff(values))) > 8:
             stamp_s = stamp_s[changes + 1] if channel.unit == "J" else stamp_s
         steps_s = np.diff(stamp_s)
         steps_s = steps_s[steps_s > 0]
         # Readings that arrive in bursts have a median step far below their period.
-        enough = len(steps_s) > (0 if series.longest_tick_s else 4)
+        enough = len(steps_s) > (0 if raw.longest_tick_s else 4)
         period_s = float(np.median(steps_s)) if enough else channel.period_s
         if not period_s > 0.25 * channel.period_s and len(steps_s):
             period_s = min(channel.period_s, float(steps_s.mean()))
         window_s = {"instant": 0.0, "mean": channel.window_s, "counter": None}[channel.kind]
-        return cls(series, period_s if period_s > 0 else 1.0, window_s, first_s=series.first_s)
+        return cls(raw, period_s if period_s > 0 else 1.0, window_s, first_s=raw.first_s)
 
     @property
     def channel(self) -> Channel:
-        return self.series.channel
+        return self.raw.channel
 
     @property
     def is_power(self) -> bool:
@@ -92,7 +92,7 @@ class Signal:
 
     @property
     def gap_s(self) -> float:
-        return max(gap_limit_s(self.period_s), self.series.longest_tick_s + INSTANT_S)
+        return max(gap_limit_s(self.period_s), self.raw.longest_tick_s + INSTANT_S)
 
     @property
     def context_s(self) -> float:
@@ -101,7 +101,7 @@ class Signal:
 
     @property
     def span_s(self) -> tuple[float, float]:
-        first_s, last_s = self.to_node(np.array([self.series.first_s, self.series.last_s]))
+        first_s, last_s = self.to_node(np.array([self.raw.first_s, self.raw.last_s]))
         return float(first_s), float(last_s)
 
     def to_node(self, stamp_s: Floats) -> Floats:
@@ -116,7 +116,7 @@ class Signal:
 
     def readings(self, start_s: float, end_s: float) -> Readings:
         """Return every reading whose window ends in a span of node time, and some around it."""
-        stamp_s, values = self.series.between(self.to_stamp(start_s), self.to_stamp(end_s))
+        stamp_s, values = self.raw.between(self.to_stamp(start_s), self.to_stamp(end_s))
         since_s = None
         if self.channel.kind == "counter":
             broken = self._broken(stamp_s)
@@ -186,7 +186,7 @@ class Signal:
     ) -> tuple[Floats, Floats]:
         """Return the stamps and values of about `limit` fresh readings at most, evenly chosen."""
         start_s, end_s = self.to_stamp(start_s), self.to_stamp(end_s)
-        blocks = [b for b in self.series.blocks if b.last_s >= start_s and b.first_s <= end_s]
+        blocks = [b for b in self.raw.blocks if b.last_s >= start_s and b.first_s <= end_s]
         count = min(sum(block.rows for block in blocks), (end_s - start_s) / self.period_s)
         stride = max(math.ceil(count / limit), 1)
         stamps, values = [np.empty(0)], [np.empty(0)]
@@ -205,10 +205,10 @@ class Signal:
     def _broken(self, stamp_s: Floats) -> Mask:
         """Mark each step in which the journal says that the source was down, or the judge cut."""
         broken = np.zeros(max(len(stamp_s) - 1, 0), dtype=bool)
-        steps = np.searchsorted(stamp_s, self.series.breaks_s) - 1
+        steps = np.searchsorted(stamp_s, self.raw.breaks_s) - 1
         steps = steps[(steps >= 0) & (steps < len(broken))]
         broken[steps] = stamp_s[steps + 1] - stamp_s[steps] > 1.5 * self.period_s
-        steps = np.searchsorted(stamp_s, self.series.cuts_s) - 1
+        steps = np.searchsorted(stamp_s, self.raw.cuts_s) - 1
         broken[steps[(steps >= 0) & (steps < len(broken))]] = True
         return broken
 
@@ -232,7 +232,7 @@ def chunks(signals: Iterable[Signal]) -> Iterator[tuple[float, float]]:
     starts = sorted(
         (block.first_s - signal.lag_s, block.rows)
         for signal in signals
-        for block in signal.series.blocks
+        for block in signal.raw.blocks
     )
     cuts, held = [-math.inf], 0
     for index, (start_s, rows) in enumerate(starts):
