@@ -118,12 +118,10 @@ def require_aligned(metadata: Metadata, result: Summarised) -> None:
 
 
 def _train(dataset: Dataset, progress: OnProgress | None) -> tuple[Model | None, list[Note]]:
-    from harness.models.training import train
+    from harness.models.training import default_target, train
 
-    target = "power_w"
-    if dataset.metadata.kind == "variants":
-        target = "energy_j" if dataset.runs["energy_j"].notna().any() else "runtime_s"
-    elif not any(channel.target for channel in dataset.metadata.channels):
+    target = default_target(dataset)
+    if target == "power_w" and not any(channel.target for channel in dataset.metadata.channels):
         return None, []  # a lab with no meter has been told so already
     file = dataset.path / "model.json"
     if os.path.lexists(file) and not _is_automatic(file):

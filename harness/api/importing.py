@@ -8,10 +8,11 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
+from harness.api.arguments import as_list, one_name
 from harness.api.dataset_options import DatasetOptions, parse_options
 from harness.api.finish import Finished, finish
 from harness.api.paths import PathName, as_path, as_paths
-from harness.core.config import convert, seconds
+from harness.core.config import seconds
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import PACKAGE, file_errors, result_directory
 from harness.core.progress import OnProgress, Progress
@@ -46,13 +47,13 @@ def import_logs(
     A file that is given as text may be `NODE=FILE`, or `example:h100`. `unit` gives the units of
     columns, as `{"PSU*_Power": "uW"}` or `"PSU*_Power=uW"`.
     """
-    names = list(files) if isinstance(files, list | tuple) else [files]
+    names = as_list(files)
     logs = [log for name in names for log in _logs(name)]
     if not logs:
         raise ConfigError("there is no log to import", "give one file or more")
     examples = list(filter(None, map(_example, names)))
     chosen = parse_options(options)
-    zone = find_zone(convert(timezone, str, option("timezone"))) if timezone else None
+    zone = find_zone(one_name(timezone, "timezone")) if timezone else None
     if dates not in (None, "dmy", "mdy"):
         raise ConfigError(f"{option('dates', dates)} is not understood", "give dmy or mdy")
     settings = ImportOptions(
@@ -60,7 +61,7 @@ def import_logs(
         units=_units(unit),
         zone=zone,
         day_first=None if dates is None else dates == "dmy",
-        time_column=None if time is None else convert(time, str, option("time")),
+        time_column=None if time is None else one_name(time, "time"),
         start_ns=None if start is None else moment_ns(str(start), zone),
         period_s=None if period is None else _period_s(period),
     )
@@ -111,7 +112,7 @@ def _units(given: Mapping[str, str] | str | Sequence[str]) -> dict[str, str]:
     if isinstance(given, Mapping):
         given = [f"{column}={unit}" for column, unit in given.items()]
     units = {}
-    for text in convert([given] if isinstance(given, str) else given, list[str], option("unit")):
+    for text in (one_name(item, "unit") for item in as_list(given)):
         column, _, unit = text.rpartition("=")
         if not column or unit_named(unit) is None:
             raise ConfigError(

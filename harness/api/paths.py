@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from harness.api.arguments import as_list
 from harness.core.errors import ConfigError
 from harness.core.remedies import option
 
@@ -20,5 +21,4 @@ def as_path(given: object, name: str) -> Path:
 
 def as_paths(given: object, name: str) -> list[Path]:
     """Return an argument that is one path, or a list of them, as a list."""
-    items = given if isinstance(given, list | tuple) else [given]
-    return [as_path(item, name) for item in items]
+    return [as_path(item, name) for item in as_list(given)]

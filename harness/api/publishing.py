@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from harness.api.arguments import name_list, one_name
 from harness.api.paths import PathName, as_path, as_paths
 from harness.core.config import convert
 from harness.core.errors import ConfigError
@@ -59,10 +60,10 @@ def publish(
         authors=[authors] if isinstance(authors, str) else authors,
         license=license,
         description=description,
-        keep=_words(keep, "keep"),
-        redact=_words(redact, "redact"),
+        keep=name_list(keep, "keep"),
+        redact=name_list(redact, "redact"),
     )
-    choice = _baseline_choice(model, target, _words(features, "features"))
+    choice = _baseline_choice(model, target, name_list(features, "features"))
     if no_model and choice != BaselineChoice():
         unused = f"{option('model')}, {option('target')} or {option('features')}"
         raise ConfigError(f"{option('no-model', True)} leaves no use for {unused}")
@@ -71,7 +72,7 @@ def publish(
         from harness.publishing.zenodo import configure
 
         url = zenodo_url or os.environ.get("ZENODO_URL") or ZENODO_URL
-        server = configure(convert(url, str, option("zenodo-url")))
+        server = configure(one_name(url, "zenodo-url"))
     published = write_deposit(
         paths,
         folder,
@@ -103,15 +104,10 @@ def verify(
     return check_deposit(as_path(deposit, "deposit"), kept, retrain=retrain, progress=progress)
 
 
-def _words(given: str | Sequence[str] | None, name: str) -> list[str]:
-    words = given.split(",") if isinstance(given, str) else given or []
-    return [word.strip() for word in convert(words, list[str], option(name)) if word.strip()]
-
-
 def _baseline_choice(model: str | None, target: str | None, features: list[str]) -> BaselineChoice:
     if model:
         from harness.models.estimator import kind
 
-        kind(convert(model, str, option("model")))  # a misspelling is refused before any work
-    target = convert(target, str, option("target")) if target else None
+        kind(one_name(model, "model"))  # a misspelling is refused before any work
+    target = one_name(target, "target") if target else None
     return BaselineChoice(model or None, target, features or None)

@@ -13,6 +13,7 @@ from harness.core.files import require_replaceable
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress, counter
 from harness.core.remedies import option
+from harness.dataset.store import Dataset
 from harness.models.estimator import Estimator, Task, create, kind
 from harness.models.inputs import history
 from harness.models.inputs.data import Data
@@ -87,6 +88,13 @@ def train(
     if out is not None:
         trained.save(out)
     return trained
+
+
+def default_target(dataset: Dataset) -> str:
+    """Return what a dataset's own model estimates: power, or the cost of a variant."""
+    if dataset.metadata.kind != "variants":
+        return "power_w"
+    return "energy_j" if dataset.runs["energy_j"].notna().any() else "runtime_s"
 
 
 def default_model(task: Task) -> tuple[str, list[str]]:

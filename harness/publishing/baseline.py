@@ -28,11 +28,9 @@ def fit_baseline(
 ) -> Baseline:
     """Fit a model on a deposit's tables, save it as `file`, and return its scores."""
     from harness.models.scoring.splits import split_title
-    from harness.models.training import train
+    from harness.models.training import default_target, train
 
-    target = choice.target or "power_w"
-    if choice.target is None and dataset.metadata.kind == "variants":
-        target = "energy_j" if dataset.runs["energy_j"].notna().any() else "runtime_s"
+    target = choice.target or default_target(dataset)
     features = list(choice.features) if choice.features else None
     card = train(
         dataset, file, model=choice.model, target=target, features=features, progress=progress

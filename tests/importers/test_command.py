@@ -124,3 +124,9 @@ def test_a_bad_argument_is_named(tmp_path, arguments, message):
     with pytest.raises(api.HarnessError, match=message):
         api.import_logs(**{"files": "example:h100", "out": tmp_path / "r"} | arguments)
     assert not any(tmp_path.iterdir())
+
+
+def test_files_may_come_from_a_glob(tmp_path):
+    (tmp_path / "meter.csv").write_text("time_s,power_w\n0,50\n1,52\n2,51\n")
+    result = api.import_logs(tmp_path.glob("*.csv"), out=tmp_path / "r")
+    assert list(result.dataset.samples["power_w"]) == [50, 52, 51]
