@@ -4,7 +4,7 @@ import pytest
 import harness
 from harness.core.errors import DataError
 from harness.models.scoring.scores import mape_pct
-from harness.models.temperature.powerheat import _parts
+from harness.models.temperature.powerheat import _search_folds
 from tests.models.racks import rack
 from tests.support import harness_json
 
@@ -50,7 +50,7 @@ def test_an_inlet_sensor_stands_in_for_the_reference(tmp_path):
 
 @pytest.mark.parametrize("literal", [True, False])
 def test_folds_are_blocks_and_nothing_is_shared(literal):
-    for train, stop, test in _parts(53, literal, 0):
+    for train, stop, test in _search_folds(53, literal, 0):
         assert sorted([*train, *stop, *test]) == list(range(53))
         assert (np.diff(test) == 1).all()
         assert (np.diff(stop) == 1).all() != literal

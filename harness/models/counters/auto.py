@@ -24,7 +24,7 @@ from harness.models.scoring.splits import position
 from harness.tables.features import is_slow_state
 
 # More rows than these add time and no accuracy, since neighbouring readings are near copies.
-FIT_ROWS, VALIDATION_ROWS, IMPORTANCE_ROWS = 20_000, 3000, 300
+FIT_ROWS, STACKING_ROWS, IMPORTANCE_ROWS = 20_000, 3000, 300
 NETWORKS = 10
 BATCH_ROWS = 2048
 # In periods between readings: the windows of a temperature's trend, and the past that is enough.
@@ -47,7 +47,7 @@ class Auto(Estimator):
     span: float = field(init=False, repr=False)
     """With `low`, it scales the target to [0, 1]."""
     period_s: float = field(init=False, repr=False)
-    """The usual time between readings; 0 if the model does not use a node's past."""
+    """The baseline time between readings; 0 if the model does not use a node's past."""
     trend_count: int = field(init=False, repr=False, metadata={"key": "trends"})
     transformer: CounterFeatures = field(init=False, repr=False, metadata={"key": "signals"})
     members: Members = field(init=False, repr=False)
@@ -79,20 +79,20 @@ class Auto(Estimator):
         self.trend_count = trends.shape[1]
         self.basis = Basis(self.transformer, self.trend_count)
         inputs = Inputs(features, self.basis(features, trends[rows]), has_past[rows])
-        rising = tuple(int(kind != "temperature") for kind in self.transformer.kinds)
-        training_set = TrainingSet(inputs, scaled, weights, self.basis.terms, rising)
+        monotone = tuple(int(kind != "temperature") for kind in self.transformer.kinds)
+        training_set = TrainingSet(inputs, scaled, weights, self.basis.terms, monotone)
 
-        subset, subset_weights = _balanced(workloads, VALIDATION_ROWS, random, weights)
-        validation_set = TrainingSet(
-            inputs[subset], scaled[subset], subset_weights, training_set.terms, rising
+        subset, subset_weights = _balanced(workloads, STACKING_ROWS, random, weights)
+        stacking_set = TrainingSet(
+            inputs[subset], scaled[subset], subset_weights, training_set.terms, monotone
         )
         labels = frame[["time_s", "node"]].iloc[rows[subset]]
-        kinds = blending.load_groups(workloads[subset], features[subset])
-        folds = blending.folds(kinds, position(labels), labels["node"].nunique())
+        groups = blending.load_groups(workloads[subset], features[subset])
+        folds = blending.folds(groups, position(labels), labels["node"].nunique())
         folds = folds or [(np.arange(len(subset)) == 0,) * 2]
         final_fit = partial(Members.fit, training_set, NETWORKS, task.seed)
         fold_fits = [
-            partial(HeldOutFold.run, validation_set, *fold, task.seed + k)
+            partial(HeldOutFold.run, stacking_set, *fold, task.seed + k)
             for k, fold in enumerate(folds, 1)
         ]
         members, *held_out = parallel_map(operator.call, zip([final_fit, *fold_fits]), threads=True)
@@ -133,11 +133,13 @@ class Auto(Estimator):
         parts = history.unbroken(time_s, history.series(frame), gap_limit_s(self.period_s))
         batches = np.array_split(values, 1 + len(values) // BATCH_ROWS)
         wanted = self.transformer.of_kind("temperature")[:MAX_TRENDS]
-        heat = np.vstack([self.transformer.transform(batch)[:, wanted] for batch in batches])
-        means = history.trailing_means(time_s, parts, heat, WINDOWS * self.period_s)
+        temperatures = np.vstack(
+            [self.transformer.transform(batch)[:, wanted] for batch in batches]
+        )
+        means = history.trailing_means(time_s, parts, temperatures, WINDOWS * self.period_s)
         for part in parts:
             has_past[part[ENOUGH_PAST:]] = True
-        trends = (means - heat[:, None]).reshape(len(frame), len(WINDOWS) * len(wanted))
+        trends = (means - temperatures[:, None]).reshape(len(frame), len(WINDOWS) * len(wanted))
         return np.nan_to_num(trends), has_past
 
     def _estimate(self, features: Floats, trends: Floats, has_past: Mask) -> tuple[Floats, Floats]:
@@ -189,20 +191,20 @@ class Auto(Estimator):
         return [*(f"Left out as {reason}: {names}" for reason, names in dropped), *notes]
 
     def importances(self) -> dict[str, float]:
-        """Measure how far estimates move when one variable takes another row's values."""
+        """Return how far estimates move when one variable takes another row's values."""
         features, trends, has_past = self._sample
-        usual = self._estimate(features, trends, has_past)[0]
+        baseline = self._estimate(features, trends, has_past)[0]
         names = np.array(self.transformer.names)
         sources = np.tile(names[self.transformer.of_kind("temperature")[:MAX_TRENDS]], len(WINDOWS))
-        moved = {}
+        changes = {}
         for name in dict.fromkeys(self.transformer.names):
-            swapped = np.where(names == name, np.roll(features, 1, axis=0), features)
+            permuted = np.where(names == name, np.roll(features, 1, axis=0), features)
             own = sources[: trends.shape[1]] == name
             estimate = self._estimate(
-                swapped, np.where(own, np.roll(trends, 1, axis=0), trends), has_past
+                permuted, np.where(own, np.roll(trends, 1, axis=0), trends), has_past
             )[0]
-            moved[name] = float(np.abs(estimate - usual).mean())
-        return shares(moved, {})
+            changes[name] = float(np.abs(estimate - baseline).mean())
+        return shares(changes, {})
 
 
 def _balanced(

@@ -65,15 +65,15 @@ def load_groups(workloads: Indices, features: Floats) -> Indices:
     return np.unique(nearest, return_inverse=True)[1]
 
 
-def folds(kinds: Indices, position: Floats, nodes: int) -> list[tuple[Mask, Mask]]:
-    """Return, for each fold, the rows held out and those of them whose whole kind is.
+def folds(groups: Indices, position: Floats, nodes: int) -> list[tuple[Mask, Mask]]:
+    """Return, for each fold, the rows held out and those of them whose whole group is.
 
     The others are short stretches of time, the same on all nodes, which run the same work.
     """
-    moments = len(kinds) // nodes
-    fold_of_kind = np.argsort(np.argsort(-np.bincount(kinds), kind="stable")) % FOLDS
+    moments = len(groups) // nodes
+    fold_of_group = np.argsort(np.argsort(-np.bincount(groups), kind="stable")) % FOLDS
     stretch = (position * np.clip(moments // 4, 20, 200)).astype(int) % (2 * FOLDS)
-    novel = [fold_of_kind[kinds] == k for k in range(FOLDS)]
+    novel = [fold_of_group[groups] == k for k in range(FOLDS)]
     held = [(whole | (stretch == k), whole) for k, whole in enumerate(novel)]
     return [(out, whole) for out, whole in held if out.any() and (~out).sum() >= 2]
 

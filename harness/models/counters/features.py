@@ -106,9 +106,9 @@ class CounterFeatures(msgspec.Struct, frozen=True, dict=True):
             for rows in np.array_split(alike, 1 + len(alike) * count**2 // 2**21):
                 gaps = np.nonzero(missing[rows])[1].reshape(len(rows), count)
                 known = np.nan_to_num(_root(scaled[rows]) - self.centre)
-                pull = np.take_along_axis(known @ self.precision, gaps, axis=1)
+                weighted = np.take_along_axis(known @ self.precision, gaps, axis=1)
                 blocks = self.precision[gaps[:, :, None], gaps[:, None, :]]
-                roots = self.centre[gaps] - np.linalg.solve(blocks, pull[:, :, None])[:, :, 0]
+                roots = self.centre[gaps] - np.linalg.solve(blocks, weighted[:, :, None])[:, :, 0]
                 scaled[rows[:, None], gaps] = np.clip(roots, 0, 1) ** 2
 
 

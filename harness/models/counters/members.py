@@ -55,12 +55,12 @@ class TrainingSet:
     target: Floats
     weights: Floats
     terms: Terms
-    rising: tuple[int, ...]
+    monotone: tuple[int, ...]
     """For each feature, 1 if power may only rise with it."""
 
     def __getitem__(self, rows: Indices | Mask) -> Self:
         parts = self.inputs[rows], self.target[rows], self.weights[rows]
-        return type(self)(*parts, self.terms, self.rising)
+        return type(self)(*parts, self.terms, self.monotone)
 
 
 class Members(msgspec.Struct, frozen=True):
@@ -89,7 +89,7 @@ class Members(msgspec.Struct, frozen=True):
                 target,
                 training_set.weights,
                 seed,
-                monotone_constraints=str(training_set.rising),
+                monotone_constraints=str(training_set.monotone),
             ),
             [_network(training_set, random) for _ in range(networks)],
         )

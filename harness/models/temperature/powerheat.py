@@ -34,31 +34,31 @@ class ServerModel(msgspec.Struct, frozen=True):
     search_mape_pct: float | None
 
 
-def _parts(count: int, literal: bool, seed: int) -> list[tuple[Indices, Indices, Indices]]:
+def _search_folds(count: int, as_paper: bool, seed: int) -> list[tuple[Indices, Indices, Indices]]:
     """Return each fold's rows to learn from, to stop by and to score on. Rows are in time order."""
     blocks, parts = np.array_split(np.arange(count), FOLDS), []
     for k, test in enumerate(blocks):
         rest = np.setdiff1d(np.arange(count), test)
         stop = blocks[(k + 2) % FOLDS]
-        if literal:
+        if as_paper:
             stop = np.random.default_rng([seed, k]).choice(rest, len(test), replace=False)
         parts.append((np.setdiff1d(rest, stop), stop, test))
     return parts
 
 
-def _suggest(trial: "Trial", literal: bool) -> dict[str, float]:
+def _suggest(trial: "Trial", as_paper: bool) -> dict[str, float]:
     settings = {
-        "eta": trial.suggest_float("eta", 0.01, 3 if literal else 0.3, log=True),
+        "eta": trial.suggest_float("eta", 0.01, 3 if as_paper else 0.3, log=True),
         "max_depth": trial.suggest_int("max_depth", 1, 9),
         "subsample": trial.suggest_float("subsample", 0.1, 1),
         "gamma": trial.suggest_float("gamma", 1e-8, 1),
     }
-    if literal:
+    if as_paper:
         settings["colsample_bytree"] = trial.suggest_float("colsample_bytree", 0.1, 1)
     return settings
 
 
-def fit_server(x: Floats, y: Floats, trials: int, literal: bool, seed: int) -> ServerModel:
+def fit_server(x: Floats, y: Floats, trials: int, as_paper: bool, seed: int) -> ServerModel:
     """Search by TPE for the lowest mean MAPE over five folds, then fit all rows with the winner."""
     import optuna
     import xgboost
@@ -67,10 +67,12 @@ def fit_server(x: Floats, y: Floats, trials: int, literal: bool, seed: int) -> S
         return xgboost.DMatrix(x[chosen, None], y[chosen], nthread=1)
 
     shared = {"nthread": 1, "seed": seed, "verbosity": 0}
-    folds = [(rows(a), rows(b), rows(c), y[b], y[c]) for a, b, c in _parts(len(y), literal, seed)]
+    folds = [
+        (rows(a), rows(b), rows(c), y[b], y[c]) for a, b, c in _search_folds(len(y), as_paper, seed)
+    ]
 
     def error(trial: optuna.Trial) -> float:
-        settings, errors, sizes = _suggest(trial, literal) | shared, [], []
+        settings, errors, sizes = _suggest(trial, as_paper) | shared, [], []
         for train, stop, test, stop_y, test_y in folds:
             # The same rule as xgboost's early stopping, whose callbacks cost more than the trees.
             booster, least, size = xgboost.Booster(settings, [train, stop]), np.inf, 1
@@ -136,8 +138,8 @@ class AbsTemp(Estimator):
         rows = {str(node): np.array(at) for node, at in by_node.items() if len(at) >= MIN_ROWS}
         if not rows:
             raise DataError(f"no server has {MIN_ROWS} rows with a temperature and {task.target}")
-        literal = self.procedure == "paper"
-        jobs = [(x[at], target[at], self.trials, literal, task.seed) for at in rows.values()]
+        as_paper = self.procedure == "paper"
+        jobs = [(x[at], target[at], self.trials, as_paper, task.seed) for at in rows.values()]
         fits = parallel_map(fit_server, jobs, progress=task.progress)
         self.servers = dict(zip(rows, fits, strict=True))
 

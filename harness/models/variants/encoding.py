@@ -25,6 +25,8 @@ POWERS: dict[str, list[tuple[int, ...]]] = {
 
 
 class NumericTerm(msgspec.Struct, frozen=True):
+    """A numeric parameter."""
+
     name: str
     knots: list[float]
     """The values that were seen, or their quantiles if they are many."""
@@ -36,9 +38,11 @@ class NumericTerm(msgspec.Struct, frozen=True):
 
     @property
     def levels(self) -> Array:
+        """The knots, scaled."""
         return self.scaled(np.array(self.knots))
 
     def scaled(self, values: Array) -> Array:
+        """Return the values' logs, unless they may be negative. A missing one is the median."""
         values = np.nan_to_num(values, nan=self.knots[len(self.knots) // 2])
         if self.knots[0] <= 0 and not self.wide:
             return values
@@ -47,6 +51,8 @@ class NumericTerm(msgspec.Struct, frozen=True):
 
 
 class Product(msgspec.Struct, frozen=True):
+    """A product or ratio of numeric parameters that has a curve of its own."""
+
     powers: list[int]
     """The exponent of each number."""
     levels: list[float]
@@ -62,6 +68,7 @@ class Encoding(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, columns: ColumnArrays) -> Self:
+        """Return the encoding of the parameters that vary in these columns."""
         numbers, categories = [], {}
         for name, values in columns.items():
             if values.dtype.kind in "biuf":
@@ -81,6 +88,7 @@ class Encoding(msgspec.Struct, frozen=True):
 
     @property
     def ramp_counts(self) -> list[int]:
+        """The number of ramps in each curve."""
         counts = [len(number.knots) - 1 for number in self.numbers if len(number.knots) > 2]
         return counts + [len(product.levels) - 1 for product in self.products]
 
@@ -144,10 +152,12 @@ class Encoding(msgspec.Struct, frozen=True):
 
 
 def columns_of(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, Array]:
+    """Return these columns as arrays."""
     return {name: frame[name].to_numpy() for name in names}
 
 
 def knots_of(values: Array) -> Array:
+    """Return the distinct values in order, or their quantiles if they are many."""
     knots: Array = np.unique(values[np.isfinite(values)])
     # Predictions are made in single precision, where closer knots would be one.
     knots = knots[np.diff(knots, prepend=-np.inf) > 1e-5 * np.abs(knots)]
