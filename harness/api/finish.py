@@ -18,7 +18,7 @@ from harness.core.errors import DataError
 from harness.core.files import file_errors
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress
-from harness.core.remedies import command
+from harness.core.remedies import command, option
 from harness.core.summary import Block, Summarised
 from harness.dataset.documents import DatasetDocument
 
@@ -112,7 +112,12 @@ def require_aligned(metadata: Metadata, result: Summarised) -> None:
     refused = [found for found in targets if found.method == "refused"]
     if refused and {found.node for found in refused} == {found.node for found in targets}:
         first = refused[0]
-        error = UnalignedError(f"cannot align the meter: {first.key} {first.note}", first.remedy)
+        remedy = first.remedy  # as it is stored, which is for a shell
+        by_hand = Note("give_the_lag", {"channel": first.key})
+        if any(note.fields.get("remedy") == by_hand for note in metadata.notes):
+            lag = option("lag", f"{first.key}=SECONDS")
+            remedy = f"if you know its lag, clock offset included, give it with `{lag}`"
+        error = UnalignedError(f"cannot align the meter: {first.key} {first.note}", remedy)
         error.result = result
         raise error
 

@@ -1,13 +1,11 @@
-"""`harness report`, and how other commands leave their scores for it."""
+"""`harness report`."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import click
 
-from harness.api.reports import Report, refresh_report, report_scores, write_report
-from harness.cli.output import json_option, say, show, tell
+from harness.api.reports import write_report
+from harness.cli.output import json_option, show
 from harness.cli.progress import shown_progress
 
 
@@ -25,16 +23,3 @@ def report_command(directory: Path, out: Path | None) -> None:
     with shown_progress() as progress:
         report = write_report(directory, out=out, progress=progress)
     show(report)
-
-
-def refresh(directory: Path) -> None:
-    _print(refresh_report(directory))
-
-
-def keep(data: Sequence[Path], name: Literal["comparison", "ablation"], document: object) -> None:
-    _print(report_scores(data, name, document))
-
-
-def _print(report: Report) -> None:
-    for block in report.summary():
-        (say if isinstance(block, str) else tell)(str(block))

@@ -42,7 +42,7 @@ class Headline:
     title: str
     origin: Origin
     about: list[str] = field(default_factory=list)
-    headline: str = ""
+    sentence: str = ""
     failed: bool = False
     tiles: list[Tile] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
@@ -64,22 +64,22 @@ def headline_of(results: Results, timelines: list[RecordingView]) -> Headline:
     """Return the top of the page."""
     dataset, tuning = results.dataset, results.tuning
     sources = [source for source in (tuning, dataset and dataset.metadata) if source]
-    verdict = Headline(sources[0].title, weakest(source.origin for source in sources))
+    headline = Headline(sources[0].title, weakest(source.origin for source in sources))
     for source, recording in results.recordings.items():
         if note := _how_it_ended(recording):
             named = Note("of_one_recording", {"source": source, "note": note})
-            verdict.notes.append(named if source else note)
+            headline.notes.append(named if source else note)
     if dataset:
-        _data(verdict, dataset, timelines)
+        _data(headline, dataset, timelines)
     if tuning:
-        _tuning(verdict, tuning)
+        _tuning(headline, tuning)
     metered = not dataset or any(channel.target for channel in dataset.metadata.channels)
-    detail = ORIGINS[verdict.origin] if metered else "with no meter"
-    verdict.tiles.append(Tile("Data", verdict.origin.capitalize(), detail))
+    detail = ORIGINS[headline.origin] if metered else "with no meter"
+    headline.tiles.append(Tile("Data", headline.origin.capitalize(), detail))
     if results.card:
-        _model(verdict, results.card)
-    verdict.notes += results.unread
-    return verdict
+        _model(headline, results.card)
+    headline.notes += results.unread
+    return headline
 
 
 def _percent(share: float) -> str:
@@ -100,50 +100,50 @@ def _how_it_ended(recording: Recording) -> Note | None:
     return Note("ended_early" if kind == "tune" else "ended_early_resumable", {"how": how})
 
 
-def _data(verdict: Headline, dataset: Dataset, timelines: list[RecordingView]) -> None:
+def _data(headline: Headline, dataset: Dataset, timelines: list[RecordingView]) -> None:
     metadata = dataset.metadata
     names = {channel.node for channel in metadata.channels}
-    verdict.about.append(plural(len(names), "node"))
+    headline.about.append(plural(len(names), "node"))
     length = duration(sum(timeline.clock.length_s for timeline in timelines))
     if timelines:
         first = min((timeline.clock for timeline in timelines), key=lambda clock: clock.start_s)
         merged = f" in {len(timelines)} recordings" if len(timelines) > 1 else ""
-        verdict.about += filter(None, [first.started(), length + merged])
+        headline.about += filter(None, [first.started(), length + merged])
     if metadata.rows.get("runs"):
-        _runs(verdict, dataset.runs)
+        _runs(headline, dataset.runs)
     else:
-        verdict.headline = plural(metadata.rows.get("samples", 0), "sample")
+        headline.sentence = plural(metadata.rows.get("samples", 0), "sample")
         if timelines:
-            verdict.headline += f" over {length}"
-        _recording(verdict, dataset, timelines)
+            headline.sentence += f" over {length}"
+        _recording(headline, dataset, timelines)
     targets = [found for found in metadata.alignment if found.target]
     if not targets:
-        verdict.notes.append(Note("nothing_metered"))
+        headline.notes.append(Note("nothing_metered"))
     elif metadata.rows.get("runs"):
-        verdict.notes += [
+        headline.notes += [
             Note("lag_not_fitted", {"channel": found.key, "why": found.note})
             for found in targets
             if found.method == "declared" and found.uncertainty_s is None
         ][:3]
-    verdict.notes += dataset.notes
+    headline.notes += dataset.notes
 
 
-def _runs(verdict: Headline, runs: pd.DataFrame) -> None:
+def _runs(headline: Headline, runs: pd.DataFrame) -> None:
     """A run passes only if it does on all of its nodes."""
     key = [name for name in ("source", "index") if name in runs]
     total, bad = len(runs.drop_duplicates(key)), runs[runs["status"] != "ok"].drop_duplicates(key)
     warmups = len(runs[runs["warmup"]].drop_duplicates(key))
-    verdict.failed = not bad.empty
+    headline.failed = not bad.empty
     if total == 1:
-        verdict.headline = "The run did not pass" if verdict.failed else "The run passed"
-    elif verdict.failed:
-        verdict.headline = f"{len(bad):,} of {total:,} runs did not pass"
+        headline.sentence = "The run did not pass" if headline.failed else "The run passed"
+    elif headline.failed:
+        headline.sentence = f"{len(bad):,} of {total:,} runs did not pass"
     else:
-        verdict.headline = f"All {total:,} runs passed"
+        headline.sentence = f"All {total:,} runs passed"
     detail = plural(runs["workload"].nunique(), "workload")
     if warmups:
         detail += f", {plural(warmups, 'warm-up')}"
-    verdict.tiles.append(Tile("Runs passed", f"{total - len(bad):,} of {total:,}", detail))
+    headline.tiles.append(Tile("Runs passed", f"{total - len(bad):,} of {total:,}", detail))
     if (
         len(covered := runs.dropna(subset=["coverage", "duration_s"]))
         and covered["duration_s"].any()
@@ -151,7 +151,7 @@ def _runs(verdict: Headline, runs: pd.DataFrame) -> None:
         share = np.average(covered["coverage"], weights=covered["duration_s"])
         least = f"of the runs' time; the least is {_percent(covered['coverage'].min())}"
         least = least if share < 1 else "of the runs' time"
-        verdict.tiles.append(Tile("Meter coverage", _percent(share), least))
+        headline.tiles.append(Tile("Meter coverage", _percent(share), least))
     doubted = runs[runs["suspect"] & (runs["status"] == "ok")].drop_duplicates(key)
     for row in pd.concat([bad, doubted]).head(MAX_NOTES + 1).to_dict("records"):
         which = "warm-up" if row["warmup"] else f"run {row['run']}"
@@ -159,10 +159,10 @@ def _runs(verdict: Headline, runs: pd.DataFrame) -> None:
         if row["message"]:
             what += f" ({row['message']})"
         fields = {"workload": row["workload"], "run": which, "status": what}
-        verdict.notes.append(Note("run_not_sound", fields, node=row["node"]))
+        headline.notes.append(Note("run_not_sound", fields, node=row["node"]))
 
 
-def _recording(verdict: Headline, dataset: Dataset, timelines: list[RecordingView]) -> None:
+def _recording(headline: Headline, dataset: Dataset, timelines: list[RecordingView]) -> None:
     targets = [(p, t.clock.end_s) for t in timelines for p in t.powers if p.target]
     if not targets:
         return
@@ -170,18 +170,18 @@ def _recording(verdict: Headline, dataset: Dataset, timelines: list[RecordingVie
     total_s = sum(float(np.ptp(power.span_s(end_s))) for power, end_s in targets)
     share = 1 - missing_s / max(total_s, 1e-9)
     detail = f"{duration(missing_s)} missing, over all meters" if missing_s else "no gaps"
-    verdict.tiles.append(Tile("Meter coverage", _percent(share), detail))
+    headline.tiles.append(Tile("Meter coverage", _percent(share), detail))
     if 100 * share < GOOD_COVERAGE_PCT:
-        verdict.notes.append(Note("low_meter_coverage", {"share": _percent(share)}))
+        headline.notes.append(Note("low_meter_coverage", {"share": _percent(share)}))
     channels = [channel for channel in dataset.metadata.channels if channel.target]
     means_w = [c.mean for c in channels if c.unit == "W" and c.mean is not None]
     if len(means_w) == len(channels):
         metered = len({channel.node for channel in channels})
         mean_w = f"{rounded(sum(means_w) / metered)} W"
-        verdict.tiles.append(Tile("Mean reading", mean_w, "a node" if metered > 1 else ""))
+        headline.tiles.append(Tile("Mean reading", mean_w, "a node" if metered > 1 else ""))
 
 
-def _tuning(verdict: Headline, tuning: TuningFile) -> None:
+def _tuning(headline: Headline, tuning: TuningFile) -> None:
     best, baseline, objective = tuning.best, tuning.baseline, tuning.objective
     quantity, unit = OUTCOMES.get(objective, (objective, ""))
     failed = sum(row["status"] != "ok" for row in tuning.history)
@@ -189,13 +189,13 @@ def _tuning(verdict: Headline, tuning: TuningFile) -> None:
     limits = [f"at most {tuning.power_cap_w:g} W"] if tuning.power_cap_w is not None else []
     if tuning.slowdown_pct is not None:
         limits.append(f"at most {tuning.slowdown_pct:g}% slower than the fastest")
-    verdict.about[:0] = [f"tuned for the least {quantity.lower()}", *limits]
-    verdict.failed = best is None
+    headline.about[:0] = [f"tuned for the least {quantity.lower()}", *limits]
+    headline.failed = best is None
     if best is None:
-        verdict.headline = "The search found no winner"
+        headline.sentence = "The search found no winner"
     else:
         value = f"{rounded(best[objective])} {unit}"
-        verdict.headline = f"The winner's {quantity.lower()} is {value}"
+        headline.sentence = f"The winner's {quantity.lower()} is {value}"
         tiles += [
             Tile(f"Winner's {name.lower()}", f"{rounded(best[key])} {its_unit}")
             for key, (name, its_unit) in OUTCOMES.items()
@@ -205,17 +205,17 @@ def _tuning(verdict: Headline, tuning: TuningFile) -> None:
             share = f"{best[objective] / baseline[objective]:.0%}"
             tiles.append(Tile(quantity, share, "of the untransformed source's"))
             if baseline[objective] <= best[objective]:
-                verdict.notes.append(Note("baseline_not_beaten"))
-    verdict.tiles = tiles + [tile for tile in verdict.tiles if tile.name == "Meter coverage"]
-    verdict.notes += [free_text(text) for text in tuning.notes]
+                headline.notes.append(Note("baseline_not_beaten"))
+    headline.tiles = tiles + [tile for tile in headline.tiles if tile.name == "Meter coverage"]
+    headline.notes += [free_text(text) for text in tuning.notes]
 
 
-def _model(verdict: Headline, card: Card) -> None:
-    verdict.notes += [Note("of_the_model", {"note": note}) for note in card.warnings]
+def _model(headline: Headline, card: Card) -> None:
+    headline.notes += [Note("of_the_model", {"note": note}) for note in card.warnings]
     if card.origin == "simulated":  # an error on such watts is no accuracy
         return
     for own in [score for score in card.scores if score.model == card.model][:MAX_SCORES]:
         relative = card.headline != "mae" and own.mape_pct is not None
         value = f"{rounded(own.mape_pct or 0)}%" if relative else f"{rounded(own.mae)} {card.unit}"
         name = f"Model's error ({'MAPE' if relative else 'MAE'})"
-        verdict.tiles.append(Tile(name, value, f"on {split_title(own.split)}"))
+        headline.tiles.append(Tile(name, value, f"on {split_title(own.split)}"))

@@ -60,7 +60,7 @@ def build_report(path: Path, out: Path | None = None) -> Path:
         lstrip_blocks=True,
     )
     page = environment.get_template("page.html").generate(
-        verdict=headline_of(results, timelines),
+        headline=headline_of(results, timelines),
         sections=sections,
         cell=parts.cell,
         version=__version__,

@@ -118,14 +118,26 @@ def test_a_users_files_outlast_the_finish_of_a_campaign(campaign):
     assert [file.read_text() for file in own] == ["mine", "mine"]
 
 
-def test_a_flat_meter_raises_with_the_dataset_that_says_why(campaign):
-    for stream in read_recording(campaign).of(Stream):
+def rewrite_meters(path, reading):
+    for stream in read_recording(path).of(Stream):
         if not stream.from_probe:
-            header, *rows = (campaign / stream.file).read_text().splitlines()
-            flat = (row.partition(",")[0] + ",60" * header.count(",") for row in rows)
-            (campaign / stream.file).write_text("\n".join([header, *flat, ""]))
+            header, *rows = (path / stream.file).read_text().splitlines()
+            rows = (row.partition(",")[0] + f",{reading()}" * header.count(",") for row in rows)
+            (path / stream.file).write_text("\n".join([header, *rows, ""]))
+
+
+def test_a_flat_meter_raises_with_the_dataset_that_says_why(campaign):
+    rewrite_meters(campaign, lambda: 60)
     with pytest.raises(UnalignedError, match="cannot align the meter") as raised:
         api.build_dataset(campaign)
     dataset = raised.value.result
     assert dataset.runs.energy_j.isna().all()
     assert "meter_unaligned" in [note.code for note in dataset.notes]
+
+
+def test_the_remedy_for_a_meter_that_cannot_be_placed_is_spelt_for_python(campaign):
+    rng = np.random.default_rng(0)
+    rewrite_meters(campaign, lambda: round(rng.uniform(60, 110), 1))
+    with pytest.raises(UnalignedError) as raised:
+        api.build_dataset(campaign)
+    assert "lag='n1/wall_w=SECONDS'" in raised.value.remedy
