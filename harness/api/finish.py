@@ -123,7 +123,7 @@ def require_aligned(metadata: Metadata, result: Summarised) -> None:
 
 
 def _train(dataset: Dataset, progress: OnProgress | None) -> tuple[Model | None, list[Note]]:
-    from harness.models.training import default_target, train
+    from harness.models.training import default_target, train_model
 
     target = default_target(dataset)
     if target == "power_w" and not any(channel.target for channel in dataset.metadata.channels):
@@ -133,7 +133,7 @@ def _train(dataset: Dataset, progress: OnProgress | None) -> tuple[Model | None,
         remedy = command("train", dataset.path)
         return None, [Note("own_model_kept", {"path": str(file), "command": remedy}, level="info")]
     try:
-        model = train(dataset.path, target=target, progress=progress)
+        model = train_model(dataset.path, target=target, progress=progress)
     except DataError as error:
         return None, [Note("no_model_trained", {"error": str(error)}, level="info")]
     model.card.automatic = True

@@ -21,12 +21,12 @@ from harness.core.files import file_errors, require_replaceable
 from harness.core.progress import OnProgress, Progress
 from harness.core.remedies import option
 from harness.dataset.store import Dataset
-from harness.models import training
 from harness.models.inputs.data import Data, DataInput
 from harness.models.model import Model, load_model
 from harness.models.prediction import ESTIMATES_FILE, Prediction, predict_rows
 from harness.models.scoring.evaluation import Evaluation, evaluate_model
 from harness.models.scoring.splits import FOLDS
+from harness.models.training import train_model
 
 MAX_FOLDS = 100
 MAX_SEED = 2**31 - 1
@@ -59,7 +59,7 @@ def train(
     inputs, file = data_inputs(data), _output(out, "out")
     if file:
         _refuse_input_as_output(file, "out", inputs)
-    trained = training.train(
+    trained = train_model(
         inputs,
         file,
         model=None if model is None else one_name(model, "model"),

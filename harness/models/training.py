@@ -29,7 +29,7 @@ SPECIALISTS = ("surrogate", "thermal")
 LEAST_COVERAGE_PCT = 75
 
 
-def train(
+def train_model(
     data: Data,
     out: str | os.PathLike[str] | None = None,
     *,

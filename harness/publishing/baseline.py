@@ -28,11 +28,11 @@ def fit_baseline(
 ) -> Baseline:
     """Fit a model on a deposit's tables, save it as `file`, and return its scores."""
     from harness.models.scoring.splits import split_title
-    from harness.models.training import default_target, train
+    from harness.models.training import default_target, train_model
 
     target = choice.target or default_target(dataset)
     features = list(choice.features) if choice.features else None
-    card = train(
+    card = train_model(
         dataset, file, model=choice.model, target=target, features=features, progress=progress
     ).card
     scores = [
