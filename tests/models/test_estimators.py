@@ -218,6 +218,10 @@ def test_auto_reads_power_from_a_temperatures_past_live_as_in_a_table():
     watcher = Watcher(model)
     live = [watcher.estimate(row["time_s"], row).value for row in frame[:150].to_dict("records")]
     np.testing.assert_allclose(live, whole[:150])
+    # One lost reading is bridged. Two are a gap, after which the past is forgotten.
+    afresh = model.predict(frame[300:])
+    np.testing.assert_allclose(model.predict(frame.drop([298, 299]))[298:], afresh)
+    assert not np.allclose(model.predict(frame.drop([299]))[299:], afresh)
 
 
 def test_auto_beats_xgboost_on_real_unseen_workloads():
