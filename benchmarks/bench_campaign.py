@@ -11,11 +11,11 @@ import fabric
 
 import harness
 from benchmarks.figures import Figure, timed
+from harness.campaign.jobs import start
 from harness.campaign.session import open_session
 from harness.core.journal import RunEnd, RunStart
 from harness.core.lab import load_lab
 from harness.lab.remote import RemoteJob
-from harness.recorder.watch import Watch
 from tests.testbed import PLANTED_OFFSET_S, journal, running_bed
 
 COMMAND = Path(sys.executable).with_name("harness")
@@ -35,13 +35,13 @@ def start_skew(folder: Path, trials: int) -> Iterator[Figure]:
     """Each node runs `date`, and the wall clock, which all of them share, is the judge."""
     with running_bed(folder) as bed, bed.entered():
         lab = load_lab(bed.lab(folder / "lab.toml"))
-        with open_session(lab, Watch()) as session:
+        with open_session(lab) as session:
             jobs = {
                 p: RemoteJob(["date", "+%s.%N"], "/", f"{folder}/{p.name}") for p in session.probes
             }
             ours = []
             for _ in range(trials):
-                assert all(reply.result().status == 0 for reply in session.start(jobs).values())
+                assert all(reply.result().status == 0 for reply in start(jobs).values())
                 ours.append([float((folder / f"{node}.out").read_text()) for node in bed.nodes])
             planted_ns = PLANTED_OFFSET_S * 10**9
             error_ms = (

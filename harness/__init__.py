@@ -6,6 +6,9 @@ from harness.core.version import __version__ as __version__
 
 # Imported on first use, so that `harness --help` and recording never pay for pandas.
 _MODULES = {
+    "api.campaigns": ("run_campaign", "resume"),
+    "api.checking": ("check",),
+    "api.recording": ("record",),
     "api.datasets": ("build_dataset", "load", "summarise"),
     "api.comparing": ("ablate", "compare"),
     "api.models": ("evaluate", "predict", "train"),
@@ -23,6 +26,9 @@ __all__ = sorted(_HOMES)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from harness.api.campaigns import resume as resume
+    from harness.api.campaigns import run_campaign as run_campaign
+    from harness.api.checking import check as check
     from harness.api.comparing import ablate as ablate
     from harness.api.comparing import compare as compare
     from harness.api.datasets import build_dataset as build_dataset
@@ -34,6 +40,7 @@ if TYPE_CHECKING:
     from harness.api.models import train as train
     from harness.api.publishing import publish as publish
     from harness.api.publishing import verify as verify
+    from harness.api.recording import record as record
     from harness.api.reports import write_report as write_report
     from harness.api.tuning import tune as tune
     from harness.models.model import load_model as load_model

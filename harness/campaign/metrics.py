@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.campaign import proof
 from harness.campaign.script import Stage
 from harness.core.config import Scalar
-from harness.core.errors import DataError
+from harness.core.notes import Note
 from harness.core.workload import Metric, is_rate
 from harness.lab.remote import Outcome
 
@@ -29,8 +29,12 @@ _MULTIPLE_AFTER = re.compile(rb"[kKMGT]i?\b")
 _CONTEXT_BYTES = 40
 
 
-class MetricError(DataError):
+class MetricError(Exception):
     """A metric cannot be read, which fails the run."""
+
+    def __init__(self, note: Note) -> None:
+        super().__init__(note)
+        self.note = note
 
 
 def stage_metrics(stage: Stage) -> dict[str, Metric]:
@@ -53,11 +57,18 @@ def read_stage(
                     found[node][name] = value
             except MetricError as error:
                 if not metric.optional:
-                    raise MetricError(f"{node}: the metric {name} {error}") from None
+                    raise MetricError(
+                        Note(
+                            "metric_unreadable",
+                            {"node": node, "metric": name, "reason": error.note},
+                        )
+                    ) from None
         if found and not metric.optional and not any(name in own for own in found.values()):
             raise MetricError(
-                f"{next(iter(found))}: the metric {name} is not in its output; correct the "
-                f"pattern {metric.pattern!r}, or give the metric `optional = true`"
+                Note(
+                    "metric_absent",
+                    {"node": next(iter(found)), "metric": name, "pattern": repr(metric.pattern)},
+                )
             )
     return found
 
@@ -70,7 +81,9 @@ def read(metric: Metric, outcome: Outcome, files: Sequence[Path]) -> Scalar | No
     if metric.combine == "text":
         return _text(matched[-1][-1])
     if len(matched) < len(rounds):
-        raise MetricError(f"is in the output of only {len(matched)} of {len(rounds)} rounds")
+        raise MetricError(
+            Note("metric_in_some_rounds", {"matched": len(matched), "rounds": len(rounds)})
+        )
     values = []
     for matches in rounds:
         counted = matches[-1:] if metric.combine == "last" else matches
@@ -104,9 +117,7 @@ def _matches_by_round(
         return rounds
     # Each round has either replaced the results file or added to it.
     if metric.combine == "sum":
-        raise MetricError(
-            "is a sum over a results file, which may hold one round or all; print it instead"
-        )
+        raise MetricError(Note("metric_sums_results_file"))
     each, rest = divmod(len(filed), len(rounds))
     if rest or metric.combine == "last":
         return [filed]
@@ -120,9 +131,7 @@ def _text(match: re.Match[bytes]) -> str:
 def _value(metric: Metric, match: re.Match[bytes]) -> float:
     text = _text(match)
     if (whole := _whole_number(metric, match)) != text:
-        raise MetricError(
-            f"reads only {text!r} of {whole!r}; let its pattern take the whole number"
-        )
+        raise MetricError(Note("metric_partly_read", {"text": repr(text), "whole": repr(whole)}))
     return parse_number(text, metric) * metric.scale
 
 
@@ -152,8 +161,7 @@ def parse_number(text: str, metric: Metric) -> float:
         digits, multiple = found[1], MULTIPLES[found[2]]
         if metric.unit.startswith(tuple(MULTIPLES)) or ("B" in metric.unit and len(found[2]) == 1):
             raise MetricError(
-                f"is printed as {text!r}, whose letter is unclear in {metric.unit}; leave the "
-                "letter outside the pattern's group, and give a `scale`"
+                Note("metric_letter_unclear", {"text": repr(text), "unit": metric.unit})
             )
     decimal = metric.decimal or _decimal_mark(digits)
     whole, mark, fraction = digits.partition(decimal)
@@ -166,16 +174,13 @@ def parse_number(text: str, metric: Metric) -> float:
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
-        raise MetricError(f"is printed as {text[:40]!r}, which is not a number")
+        raise MetricError(Note("metric_not_a_number", {"text": repr(text[:40])}))
     return number * multiple
 
 
 def _decimal_mark(digits: str) -> str:
     if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", digits):
-        raise MetricError(
-            f"is printed as {digits!r}, whose comma may mark thousands or decimals; give the "
-            'metric its decimal mark, as `decimal = "."` or `decimal = ","`'
-        )
+        raise MetricError(Note("metric_comma_unclear", {"text": repr(digits)}))
     marks = re.findall("[.,]", digits)
     if len(marks) > 1 and len(set(marks)) == 1:  # they all mark thousands
         return "," if marks[0] == "." else "."

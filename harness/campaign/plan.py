@@ -7,14 +7,16 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from harness.campaign.settings import PROCESSOR_SETTINGS, frequency_mhz, like
+from harness.core import remedies
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, suggest
 from harness.core.lab import Lab
+from harness.core.plan import Plan, PlannedRun
 from harness.core.redaction import STAND_IN, conceal, is_secret
+from harness.core.remedies import option, program
 from harness.core.suite import find, is_bundled, kind_of, load_suite
 from harness.core.workload import Workload, fill, holds, load_workload, placeholders, spell
 
@@ -26,56 +28,22 @@ COMMAND = "--"
 Settings = Mapping[str, Scalar | Sequence[Scalar]]
 
 
-class PlannedRun(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    source: str
-    """A bundled workload's name, or the path of the user's."""
-    label: str
-    parameters: dict[str, Scalar]
-    """With a stand-in, such as `secret1`, for each of `secrets`."""
-    secrets: dict[str, Scalar] = {}
-    """The true values of the secret parameters. A stored plan has only their names."""
-    freq_mhz: int | None = None
-    boost: bool | None = None
-    repetition: int = 1
-    """0 for the warm-up."""
-
-
-class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    runs: list[PlannedRun]
-    seed: int
-    digests: dict[str, str]
-    """Of each workload's folder, so that a resumed campaign runs the same thing."""
-    command: list[str] = []
-    cwd: str = ""
-    variables: list[str] | None = None
-    """The only counters to sample; None is all."""
-    width_pct: float | None = None
-    """Stop repeating a run once its energy's confidence interval is this narrow."""
-    lab_name: str | None = None
-    stdin: str | None = None
-    """The controller's file that each start of `command` reads, from `stdin_offset` on."""
-    stdin_offset: int = 0
-    folders: list[str] = []
-    settings: dict[str, list[str]] = {}
-    """What the runs were made from, so that their secrets can be found again."""
-    withheld: list[str] = []
-    """In a stored plan: the keys of the secret settings, and `--` if `command` held a secret."""
-
-    def stored(self) -> "Plan":
-        """Return the plan without its secrets."""
-        names = {name for run in self.runs for name in run.secrets}
-        withheld = [key for key in self.settings if key.rpartition(".")[2] in names]
-        command, hidden = conceal(self.command)
-        return replace(
-            self,
-            runs=[replace(run, secrets=dict.fromkeys(run.secrets, "")) for run in self.runs],
-            settings={key: v for key, v in self.settings.items() if key not in withheld},
-            command=command,
-            withheld=[*withheld, COMMAND] if hidden else withheld,
-        )
+def without_secrets(plan: Plan) -> Plan:
+    """Return a plan as it is stored. `resume.with_secrets` is the reverse."""
+    names = {name for run in plan.runs for name in run.secrets}
+    withheld = [key for key in plan.settings if key.rpartition(".")[2] in names]
+    command, hidden = conceal(plan.command)
+    return replace(
+        plan,
+        runs=[replace(run, secrets=dict.fromkeys(run.secrets, "")) for run in plan.runs],
+        settings={key: v for key, v in plan.settings.items() if key not in withheld},
+        command=command,
+        withheld=[*withheld, COMMAND] if hidden else withheld,
+    )
 
 
 def source_of(folder: Path) -> str:
+    """Return the name by which `find` finds a folder again."""
     return folder.name if is_bundled(folder) else str(folder)
 
 
@@ -95,13 +63,14 @@ def folder_files(folder: Path) -> list[Path]:
                 size += 4096
             if size > MAX_FOLDER_BYTES:
                 raise ConfigError(
-                    f"{folder} holds more than the limit of {MAX_FOLDER_BYTES >> 20} MiB; put "
-                    "large inputs on the nodes and name them by a parameter"
+                    f"{folder} holds more than the limit of {MAX_FOLDER_BYTES >> 20} MiB",
+                    "put large inputs on the nodes and name them by a parameter",
                 )
     return files
 
 
 def digest(folder: Path) -> str:
+    """Return what tells a workload's folder from an edited one."""
     total = hashlib.sha256()
     for path in folder_files(folder):
         total.update(f"{path.relative_to(folder)}\0".encode() + path.read_bytes())
@@ -136,7 +105,7 @@ def distinct_runs(
         for name in given:
             if name not in names:
                 raise ConfigError(
-                    f"{workload.name} has no parameter {name!r}; {suggest(name, names)}"
+                    f"{workload.name} has no parameter {name!r}", suggest(name, names)
                 )
         for name in names:
             if values := chosen.get(f"{workload.name}.{name}", chosen.get(name)):
@@ -148,7 +117,7 @@ def distinct_runs(
     for name in chosen:
         if name not in known:
             short = (key for key in known if ("." in key) == ("." in name))
-            raise ConfigError(f"--set: unknown parameter {name!r}; {suggest(name, short)}")
+            raise ConfigError(f"{option('set')}: unknown parameter {name!r}", suggest(name, short))
     if not runs:
         raise ConfigError("these workloads and settings leave nothing to run")
     return list(runs.values())
@@ -163,11 +132,13 @@ def _sweep(
         defaults = _listed(parameter.default, name)
         axes[name] = [like(defaults[0], v, name) for v in _listed(given.get(name, defaults), name)]
         in_parts = any(step.each == name for step in workload.phases)
-        for value in axes[name] if parameter.choices else ():
-            for part in str(value).split("+") if in_parts else [value]:
-                if part not in parameter.choices:
-                    remedy = suggest(str(part), map(spell, parameter.choices))
-                    raise ConfigError(f"{workload.name}: {name} cannot be {part!r}; {remedy}")
+        parts = axes[name]
+        if in_parts:
+            parts = [part for value in parts for part in str(value).split("+")]
+        for part in parts:
+            if parameter.choices and part not in parameter.choices:
+                remedy = suggest(str(part), map(spell, parameter.choices))
+                raise ConfigError(f"{workload.name}: {name} cannot be {part!r}", remedy)
     clocks_mhz: list[int | None] = [None]
     boosts: list[bool | None] = [None]
     if "freq" in given:
@@ -178,7 +149,8 @@ def _sweep(
     require_size(math.prod(map(len, axes.values())) * len(processor))
     takes_command = any("{command}" in step.run for step in workload.phases)
     if takes_command and not command:
-        raise ConfigError(f"name the program after `--`: harness campaign {source} -- ./my-program")
+        example = remedies.command("campaign", source, options=[program(["./my-program"])])
+        raise ConfigError(f"{source} has no program to run", f"name one, as in {example}")
     dropping = [case for case in workload.cases if case.leave_out and case.leave_out not in given]
     for values in itertools.product(*axes.values()):
         parameters = dict(zip(axes, values, strict=True))
@@ -232,17 +204,18 @@ def _label(workload: Workload, parameters: dict[str, Scalar], stand_ins: dict[st
 
 
 def require_size(runs: int) -> None:
+    """Raise if a plan would hold too many runs."""
     if runs > MAX_RUNS:
         raise ConfigError(
-            f"the plan would hold {runs:,} runs, past the limit of {MAX_RUNS:,}; "
-            "give fewer values or repetitions"
+            f"the plan would hold {runs:,} runs, past the limit of {MAX_RUNS:,}",
+            "give fewer values or repetitions",
         )
 
 
 def schedule(
     runs: Sequence[PlannedRun], repeat: int, seed: int, warmup: PlannedRun | None
 ) -> list[PlannedRun]:
-    """Shuffle within each repetition, so that a drift in the room cannot pass for a workload."""
+    """Return all runs in order. Each repetition is shuffled, so a drift favours no workload."""
     require_size(len(runs) * repeat)
     shuffler = random.Random(seed)
     order = [(warmup, 0)] if warmup else []

@@ -4,16 +4,19 @@ import os
 import posixpath
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import LabError
-from harness.core.notes import Note, free_text
+from harness.core.notes import Note
+from harness.core.plan import PlannedRun
+from harness.core.remedies import option
 from harness.lab.cluster import in_parallel
 from harness.lab.remote import Probe
 
@@ -26,24 +29,52 @@ MAX_UTC_OFFSET_S = 1.0
 MAX_CLOCK_UNCERTAINTY_S = 0.1
 # With these drivers, `powersave` follows the load. With any other it holds the lowest frequency.
 SELF_GOVERNING = ("intel_pstate", "amd-pstate-epp")
-INSTALL = "install it there, or add its folder to PATH in the node's `env`"
-AS_ROOT = 'log in as root, or set python = "sudo -n python3"'
 
 Level = Literal["ok", "info", "warning", "fault"]
 
 
+class FindingDocument(msgspec.Struct):
+    """A finding as `check.json` and `--json` give it."""
+
+    check: str
+    subject: str
+    level: Level
+    detail: str
+    remedy: str
+    figures: dict[str, object]
+
+
 @dataclass(frozen=True)
 class Finding:
+    """What one check showed of one subject."""
+
     check: str
     subject: str
     """A node's, a meter's or a channel's name."""
     level: Level
-    detail: str
-    remedy: str = ""
-    figures: dict[str, Any] = field(default_factory=dict)
+    note: Note
+    figures: Mapping[str, object] = field(default_factory=dict)
 
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.detail}" + (f"; {self.remedy}" if self.remedy else "")
+    @property
+    def detail(self) -> str:
+        """What was seen."""
+        return self.note.problem
+
+    @property
+    def remedy(self) -> str:
+        """What to do about it, if anything."""
+        return self.note.remedy
+
+    def document(self) -> FindingDocument:
+        """Return the finding with its note as text."""
+        return FindingDocument(
+            self.check, self.subject, self.level, self.detail, self.remedy, dict(self.figures)
+        )
+
+
+def with_remedy(note: Note, remedy: Note) -> Note:
+    """Return a note that has a remedy: its own, or else this one."""
+    return note if note.remedy else Note("with_remedy", {"problem": note, "remedy": remedy})
 
 
 def inspect_lab(
@@ -55,34 +86,36 @@ def inspect_lab(
 ) -> Iterator[Finding]:
     """Check all that needs no reading of a meter. It takes `glance_s`, however many the nodes."""
     existing = next(folder for folder in (path, *path.resolve().parents) if folder.exists())
+    elsewhere = option("out")
     if not os.access(existing, os.W_OK):
-        yield Finding("disk", "results", "fault", f"cannot write in {existing}", "use --out")
-    yield _disk("results", shutil.disk_usage(existing).free, "make room, or use --out")
+        note = Note("results_unwritable", {"path": str(existing), "option": elsewhere})
+        yield Finding("disk", "results", "fault", note)
+    remedy = Note("make_room_or_move_results", {"option": elsewhere})
+    yield _disk("results", shutil.disk_usage(existing).free, remedy)
     loads = in_parallel(lambda probe: _busy_cores(probe, glance_s), probes, limit=1024)
     for probe, load in zip(probes, loads, strict=True):
         metered = targets.get(probe.name)
         if metered is not None and not metered:
-            remedy = "add a [[meter]], or set its `target`"
-            yield Finding("meter", probe.name, "warning", "no meter, so no energy", remedy)
+            yield Finding("meter", probe.name, "warning", Note("node_has_no_meter"))
         for problem in problems[probe.name]:
-            detail, remedy = problem.problem, problem.remedy
-            remedy = remedy or "its column is left out or empty; the rest is recorded"
-            yield Finding("counters", probe.name, "warning", detail, remedy)
-        yield _disk(probe.name, probe.facts.disk_free_bytes, "make room, or set its `workdir`")
+            note = with_remedy(problem, Note("rest_is_recorded"))
+            yield Finding("counters", probe.name, "warning", note)
+        yield _disk(probe.name, probe.facts.disk_free_bytes, Note("make_room_or_move_workdir"))
         if load:
             yield _background(probe.name, *load, metered or ())
         yield _governor(probe, probes[0])
         yield _clock(probe)
 
 
-def _disk(subject: str, free_bytes: int, remedy: str) -> Finding:
+def _disk(subject: str, free_bytes: int, remedy: Note) -> Finding:
     figures = {"free_bytes": free_bytes}
     if free_bytes < MIN_FREE_BYTES:
-        return Finding("disk", subject, "fault", "the disk is full", remedy, figures)
+        return Finding("disk", subject, "fault", with_remedy(Note("disk_full"), remedy), figures)
     if free_bytes < LOW_FREE_BYTES:
-        detail = f"only {free_bytes >> 20} MiB of disk is free"
-        return Finding("disk", subject, "warning", detail, remedy, figures)
-    return Finding("disk", subject, "ok", f"{free_bytes / 2**30:.1f} GiB free", "", figures)
+        note = with_remedy(Note("disk_low", {"free_mib": free_bytes >> 20}), remedy)
+        return Finding("disk", subject, "warning", note, figures)
+    note = Note("disk_free", {"free_gib": free_bytes / 2**30})
+    return Finding("disk", subject, "ok", note, figures)
 
 
 def _busy_cores(probe: Probe, glance_s: float) -> tuple[float, int] | None:
@@ -105,33 +138,31 @@ def _busy_cores(probe: Probe, glance_s: float) -> tuple[float, int] | None:
 
 
 def _background(node: str, busy: float, cores: int, metered: Sequence[Channel]) -> Finding:
-    detail = f"other programs keep {busy:.1f} of {cores} cores busy"
     figures = {"busy_cores": round(busy, 2), "cores": cores}
     if busy < max(BUSY_CORES, BUSY_SHARE * cores):
-        return Finding("load", node, "ok", "idle", "", figures)
+        return Finding("load", node, "ok", Note("node_idle"), figures)
     # An emulator follows only the node's own jobs.
     harmless = any(channel.origin == "simulated" for channel in metered)
-    remedy = "stop them (see `top`), or their power counts as the workload's"
-    return Finding("load", node, "info" if harmless else "warning", detail, remedy, figures)
+    note = Note("node_busy", {"busy_cores": busy, "cores": cores})
+    return Finding("load", node, "info" if harmless else "warning", note, figures)
 
 
 def _governor(probe: Probe, main: Probe) -> Finding:
     if not (cpufreq := probe.facts.cpufreq):
-        return Finding("governor", probe.name, "ok", "no cpufreq, so no frequency sweeps")
+        return Finding("governor", probe.name, "ok", Note("no_frequency_sweeps"))
     governor, usual = cpufreq.governor, main.facts.governor
-    detail = f"the governor is {governor} ({cpufreq.driver})"
-    change = "unless that is meant, run `sudo cpupower frequency-set -g {}`".format
+    note = Note("governor_is", {"governor": governor, "driver": cpufreq.driver})
     level: Level = "warning"
     slowest = governor == "powersave" and cpufreq.driver not in SELF_GOVERNING
     if slowest or governor == "userspace":
-        detail, remedy = f"{detail}, which holds one frequency", change("performance")
+        note = Note("governor_holds_frequency", {"governor": note})
     elif usual and governor != usual:
-        detail, remedy = f"{detail}, and {usual} on {main.name}", change(usual)
+        note = Note("governor_differs", {"governor": note, "usual": usual, "node": main.name})
     elif not cpufreq.writable:
-        level, remedy = "info", f"to sweep frequencies, {AS_ROOT}"
+        level, note = "info", Note("governor_closed", {"governor": note})
     else:
-        level, remedy = "ok", ""
-    return Finding("governor", probe.name, level, detail, remedy, msgspec.structs.asdict(cpufreq))
+        level = "ok"
+    return Finding("governor", probe.name, level, note, msgspec.structs.asdict(cpufreq))
 
 
 def _clock(probe: Probe) -> Finding:
@@ -139,63 +170,76 @@ def _clock(probe: Probe) -> Finding:
     ours_ns = time.time_ns() - time.monotonic_ns()
     ahead_s = round((probe.facts.utc_minus_monotonic_ns + offset_ns - ours_ns) / 1e9, 4) + 0.0
     figures = {"utc_offset_s": ahead_s, "uncertainty_s": uncertainty_ns / 1e9}
-    detail = f"its clock is {ahead_s:+.3f} s from ours, within {uncertainty_ns / 1e6:.1f} ms"
-    remedy = ""
+    note = Note("node_clock", {"ahead_s": ahead_s, "uncertainty_ms": uncertainty_ns / 1e6})
     if uncertainty_ns > MAX_CLOCK_UNCERTAINTY_S * 1e9:
-        remedy = "phases are placed no better than that, so run harness nearer to the lab"
+        note = with_remedy(note, Note("run_nearer_to_lab"))
     elif abs(ahead_s) > MAX_UTC_OFFSET_S:
-        remedy = "recordings allow for it, but its own logs will not match them: turn on NTP"
-    return Finding("clock", probe.name, "warning" if remedy else "ok", detail, remedy, figures)
+        note = with_remedy(note, Note("turn_on_ntp"))
+    return Finding("clock", probe.name, "warning" if note.remedy else "ok", note, figures)
 
 
 def missing_programs(probe: Probe, needs: Iterable[str]) -> Iterator[Finding]:
+    """Yield a fault if a node lacks any of these programs or files."""
     names = sorted(needs)
-    found = probe.which(names)
-    if missing := [name for name, path in zip(names, found, strict=True) if not path]:
-        yield Finding("programs", probe.name, "fault", f"lacks {', '.join(missing)}", INSTALL)
+    if missing := [name for name, path in zip(names, probe.which(names), strict=True) if not path]:
+        yield Finding(
+            "programs", probe.name, "fault", Note("lacks_programs", {"programs": [*missing]})
+        )
+
+
+def processor_faults(probe: Probe, runs: Collection[PlannedRun]) -> Iterator[Finding]:
+    """Yield why a node cannot give these runs the frequency and boost that they ask for."""
+    frequencies_mhz = sorted({run.freq_mhz for run in runs if run.freq_mhz})
+    boost = any(run.boost is not None for run in runs)
+    if frequencies_mhz or boost:
+        yield from frequency_faults(probe, frequencies_mhz, boost)
 
 
 def frequency_faults(
     probe: Probe, frequencies_mhz: Iterable[int], boost: bool
 ) -> Iterator[Finding]:
-    def fault(detail: str, remedy: str) -> Finding:
-        return Finding("frequency", probe.name, "fault", detail, remedy)
-
+    """Yield why a node cannot be set to these frequencies, or have its boost switched."""
+    fault = partial(Finding, "frequency", probe.name, "fault")
     if not (cpufreq := probe.facts.cpufreq):
-        yield fault("has no cpufreq", "leave out freq and boost")
+        yield fault(Note("no_cpufreq"))
         return
     if not cpufreq.writable:
-        yield fault("cpufreq is closed to this user", AS_ROOT)
+        yield fault(Note("cpufreq_closed"))
     if boost and cpufreq.boost is None:
-        yield fault("has no boost switch", "leave out boost")
+        yield fault(Note("no_boost_switch"))
     low_khz, high_khz, steps_khz = cpufreq.min_khz, cpufreq.max_khz, cpufreq.steps_khz
     for mhz in frequencies_mhz:
         nearest = [min(max(1000 * mhz, low_khz), high_khz)]
         if all(abs(khz - 1000 * mhz) > 10 * mhz for khz in steps_khz or nearest):
             offered = ", ".join(str(khz // 1000) for khz in steps_khz)
             offered = offered or f"{low_khz // 1000} to {high_khz // 1000}"
-            yield fault(f"cannot run at {mhz} MHz", f"it offers {offered} MHz")
+            yield fault(Note("frequency_not_offered", {"mhz": mhz, "offered_mhz": offered}))
 
 
-def merged(findings: Iterable[Finding]) -> list[Finding]:
-    """Say once what holds for many subjects."""
-    alike: dict[tuple[str, Level, str, str], list[str]] = {}
-    for f in findings:
-        alike.setdefault((f.check, f.level, f.detail, f.remedy), []).append(f.subject)
+def merged(findings: Iterable[Finding]) -> list[tuple[Finding, list[str]]]:
+    """Return each finding once, with all the subjects that it holds for."""
+    alike: dict[tuple[str, Level, str], tuple[Finding, list[str]]] = {}
+    for finding in findings:
+        key = finding.check, finding.level, finding.note.text
+        alike.setdefault(key, (finding, []))[1].append(finding.subject)
+    return list(alike.values())
+
+
+def notes_of(findings: Iterable[Finding], level: Level) -> list[Note]:
+    """Return the findings of one level, as notes that name their nodes."""
     return [
-        Finding(check, ", ".join(subjects), level, detail, remedy)
-        for (check, level, detail, remedy), subjects in alike.items()
+        Note("finding_on_nodes", {"nodes": [*subjects], "finding": finding.note})
+        for finding, subjects in merged(findings)
+        if finding.level == level
     ]
 
 
 def require_sound(findings: Iterable[Finding]) -> list[Note]:
     """Raise if there are faults. Return the rest as notes to keep with the data."""
     found = list(findings)
-    brief = merged(found)
-    if faults := [str(finding) for finding in brief if finding.level == "fault"]:
-        raise LabError("\n".join(faults))
-    figures = {"findings": [asdict(finding) for finding in found]}
-    return [
-        *(free_text(str(finding)) for finding in brief if finding.level == "warning"),
-        free_text("the lab passed its quick check", level="info", figures=figures),
-    ]
+    if faults := [(f, names) for f, names in merged(found) if f.level == "fault"]:
+        last, subjects = faults[-1]
+        lines = [*map(str, notes_of(found, "fault")[:-1]), f"{', '.join(subjects)}: {last.detail}"]
+        raise LabError("\n".join(lines), last.remedy)
+    figures = {"findings": msgspec.to_builtins([finding.document() for finding in found])}
+    return [*notes_of(found, "warning"), Note("quick_check_passed", level="info", figures=figures)]

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from harness.campaign.plan import Plan
 from harness.core.errors import ConfigError, LabError
-from harness.core.notes import Note, free_text
+from harness.core.notes import Note
+from harness.core.plan import Plan
 from harness.core.recording import Recording
 from harness.lab.remote import Probe
 from harness.probe.host import fingerprint
@@ -60,9 +60,9 @@ def _spell(file: File) -> str:
     return name if node == CONTROLLER else f"{name} on {node}"
 
 
-def _note(text: str, contents: Mapping[File, str | None]) -> Note:
+def _note(code: str, contents: Mapping[File, str | None]) -> Note:
     rows = [[node, name, content] for (node, name), content in sorted(contents.items())]
-    return free_text(text, level="info", figures={FIGURE: rows})
+    return Note(code, level="info", figures={FIGURE: rows})
 
 
 class Programs:
@@ -95,21 +95,22 @@ class Programs:
             elif (state := self._states.get(file)) and state[0] != content:
                 raise ConfigError(
                     f"{_spell(file)} has changed since {recording.path} began, so its runs would "
-                    "be of two experiments. Change it back, or start a new campaign"
+                    "be of two experiments",
+                    "change it back, or start a new campaign",
                 )
 
     def note(self) -> Note:
         """Return what the journal keeps for `require_as_recorded`."""
         contents = {file: state[0] for file, state in self._states.items() if state}
-        return _note("the programs and their input files", contents)
+        return _note("program_fingerprints", contents)
 
     def require_unedited(self, probes: Sequence[Probe]) -> None:
         """Raise if a program has changed since the session began."""
         for file, state in _states(self._fixed, probes).items():
             if state and (was := self._states[file]) and state[0] != was[0]:
                 raise LabError(
-                    f"{_spell(file)} has changed while the campaign ran. Change it back and "
-                    "resume, or start a new campaign"
+                    f"{_spell(file)} has changed while the campaign ran",
+                    "change it back and resume, or start a new campaign",
                 )
 
     def drop_written(self, probes: Sequence[Probe]) -> Note | None:
@@ -118,4 +119,4 @@ class Programs:
         written = [file for file, state in states.items() if state != self._states[file]]
         for file in written:
             del self._states[file]
-        return _note("files that the runs write", dict.fromkeys(written)) if written else None
+        return _note("files_written_by_runs", dict.fromkeys(written)) if written else None

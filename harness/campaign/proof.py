@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from harness.core.notes import Note
 from harness.core.workload import Step
 from harness.lab.remote import Outcome
 
@@ -18,6 +19,7 @@ def _content(path: Path) -> memoryview:
 
 
 def expression(pattern: str) -> re.Pattern[bytes]:
+    """Compile a workload's pattern, for output that need not be text."""
     return re.compile(pattern.encode(), re.MULTILINE)
 
 
@@ -40,17 +42,20 @@ def last_words(files: Sequence[Path]) -> str:
     return ""
 
 
-def fault(step: Step, outcome: Outcome, files: Sequence[Path]) -> str | None:
+def fault(step: Step, outcome: Outcome, files: Sequence[Path]) -> Note | None:
     """Return why a job does not count, or None if it does. `files` are its non-empty outputs."""
     if outcome.problem:
-        return outcome.problem.text
+        return outcome.problem
     if status := outcome.status:
-        ending = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
-        return f"{ending}: {words}" if (words := last_words(files)) else ending
+        ending = Note("exit_status", {"status": status})
+        if status < 0:
+            ending = Note("killed_by_signal", {"signal": -status})
+        words = last_words(files)
+        return Note("ended_saying", {"ending": ending, "output": words}) if words else ending
     for output in output_by_round(outcome, files):
         parts = output.values()
         if step.reject and any(map(expression(step.reject).search, parts)):
-            return f"its output matches {step.reject!r}, which means failure"
+            return Note("output_rejected", {"pattern": repr(step.reject)})
         if step.expect and not any(map(expression(step.expect).search, parts)):
-            return f"its output lacks the proof of success {step.expect!r}"
+            return Note("output_lacks_proof", {"pattern": repr(step.expect)})
     return None

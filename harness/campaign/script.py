@@ -10,7 +10,7 @@ from harness.core.config import Scalar, seconds
 from harness.core.errors import ConfigError, suggest
 from harness.core.lab import Mpi
 from harness.core.workload import PLACES, Step, Workload, fill, fill_arguments, holds
-from harness.lab.remote import RemoteJob
+from harness.lab.remote import Probe, RemoteJob
 
 ScriptValues = dict[str, Scalar | list[str]]
 
@@ -37,6 +37,21 @@ class ScriptNode:
     owner: str = ""
     local: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
+
+
+def script_node(probe: Probe) -> ScriptNode:
+    """Return what a script needs to know of a node that we are logged in to."""
+    return ScriptNode(
+        name=probe.name,
+        cores=probe.cores,
+        memory_bytes=probe.facts.memory_bytes,
+        address=probe.address,
+        workdir=probe.workdir,
+        python=probe.python,
+        owner=probe.owner,
+        local=probe.node.host == "local",
+        env=probe.node.env,
+    )
 
 
 @dataclass(frozen=True)
@@ -74,7 +89,7 @@ class Script:
 class ScriptContext:
     """Everything but the workload that a script depends on."""
 
-    places: Sequence[ScriptNode]
+    nodes: Sequence[ScriptNode]
     mpi: Mpi
     min_run_s: float
     command: Sequence[str] = ()
@@ -86,16 +101,19 @@ class ScriptContext:
     stdin_offset: int = 0
 
 
-def source_folder(place: ScriptNode, source: str) -> str:
-    return f"{place.workdir}/runs/source-{_short(source)}"
+def source_folder(node: ScriptNode, source: str) -> str:
+    """Return where a node holds its copy of a workload's folder."""
+    return f"{node.workdir}/runs/source-{_short(source)}"
 
 
-def work_folder(place: ScriptNode, attempt: int) -> str:
-    return f"{place.workdir}/runs/{attempt}"
+def work_folder(node: ScriptNode, attempt: int) -> str:
+    """Return an attempt's own folder on a node."""
+    return f"{node.workdir}/runs/{attempt}"
 
 
-def stdin_copy(place: ScriptNode, attempt: int) -> str:
-    return f"{work_folder(place, attempt)}/.log/stdin"
+def stdin_copy(node: ScriptNode, attempt: int) -> str:
+    """Return where a remote node holds the input of an attempt's command."""
+    return f"{work_folder(node, attempt)}/.log/stdin"
 
 
 def _short(text: str) -> str:
@@ -106,25 +124,26 @@ def write_script(
     workload: Workload,
     source: str,
     parameters: dict[str, Scalar],
-    scene: ScriptContext,
+    context: ScriptContext,
     attempt: int = 0,
 ) -> Script:
+    """Work out the jobs of one run, for each node."""
     main_only = any(case.main_only and holds(case.when, parameters) for case in workload.cases)
-    scene = replace(scene, places=scene.places[:1]) if main_only else scene
+    context = replace(context, nodes=context.nodes[:1]) if main_only else context
     # Runs share a build folder exactly when their build commands are the same.
-    draft = _Author(workload, source, parameters, scene, 0, "").write()
+    draft = _ScriptWriter(workload, source, parameters, context, 0, "").write()
     commands = [(job.argv, job.env) for s in draft.stages["build"] for job in s.jobs.values()]
     key = _short(source + repr(commands[:: len(draft.nodes)]))
-    script = _Author(workload, source, parameters, scene, attempt, key).write()
+    script = _ScriptWriter(workload, source, parameters, context, attempt, key).write()
     return replace(script, needs_main=True, needs_every_node=False) if main_only else script
 
 
 @dataclass
-class _Author:
+class _ScriptWriter:
     workload: Workload
     source: str
     parameters: dict[str, Scalar]
-    scene: ScriptContext
+    context: ScriptContext
     attempt: int
     build_key: str
     script: Script = field(default_factory=Script)
@@ -136,51 +155,51 @@ class _Author:
         if not script.stages["phase"]:
             raise ConfigError(f"{workload.name} has no phase for {self.parameters}")
         busy = {n for stages in script.stages.values() for stage in stages for n in stage.nodes}
-        script.nodes = [place.name for place in self.scene.places if place.name in busy]
+        script.nodes = [node.name for node in self.context.nodes if node.name in busy]
         for kind, steps in (("setup", workload.setups), ("build", workload.builds)):
             script.stages[kind] = list(self._stages(kind, steps))
-        for node in script.nodes:
-            script.needs.setdefault(node, set()).update(workload.needs)
+        for name in script.nodes:
+            script.needs.setdefault(name, set()).update(workload.needs)
         return script
 
     def _stages(self, kind: str, steps: list[Step]) -> Iterator[Stage]:
         number = 0
         for step in steps:
             whole = (
-                self._values(self.scene.places[0], self.parameters)[step.each] if step.each else ""
+                self._values(self.context.nodes[0], self.parameters)[step.each] if step.each else ""
             )
             parts = str(whole).split("+")
             for part in parts:
                 parameters = self.parameters | ({step.each: part} if step.each else {})
-                values = {p.name: self._values(p, parameters) for p in self.scene.places}
-                if step.each and "+" in str(values[self.scene.places[0].name][step.each]):
+                values = {p.name: self._values(p, parameters) for p in self.context.nodes}
+                if step.each and "+" in str(values[self.context.nodes[0].name][step.each]):
                     raise ConfigError(f"{self.workload.name}: {step.each}={part} stands alone")
-                if holds(step.when, values[self.scene.places[0].name]):
+                if holds(step.when, values[self.context.nodes[0].name]):
                     number += 1
                     prefix = f"{part}_" if len(parts) > 1 else ""
                     if stage := self._stage(kind, step, values, prefix, f"{kind}{number}"):
                         yield stage
 
-    def _values(self, place: ScriptNode, parameters: dict[str, Scalar]) -> ScriptValues:
-        scene, work = self.scene, work_folder(place, self.attempt)
+    def _values(self, node: ScriptNode, parameters: dict[str, Scalar]) -> ScriptValues:
+        context, work = self.context, work_folder(node, self.attempt)
         values: ScriptValues = {
-            "node": place.name,
-            "index": scene.places.index(place),
-            "nodes": len(scene.places),
-            "cores": place.cores,
-            "memory_bytes": place.memory_bytes,
-            "min_memory_bytes": min(other.memory_bytes for other in scene.places),
-            "address": place.address,
-            "main_address": scene.places[0].address,
-            "other_addresses": [other.address for other in scene.places[1:]],
-            "port": scene.port,
-            "min_run_s": scene.min_run_s,
-            "python": place.python,
-            "source": source_folder(place, self.source),
-            "build": f"{place.workdir}/runs/build-{self.build_key}",
+            "node": node.name,
+            "index": context.nodes.index(node),
+            "nodes": len(context.nodes),
+            "cores": node.cores,
+            "memory_bytes": node.memory_bytes,
+            "min_memory_bytes": min(other.memory_bytes for other in context.nodes),
+            "address": node.address,
+            "main_address": context.nodes[0].address,
+            "other_addresses": [other.address for other in context.nodes[1:]],
+            "port": context.port,
+            "min_run_s": context.min_run_s,
+            "python": node.python,
+            "source": source_folder(node, self.source),
+            "build": f"{node.workdir}/runs/build-{self.build_key}",
             "work": work,
-            "command": list(scene.command),
-            "cwd": scene.cwd if place.local else work,
+            "command": list(context.command),
+            "cwd": context.cwd if node.local else work,
             **parameters,
             "ranks": self._ranks(parameters, "any"),
         }
@@ -196,13 +215,13 @@ class _Author:
                     values[name] = fill_arguments(value, values)
                 else:
                     values[name] = fill(value, values) if isinstance(value, str) else value
-            if place is scene.places[0]:
+            if node is context.nodes[0]:
                 for name, fact in case.facts.items():
                     self.script.facts[name] = fill(fact, values) if isinstance(fact, str) else fact
         return values
 
-    def _slots(self, place: ScriptNode) -> int:
-        return self.scene.mpi.ranks_per_node or place.cores
+    def _slots(self, node: ScriptNode) -> int:
+        return self.context.mpi.ranks_per_node or node.cores
 
     def _ranks(self, parameters: dict[str, Scalar], rule: str) -> int:
         asked = parameters.get("ranks") or 0
@@ -211,29 +230,29 @@ class _Author:
                 f"{self.workload.name}: ranks must be a whole number up to {MAX_RANKS:,}, "
                 f"not {asked!r}"
             )
-        most = asked or sum(map(self._slots, self.scene.places))
+        most = asked or sum(map(self._slots, self.context.nodes))
         ranks = next(n for n in range(most, 0, -1) if RANK_RULES[rule](n))
         if asked and ranks != asked:
             shape = rule.replace("_", " ").replace(
                 "grid", "grid no more than twice as long as wide"
             )
             raise ConfigError(
-                f"{self.workload.name} with {parameters} needs a number of ranks that is a "
-                f"{shape}; use ranks={ranks}"
+                f"{self.workload.name} with {parameters} needs a number of ranks that is a {shape}",
+                f"use ranks={ranks}",
             )
         return ranks
 
     def _stage(
         self, kind: str, step: Step, values: dict[str, ScriptValues], prefix: str, log: str
     ) -> Stage | None:
-        places, script = self.scene.places, self.script
-        main = values[places[0].name]
+        nodes, script = self.context.nodes, self.script
+        main = values[nodes[0].name]
         on = "all" if kind == "build" else fill(step.on, main)
         if on not in PLACES:
-            raise ConfigError(f"{self.workload.name}: on = {on!r}; {suggest(on, PLACES)}")
-        chosen = {"main": places[:1], "others": places[1:]}.get(on, places)
+            raise ConfigError(f"{self.workload.name}: on = {on!r}", suggest(on, PLACES))
+        chosen = {"main": nodes[:1], "others": nodes[1:]}.get(on, nodes)
         if kind in ("build", "setup"):
-            chosen = [place for place in chosen if place.name in script.nodes]
+            chosen = [node for node in chosen if node.name in script.nodes]
         elif not chosen and kind == "phase":
             raise ConfigError(f"{self.workload.name} needs a second node, and the lab has one")
         if not chosen:
@@ -250,13 +269,13 @@ class _Author:
             fill(step.label, main),
             prefix,
             jobs,
-            [place.name for place in chosen],
-            {node: int(_number(step.port, values[node])) for node in jobs if step.port},
+            [node.name for node in chosen],
+            {name: int(_number(step.port, values[name])) for name in jobs if step.port},
             max(_number(step.estimate_s, main), first.min_s),
         )
 
     def _job(
-        self, kind: str, step: Step, place: ScriptNode, values: ScriptValues, log: str
+        self, kind: str, step: Step, node: ScriptNode, values: ScriptValues, log: str
     ) -> RemoteJob:
         argv = fill_arguments(step.run, values)
         if not argv or not argv[0]:
@@ -264,14 +283,14 @@ class _Author:
         cwd = str(values["build"]) if kind == "build" else fill(step.cwd, values)
         wanted = [posixpath.join(cwd, argv[0]) if "/" in argv[0] else argv[0]]
         wanted += fill_arguments(step.needs, values)
-        ours = f"{place.workdir}/runs/"
-        self.script.needs.setdefault(place.name, set()).update(
+        ours = f"{node.workdir}/runs/"
+        self.script.needs.setdefault(node.name, set()).update(
             name for name in wanted if name and not name.startswith(ours)
         )
-        stdin = self.scene.stdin if "{command}" in step.run else None
-        if stdin and not place.local:
-            stdin = stdin_copy(place, self.attempt)
-        min_s = self.scene.min_run_s if step.repeat else 0
+        stdin = self.context.stdin if "{command}" in step.run else None
+        if stdin and not node.local:
+            stdin = stdin_copy(node, self.attempt)
+        min_s = self.context.min_run_s if step.repeat else 0
         return RemoteJob(
             argv,
             cwd,
@@ -282,34 +301,35 @@ class _Author:
             step.output and posixpath.join(cwd, fill(step.output, values)),
             waits=kind == "phase",
             stdin=stdin,
-            stdin_offset=self.scene.stdin_offset if stdin else 0,
+            stdin_offset=self.context.stdin_offset if stdin else 0,
         )
 
     def _mpi(
         self, jobs: dict[str, RemoteJob], ranks: int
     ) -> tuple[list[ScriptNode], dict[str, RemoteJob]]:
         """Give each node its own section of one `mpirun`, since their folders differ."""
-        places = self.scene.places
+        nodes = self.context.nodes
         counts = dict.fromkeys(jobs, 0)
         for _ in range(ranks):
-            counts[min(places, key=lambda p: counts[p.name] / self._slots(p)).name] += 1
-        used = [place for place in places if counts[place.name]]
-        argv = list(self.scene.mpi.launcher)
-        for place in used:
-            job, count = jobs[place.name], counts[place.name]
+            counts[min(nodes, key=lambda p: counts[p.name] / self._slots(p)).name] += 1
+        used = [node for node in nodes if counts[node.name]]
+        argv = list(self.context.mpi.launcher)
+        for node in used:
+            job, count = jobs[node.name], counts[node.name]
             if ":" in job.argv:
                 raise ConfigError(
                     f"{self.workload.name}: mpirun would read the argument ':' as the start of "
-                    "another program; pass it from a script"
+                    "another program",
+                    "pass it from a script",
                 )
             # The mark lets each node's probe find ranks that it did not start itself.
-            variables = {**place.env, **job.env, "HARNESS_OWNER": place.owner}
+            variables = {**node.env, **job.env, "HARNESS_OWNER": node.owner}
             env = [f"{name}={value}" for name, value in variables.items()]
-            argv += ["-np", str(count), "-host", f"{place.address}:{count}", "-wdir", job.cwd]
+            argv += ["-np", str(count), "-host", f"{node.address}:{count}", "-wdir", job.cwd]
             argv += ["env", *env, *job.argv, ":"]
-        self.script.needs[places[0].name].add(argv[0])
+        self.script.needs[nodes[0].name].add(argv[0])
         self.script.facts["mpi_ranks"] = ranks
-        return used, {places[0].name: replace(jobs[places[0].name], argv=argv[:-1])}
+        return used, {nodes[0].name: replace(jobs[nodes[0].name], argv=argv[:-1])}
 
 
 def _number(template: float | str, values: ScriptValues) -> float:

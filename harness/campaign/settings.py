@@ -1,27 +1,21 @@
-"""`--set KEY=V1,V2`, and the processor settings that any workload can sweep."""
+"""The values of parameters, and the processor settings that any workload can sweep."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError
+from harness.core.workload import spell
 
 PROCESSOR_SETTINGS = ("freq", "boost")
 _SWITCH = {"true": True, "on": True, "yes": True, "1": True}
 _SWITCH |= {"false": False, "off": False, "no": False, "0": False}
 
 
-def assignments(texts: Iterable[str]) -> dict[str, list[str]]:
-    """Split each `KEY=V1,V2`. A comma inside a value is written `\\,`."""
-    found: dict[str, list[str]] = {}
-    for text in texts:
-        key, equals, values = text.partition("=")
-        if not equals or not key.strip():
-            raise ConfigError(f"--set {text!r} is not of the form KEY=VALUE or KEY=V1,V2")
-        parts = [part.replace("\\,", ",") for part in re.split(r"(?<!\\),", values)]
-        found.setdefault(key.strip(), []).extend(parts)
-    return found
+def spelt(settings: Mapping[str, Sequence[Scalar]]) -> dict[str, list[str]]:
+    """Return settings as text, so that a Python caller's give the plan that `--set` would."""
+    return {key: list(map(spell, values)) for key, values in settings.items()}
 
 
 def like(example: Scalar, value: Scalar, name: str) -> Scalar:
@@ -42,9 +36,10 @@ def like(example: Scalar, value: Scalar, name: str) -> Scalar:
 
 
 def frequency_mhz(value: Scalar) -> int:
+    """Parse a frequency such as `1.2GHz`."""
     match = re.fullmatch(r"(\d+\.?\d*)\s*([gmk])hz", str(value).strip().lower())
     if not match:
-        raise ConfigError(f"freq = {value!r} needs a unit; write it like 1.2GHz or 1200MHz")
+        raise ConfigError(f"freq = {value!r} needs a unit", "write it like 1.2GHz or 1200MHz")
     if not (mhz := round(float(match[1]) * {"g": 1e3, "m": 1, "k": 1e-3}[match[2]])):
-        raise ConfigError(f"freq = {value!r} is under 1 MHz; write it like 1.2GHz or 1200MHz")
+        raise ConfigError(f"freq = {value!r} is under 1 MHz", "write it like 1.2GHz or 1200MHz")
     return mhz

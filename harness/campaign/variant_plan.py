@@ -9,47 +9,29 @@ from dataclasses import dataclass
 import msgspec
 
 from harness.campaign import preflight
+from harness.campaign.plan import require_size
 from harness.campaign.settings import frequency_mhz, like
-from harness.core.config import Scalar
+from harness.core.config import Scalar, convert
 from harness.core.errors import ConfigError, LabError, suggest
 from harness.core.lab import Lab
 from harness.core.notes import Note
+from harness.core.plan import Plan, PlannedRun, Tools, variant_run
 from harness.kernels.kernel import BUILT_IN, FREQUENCY, Kernel
-from harness.kernels.space import Number, Point, VariantSpace
+from harness.kernels.space import Number, VariantSpace
 from harness.lab.remote import Probe
 
-MAX_RUNS = 100_000
 TRIAL_VARIANTS = 5
 TOOLS = ("generator", "compiler", "flags")
 
 
-class Tools(msgspec.Struct, frozen=True, kw_only=True):
-    generator: str
-    compiler: str
-    flags: list[str]
-
-
-class VariantPlan(msgspec.Struct, frozen=True, kw_only=True):
-    kernel: Kernel
-    tools: Tools
-    seed: int
-    lab_name: str | None
-    points: list[Point] = []
-    runs: list[tuple[int, int]] = []
-    """In order: a position in `points`, and the repetition."""
-    notes: list[str] = []
-    variables: list[str] | None = None
-    """The only counters to sample."""
-
-
 @dataclass(frozen=True)
-class Choice:
+class KernelChoice:
     """A kernel, with what the user has set."""
 
     kernel: Kernel
     tools: Tools
     axes: dict[str, list[Number]]
-    on_loan: bool
+    is_simulated: bool
     """The nodes are this machine playing a simulated lab, so its frequency is left alone."""
 
     def space_in(self, probes: Sequence[Probe]) -> tuple[VariantSpace, list[Note]]:
@@ -59,9 +41,14 @@ class Choice:
         if FREQUENCY in self.axes:
             preflight.require_sound(_faults(probes, self.axes[FREQUENCY]))
         elif listed := self.kernel.manifest.parameters.get(FREQUENCY):
-            found, notes = _frequencies(probes, listed, self.on_loan)
+            found, notes = _frequencies(probes, listed, self.is_simulated)
             return self.kernel.space(self.axes | {FREQUENCY: found}), notes
         return self.kernel.space(self.axes), []
+
+    def plan(self, seed: int, lab_name: str) -> Plan:
+        """Return a plan that holds the kernel's text, so that it resumes with the same one."""
+        kernel = msgspec.to_builtins(self.kernel)
+        return Plan(kernel=kernel, tools=self.tools, seed=seed, lab_name=lab_name)
 
     def require_variants(self) -> None:
         """Refuse now a source that cannot be read, or a recipe that never applies."""
@@ -76,8 +63,8 @@ class Choice:
         raise faults[0]
 
 
-def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -> Choice:
-    """`settings` win over the lab's defaults for the kernel, and those over kernel.toml."""
+def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -> KernelChoice:
+    """Apply the user's `settings` to a kernel. They win over the lab's, and those over its own."""
     parameters = kernel.manifest.parameters
     axes: dict[str, list[Number]] = {}
     tools = {"generator": BUILT_IN, "compiler": "cc", "flags": shlex.join(kernel.manifest.flags)}
@@ -85,7 +72,7 @@ def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -
         name = key.removeprefix(f"{kernel.name}.")
         values = [given] if isinstance(given, Scalar) else list(given)
         if not values:
-            raise ConfigError(f"{kernel.name}: {name} is an empty list; give it a value")
+            raise ConfigError(f"{kernel.name}: {name} is an empty list", "give it a value")
         if name == "freq":
             axes[FREQUENCY] = [frequency_mhz(value) for value in values]
         elif name in parameters or name == FREQUENCY:
@@ -96,25 +83,27 @@ def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -
             tools[name] = ("," if key in settings else " ").join(map(str, values))
         else:
             remedy = suggest(name, [*parameters, *TOOLS, "freq"])
-            raise ConfigError(f"{kernel.name} has no parameter {name!r}; {remedy}")
+            raise ConfigError(f"{kernel.name} has no parameter {name!r}", remedy)
     if tools["generator"] != BUILT_IN:
         if not (found := shutil.which(tools["generator"])):
             raise ConfigError(
-                f"the generator {tools['generator']!r} is not a program on this machine; "
-                f"give the path of CHiLL, or {BUILT_IN!r}"
+                f"the generator {tools['generator']!r} is not a program on this machine",
+                f"give the path of CHiLL, or {BUILT_IN!r}",
             )
         tools["generator"] = found
-    on_loan = lab.emulate and any(
+    is_simulated = lab.emulate and any(
         n.host == "local" and n.sysroot == "/" for n in lab.workload_nodes
     )
-    if on_loan and FREQUENCY in axes:
-        raise ConfigError("a simulated lab leaves this machine's frequency alone; do not set freq")
+    if is_simulated and FREQUENCY in axes:
+        raise ConfigError(
+            "a simulated lab leaves this machine's frequency alone", "do not set freq"
+        )
     try:
         flags = shlex.split(tools["flags"])
     except ValueError as error:
         raise ConfigError(f"flags = {tools['flags']!r} cannot be read: {error}") from None
     chosen = Tools(generator=tools["generator"], compiler=tools["compiler"], flags=flags)
-    return Choice(kernel, chosen, axes, on_loan)
+    return KernelChoice(kernel, chosen, axes, is_simulated)
 
 
 def _faults(probes: Sequence[Probe], listed_mhz: Sequence[Number]) -> list[preflight.Finding]:
@@ -135,9 +124,9 @@ def _holds(probes: Sequence[Probe], mhz: Number) -> bool:
 
 
 def _frequencies(
-    probes: Sequence[Probe], listed_mhz: list[Number], on_loan: bool
+    probes: Sequence[Probe], listed_mhz: list[Number], is_simulated: bool
 ) -> tuple[list[Number], list[Note]]:
-    if on_loan:
+    if is_simulated:
         return [], [Note("frequency_axis_simulated")]
     if closed := _faults(probes, []):
         return [], [Note("frequency_axis_closed", {"node": closed[0].subject})]
@@ -160,14 +149,18 @@ def _frequencies(
 
 
 def draw(
-    space: VariantSpace, sample: int, repeat: int, seed: int
-) -> tuple[list[Point], list[tuple[int, int]]]:
-    """Return distinct points, and the runs: each repetition in an order of its own."""
-    if min(sample, space.size) * repeat > MAX_RUNS:
-        raise ConfigError(f"the plan is past the limit of {MAX_RUNS:,} runs; lower --sample")
-    points = space.sample(sample, seed)
-    order, shuffler, runs = list(range(len(points))), random.Random(seed), []
+    kernel: Kernel, space: VariantSpace, sample: int, repeat: int, seed: int
+) -> list[PlannedRun]:
+    """Return the runs of distinct variants, each repetition in an order of its own."""
+    require_size(min(sample, space.size) * repeat)
+    points, shuffler, runs = list(space.sample(sample, seed)), random.Random(seed), []
     for repetition in range(1, repeat + 1):
-        runs += [(position, repetition) for position in order]
-        shuffler.shuffle(order)
-    return points, runs
+        runs += [variant_run(kernel.name, point, repetition) for point in points]
+        shuffler.shuffle(points)
+    return runs
+
+
+def kernel_of(plan: Plan) -> tuple[Kernel, Tools]:
+    """Return the kernel that a plan holds, and its tools."""
+    where = "the plan in the journal"
+    return convert(plan.kernel, Kernel, where), convert(plan.tools, Tools, where)

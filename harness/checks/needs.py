@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.campaign import preflight
-from harness.campaign.plan import PlannedRun, distinct_runs
+from harness.campaign.plan import distinct_runs
 from harness.campaign.preflight import Finding, Level
-from harness.campaign.runner import place_of
-from harness.campaign.script import ScriptContext, write_script
+from harness.campaign.script import ScriptContext, script_node, write_script
 from harness.core.errors import ConfigError
 from harness.core.lab import Lab
+from harness.core.notes import Note
+from harness.core.plan import PlannedRun
 from harness.core.suite import catalogue, find, kind_of
 from harness.core.workload import load_workload
 from harness.lab.cluster import in_parallel
@@ -30,31 +31,34 @@ class Wanted:
     """If the user named no workload, what the bundled ones lack is no fault."""
 
 
-def wanted(names: Sequence[str], lab: Lab, settings: Mapping[str, Sequence[str]]) -> Wanted:
+def wanted(named: Sequence[Path], lab: Lab, settings: Mapping[str, Sequence[str]]) -> Wanted:
+    """Return the runs to check for: those of the named workloads, or of all bundled ones."""
     bundled = [folder for folder in catalogue().values() if kind_of(folder) == "workload"]
-    folders = [find(name) for name in names] or bundled
+    folders = named or bundled
     others = [folder for folder in folders if kind_of(folder) != "kernel"]
     runs = distinct_runs(others, lab, settings, STAND_IN) if others else []
-    return Wanted(runs, len(others) < len(folders), bool(names))
+    return Wanted(runs, len(others) < len(folders), bool(named))
 
 
 def inspect_needs(lab: Lab, probes: Sequence[Probe], want: Wanted) -> Iterator[Finding]:
-    scene = ScriptContext([place_of(probe) for probe in probes], lab.mpi, 1, STAND_IN)
+    """Check each node's programs and frequencies, and MPI between them."""
+    context = ScriptContext([script_node(probe) for probe in probes], lab.mpi, 1, STAND_IN)
     users: dict[str, dict[str, set[str]]] = {probe.name: {} for probe in probes}
     for run in want.runs:
         workload = load_workload(find(run.source))
         try:
-            script = write_script(workload, run.source, run.parameters, scene)
+            script = write_script(workload, run.source, run.parameters, context)
         except ConfigError as error:
             if want.named and len(probes) == len(lab.workload_nodes):
-                remedy = "add a node, or choose other parameters"
-                yield Finding("programs", run.label, "fault", str(error), remedy)
+                note = Note("workload_does_not_fit", {"error": str(error)})
+                yield Finding("programs", run.label, "fault", note)
             continue
         for node, programs in script.needs.items():
             for program in programs:
                 users[node].setdefault(program, set()).add(workload.name)
-    for needs in users.values() if want.kernels else ():
-        needs.setdefault(KERNEL_COMPILER, set()).add("kernels")
+    if want.kernels:
+        for needs in users.values():
+            needs.setdefault(KERNEL_COMPILER, set()).add("kernels")
     for found in in_parallel(lambda probe: list(_node(probe, users[probe.name], want)), probes):
         yield from found
     launcher = lab.mpi.launcher[0]
@@ -69,15 +73,13 @@ def _node(probe: Probe, users: Mapping[str, set[str]], want: Wanted) -> Iterator
     if missing:
         listed = (f"{name} (for {', '.join(missing[name])})" for name in sorted(missing))
         level: Level = "fault" if want.named else "info"
-        detail, figures = f"lacks {', '.join(listed)}", {"missing": missing}
-        yield Finding("programs", probe.name, level, detail, preflight.INSTALL, figures)
+        note = Note("lacks_programs", {"programs": [*listed]})
+        yield Finding("programs", probe.name, level, note, {"missing": missing})
     else:
-        whose = "these workloads" if want.named else "the bundled workloads"
-        yield Finding("programs", probe.name, "ok", f"has all that {whose} need")
-    frequencies_mhz = {run.freq_mhz for run in want.runs if run.freq_mhz}
-    boost = any(run.boost is not None for run in want.runs)
-    if users and (frequencies_mhz or boost):
-        yield from preflight.frequency_faults(probe, sorted(frequencies_mhz), boost)
+        note = Note("has_named_needs") if want.named else Note("has_bundled_needs")
+        yield Finding("programs", probe.name, "ok", note)
+    if users:
+        yield from preflight.processor_faults(probe, want.runs)
 
 
 def _mpi(lab: Lab, probes: Sequence[Probe], level: Level) -> Finding:
@@ -89,17 +91,11 @@ def _mpi(lab: Lab, probes: Sequence[Probe], level: Level) -> Finding:
     job = RemoteJob(argv[:-1], main.workdir, f"{main.workdir}/runs/mpi", timeout_s=MPI_START_S)
     ended = main.run(job)
     if ended.status == 0:
-        return Finding("mpi", main.name, "ok", f"{argv[0]} starts a rank on every node")
+        return Finding("mpi", main.name, "ok", Note("mpi_starts", {"launcher": argv[0]}))
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "err")
         text = log.read_text(errors="replace") if main.fetch(job.log + ".err", log) else ""
     lines = [line.strip() for line in text.splitlines() if line.strip("- ")]
     said = min(lines, key=lambda line: "Warning:" in line, default="")[:200]
-    return Finding(
-        "mpi",
-        main.name,
-        level,
-        f"{argv[0]} cannot start a rank on every node ({ended.problem or said or ended.status})",
-        "let this node log in to each other's `address` without a prompt, or set [mpi] launcher "
-        "(as root, Open MPI needs --allow-run-as-root)",
-    )
+    note = Note("mpi_fails", {"launcher": argv[0], "reason": ended.problem or said or ended.status})
+    return Finding("mpi", main.name, level, note)

@@ -6,9 +6,7 @@ from contextlib import contextmanager
 import click
 
 from harness.cli.options import F
-from harness.cli.output import say, tell
-from harness.core.notes import Note
-from harness.core.summary import as_text, visible
+from harness.cli.output import show_summary
 
 _BY_HAND = "[CHANNEL=]"
 _OPTIONS = [
@@ -69,6 +67,5 @@ def shown_if_unaligned() -> Iterator[None]:
         yield
     except UnalignedError as error:
         if error.result:
-            for block in visible(error.result.summary()):
-                (tell if isinstance(block, Note) else say)(as_text(block))
+            show_summary(error.result)
         raise

@@ -74,10 +74,15 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str =
 
 def show(result: Summarised) -> None:
     """Print a result: its notes on stderr, the rest on stdout, and then any JSON document."""
-    for block in visible(result.summary()):
-        (tell if isinstance(block, Note) else say)(as_text(block))
+    show_summary(result)
     if wants_json():
         emit(result.document())
+
+
+def show_summary(result: Summarised) -> None:
+    """Print a result without its JSON document, as before an error."""
+    for block in visible(result.summary()):
+        (tell if isinstance(block, Note) else say)(as_text(block))
 
 
 def emit(document: object) -> None:

@@ -6,25 +6,25 @@ it. Nodes' stamps are moved onto it by the offsets in `ClockOffset`. Imported st
 clocks, which alignment settles.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from harness.core.channel import Channel
 from harness.core.config import Scalar
+from harness.core.lab import Lab
 from harness.core.machine import Machine
 from harness.core.notes import Note, NoteLevel, free_text
+from harness.core.plan import Plan
 
 FORMAT = 2
 
 SYNC_PHASES = ("sync_high", "sync_low")
 IDLE_PHASE = "idle"
 PROBE = "probe"
-# In the plan of an import: only one of its events and its counters came with a time zone.
-ZONE_IN_DOUBT = "zone_in_doubt"
-# In the plan of an import: the runs were named on the meters' own rows, so they share a clock.
-LABELLED_ROWS = "labelled_rows"
 
+RecordingKind = Literal["campaign", "variants", "record", "import", "tune", "check"]
+Ending = Literal["done", "interrupted", "failed"]
 Status = Literal["ok", "failed", "timeout", "node_lost", "low_coverage", "interrupted"]
 
 
@@ -37,14 +37,15 @@ class Header(Base, frozen=True, kw_only=True, tag="header"):
 
     format: int
     version: str
-    kind: Literal["campaign", "variants", "record", "import", "tune", "check"]
+    kind: RecordingKind
     title: str
     targets: dict[str, list[str]] = {}
     """For each node, the channels named as its `power_w`; see `channel.targets`."""
     main: str | None = None
     reference: str | None = None
-    lab: dict[str, Any] = {}
-    plan: dict[str, Any] = {}
+    lab: Lab | None = None
+    """As `writer.stored_lab` gives it. Imports and deposits have none."""
+    plan: Plan = Plan()
 
 
 class SessionStart(Base, frozen=True, kw_only=True, tag="session"):
@@ -57,7 +58,7 @@ class SessionStart(Base, frozen=True, kw_only=True, tag="session"):
 
 class SessionEnd(Base, frozen=True, kw_only=True, tag="end"):
     t_ns: int
-    status: Literal["done", "interrupted", "failed"]
+    status: Ending
 
 
 class Stream(Base, frozen=True, kw_only=True, tag="stream"):
@@ -71,7 +72,7 @@ class Stream(Base, frozen=True, kw_only=True, tag="stream"):
     source: str
     """The driver, `probe`, or the imported format."""
     channels: list[Channel]
-    info: dict[str, Any] = {}
+    info: dict[str, object] = {}
     """Device facts and constants that the values depend on. Never addresses or secrets."""
 
     @property
@@ -164,6 +165,11 @@ class RunEnd(Base, frozen=True, kw_only=True, tag="run_end"):
     one_job: bool = False
     """The nodes made each solution together, and did not run independent copies."""
 
+    @property
+    def text(self) -> str:
+        """Its notes or its message, for people."""
+        return "; ".join(filter(None, [self.message, *(note.text for note in self.notes)]))
+
 
 class Gap(Base, frozen=True, kw_only=True, tag="gap"):
     """A stream gave no readings. It is logged when the gap opens, and again when it closes."""
@@ -182,7 +188,7 @@ class TextNote(Base, frozen=True, kw_only=True, tag="note"):
     level: NoteLevel = "warning"
     t_ns: int | None = None
     node: str | None = None
-    figures: dict[str, Any] = {}
+    figures: dict[str, object] = {}
 
     def coded(self) -> Note:
         return free_text(**msgspec.structs.asdict(self))

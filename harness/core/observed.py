@@ -2,7 +2,7 @@
 
 import msgspec
 
-from harness.core.channel import Channel
+from harness.core.channel import Channel, Origin
 
 
 class MeterTiming(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,3 +32,25 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True):
     """To each node whose load it follows closely enough to be timed, the strongest first."""
     feeds: list[str]
     """Those nodes; or else the one that it plainly moves with."""
+
+
+class CheckedChannel(msgspec.Struct, frozen=True, kw_only=True):
+    """One row of a check's `channels`. The fitted figures are those of its strongest response."""
+
+    node: str
+    channel: str
+    meter: str
+    origin: Origin
+    feeds: list[str]
+    mean_w: float
+    lag_s: float | None = None
+    window_s: float | None = None
+    uncertainty_s: float | None = None
+    idle_w: float | None = None
+    rise_w: float | None = None
+    r2: float | None = None
+    step_w: float | None
+    refresh_s: float | None
+    gain: float | None
+    """Its rise over that of the node's most trusted other meter, which is `against`."""
+    against: str | None

@@ -12,6 +12,7 @@ from harness.core.channel import Channel, Origin, targets, weakest
 from harness.core.documents import UNREADABLE, decode_document
 from harness.core.errors import DataError
 from harness.core.journal import FORMAT, Entry, Header, RunEnd, RunStart, Stream, TextNote
+from harness.core.plan import variant_run
 
 JOURNAL = "journal.jsonl"
 RAW = "raw"
@@ -37,18 +38,23 @@ class Recording:
     entries: list[Entry]
 
     def of(self, kind: type[E]) -> list[E]:
+        """Return the entries of one type, in order."""
         return [entry for entry in self.entries if isinstance(entry, kind)]
 
     def channels(self) -> list[Channel]:
+        """Return every channel, as it was last declared."""
         return list({c.key: c for stream in self.of(Stream) for c in stream.channels}.values())
 
     def targets(self, node: str) -> list[Channel]:
+        """Return the channels whose sum is a node's `power_w`."""
         return targets(self.channels(), node, self.header.targets.get(node, ()))
 
     def origin(self) -> Origin:
+        """Return whether the readings were measured, imported or simulated."""
         return weakest(channel.origin for channel in self.channels())
 
     def extent(self) -> Extent:
+        """Return how much the recording holds now."""
         files = [self.path / stream.file for stream in self.of(Stream)]
         return Extent(len(self.entries), sum(f.stat().st_size for f in files if f.is_file()))
 
@@ -60,6 +66,7 @@ class Recording:
 
 
 def read_recording(path: Path) -> Recording:
+    """Read the journal of a result directory, up to its last whole line."""
     journal = path / JOURNAL
     if not journal.is_file():
         raise DataError(f"{path} is not a result directory: it has no {JOURNAL}")
@@ -73,7 +80,7 @@ def read_recording(path: Path) -> Recording:
                 break  # torn by a crash, or still being written
             where = f"{journal}:{number}"
             if number == 1:
-                entries.append(decode_document(line, where, Header, FORMAT, RESTORE))
+                entries.append(_decode_header(line, where))
             else:
                 entries.append(_decode_entry(line, where))
     if not entries or not isinstance(header := entries[0], Header):
@@ -87,6 +94,28 @@ def read_recording(path: Path) -> Recording:
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise DataError(f"{journal} names {name!r}, which is outside the result directory")
     return recording
+
+
+class _KernelName(msgspec.Struct):
+    name: str
+
+
+class _VariantsPlan1(msgspec.Struct):
+    """In format 1, a run of a kernel is a position in `points`, and a repetition."""
+
+    kernel: _KernelName
+    points: list[dict[str, int | float]]
+    runs: list[tuple[int, int]]
+
+
+def _decode_header(line: bytes, where: str) -> Header:
+    with suppress(*UNREADABLE, LookupError, TypeError):
+        fields = msgspec.json.decode(line)
+        old = msgspec.convert(fields["plan"], _VariantsPlan1)
+        runs = [variant_run(old.kernel.name, old.points[at], number) for at, number in old.runs]
+        fields["plan"]["runs"] = runs
+        line = msgspec.json.encode(fields)
+    return decode_document(line, where, Header, FORMAT, RESTORE)
 
 
 def _decode_entry(line: bytes, where: str) -> Entry:

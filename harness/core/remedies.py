@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 # The commands and options whose Python names are not simply their own.
@@ -51,10 +51,18 @@ def setting(key: str, value: str | float) -> str:
     return f"--set {key}={value}" if _on_command_line else f"settings={ {key: value}!r}"
 
 
-def command(name: str, *arguments: str | os.PathLike[str]) -> str:
-    """Spell a command, in backticks: `harness resume r`, or `harness.resume('r')`."""
+def program(words: Sequence[str]) -> str:
+    """Spell a campaign's program: `-- ./prog -v`, or `command=['./prog', '-v']`."""
+    return shlex.join(["--", *words]) if _on_command_line else f"command={list(words)!r}"
+
+
+def command(name: str, *arguments: str | os.PathLike[str], options: Sequence[str] = ()) -> str:
+    """Spell a command, in backticks: `harness resume r`, or `harness.resume('r')`.
+
+    `options` are already spelt.
+    """
     words = [os.fspath(argument) for argument in arguments]
     if _on_command_line:
-        return f"`{shlex.join(['harness', name, *words])}`"
-    call = f"({', '.join(map(repr, words))})" if words else ""
+        return f"`{' '.join([shlex.join(['harness', name, *words]), *options])}`"
+    call = f"({', '.join([*map(repr, words), *options])})" if words else ""
     return f"`harness.{FUNCTIONS.get(name, name)}{call}`"

@@ -8,6 +8,7 @@ import msgspec
 from harness.core.config import Record, Scalar, convert, read_toml
 from harness.core.errors import ConfigError, suggest
 from harness.core.files import bundled
+from harness.core.remedies import command
 from harness.core.workload import WORKLOAD_FILE
 
 SUITE_FILE = "suite.toml"
@@ -28,18 +29,22 @@ class Suite(Record, frozen=True, kw_only=True):
 
 
 def load_suite(folder: Path) -> Suite:
+    """Read a suite's folder."""
     return convert(read_toml(folder / SUITE_FILE), Suite, str(folder / SUITE_FILE))
 
 
 def kind_of(folder: Path) -> str | None:
+    """Return `workload`, `suite` or `kernel`; None for any other folder."""
     return next((kind for file, kind in KINDS.items() if (folder / file).is_file()), None)
 
 
 def catalogue() -> dict[str, Path]:
+    """Return the folder of each bundled workload, suite and kernel."""
     return {f.name: f for f in sorted(bundled("workloads").iterdir()) if kind_of(f)}
 
 
 def is_bundled(folder: Path) -> bool:
+    """Return whether a folder is one that comes with harness."""
     return folder.parent == bundled("workloads")
 
 
@@ -53,5 +58,9 @@ def find(name: str, base: Path = Path()) -> Path:
     if kind_of(folder):
         return folder
     if folder.is_dir():
-        raise ConfigError(f"{folder} has no {WORKLOAD_FILE}; `harness list` shows what is bundled")
-    raise ConfigError(f"unknown workload {name!r}; {suggest(name, known)} (see `harness list`)")
+        raise ConfigError(
+            f"{folder} has no {WORKLOAD_FILE}", f"{command('list')} shows what is bundled"
+        )
+    raise ConfigError(
+        f"unknown workload {name!r}", f"{suggest(name, known)} (see {command('list')})"
+    )

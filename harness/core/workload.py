@@ -105,11 +105,13 @@ class Workload(Record, frozen=True, kw_only=True):
     phases: list[Step] = msgspec.field(name="phase")
 
     def parameter(self, name: str) -> Parameter:
+        """Return a parameter in its long form."""
         given = self.parameters[name]
         return given if isinstance(given, Parameter) else Parameter(default=given)
 
 
 def load_workload(folder: Path) -> Workload:
+    """Read and check a workload's folder."""
     path = folder / WORKLOAD_FILE
     workload = convert(read_toml(path), Workload, str(path))
     if not workload.phases:
@@ -119,7 +121,7 @@ def load_workload(folder: Path) -> Workload:
             raise ConfigError(f"{path}: {name} replaces {other!r}, which is not a parameter")
     for step in (*workload.builds, *workload.setups, *workload.services, *workload.phases):
         if not step.run:
-            raise ConfigError(f"{path}: a step's `run` is empty; give the program and arguments")
+            raise ConfigError(f"{path}: a step's `run` is empty", "give the program and arguments")
         if step.each and step.each not in workload.parameters:
             raise ConfigError(f"{path}: each = {step.each!r} is not a parameter")
         for pattern in filter(None, (step.expect, step.reject)):
@@ -144,9 +146,10 @@ def is_rate(unit: str) -> bool:
 
 
 def holds(when: When, values: Placeholders) -> bool:
+    """Return whether a `when` table holds for these values."""
     for name, wanted in when.items():
         if name not in values:
-            raise ConfigError(f"`when` names the unknown value {name!r}; {suggest(name, values)}")
+            raise ConfigError(f"`when` names the unknown value {name!r}", suggest(name, values))
         allowed = wanted if isinstance(wanted, list) else [wanted]
         if not (values[name] in allowed or ("*" in allowed and values[name])):
             return False
@@ -154,6 +157,7 @@ def holds(when: When, values: Placeholders) -> bool:
 
 
 def placeholders(template: str) -> list[str]:
+    """Return the names that a template has in braces."""
     return [name for name in _PLACEHOLDER.findall(template) if name]
 
 
@@ -165,8 +169,8 @@ def fill(template: str, values: Placeholders) -> str:
             return match[0][0]
         if name not in values:
             raise ConfigError(
-                f"{template!r} names the unknown value {name!r} (write a plain brace twice); "
-                + suggest(name, values)
+                f"{template!r} names the unknown value {name!r} (write a plain brace twice)",
+                suggest(name, values),
             )
         found = values[name]
         return ",".join(found) if isinstance(found, list) else spell(found)
@@ -184,6 +188,7 @@ def fill_arguments(templates: Sequence[str], values: Placeholders) -> list[str]:
 
 
 def spell(value: Scalar) -> str:
+    """Return a value as a program gets it: `true`, `2` and not `2.0`."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

@@ -12,18 +12,22 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
-from typing import Any, BinaryIO, Self
+from typing import BinaryIO, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from harness.core.channel import Channel
+from harness.core.config import Scalar
 from harness.core.errors import ConfigError, LabError
 from harness.core.journal import (
     FORMAT,
+    Ending,
     Entry,
     Gap,
     Header,
     Phase,
+    RecordingKind,
     RunEnd,
     SessionEnd,
     SessionStart,
@@ -31,8 +35,10 @@ from harness.core.journal import (
 )
 from harness.core.lab import Lab
 from harness.core.notes import Note
+from harness.core.plan import Plan
 from harness.core.recording import JOURNAL, Recording, read_recording
 from harness.core.redaction import STAND_IN, SecretMasker, is_secret
+from harness.core.remedies import command, option
 from harness.core.suspend import SLEPT, sleep_between_ns, sleep_since_ns, total_sleep_ns
 from harness.core.version import __version__
 
@@ -58,15 +64,20 @@ class Timeline:
         return self.at(time.monotonic_ns(), total_sleep_ns())
 
 
-def new_header(kind: Any, title: str, lab: Lab | None = None, **fields: Any) -> Header:
-    if lab is not None:
-        fields |= {
-            "lab": describe(lab),
-            "targets": {node.name: node.target_names for node in lab.nodes if node.target},
-            "main": next((node.name for node in lab.workload_nodes), None),
-            "reference": next((node.name for node in lab.nodes if node.reference), None),
-        }
-    return Header(format=FORMAT, version=__version__, kind=kind, title=title, **fields)
+def new_header(
+    kind: RecordingKind, title: str, lab: Lab | None = None, plan: Plan | None = None
+) -> Header:
+    """Return the first entry of a new recording."""
+    header = Header(format=FORMAT, version=__version__, kind=kind, title=title, plan=plan or Plan())
+    if lab is None:
+        return header
+    return replace(
+        header,
+        lab=stored_lab(lab),
+        targets={node.name: node.target_names for node in lab.nodes if node.target},
+        main=next((node.name for node in lab.workload_nodes), None),
+        reference=next((node.name for node in lab.nodes if node.reference), None),
+    )
 
 
 def with_fallbacks(header: Header, lab: Lab, chosen: Mapping[str, Sequence[Channel]]) -> Header:
@@ -76,32 +87,32 @@ def with_fallbacks(header: Header, lab: Lab, chosen: Mapping[str, Sequence[Chann
         for node in lab.nodes
         if node.fallback_target and chosen.get(node.name)
     }
-    return msgspec.structs.replace(header, targets=header.targets | settled)
+    return replace(header, targets=header.targets | settled)
 
 
-def describe(lab: Lab) -> dict[str, Any]:
-    """Return the lab file as it is stored. A node's `env` may hold tokens, so only a digest is."""
-    stored: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(lab))
-    for node in stored["node"]:
-        node["env"] = {
-            k: hashlib.sha256(v.encode()).hexdigest()[:8] for k, v in node["env"].items()
-        }
-    return without_secrets(stored)
+def stored_lab(lab: Lab) -> Lab:
+    """Return the lab as it is stored. A node's `env` may hold tokens, so only a digest is."""
+
+    def digests(env: Mapping[str, str]) -> dict[str, str]:
+        return {name: hashlib.sha256(text.encode()).hexdigest()[:8] for name, text in env.items()}
+
+    nodes = [replace(node, env=digests(node.env)) for node in lab.nodes]
+    return without_secrets(replace(lab, nodes=nodes))
 
 
-def without_secrets(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return a stored lab file with a stand-in for each secret among its workloads' defaults."""
+def without_secrets(lab: Lab) -> Lab:
+    """Return the lab with a stand-in for each secret among its workloads' defaults."""
 
-    def public(name: str, value: Any) -> Any:
+    def public(name: str, value: Scalar | list[Scalar]) -> Scalar | list[Scalar]:
         if isinstance(value, list):
-            return [public(name, item) for item in value]
+            return [STAND_IN if is_secret(name, item) else item for item in value]
         return STAND_IN if is_secret(name, value) else value
 
     workloads = {
         workload: {name: public(name, value) for name, value in defaults.items()}
-        for workload, defaults in stored.get("workloads", {}).items()
+        for workload, defaults in lab.workloads.items()
     }
-    return stored | {"workloads": workloads}
+    return replace(lab, workloads=workloads)
 
 
 class Writer:
@@ -138,10 +149,14 @@ class Writer:
             fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             journal.close()
-            raise ConfigError(f"another harness is writing to {self.path}; stop it first") from None
+            raise ConfigError(
+                f"another harness is writing to {self.path}", "stop it first"
+            ) from None
         if self._header is not None and os.fstat(journal.fileno()).st_size:
             journal.close()
-            raise ConfigError(f"{self.path} holds a recording already; give another --out")
+            raise ConfigError(
+                f"{self.path} holds a recording already", f"give another {option('out')}"
+            )
         floor_ns = 0
         if self._header is None:
             # The wall clock may have been set back, and the timeline must not run twice.
@@ -160,7 +175,7 @@ class Writer:
     def __exit__(
         self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
     ) -> None:
-        endings: dict[object, Any] = {None: "done", KeyboardInterrupt: "interrupted"}
+        endings: dict[object, Ending] = {None: "done", KeyboardInterrupt: "interrupted"}
         status = endings.get(kind, "failed")
         self._closing.set()
         self._sleep_watch.join()
@@ -174,6 +189,7 @@ class Writer:
             self.check()
 
     def log(self, entry: Entry) -> None:
+        """Add an entry to the journal, without any secret that it holds."""
         entry = _masked(entry, self._mask) if self._mask else entry
         self._queue.put((JOURNAL, msgspec.json.encode(entry) + b"\n"))
 
@@ -182,7 +198,7 @@ class Writer:
         name: str,
         source: str,
         channels: Iterable[Channel],
-        info: dict[str, Any] | None = None,
+        info: Mapping[str, object] | None = None,
     ) -> Stream:
         """Start a stream's file. `name` must be safe as a file name."""
         with self._naming:
@@ -194,7 +210,7 @@ class Writer:
             except OSError as error:
                 self._error = error
         stream = Stream(
-            name=name, file=file, source=source, channels=list(channels), info=info or {}
+            name=name, file=file, source=source, channels=list(channels), info=dict(info or {})
         )
         keys = ['"{}"'.format(channel.key.replace('"', '""')) for channel in stream.channels]
         self._queue.put((file, ",".join(["t_ns", *keys]).encode() + b"\n"))
@@ -203,6 +219,7 @@ class Writer:
         return stream
 
     def append(self, stream: Stream, rows: Sequence[StreamRow]) -> None:
+        """Add rows to a stream's file, and pass them to the listeners."""
         if rows:
             # JSON spells numbers as CSV does, and this encoder is several times faster than repr.
             text = msgspec.json.encode([(t_ns, *values) for t_ns, values in rows])[2:-2]
@@ -221,8 +238,8 @@ class Writer:
         """Raise if the disk has failed. Nothing is written after that, so no file has a hole."""
         if self._error is not None:
             raise LabError(
-                f"cannot write to {self.path}: {self._error.strerror}. All data so far is kept; "
-                f"make room, then run `harness resume {self.path}`"
+                f"cannot write to {self.path}: {self._error.strerror}. All data so far is kept",
+                f"make room, then run {command('resume', self.path)}",
             )
 
     def _log_sleeps(self) -> None:
@@ -258,7 +275,7 @@ class Writer:
 def _masked(entry: Entry, mask: SecretMasker) -> Entry:
     """Return an entry without secrets in the text that a program or a template gave it."""
     if isinstance(entry, Phase):
-        return msgspec.structs.replace(entry, phase=mask.text(entry.phase))
+        return replace(entry, phase=mask.text(entry.phase))
     if isinstance(entry, Note):
         return _masked_note(entry, mask)
     if isinstance(entry, RunEnd):
@@ -267,8 +284,7 @@ def _masked(entry: Entry, mask: SecretMasker) -> Entry:
             for node, own in entry.metrics.items()
         }
         notes = [_masked_note(note, mask) for note in entry.notes]
-        message = mask.text(entry.message)
-        return msgspec.structs.replace(entry, notes=notes, message=message, metrics=metrics)
+        return replace(entry, notes=notes, metrics=metrics)
     return entry
 
 
@@ -277,10 +293,12 @@ def _masked_note(note: Note, mask: SecretMasker) -> Note:
 
 
 def is_reading(value: float | None) -> bool:
+    """Return whether a value of a row is present."""
     return value is not None and math.isfinite(value)
 
 
 def last_stamp_ns(recording: Recording) -> int:
+    """Return the latest moment that a recording's journal or streams hold."""
     stamps = [getattr(entry, "t_ns", None) or 0 for entry in recording.entries]
     for stream in recording.of(Stream):
         with (recording.path / stream.file).open("rb") as file:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from harness.core.channel import Channel, targets, weakest
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import INTERNAL_FILE, replacing, to_json
-from harness.core.journal import LABELLED_ROWS, ZONE_IN_DOUBT, Gap, Stream
+from harness.core.journal import Gap, Stream
 from harness.core.judge.reasons import explanation
 from harness.core.notes import Note, distinct
 from harness.core.recording import Recording, read_recording
@@ -154,9 +154,9 @@ def _nodes(
         by_node[raw.channel.node].append(raw)
     nodes, alignment, origin = [], [], recording.origin()
     clocks: Clocks = "apart" if recording.header.kind == "import" else "shared"
-    if recording.header.plan.get(ZONE_IN_DOUBT):
+    if recording.header.plan.zone_in_doubt:
         clocks = "zone in doubt"
-    elif recording.header.plan.get(LABELLED_ROWS):
+    elif recording.header.plan.labelled_rows:
         clocks = "labelled rows"
     for name in dict.fromkeys([*by_node, *schedules]):
         channels = [raw.channel for raw in by_node[name]]

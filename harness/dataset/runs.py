@@ -271,7 +271,7 @@ def _status(
         notes.append(withheld)
     by_hand = (found for found in node.alignment if found.target and found.method == "manual")
     doubts = [f"{found.channel} {found.note}" for found in by_hand if found.note]
-    message = _joined([run.end.message, *(note.text for note in notes if note), *doubts])
+    message = _joined([run.end.text, *(note.text for note in notes if note), *doubts])
     return {"status": status, "message": message, "suspect": bool(doubts)}
 
 

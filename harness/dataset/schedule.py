@@ -123,7 +123,11 @@ def read_schedules(recording: Recording) -> dict[str, Schedule]:
                     start, end, own, end.steps.get(node, []), withheld
                 )
     if recording.header.kind == "check":
-        for turn in (schedule.phases for schedule in schedules.values()):
+        for schedule in schedules.values():
+            turn = schedule.phases
+            turn[:] = [p for p in turn if p.attempt is None or p.attempt in schedule.runs]
+            if not turn:
+                continue  # the node was lost
             # Every node rested for as long before its turn as at its end.
             start_ns = turn[0].start_ns - (turn[-1].end_ns - turn[-1].start_ns)
             turn[0] = msgspec.structs.replace(turn[0], start_ns=start_ns)

@@ -35,7 +35,11 @@ PLAIN_RATIO, MIN_NOISE = 4, 0.01
 
 def observe(recording: Recording, keys: Sequence[str]) -> list[Observed]:
     """Describe these channels. One that has no reading is left out."""
-    turns = {node: schedule.phases for node, schedule in read_schedules(recording).items()}
+    turns = {
+        node: schedule.phases
+        for node, schedule in read_schedules(recording).items()
+        if schedule.phases
+    }
     found = []
     with read_raw(recording, set(keys)) as raw_data:
         for raw in (raw for raw in raw_data.channels.values() if raw.blocks):

@@ -8,11 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from harness.core.channel import WHOLE_NODE_SITES, Channel
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import result_directory
-from harness.core.journal import LABELLED_ROWS, SYNC_PHASES, ZONE_IN_DOUBT
+from harness.core.journal import SYNC_PHASES
 from harness.core.notes import Note
+from harness.core.plan import Plan
 from harness.core.recording import is_simulated_stream
 from harness.core.remedies import option, quoted_option
 from harness.core.writer import Writer, new_header
@@ -102,16 +105,15 @@ def _write(
     _check_clocks(every, settings)
     nodes, targets = streams.nodes(), _targets(streams.parts, settings.power)
     metered = [p.log for p in streams.parts if _holds_target(p, targets)]
-    clocks = {
-        ZONE_IN_DOUBT: _zone_in_doubt(schedules.values(), streams.parts),
-        LABELLED_ROWS: not events and bool(metered) and all(log.events for log in metered),
-    }
-    header = new_header(
-        "import",
-        title or next(iter(forms)).path.name.partition(".")[0],
+    plan = Plan(
+        zone_in_doubt=_zone_in_doubt(schedules.values(), streams.parts),
+        labelled_rows=not events and bool(metered) and all(log.events for log in metered),
+    )
+    title = title or next(iter(forms)).path.name.partition(".")[0]
+    header = msgspec.structs.replace(
+        new_header("import", title, plan=plan),
         targets=targets,
         main=None if nodes[1:] else nodes[0],
-        plan={name: True for name, holds in clocks.items() if holds},
     )
     runs = entries(events or [log.events for log in logs.values()], nodes)
     with Writer(folder, header) as writer:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
 
-from harness.core.errors import ConfigError
 from harness.core.lab import Lab, Node
 from harness.core.redaction import SecretMasker, is_secret
 from harness.lab.remote import Probe
@@ -33,8 +32,6 @@ class Cluster:
     """Holds a probe on every node that runs workloads, from `with` to its end."""
 
     def __init__(self, lab: Lab) -> None:
-        if not lab.workload_nodes:
-            raise ConfigError('no node has a `host`; give one an SSH host, or host = "local"')
         self.lab = lab
         self.mask = SecretMasker()
         """Hides the secrets that jobs are given, in all that they say."""

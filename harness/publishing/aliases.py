@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from harness.core.errors import ConfigError, suggest
 from harness.core.journal import NodeFacts, Phase, RunStart
+from harness.core.lab import Lab
 from harness.core.recording import Recording
 
 PREFIXES = ("node", "machine", "server", "unit")
@@ -70,11 +71,11 @@ def _machines(recordings: Sequence[Recording]) -> list[dict[str, str]]:
 
 def _hosts(recording: Recording) -> dict[str, str]:
     found = {}
-    for node in recording.header.lab.get("node", ()):
-        if (host := node.get("host")) not in (None, "local", "slurm"):
-            host = host.rpartition("@")[2].lower()
+    for node in (recording.header.lab or Lab()).nodes:
+        if node.host and node.host not in ("local", "slurm"):
+            host = node.host.rpartition("@")[2].lower()
             short = host if host[-1:].isdigit() else host.partition(".")[0]
-            found[node["name"]] = f"{short}:{node.get('port') or 22}"
+            found[node.name] = f"{short}:{node.port or 22}"
     return found
 
 

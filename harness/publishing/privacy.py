@@ -125,10 +125,9 @@ def _texts(value: object, key: str = "") -> Iterator[tuple[str, str]]:
 
 def private_words(recording: Recording, keep: Collection[str]) -> Iterator[str]:
     """Yield the hosts, accounts, paths and secrets that a journal shows or points to."""
-    lab = recording.header.lab
-    yield lab.get("name", "")
+    if lab := recording.header.lab:
+        yield from (lab.name, *(node.name for node in lab.nodes))
     yield from _shaped(str(recording.path.resolve()))
-    yield from (node["name"] for node in lab.get("node", ()))
     # An import respells a header, such as a mount point, so that no path shows in its name.
     for channel in recording.channels():
         yield from (path for path in _PATH.findall(channel.meaning) if path.count("/") > 1)

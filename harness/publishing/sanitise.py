@@ -15,8 +15,6 @@ from harness.core.channel import Channel
 from harness.core.config import Scalar
 from harness.core.errors import DataError
 from harness.core.journal import (
-    LABELLED_ROWS,
-    ZONE_IN_DOUBT,
     Entry,
     Gap,
     Header,
@@ -27,6 +25,7 @@ from harness.core.journal import (
 )
 from harness.core.machine import Machine
 from harness.core.notes import FREE_TEXT, Field, Note, templates
+from harness.core.plan import Plan
 from harness.core.recording import JOURNAL, Recording
 from harness.dataset.options import Options
 from harness.publishing.privacy import Censor, version_in
@@ -174,7 +173,11 @@ class Sanitiser:
             },
             main=header.main and self._aliases[header.main],
             reference=header.reference and self._aliases[header.reference],
-            plan=self._facts(header.plan, ("seed", LABELLED_ROWS, ZONE_IN_DOUBT)),
+            plan=Plan(
+                seed=header.plan.seed,
+                labelled_rows=header.plan.labelled_rows,
+                zone_in_doubt=header.plan.zone_in_doubt,
+            ),
         )
 
     def _channel(self, channel: Channel) -> Channel:

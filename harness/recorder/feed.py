@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from harness.core.channel import Channel, weakest
 from harness.core.journal import Gap, Stream
-from harness.core.notes import Note, free_text
+from harness.core.notes import Note
 from harness.core.writer import StreamRow, Writer, is_reading
 from harness.meters.driver import Driver
 from harness.recorder.poller import Failed, Opened, PollEvent, Read
@@ -39,10 +39,11 @@ class MeterFeed:
         self._stream: Stream | None = None
         self._gap: Gap | None = None
         self._noted_ns: dict[tuple[str | None, str], int] = {}
-        self._start_ns = self._last_ns = 0
+        self._start_ns = self._first_ns = self._last_ns = 0
         self._expected_s = self._delivered_s = time.monotonic()
 
     def attach(self, writer: Writer) -> None:
+        """Start keeping the readings."""
         with self._lock:
             self._writer = writer
             self._start_ns = self._last_ns = writer.timeline.now_ns()
@@ -55,6 +56,7 @@ class MeterFeed:
                 self._open_gap(writer, self.failure.reason)
 
     def detach(self) -> None:
+        """Stop keeping the readings, and note any that were lost."""
         with self._lock:
             writer, self._writer, self._stream = self._writer, None, None
             if writer is None:
@@ -62,17 +64,28 @@ class MeterFeed:
             now_ns = writer.timeline.now_ns()
             self._close_gap(writer, now_ns)
             if self.missing or self.skipped_polls:
-                counts = [f"{key} has no value in {n}" for key, n in self.missing.items()]
-                counts += [f"{self.skipped_polls} polls were skipped"] * bool(self.skipped_polls)
-                figures = {
-                    "readings": self.readings,
-                    "missing": dict(self.missing),
-                    "skipped_polls": self.skipped_polls,
-                }
-                text = f"of {self.readings} readings, {'; '.join(counts)}"
-                self._note(writer, free_text(text, level="info", figures=figures), now_ns)
+                self._note(writer, self._losses(), now_ns)
+
+    def _losses(self) -> Note:
+        losses = [
+            Note("values_missing", {"channel": k, "count": n}) for k, n in self.missing.items()
+        ]
+        if self.skipped_polls:
+            losses.append(Note("polls_skipped", {"count": self.skipped_polls}))
+        figures = {
+            "readings": self.readings,
+            "missing": dict(self.missing),
+            "skipped_polls": self.skipped_polls,
+        }
+        return Note(
+            "readings_incomplete",
+            {"readings": self.readings, "losses": [*losses]},
+            "info",
+            figures=figures,
+        )
 
     def report(self, event: PollEvent) -> None:
+        """Take one event of the meter's poller."""
         with self._lock:
             self._expected_s = time.monotonic()
             if isinstance(event, Opened) and (clash := self._claim(event)):
@@ -96,10 +109,19 @@ class MeterFeed:
 
     @property
     def period_s(self) -> float:
+        """The time between readings that the meter states."""
         return max([self.driver.poll_s() or 0.0, *(c.period_s for c in self.channels)])
 
     @property
+    def observed_period_s(self) -> float:
+        """The mean time between the recorded readings; 0 until there are two."""
+        return (
+            (self._last_ns - self._first_ns) / 1e9 / (self.readings - 1) if self.readings > 1 else 0
+        )
+
+    @property
     def gap(self) -> Gap | None:
+        """The gap that is open now."""
         return self._gap
 
     def overdue_s(self) -> float:
@@ -113,11 +135,10 @@ class MeterFeed:
 
     def _claim(self, opened: Opened) -> Failed | None:
         for channel in map(self._own, opened.channels):
-            if (
-                owner := self._owners.setdefault(channel.key, self.driver.name)
-            ) != self.driver.name:
+            owner = self._owners.setdefault(channel.key, self.driver.name)
+            if owner != self.driver.name:
                 return Failed(
-                    f"meter {owner} also gives node {channel.node} a channel {channel.name!r}; "
+                    f"meter {owner} also gives node {channel.node} a channel {channel.name!r}",
                     'add a `prefix` to one of them, such as prefix = "psu2_"',
                     "config",
                     retry_s=max(c.period_s for c in opened.channels),
@@ -149,11 +170,14 @@ class MeterFeed:
         self.skipped_polls += event.skipped_polls
         if rows:
             self._close_gap(writer, rows[0][0])
+            if not self.readings:
+                self._first_ns = rows[0][0]
             self._last_ns, self._delivered_s = rows[-1][0], time.monotonic()
             self.readings += len(rows)
             writer.append(stream, rows)
 
     def _note(self, writer: Writer, note: Note, t_ns: int) -> None:
+        # Notes that differ only in their numbers are of one kind, also in a plug-in's own words.
         kind = note.node, re.sub(r"(?<![\w.])-?\d[\d.]*", "", note.text)
         if t_ns < self._noted_ns.get(kind, 0) + NOTE_INTERVAL_S[note.level] * 1e9:
             return

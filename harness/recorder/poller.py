@@ -4,7 +4,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -21,7 +21,7 @@ REFUSED_RETRY_S = 60.0
 
 class Opened(msgspec.Struct, tag=True):
     channels: list[Channel]
-    info: dict[str, Any]
+    info: dict[str, object]
 
 
 class Read(msgspec.Struct, tag=True):
@@ -34,16 +34,23 @@ class Read(msgspec.Struct, tag=True):
 
 
 class Failed(msgspec.Struct, tag=True):
-    reason: str
+    problem: str
+    remedy: str = ""
     kind: Literal["lab", "config", "bug"] = "lab"
     trace: str = ""
     retry_s: float = 0.0
 
+    @property
+    def reason(self) -> str:
+        """The problem and its remedy."""
+        return str(HarnessError(self.problem, self.remedy))
+
     def error(self, meter: str) -> Exception:
-        text = f"meter {meter}: {self.reason}"
+        """Return the exception that the driver's own stands for."""
+        text = f"meter {meter}: {self.problem}"
         if self.kind == "bug":
             return RuntimeError(f"{text}\n{self.trace}")
-        return ConfigError(text) if self.kind == "config" else LabError(text)
+        return (ConfigError if self.kind == "config" else LabError)(text, self.remedy)
 
 
 PollEvent = Opened | Read | Failed
@@ -122,13 +129,14 @@ class Poller(threading.Thread):
         return due_s + skipped * period_s, skipped
 
     def _failure(self, error: Exception) -> Failed:
-        reason = str(error).removeprefix(f"meter {self._driver.name}: ")
+        known = error if isinstance(error, HarnessError) else HarnessError(str(error))
+        problem = known.problem.removeprefix(f"meter {self._driver.name}: ")
         if isinstance(error, ConfigError):
-            return Failed(reason, "config", retry_s=REFUSED_RETRY_S)
+            return Failed(problem, known.remedy, "config", retry_s=REFUSED_RETRY_S)
         if isinstance(error, HarnessError | OSError):
-            return Failed(reason, retry_s=self._retry_s)
-        reason = f"{type(error).__name__} in its driver: {reason}"
-        return Failed(reason, "bug", traceback.format_exc(), self._retry_s)
+            return Failed(problem, known.remedy, retry_s=self._retry_s)
+        problem = f"{type(error).__name__} in its driver: {problem}"
+        return Failed(problem, "", "bug", traceback.format_exc(), self._retry_s)
 
     def _send(self, event: PollEvent) -> None:
         if not self._stopped.is_set():

@@ -5,7 +5,6 @@ import pkgutil
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import msgspec
 
@@ -19,7 +18,7 @@ CLOSE_GRACE_S = 5.0
 
 class Start(msgspec.Struct, tag=True):
     kind: str
-    table: dict[str, Any]
+    table: dict[str, object]
 
 
 class Stop(msgspec.Struct, tag=True):

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Self
+from typing import Literal, Self
 
 from harness.core.channel import Channel
 from harness.core.writer import Writer
@@ -15,23 +15,27 @@ from harness.recorder.pool import CLOSE_GRACE_S, Pool
 
 HANG_S = 120.0  # listing a real BMC's sensors can take 50 s
 TOLERANT_WAIT_S = 20.0
+SURVEY_WAIT_S = 60.0
 WATCH_S = 0.5
 MAX_HUNG_THREADS = 3
+
+Tolerance = Literal["nothing", "absent meters", "everything"]
 
 
 class Recorder:
     """Opens the meters on entry. Their readings are kept only inside `recording`.
 
-    A `tolerant` one starts while some meters are down, and takes them in when they answer. A call
-    that has not returned after `hang_s` is given up, and the meter is opened anew.
+    If it tolerates `absent meters`, it starts while some are down, and takes them in when they
+    answer. If it tolerates `everything`, each failure is left in its feed. A call that has not
+    returned after `hang_s` is given up, and the meter is opened anew.
     """
 
     def __init__(
-        self, drivers: Sequence[Driver], *, tolerant: bool = False, hang_s: float = HANG_S
+        self, drivers: Sequence[Driver], *, tolerate: Tolerance = "nothing", hang_s: float = HANG_S
     ) -> None:
         owners: dict[str, str] = {}
-        self.sources = [MeterFeed(driver, owners) for driver in drivers]
-        self._tolerant, self._hang_s = tolerant, hang_s
+        self.feeds = [MeterFeed(driver, owners) for driver in drivers]
+        self.tolerate, self._hang_s = tolerate, hang_s
         self._pollers: dict[str, list[Poller]] = {}
         self._pool = Pool()
         self._lock = threading.Lock()
@@ -39,8 +43,8 @@ class Recorder:
 
     def __enter__(self) -> Self:
         try:
-            for source in self.sources:
-                self._start(source)
+            for feed in self.feeds:
+                self._start(feed)
             self._await_answers()
         except BaseException:
             self.__exit__()
@@ -61,19 +65,20 @@ class Recorder:
     @property
     def channels(self) -> list[Channel]:
         """The channels of every meter that has answered."""
-        return [channel for source in self.sources for channel in source.channels]
+        return [channel for feed in self.feeds for channel in feed.channels]
 
     @property
     def down(self) -> dict[str, str]:
         """The meters that give no readings now, and why."""
-        troubles = {s.driver.name: s.gap or s.failure for s in self.sources}
+        troubles = {s.driver.name: s.gap or s.failure for s in self.feeds}
         return {name: trouble.reason for name, trouble in troubles.items() if trouble}
 
     @contextmanager
     def recording(self, writer: Writer) -> Iterator[None]:
+        """Keep every meter's readings while the block runs."""
         try:
-            for source in self.sources:
-                source.attach(writer)
+            for feed in self.feeds:
+                feed.attach(writer)
             now_ns = time.monotonic_ns()
             with self._lock:
                 self._pool.poll_from(now_ns)
@@ -81,49 +86,54 @@ class Recorder:
                     pollers[-1].poll_from(now_ns)
             yield
         finally:
-            for source in self.sources:
-                source.detach()
+            for feed in self.feeds:
+                feed.detach()
 
-    def _start(self, source: MeterFeed) -> None:
-        if source.driver.isolated:
-            self._pool.start(source.driver, source.report)
+    def _start(self, feed: MeterFeed) -> None:
+        if feed.driver.isolated:
+            self._pool.start(feed.driver, feed.report)
         else:
-            poller = Poller(source.driver, source.report)
-            self._pollers.setdefault(source.driver.name, []).append(poller)
+            poller = Poller(feed.driver, feed.report)
+            self._pollers.setdefault(feed.driver.name, []).append(poller)
             poller.start()
 
     def _await_answers(self) -> None:
         start_s = time.monotonic()
-        while waiting := [s for s in self.sources if not s.answered.is_set()]:
+        while waiting := [s for s in self.feeds if not s.answered.is_set()]:
             self._raise_failure(final=False)
-            patient = not (self._tolerant and self.channels)
-            limit_s = self._hang_s if patient else min(self._hang_s, TOLERANT_WAIT_S)
+            limit_s = self._hang_s
+            if self.tolerate == "everything":
+                limit_s = min(limit_s, SURVEY_WAIT_S)
+            elif self.tolerate == "absent meters" and self.channels:
+                limit_s = min(limit_s, TOLERANT_WAIT_S)
             if time.monotonic() - start_s > limit_s:
-                for source in waiting:
-                    reason = f"no answer in {limit_s:g} s; check that it is on and connected"
-                    source.failure = Failed(reason)
+                for feed in waiting:
+                    remedy = "check that it is on and connected"
+                    feed.failure = Failed(f"no answer in {limit_s:g} s", remedy)
                 break
             waiting[0].answered.wait(0.05)
         self._raise_failure(final=True)
 
     def _raise_failure(self, *, final: bool) -> None:
-        bearable = self._tolerant and (bool(self.channels) or not final)
-        for source in self.sources:
-            if (failure := source.failure) and not (bearable and failure.kind == "lab"):
-                raise failure.error(source.driver.name)
+        if self.tolerate == "everything":
+            return
+        bearable = self.tolerate == "absent meters" and (bool(self.channels) or not final)
+        for feed in self.feeds:
+            if (failure := feed.failure) and not (bearable and failure.kind == "lab"):
+                raise failure.error(feed.driver.name)
 
     def _watch(self) -> None:
         while not self._closing.wait(WATCH_S):
             with self._lock:
                 orphans = self._pool.orphans()
-                for source in self.sources:
-                    lost = source.overdue_s() > self._hang_s or source.driver.name in orphans
+                for feed in self.feeds:
+                    lost = feed.overdue_s() > self._hang_s or feed.driver.name in orphans
                     if lost and not self._closing.is_set():
-                        self._replace(source)
+                        self._replace(feed)
 
-    def _replace(self, source: MeterFeed) -> None:
-        name = source.driver.name
-        if source.driver.isolated:
+    def _replace(self, feed: MeterFeed) -> None:
+        name = feed.driver.name
+        if feed.driver.isolated:
             self._pool.abandon(name)
         else:
             # A thread cannot be killed, so only a few hung ones are left behind.
@@ -132,5 +142,5 @@ class Recorder:
                 return
             self._pollers[name][-1].stop()
             self._pollers[name] = alive
-        source.report(Failed("its driver hung, and was started anew"))
-        self._start(source)
+        feed.report(Failed("its driver hung, and was started anew"))
+        self._start(feed)

@@ -44,7 +44,7 @@ def test_the_watch_names_the_fault_and_shows_no_such_watts(tmp_path, value, why)
         watts[25:] = value
     with watched(tmp_path, watts) as (watch, t_ns):
         fault = watch.meter_fault("node", t_ns[30], t_ns[55], 0.9)
-        assert why in fault and bool(why) == bool(fault)
+        assert why in str(fault) and bool(why) == bool(fault)
         assert watch.watts() == {"node": None if why else watts[-1]}
         assert watch.has_seen("node", t_ns[55]) == (not why)
 
@@ -52,7 +52,7 @@ def test_the_watch_names_the_fault_and_shows_no_such_watts(tmp_path, value, why)
 def test_the_watch_notices_a_frozen_counter(tmp_path):
     joules = np.cumsum(noisy_w() * (np.arange(60) < 35))
     with watched(tmp_path, joules, name="rapl_j", unit="J", kind="counter") as (watch, t_ns):
-        assert "stopped counting" in watch.meter_fault("node", t_ns[30], t_ns[55], 0.9)
+        assert "stopped counting" in watch.meter_fault("node", t_ns[30], t_ns[55], 0.9).text
 
 
 @pytest.mark.system
@@ -60,7 +60,7 @@ def test_the_watch_notices_a_frozen_counter(tmp_path):
 def test_a_run_with_a_stuck_meter_is_repeated_and_its_logs_import_alike(tmp_path):
     runs, ends = campaign(tmp_path, [("stale", 19, 13)])
     assert [end.status for end in ends].count("low_coverage") == 1
-    assert "stuck" in " ".join(end.message for end in ends)
+    assert "stuck" in " ".join(end.text for end in ends)
     assert runs.energy_j.to_numpy() == pytest.approx(runs.true_j.to_numpy(), rel=0.03)
     assert "was stuck on one value" in (tmp_path / "out/report.html").read_text()
 

@@ -38,7 +38,7 @@ def unbroken(path, name):
 def test_prefix_and_origin_are_applied_and_meters_are_closed(meters, out, kind):
     (meter,) = meters(kind, "a", origin="simulated", period_s=1000)
     with recording(out, [meter]) as recorder:
-        until(lambda: recorder.sources[0].readings)  # at once, not in 1000 s
+        until(lambda: recorder.feeds[0].readings)  # at once, not in 1000 s
     assert {(c.name, c.origin) for c in read_recording(out).channels()} == {
         ("a_count", "simulated"),
         ("a_pid", "simulated"),
@@ -52,14 +52,14 @@ def test_prefix_and_origin_are_applied_and_meters_are_closed(meters, out, kind):
 def test_one_meters_fault_is_a_gap_that_costs_no_other_a_reading(meters, out, kind, fault):
     bad, good = meters(kind, "bad", "good")
     with recording(out, [bad, good]) as recorder:
-        gain_readings(recorder.sources[0], 2)
+        gain_readings(recorder.feeds[0], 2)
         bad.order(fault)
         until(lambda: "bad" in recorder.down)
-        gain_readings(recorder.sources[1], 5)
+        gain_readings(recorder.feeds[1], 5)
         bad.order("")
         if fault == "hang":
-            recorder.sources[0]._expected_s -= HANG_S  # in place of waiting that long
-        gain_readings(recorder.sources[0], 2)
+            recorder.feeds[0]._expected_s -= HANG_S  # in place of waiting that long
+        gain_readings(recorder.feeds[0], 2)
     gap = max(closed_gaps(out, "bad"), key=lambda gap: gap.end_ns - gap.start_ns)
     stamps = [row[0] for row in rows(out, "bad")]
     assert stamps.index(gap.end_ns) == stamps.index(gap.start_ns) + 1
@@ -71,18 +71,18 @@ def test_one_meters_fault_is_a_gap_that_costs_no_other_a_reading(meters, out, ki
 def test_a_process_that_died_is_replaced(meters, out):
     (meter,) = meters(Isolated, "a")
     with recording(out, [meter]) as recorder:
-        gain_readings(recorder.sources[0], 1)
+        gain_readings(recorder.feeds[0], 1)
         meter.order("crash")
         until(lambda: recorder.down)
         meter.order("")
-        gain_readings(recorder.sources[0], 1)
+        gain_readings(recorder.feeds[0], 1)
     assert len({pid for *_, pid in rows(out, "a")}) == 2 and closed_gaps(out, "a")
 
 
 def test_isolated_meters_share_a_few_processes(meters, out, monkeypatch):
     monkeypatch.setattr(pool, "METERS_PER_PROCESS", 3)
     with recording(out, meters(Isolated, *"abcde")) as recorder:
-        until(lambda: all(source.readings for source in recorder.sources))
+        until(lambda: all(source.readings for source in recorder.feeds))
     assert len({rows(out, name)[0][2] for name in "abcde"}) == 2
 
 
@@ -107,12 +107,12 @@ def test_a_meter_that_never_opens_stops_the_start(meters, monkeypatch):
 def test_a_tolerant_recorder_takes_a_meter_in_when_it_answers(meters, out):
     late, good = meters(Scripted, "late", "good")
     late.order("dead")
-    with pytest.raises(LabError), Recorder([late], tolerant=True):
+    with pytest.raises(LabError), Recorder([late], tolerate="absent meters"):
         pass
-    with recording(out, [late, good], tolerant=True) as recorder:
+    with recording(out, [late, good], tolerate="absent meters") as recorder:
         assert recorder.down["late"] == "it is dead"
         late.order("")
-        gain_readings(recorder.sources[0], 1)
+        gain_readings(recorder.feeds[0], 1)
     opening, closing, *_ = (g for g in read_recording(out).of(Gap) if g.stream == "late")
     assert opening.end_ns is None and closing.end_ns == rows(out, "late")[0][0]
 
@@ -130,7 +130,7 @@ def test_notes_are_thinned_and_missing_values_are_counted(meters, out):
     (meter,) = meters(Scripted, "a")
     meter.order("doubt")
     with recording(out, [meter]) as recorder:
-        gain_readings(recorder.sources[0], 5)
+        gain_readings(recorder.feeds[0], 5)
     doubt, counts = read_recording(out).of(Note)
     assert doubt.text.startswith("n1: meter a: ") and doubt.node == "n1" and doubt.t_ns
     assert counts.figures["missing"] == dict.fromkeys(

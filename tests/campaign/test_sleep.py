@@ -93,7 +93,7 @@ def test_a_campaign_repeats_the_run_that_the_sleep_hit(tmp_path):
     )
     require_true_timeline(out, asleep_ns)
     hit, repeated = journal(out, RunEnd)
-    assert hit.status == "node_lost" and "the controller slept" in hit.message
+    assert hit.status == "node_lost" and "the controller slept" in hit.text
     start_ns = journal(out, RunStart)[1].t_ns
     phases = [phase for phase in journal(out, Phase) if phase.attempt == repeated.attempt]
     assert all(start_ns <= phase.start_ns < phase.end_ns <= repeated.t_ns for phase in phases)

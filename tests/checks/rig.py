@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.checks.inspection import MIN_SLOT_S, SLOT_PERIODS, load_pattern
+from harness.checks.load_test import MIN_SLOT_S, SLOT_PERIODS, load_pattern
 from harness.checks.meter_rules import MeterRules
 from harness.core.channel import Channel
 from harness.core.journal import Phase

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 
 from harness.dataset.build import build_dataset
 from harness.dataset.wiring import resolution
@@ -23,7 +24,7 @@ def test_a_sound_lab_gets_its_figures_and_no_doubt(tmp_path):
     rail = Meter("n1", "cpu_w", gain=0.5, period_s=0.05, lag_s=0, window_s=0)
     judge = judged(tmp_path, [Meter("n1"), bmc, rail, Meter("n1", "gpu_w", (), gain=0.3), *OTHERS])
     assert not doubts(judge)
-    wall, bmc, rail, gpu, *_ = map(judge.figures, judge.observed)
+    wall, bmc, rail, gpu, *_ = (asdict(judge.figures(seen)) for seen in judge.observed)
     assert (wall["feeds"], gpu["feeds"]) == (["n1"], [])
     assert (wall["step_w"], bmc["step_w"]) == (0.1, 1)
     assert wall["rise_w"] == pytest.approx(RISE_W, rel=0.02)
@@ -36,7 +37,7 @@ def test_a_sound_lab_gets_its_figures_and_no_doubt(tmp_path):
 def test_a_planted_lag_and_window_are_found_within_a_tenth(tmp_path, seed, period_s):
     slow = Meter("n2", lag_s=LAG_S, window_s=WINDOW_S, period_s=period_s)
     judge = judged(tmp_path, [slow], seed=seed)
-    figures = judge.figures(judge.observed[0])
+    figures = asdict(judge.figures(judge.observed[0]))
     assert figures["lag_s"] == pytest.approx(LAG_S, rel=0.1)
     assert figures["window_s"] == pytest.approx(WINDOW_S, rel=0.1)
     assert (("warning", "timing", "n2/wall_w") in doubts(judge)) == (period_s < WINDOW_S)
@@ -44,9 +45,7 @@ def test_a_planted_lag_and_window_are_found_within_a_tenth(tmp_path, seed, perio
 
 def test_a_very_slow_meter_needs_longer_slots_and_is_told_so(tmp_path):
     slow = [Meter("n2", window_s=60)]
-    assert (
-        "--slot 60" in doubts(judged(tmp_path / "a", slow))["fault", "wiring", "n2/wall_w"].remedy
-    )
+    assert "slot=60" in doubts(judged(tmp_path / "a", slow))["fault", "wiring", "n2/wall_w"].remedy
     found = doubts(judged(tmp_path / "b", slow, slot_s=60))["warning", "timing", "n2/wall_w"]
     assert found.figures["window_s"] == pytest.approx(60, rel=0.02)
 
@@ -69,7 +68,7 @@ def test_swapped_outlets_are_named_and_do_not_spoil_the_gains(tmp_path):
     found = doubts(judge)
     assert set(found) == {("fault", "wiring", "n1/wall_w"), ("fault", "wiring", "n2/wall_w")}
     assert all("n1 and n2 are swapped" in finding.detail for finding in found.values())
-    assert judge.figures(judge.observed[2])["against"] == "n2/wall_w"
+    assert judge.figures(judge.observed[2]).against == "n2/wall_w"
 
 
 def test_a_swap_with_a_node_that_cannot_be_loaded_is_found(tmp_path):

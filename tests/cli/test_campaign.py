@@ -55,7 +55,7 @@ def test_recording_loads_no_analysis():
         (LOCAL, ["npb", "--lab", "absent.toml"], 2, "cannot read absent.toml"),
         (LOCAL, ["npb", "--lab", "slurm"], 2, "inside an allocation"),
         (LOCAL, ["npb", "--variables", "page_falts_per_s"], 2, "no node offers 'page_falts_per_s'"),
-        (LOCAL, ["command"], 2, "name the program after `--`"),
+        (LOCAL, ["command"], 2, "`harness campaign command -- ./my-program`"),
         (
             LOCAL.replace('"local"', f'"127.0.0.1"\nport = {free_port()}'),
             ["npb"],

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 from pytest import approx
 
-from harness.cli.campaign import _steady
+from harness.api.campaign_run import steady_labels
 from harness.core.journal import Phase
 from harness.core.notes import free_text
 from harness.models.inputs.data import read
@@ -123,7 +123,7 @@ def test_repeat_auto_goes_by_one_solution(tmp_path):
         campaign.run("same solution", Loop(1, rounds), run=run)
         campaign.run("same loop", Loop(5 / rounds, rounds), run=run)
     campaign.build(tmp_path)
-    assert _steady(tmp_path, 5)() == ["same solution"]
+    assert steady_labels(tmp_path, 5) == ["same solution"]
 
 
 def sweep(campaign, run=1):

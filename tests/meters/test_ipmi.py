@@ -258,7 +258,7 @@ def test_a_wrong_password_or_user_is_a_mistake_and_not_an_outage(openipmi, monke
 def test_a_restart_of_the_bmc_is_a_gap(openipmi, tmp_path):
     sim, driver = openipmi
     with recording(path := tmp_path / "out", [replace(driver, timeout_s=2)]) as recorder:
-        gain_readings(recorder.sources[0], 2)
+        gain_readings(recorder.feeds[0], 2)
         sim.stop()
         sim.set("Sys Power", 200)
         sim.start()

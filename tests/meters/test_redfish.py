@@ -306,8 +306,8 @@ def test_a_recording_survives_a_forgotten_token_and_holds_no_secret(tmp_path):
     device = Bmc()
 
     def await_more_readings():
-        wanted, deadline = recorder.sources[0].readings + 5, time.monotonic() + 60
-        while recorder.sources[0].readings < wanted:
+        wanted, deadline = recorder.feeds[0].readings + 5, time.monotonic() + 60
+        while recorder.feeds[0].readings < wanted:
             assert time.monotonic() < deadline
             time.sleep(0.01)
 

@@ -107,5 +107,5 @@ def test_more_phases_than_the_limit_fail_the_run(tmp_path):
     own = workload(tmp_path / "w", f"seq {MAX_MARKS + 1} > $HARNESS_PHASES")
     harness("campaign", own, "--out", "c", cwd=tmp_path, status=1)
     [end] = journal(tmp_path / "c", RunEnd)
-    assert end.status == "failed" and "limit of 100,000 phases" in end.message
+    assert end.status == "failed" and "limit of 100,000 phases" in end.text
     assert len(run(tmp_path, f"seq {MAX_MARKS} > $HARNESS_PHASES").marks) == MAX_MARKS

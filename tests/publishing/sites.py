@@ -10,6 +10,7 @@ import harness as api
 from harness.core.journal import Gap, NodeFacts, Phase, RunEnd, RunStart
 from harness.core.lab import Lab, Node
 from harness.core.notes import Note, free_text, templates
+from harness.core.plan import Plan
 from harness.core.writer import Writer, new_header
 from harness.publishing import seal, structure
 from tests.dataset.recordings import T0, Load, channel, feature, ns
@@ -62,7 +63,7 @@ def record(path, *, nodes=None, day=0, repeat=3, origin="measured", unit="%", wo
     for run in range(1, repeat + 1):
         for place, workload in enumerate(workloads, 1):
             load.add(12, 20 * place + rng.uniform(0, 9), "on wombat", workload, run).add(4)
-    plan = {"seed": 3, "cwd": "/home/mlefevre", "command": ["./run", "--password", "hunter2"]}
+    plan = Plan(seed=3, cwd="/home/mlefevre", command=["./run", "--password", "hunter2"])
     header = new_header("campaign", "quokka-7 by jkowalski", lab(nodes), plan=plan)
     with Writer(path, header, utc_ns=lambda: ns(T0 + day)) as writer:
         for node in nodes:

@@ -37,7 +37,7 @@ def read(tmp_path, text, name, **settings):
     files[0].write_text(text)
     outcome = Outcome(0, "", [(0, 0)], 0, 1, [])
     if fault := proof.fault(stage.step, outcome, files):
-        return fault, {}
+        return fault.text, {}
     return None, metrics.read_stage(stage, {"n1": (outcome, files)})["n1"]
 
 

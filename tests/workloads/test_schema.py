@@ -108,5 +108,8 @@ def test_every_round_must_prove_success(tmp_path):
     files[0].write_bytes(b"ok ok\n\xff\xfe\n")
     step = Step(run=["x"], expect="ok")
     assert proof.fault(step, Outcome(0, "", [(0, 0)], 0, 1, []), files) is None
-    assert "lacks the proof" in proof.fault(step, Outcome(0, "", [(0, 0), (6, 0)], 0, 1, []), files)
-    assert "exit status 3" in proof.fault(step, Outcome(3, "", [(0, 0)], 0, 1, []), files)
+    assert (
+        "lacks the proof"
+        in proof.fault(step, Outcome(0, None, [(0, 0), (6, 0)], 0, 1, []), files).text
+    )
+    assert "exit status 3" in proof.fault(step, Outcome(3, None, [(0, 0)], 0, 1, []), files).text

@@ -1,0 +1,273 @@
+"""Running a campaign of workloads or of a kernel's variants, and resuming one."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Literal, Unpack, overload
+
+import msgspec
+from msgspec.structs import replace
+
+from harness.api.arguments import (
+    Names,
+    SettingValues,
+    name_list,
+    optional_amount,
+    setting_lists,
+    whole_number,
+)
+from harness.api.campaign_run import CampaignResult, CampaignRun, simulated_notes
+from harness.api.dataset_options import DatasetOptions, parse_options
+from harness.api.dry_run import DryRun, dry_run_of_variants, dry_run_of_workloads
+from harness.api.labs import LabName, choose_lab, reference_to
+from harness.api.paths import PathName, as_path
+from harness.api.recording import RecordResult, resume_recording
+from harness.api.workload_names import as_folders
+from harness.campaign import timing
+from harness.campaign.plan import digest, distinct_runs, schedule, source_of
+from harness.campaign.resume import (
+    require_same_lab,
+    require_same_workloads,
+    unfinished,
+    with_secrets,
+)
+from harness.campaign.session import require_hosts
+from harness.campaign.settings import spelt
+from harness.campaign.stdin import redirected_file, refuse_piped_input
+from harness.core import remedies
+from harness.core.documents import UNREADABLE
+from harness.core.errors import ConfigError, DataError
+from harness.core.files import file_errors, result_directory
+from harness.core.notes import Note
+from harness.core.plan import Plan
+from harness.core.progress import OnProgress, announce
+from harness.core.recording import read_recording
+from harness.core.remedies import option, program
+from harness.core.suite import find, is_bundled, kind_of, load_suite
+
+DEFAULT_SAMPLE = 100
+MAX_SEED = 2**63 - 1
+
+Command = Sequence[PathName]
+"""A program and its arguments."""
+
+
+class CampaignOptions(DatasetOptions, total=False):
+    """The keywords of `run_campaign`, for a type checker."""
+
+    command: Command | None
+    stdin: PathName | int | None
+    lab: LabName
+    out: PathName | None
+    repeat: int | str | None
+    settings: SettingValues | None
+    ci_width: float
+    max_repeat: int
+    sample: int | None
+    variables: Names | PathName | None
+    warmup: bool | None
+    seed: int
+    progress: OnProgress | None
+
+
+@overload
+def run_campaign(
+    names: PathName | Sequence[PathName],
+    *,
+    dry_run: Literal[False] = False,
+    **options: Unpack[CampaignOptions],
+) -> CampaignResult: ...
+@overload
+def run_campaign(
+    names: PathName | Sequence[PathName], *, dry_run: bool, **options: Unpack[CampaignOptions]
+) -> CampaignResult | DryRun: ...
+@file_errors()
+def run_campaign(
+    names: PathName | Sequence[PathName],
+    *,
+    command: Command | None = None,
+    stdin: PathName | int | None = None,
+    lab: LabName = None,
+    out: PathName | None = None,
+    repeat: int | str | None = None,
+    settings: SettingValues | None = None,
+    ci_width: float = 5.0,
+    max_repeat: int = 10,
+    sample: int | None = None,
+    variables: Names | PathName | None = None,
+    warmup: bool | None = None,
+    seed: int = 0,
+    dry_run: bool = False,
+    progress: OnProgress | None = None,
+    **options: Unpack[DatasetOptions],
+) -> CampaignResult | DryRun:
+    """Run workloads, suites or a kernel's variants; then build the dataset, a model and a report.
+
+    `names` are bundled ones, or paths of folders. The workload `command` runs `command`, which
+    reads `stdin`: a file, or a descriptor of one. A run that fails is a row, and raises nothing.
+    """
+    folders, words = as_folders(names), _words(command)
+    if not folders:
+        raise ConfigError("no workload is named", f"see {remedies.command('list')}")
+    chosen, build_options = spelt(setting_lists(settings)), parse_options(options)
+    directory = None if out is None else as_path(out, "out")
+    count, seed = _repetitions(repeat), whole_number(seed, "seed", -MAX_SEED, MAX_SEED)
+    width_pct = optional_amount(ci_width, "ci-width")
+    max_repeat = whole_number(max_repeat, "max-repeat", 3, MAX_SEED)
+    counters = _counter_names(variables)
+    are_ours = all(is_bundled(folder) and folder.name != "command" for folder in folders)
+    if words and are_ours:
+        raise ConfigError(
+            "only the workload `command` takes a program",
+            f"name it, with {program(['./my-program'])}",
+        )
+    the_lab = choose_lab(lab, demo_by_default=are_ours)
+    require_hosts(the_lab)
+    for note in simulated_notes(the_lab):
+        announce(progress, note)
+
+    def new_run(title: str) -> CampaignRun:
+        path = result_directory(directory, title, simulated=the_lab.simulated)
+        return CampaignRun(the_lab, path, build_options, progress)
+
+    if len(folders) == 1 and kind_of(folders[0]) == "kernel":
+        from harness.campaign.variant_plan import choose
+        from harness.kernels.kernel import load_kernel
+
+        if repeat == "auto":
+            raise ConfigError(
+                f"{option('repeat', 'auto')} is for workloads", "give a kernel a number"
+            )
+        sample = DEFAULT_SAMPLE if sample is None else whole_number(sample, "sample", 1, MAX_SEED)
+        choice = choose(load_kernel(folders[0]), the_lab, chosen)
+        choice.require_variants()
+        if dry_run:
+            return dry_run_of_variants(the_lab, choice, sample, count or 1, seed)
+        plan = replace(choice.plan(seed, reference_to(lab)), variables=counters)
+        return new_run(choice.kernel.name).draw_variants(choice, plan, sample, count or 1)
+    if sample is not None:
+        raise ConfigError(
+            f"{option('sample')} draws variants of one kernel, such as mm",
+            f"see {remedies.command('list')}",
+        )
+    of_suites = [load_suite(folder).repeat for folder in folders if kind_of(folder) == "suite"]
+    usual = max(filter(None, of_suites), default=the_lab.campaign.repeat)
+    runs = distinct_runs(folders, the_lab, chosen, words)
+    estimates_s = timing.estimates_s(the_lab, runs, words)
+    shortest = min(runs, key=lambda run: estimates_s[run.label])
+    warm = the_lab.campaign.warmup if warmup is None else warmup
+    count = max_repeat if repeat == "auto" else count or usual
+    plan = Plan(
+        runs=schedule(runs, count, seed, shortest if warm else None),
+        seed=seed,
+        lab_name=reference_to(lab),
+        variables=counters,
+        width_pct=width_pct if repeat == "auto" else None,
+        digests={source: digest(find(source)) for source in {run.source for run in runs}},
+        command=words,
+        cwd=str(Path.cwd()),
+        folders=list(map(source_of, folders)),
+        settings=chosen,
+    )
+    if dry_run:
+        return dry_run_of_workloads(the_lab, plan, estimates_s)
+    before_run = None
+    if words and stdin is not None:
+        file, offset = _input_file(stdin)
+        plan = replace(plan, stdin=file, stdin_offset=offset)
+        if isinstance(stdin, int):  # the left side of a pipe may be slow to start
+            before_run = partial(refuse_piped_input, stdin)
+    title = "+".join(folder.name for folder in folders)
+    return new_run(title).start_workloads(title, plan, before_run)
+
+
+@file_errors()
+def resume(
+    directory: PathName,
+    *,
+    command: Command | None = None,
+    lab: LabName = None,
+    settings: SettingValues | None = None,
+    progress: OnProgress | None = None,
+    **options: Unpack[DatasetOptions],
+) -> CampaignResult | RecordResult:
+    """Finish an interrupted campaign or recording. Finished runs are kept and not repeated.
+
+    The dataset's options hold, unless they are given again. Secrets are never stored, so
+    `settings` and `command` give them again.
+    """
+    from harness.dataset.build import stored_options
+
+    path, words = as_path(directory, "directory"), _words(command)
+    secrets, given = spelt(setting_lists(settings)), parse_options(options)
+    recording = read_recording(path)
+    header = recording.header
+    if header.kind in ("import", "tune", "check"):
+        raise ConfigError(
+            f"{path} comes from {remedies.command(header.kind)}, which cannot be resumed"
+        )
+    if header.lab is None:
+        raise ConfigError(f"{path} holds no lab, as in a deposit", "resume the original directory")
+    if header.kind != "campaign" and (secrets or words):
+        raise ConfigError(f"{path} needs no {option('set')} and no program", "leave them out")
+    the_lab = choose_lab(lab or header.plan.lab_name, demo_by_default=header.lab.emulate)
+    require_same_lab(recording, the_lab)
+    build_options = stored_options(path).updated(given)
+    for note in simulated_notes(the_lab):
+        announce(progress, note)
+    if header.kind == "record":
+        return resume_recording(recording, the_lab, build_options, progress)
+    require_same_workloads(recording)
+    plan, left = header.plan, len(unfinished(recording, header.plan))
+    if left:
+        plan = with_secrets(recording, the_lab, secrets, words)
+    total = len(plan.runs)
+    announce(progress, Note("runs_finished", {"finished": total - left, "total": total}, "info"))
+    return CampaignRun(the_lab, path, build_options, progress).resume(recording, plan)
+
+
+def _words(command: object) -> list[str]:
+    if command is None:
+        return []
+    if not isinstance(command, list | tuple):
+        raise ConfigError(
+            "`command` is not a list", f"write it like {program(['gzip', '-k', 'f'])}"
+        )
+    return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
+
+
+def _repetitions(repeat: int | str | None) -> int | None:
+    if repeat is None or repeat == "auto":
+        return None
+    if not str(repeat).isdecimal() or not int(repeat):
+        raise ConfigError(f"{option('repeat', repeat)} is neither a positive number nor `auto`")
+    return int(repeat)
+
+
+def _input_file(stdin: PathName | int) -> tuple[str | None, int]:
+    if isinstance(stdin, int):
+        return redirected_file(stdin)
+    if not (path := as_path(stdin, "stdin")).is_file():
+        raise ConfigError(f"{path} is not a file that every run can read", "give a regular file")
+    return str(path.resolve()), 0
+
+
+class _ModelFeatures(msgspec.Struct):
+    features: list[str]
+
+
+def _counter_names(variables: Names | PathName | None) -> list[str] | None:
+    if variables is None:
+        return None
+    is_file = isinstance(variables, str) and (
+        variables.endswith(".json") or os.path.isfile(variables)
+    )
+    if not is_file and not isinstance(variables, os.PathLike):
+        return name_list(variables, "variables")
+    file = as_path(variables, "variables")
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=_ModelFeatures).features
+    except UNREADABLE:
+        remedy = f"{remedies.command('train')} writes one"
+        raise DataError(f"{file} is not a model file", remedy) from None
