@@ -261,7 +261,7 @@ def _status(
     if run.end is None:
         return {"status": "interrupted", "message": ""}
     status: str = run.end.status
-    notes = [*run.end.notes, unheld]
+    notes = [unheld]
     if unheld and status == "ok":
         status = "failed"
     if withheld and withheld.code in STATUS_BY_CODE:

@@ -11,6 +11,7 @@ import harness as api
 from harness.api.finish import UnalignedError, finish
 from harness.core.files import to_json
 from harness.core.journal import Stream
+from harness.core.notes import free_text
 from harness.core.recording import read_recording
 from tests.dataset.recordings import T0, channel, ns
 from tests.report.labs import record
@@ -141,3 +142,12 @@ def test_the_remedy_for_a_meter_that_cannot_be_placed_is_spelt_for_python(campai
     with pytest.raises(UnalignedError) as raised:
         api.build_dataset(campaign)
     assert "lag='n1/wall_w=SECONDS'" in raised.value.remedy
+
+
+def test_a_failed_run_gives_each_of_its_notes_once(campaign):
+    journal = campaign / "journal.jsonl"
+    entries = [json.loads(line) for line in journal.read_text().splitlines()]
+    end = next(entry for entry in entries if entry["type"] == "run_end")
+    end |= {"status": "failed", "notes": [free_text("one"), free_text("two")]}
+    journal.write_bytes(b"".join(to_json(entry) + b"\n" for entry in entries))
+    assert api.build_dataset(campaign).runs.message[0] == "one; two"
