@@ -16,6 +16,9 @@ _MODULES = {
     "api.reports": ("write_report",),
     "api.importing": ("import_logs",),
     "api.publishing": ("publish", "verify"),
+    "api.estimating": ("estimate",),
+    "api.labs": ("init_lab",),
+    "api.listing": ("catalogue",),
     "core.errors": ("HarnessError", "ConfigError", "DataError", "LabError"),
     "core.notes": ("Note",),
     "core.progress": ("Progress",),
@@ -34,7 +37,10 @@ if TYPE_CHECKING:
     from harness.api.datasets import build_dataset as build_dataset
     from harness.api.datasets import load as load
     from harness.api.datasets import summarise as summarise
+    from harness.api.estimating import estimate as estimate
     from harness.api.importing import import_logs as import_logs
+    from harness.api.labs import init_lab as init_lab
+    from harness.api.listing import catalogue as catalogue
     from harness.api.models import evaluate as evaluate
     from harness.api.models import predict as predict
     from harness.api.models import train as train

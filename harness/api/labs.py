@@ -1,24 +1,74 @@
-"""Finding the lab that a caller names, and starting its emulators."""
+"""Writing a lab file, finding the lab that a caller names, and starting its emulators."""
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from harness.api.arguments import as_list, one_name
+from harness.api.paths import PathName, as_path
 from harness.core.errors import ConfigError
-from harness.core.files import bundled
-from harness.core.lab import Lab, load_lab
+from harness.core.files import bundled, file_errors
+from harness.core.lab import DEFAULT_LAB as DEFAULT_LAB
+from harness.core.lab import Lab, Ssh, load_lab
+from harness.core.progress import OnProgress, counter
 from harness.core.remedies import command, option
 from harness.probe.account import job_user
 
-DEFAULT_LAB = Path("lab.toml")
+if TYPE_CHECKING:
+    from harness.lab.draft import LabDraft
+
 EMULATED_LABS = ("demo", "rack")
 
-LabName = str | os.PathLike[str] | None
+LabName = PathName | None
 """A lab file, `demo`, `rack`, `slurm` or `slurm:FILE`; None is ./lab.toml. A path is a file."""
+
+
+@file_errors()
+def init_lab(
+    hosts: str | Sequence[str] = (),
+    *,
+    out: PathName = DEFAULT_LAB,
+    ssh_config: PathName | None = None,
+    progress: OnProgress | None = None,
+) -> "LabDraft":
+    """Write a commented lab file, with the sensors that the nodes have.
+
+    A host is an SSH alias, `host`, `user@host` or `user@host:port`; the first is the main node.
+    Without any, the node is this machine. A host that does not answer is commented out, and the
+    result's `ok` is then False. Nothing on the nodes is changed.
+    """
+    from harness.lab.draft import LabDraft, draft
+    from harness.lab.node_survey import nodes_of, serial_ports, survey_all
+
+    nodes = nodes_of([one_name(host, "hosts") for host in as_list(hosts)])
+    path = as_path(out, "out")
+    if os.path.lexists(path):
+        raise ConfigError(
+            f"{path} already exists and is never overwritten", f"edit it, or use {option('out')}"
+        )
+    ssh = Ssh() if ssh_config is None else _ssh_settings(as_path(ssh_config, "ssh-config"))
+    surveys = survey_all(nodes, ssh, counter(progress, "Surveying the nodes"))
+    ports = serial_ports()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8") as file:
+        file.write(draft(surveys, ssh, ports))
+    return LabDraft(path, surveys, ports)
+
+
+def _ssh_settings(config: Path) -> Ssh:
+    if not config.exists() or config.is_dir():
+        raise ConfigError(
+            f"{option('ssh-config')}: the file {config} does not exist", "check the path"
+        )
+    name = str(config.resolve())
+    if not name.isprintable():
+        raise ConfigError(f"{name!r} cannot be written in a lab file", "rename it")
+    return Ssh(config=name)
 
 
 def choose_lab(name: LabName, *, demo_by_default: bool = False) -> Lab:

@@ -11,6 +11,8 @@ from harness.core.channel import Channel, targets
 from harness.core.config import MOVE_UP, Record, Scalar, convert, read_toml
 from harness.core.errors import ConfigError, suggest
 
+DEFAULT_LAB = Path("lab.toml")
+
 # Names become file names and column names.
 Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,79}\Z")]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
@@ -106,7 +108,7 @@ class Lab(Record, frozen=True, kw_only=True):
     def require_node(self, name: str, where: str) -> None:
         known = [node.name for node in self.nodes]
         if name not in known:
-            raise ConfigError(f"{where}: unknown node {name!r}; {suggest(name, known)}")
+            raise ConfigError(f"{where}: unknown node {name!r}; {suggest(str(name), known)}")
 
 
 def load_lab(path: Path) -> Lab:

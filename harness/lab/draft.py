@@ -3,8 +3,15 @@
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from harness.core.lab import Ssh
+import msgspec
+
+from harness.core.lab import DEFAULT_LAB, Ssh
+from harness.core.notes import Note
+from harness.core.remedies import command, option
+from harness.core.summary import Block, Summarised, Table
 from harness.lab.node_survey import NodeSurvey
 
 COVERS = {"cpu": "the processors", "dimm": "the memory", "gpu": "the GPUs"}
@@ -47,18 +54,93 @@ METERS = """\
 """
 
 
+class SurveyDocument(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    host: str | None
+    error: str | None
+    cores: int | None
+    counters: int
+    sensors: list[str]
+    target: list[str]
+    covers: str | None
+    problems: list[str]
+
+
+class DraftDocument(msgspec.Struct, frozen=True):
+    file: str
+    nodes: list[SurveyDocument]
+    serial_ports: list[str]
+
+
+@dataclass(frozen=True)
+class LabDraft(Summarised):
+    """A lab file that has been written, and what its nodes were found to have."""
+
+    file: Path
+    nodes: list[NodeSurvey]
+    serial_ports: list[str]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every host answered."""
+        return not any(found.error for found in self.nodes)
+
+    @property
+    def notes(self) -> list[Note]:
+        """The counters that are closed, and the hosts that did not answer."""
+        any_answered = not all(found.error for found in self.nodes)
+        notes = []
+        for found in self.nodes:
+            name = found.node.name
+            notes += [msgspec.structs.replace(note, node=name) for note in found.problems]
+            if found.error:
+                code = "host_commented_out" if any_answered else "host_failed"
+                notes.append(Note(code, {"error": found.error}, level="info", node=name))
+        return notes
+
+    def summary(self) -> Iterator[Block]:
+        reached = [node for node in self.document().nodes if not node.error]
+        rows = [[node.name, node.host, node.cores, node.counters, node.covers] for node in reached]
+        headers = ["node", "host", "cores", "counters", "its own sensors cover"]
+        yield Table("", headers, rows, max_rows=None)
+        yield from self.notes
+        if self.serial_ports:
+            yield f"\nSerial ports: {', '.join(self.serial_ports)}"
+        lab = [] if self.file == DEFAULT_LAB else [option("lab", str(self.file))]
+        check = command("check", options=lab)
+        yield f"\nWrote {self.file}. Add your meters to it, and then run {check}."
+
+    def document(self) -> DraftDocument:
+        nodes = [
+            SurveyDocument(
+                name=found.node.name,
+                host=found.node.host,
+                error=found.error or None,
+                cores=found.facts.cores if found.facts else None,
+                counters=len(found.channels),
+                sensors=[channel.name for channel in found.powers],
+                target=[channel.name for channel in found.target],
+                covers=coverage(found) or None,
+                problems=[note.text for note in found.problems],
+            )
+            for found in self.nodes
+        ]
+        return DraftDocument(str(self.file), nodes, self.serial_ports)
+
+
 def _value(value: object) -> str:
-    """JSON's strings, numbers and lists are TOML's, but for DEL."""
+    """Spell a value as TOML. JSON's strings, numbers and lists are TOML's, but for DEL."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _comment(text: str) -> list[str]:
-    """A node's own words must not end the comment."""
+    """Return text as comment lines, which no character of a node's own words can end."""
     plain = "".join(c if c.isprintable() else " " for c in text)
     return [f"# {line}" for line in textwrap.wrap(plain, 98, break_long_words=False)]
 
 
 def coverage(survey: NodeSurvey) -> str:
+    """Name the parts that a node's own sensors cover, as `the processors and the memory`."""
     sites = [name for site, name in COVERS.items() if any(c.site == site for c in survey.target)]
     return " and ".join(filter(None, [", ".join(sites[:-1]), *sites[-1:]]))
 
@@ -93,7 +175,7 @@ def _node(survey: NodeSurvey, *, main: bool) -> Iterator[str]:
 
 
 def draft(surveys: Sequence[NodeSurvey], ssh: Ssh, ports: Sequence[str]) -> str:
-    """Comment out the hosts that did not answer; unless none did, since a lab needs a node."""
+    """Return the lab file. Silent hosts are commented out; unless all are, as a lab needs one."""
     active = [survey for survey in surveys if not survey.error] or list(surveys)
     main = active[0]
     lines = [OPENING, "[ssh]"]

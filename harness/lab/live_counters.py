@@ -6,6 +6,7 @@ from contextlib import closing
 
 from harness.core.errors import LabError
 from harness.core.lab import Node, Ssh
+from harness.core.remedies import option
 from harness.core.writer import StreamRow
 from harness.lab.remote import NodeLostError, Probe
 
@@ -20,8 +21,9 @@ def live_features(
         channels, problems = probe.sample(period_s, names)
         columns = [channel.name for channel in channels]
         if missing := [name for name in names if name not in columns]:
-            cause = problems[0] if problems else f"train again with --without {','.join(missing)}"
-            raise LabError(f"node {node.name} does not offer {', '.join(missing)}; {cause}")
+            left_out = option("without", ",".join(missing))
+            remedy = problems[0].text if problems else f"train again with {left_out}"
+            raise LabError(f"node {node.name} does not offer {', '.join(missing)}", remedy)
         while not probe.lost:
             time.sleep(period_s / 4)
             probe.collect().result()

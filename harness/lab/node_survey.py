@@ -13,6 +13,9 @@ from harness.core.errors import ConfigError, LabError
 from harness.core.lab import Node, Ssh
 from harness.core.machine import ProbedMachine
 from harness.core.notes import Note
+from harness.core.progress import CountDone
+from harness.core.remedies import option
+from harness.lab.cluster import PARALLEL_LOGINS, in_parallel
 from harness.lab.remote import Probe
 
 MAX_HOSTS = 1024
@@ -25,6 +28,8 @@ _HOST = re.compile(
 
 @dataclass(frozen=True)
 class NodeSurvey:
+    """One node's facts and counters, or the `error` that kept them from us."""
+
     node: Node
     error: str = ""
     facts: ProbedMachine | None = None
@@ -66,7 +71,9 @@ def _parsed(text: str) -> tuple[str | None, str, int | None]:
         )
     host = match["name"] or match["bracketed"] or match["ipv6"]
     if host == "slurm":
-        raise ConfigError("Slurm's nodes need no lab file; pass `--lab slurm` in an allocation")
+        raise ConfigError(
+            "Slurm's nodes need no lab file", f"pass `{option('lab', 'slurm')}` in an allocation"
+        )
     if host == "local" and text != host:
         raise ConfigError(f"`local` is this machine without SSH; for {text!r}, write localhost")
     return match["user"], host, int(match["port"]) if match["port"] else None
@@ -82,6 +89,7 @@ def _stem(host: str) -> str:
 
 
 def survey(node: Node, ssh: Ssh) -> NodeSurvey:
+    """Log in to a node and list its counters. A failure is returned as the `error`."""
     try:
         with closing(Probe(node, ssh, watch_only=True)) as probe:
             channels, problems = probe.sample(1, None)
@@ -90,6 +98,18 @@ def survey(node: Node, ssh: Ssh) -> NodeSurvey:
     except LabError as error:
         return NodeSurvey(node, str(error).removeprefix(f"node {node.name}: "))
     return NodeSurvey(node, "", probe.facts, channels, problems, bool(as_root))
+
+
+def survey_all(nodes: Sequence[Node], ssh: Ssh, count: CountDone) -> list[NodeSurvey]:
+    """Survey several nodes at once."""
+    done = itertools.count(1)
+
+    def counted(node: Node) -> NodeSurvey:
+        found = survey(node, ssh)
+        count(next(done), len(nodes))
+        return found
+
+    return in_parallel(counted, nodes, PARALLEL_LOGINS)
 
 
 def serial_ports(root: Path = Path("/")) -> list[str]:
