@@ -17,7 +17,7 @@ from benchmarks.figures import Figure, timed
 from harness import load, load_model
 from harness.models.learners import levenberg
 from harness.models.learners.levenberg import Network
-from harness.models.live import Watcher
+from harness.models.live import LiveEstimator
 from harness.models.parallel import one_thread
 from tests.models.planted import PLANTED, decoys
 from tests.support import H100, harness, harness_json, shared
@@ -133,10 +133,10 @@ def training_time(folder: Path, quick: bool) -> Iterator[Figure]:
         )
 
     model, rows = load_model(folder / "large.json"), source[:: len(source) // 300]
-    watcher, records = Watcher(model), rows.to_dict("records")
+    estimator, records = LiveEstimator(model), rows.to_dict("records")
     singles = [rows[i : i + 1] for i in range(len(rows))]
     for what, calls in (
-        ("one live estimate", [(watcher.estimate, i, row) for i, row in enumerate(records)]),
+        ("one live estimate", [(estimator.estimate, i, row) for i, row in enumerate(records)]),
         ("Model.predict on one row", [(model.predict, single) for single in singles]),
     ):
         median_ms = 1000 * np.median([timed(lambda c=c: c[0](*c[1:])) for c in calls])

@@ -84,7 +84,7 @@ def estimate(
     With `keep=False` the result holds only their mean, so that a long watch takes no memory.
     """
     from harness.lab.live_counters import live_features
-    from harness.models.live import Watcher
+    from harness.models.live import LiveEstimator
     from harness.models.model import Model, load_model
 
     if not isinstance(model, Model):
@@ -92,7 +92,7 @@ def estimate(
     card = model.card
     chosen_lab, chosen = _choose_node(lab, node)
     period_s, duration_s = _timing(period, duration, card.period_s)
-    watcher = Watcher(model, chosen.name)
+    estimator = LiveEstimator(model, chosen.name)
     if not card.features:
         raise ConfigError(
             f"the model {card.model} reads no counter, and always says {number(card.mean)}",
@@ -106,7 +106,7 @@ def estimate(
     readings = live_features(chosen, chosen_lab.ssh, card.features, period_s)
     with suppress(KeyboardInterrupt), closing(readings):
         for time_s, features in readings:
-            latest = watcher.estimate(time_s, features)
+            latest = estimator.estimate(time_s, features)
             total, count = total + latest.value, count + 1
             if keep:
                 kept.append(latest)

@@ -23,8 +23,8 @@ class Estimate:
     out_of_range: bool
 
 
-class Watcher:
-    """Keeps as much of a node's past as the model reads."""
+class LiveEstimator:
+    """Estimates one reading at a time, and keeps as much of the past as the model reads."""
 
     def __init__(self, model: Model, node: str = "") -> None:
         if model.card.categories or model.card.variants:

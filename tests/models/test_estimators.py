@@ -13,7 +13,7 @@ from xgboost import XGBRegressor
 from harness import compare, load_model, train
 from harness.core.errors import ConfigError, DataError
 from harness.models.estimator import Estimator, _registered
-from harness.models.live import Watcher
+from harness.models.live import LiveEstimator
 from tests.models.planted import campaign
 from tests.support import ROOT, shared
 
@@ -215,8 +215,8 @@ def test_auto_reads_power_from_a_temperatures_past_live_as_in_a_table():
     )
     np.testing.assert_allclose(model.predict(frame[::-1])[::-1], whole)
     np.testing.assert_allclose(model.predict(frame[:500]), whole[:500])
-    watcher = Watcher(model)
-    live = [watcher.estimate(row["time_s"], row).value for row in frame[:150].to_dict("records")]
+    estimator = LiveEstimator(model)
+    live = [estimator.estimate(row["time_s"], row).value for row in frame[:150].to_dict("records")]
     np.testing.assert_allclose(live, whole[:150])
     # One lost reading is bridged. Two are a gap, after which the past is forgotten.
     afresh = model.predict(frame[300:])
