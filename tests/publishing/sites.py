@@ -119,7 +119,9 @@ def _log_run(writer, attempt, event, nodes):
         span = {"start_ns": ns(start_s), "end_ns": ns(end_s)}
         writer.log(Phase(node=node, phase=phase, attempt=attempt, **span))
     metrics = {"mops": 10.0 + attempt, "version": "3.4.2-jkowalski", "ran_on": "dunnart"}
-    failure = {"status": "failed", "message": f"{nodes[0]}: exit status 3: {SPILL}"}
+    ending = Note("ended_saying", {"ending": Note("exit_status", {"status": 3}), "output": SPILL})
+    fault = Note("fault_on_node", {"node": nodes[0], "fault": ending})
+    failure = {"status": "failed", "notes": [fault], "message": SPILL}
     writer.log(
         RunEnd(
             attempt=attempt,

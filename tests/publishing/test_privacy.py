@@ -33,7 +33,7 @@ def test_planted_text_appears_nowhere(deposit, campaigns):
 def test_what_a_reader_needs_is_still_there(deposit):
     dataset = api.load(deposit)
     failed = dataset.runs.query("status == 'failed'").iloc[0]
-    assert failed["message"] == "[withheld]"
+    assert failed["message"] == "[withheld]; node01: exit status 3: [withheld]"
     good = dataset.runs.iloc[0]
     assert (good["size"], good["version"], good["sum"]) == ("A", "3.4.2", "=1+1")
     kept = "campaign-1: node02: [withheld]: 'cpu_pct' only ever rises"
