@@ -51,7 +51,7 @@ def targets(channels: Iterable[Channel], node: str, named: Sequence[str] = ()) -
     power = {c.name: c for c in channels if c.node == node and c.unit in ("W", "J")}
     for name in named:
         if name not in power:
-            raise ConfigError(f"node {node} has no power channel {name!r}; {suggest(name, power)}")
+            raise ConfigError(f"node {node} has no power channel {name!r}", suggest(name, power))
     if named:
         return [power[name] for name in named]
     for site in WHOLE_NODE_SITES:
@@ -59,8 +59,9 @@ def targets(channels: Iterable[Channel], node: str, named: Sequence[str] = ()) -
         if len(found) > 1:
             names = [c.name for c in found]
             raise ConfigError(
-                f"node {node} has several {site} channels; in its entry in the lab file, set "
-                f'target = "{names[0]}" for one, or target = {names} for their sum'
+                f"node {node} has several {site} channels",
+                f"in its entry in the lab file, set "
+                f'target = "{names[0]}" for one, or target = {names} for their sum',
             )
         if found:
             return found

@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -35,7 +35,8 @@ def read_bounded(path: Path, limit_bytes: int) -> bytes:
     return data
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, object]:
+    """Read a TOML file, within limits of size and depth."""
     data = read_bounded(path, MAX_TOML_BYTES)
     too_deep = ConfigError(f"{path} is nested deeper than the limit of {MAX_TOML_DEPTH} levels")
     # tomllib needs quadratic time and memory for a long dotted key.
@@ -44,12 +45,12 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         document = tomllib.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        raise ConfigError(f"{path} is not UTF-8 text", "save it as UTF-8") from None
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
-    level: list[Any] = [document]
+    level: list[dict[str, object] | list[object]] = [document]
     for _ in range(MAX_TOML_DEPTH):
         tables = (item.values() if isinstance(item, dict) else item for item in level)
         level = [child for items in tables for child in items if isinstance(child, dict | list)]
@@ -58,7 +59,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     return document
 
 
-def convert(document: Any, kind: type[T], where: str) -> T:
+def convert(document: object, kind: type[T], where: str) -> T:
     """Check `document` against `kind`. `where` names the file or table in a message."""
     try:
         return msgspec.convert(document, kind)
@@ -69,14 +70,14 @@ def convert(document: Any, kind: type[T], where: str) -> T:
         remedy = suggest(unknown[1], set(_keys(info)) - {unknown[1]})
         # In TOML, a line added at the end of a file joins its last table.
         top = [field.encode_name for field in getattr(info, "fields", ())]
-        if unknown[1] in top and unknown[1] not in document:
+        if unknown[1] in top and isinstance(document, dict) and unknown[1] not in document:
             remedy = MOVE_UP
-        message = f"unknown key {unknown[1]!r}{unknown[2]}; {remedy}"
+        raise ConfigError(f"{where}: unknown key {unknown[1]!r}{unknown[2]}", remedy)
     message = message.replace("Object missing required field", "add the missing key")
     raise ConfigError(f"{where}: {message}")
 
 
-def _keys(info: Any) -> Iterator[str]:
+def _keys(info: msgspec.inspect.Type) -> Iterator[str]:
     for field in getattr(info, "fields", ()):
         yield field.encode_name
         yield from _keys(field.type)
@@ -89,5 +90,5 @@ def seconds(text: str | float) -> float:
     """Parse a duration such as `90`, `45s`, `10m`, `1.5h` or `5d`."""
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(s|m|min|h|d|)", str(text).strip().lower())
     if not match:
-        raise ConfigError(f"{text!r} is not a duration; write it like 45s, 10m, 1.5h or 5d")
+        raise ConfigError(f"{text!r} is not a duration", "write it like 45s, 10m, 1.5h or 5d")
     return float(match[1]) * {"m": 60, "min": 60, "h": 3600, "d": 86400}.get(match[2], 1)

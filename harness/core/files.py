@@ -16,6 +16,7 @@ import msgspec
 
 from harness.core.errors import ConfigError
 from harness.core.recording import JOURNAL, RAW
+from harness.core.remedies import option
 
 PACKAGE = Path(__file__).resolve().parent.parent
 SIGNATURE_BYTES = 4096
@@ -89,7 +90,9 @@ def why_kept(path: Path, kind: FileKind) -> str | None:
 def require_replaceable(path: Path, kind: FileKind) -> None:
     """Raise if writing at `path` would lose something. Call it before long work, too."""
     if why := why_kept(path, kind):
-        raise ConfigError(f"{path} {why}, and is never overwritten; move it, or name another file")
+        raise ConfigError(
+            f"{path} {why}, and is never overwritten", "move it, or name another file"
+        )
 
 
 @contextmanager
@@ -136,9 +139,12 @@ def result_directory(out: Path | None, title: str, *, simulated: bool = False) -
     """Choose, but do not create, a result directory that holds nothing yet."""
     if out is not None:
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise ConfigError(f"{out} already exists and is never overwritten; give another --out")
+            raise ConfigError(
+                f"{out} already exists and is never overwritten", f"give another {option('out')}"
+            )
         return out
     safe = "".join(c if c.isalnum() or c in "-_+" else "_" for c in title)[:60]
-    stem = f"{safe}-{'simulated-' * simulated}{time.strftime('%Y%m%d-%H%M%S')}"
+    label = f"{safe}-simulated" if simulated else safe
+    stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     return next(path for name in names if not (path := Path("results", name)).exists())

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from harness.core.channel import Channel, targets
 from harness.core.config import MOVE_UP, Record, Scalar, convert, read_toml
 from harness.core.errors import ConfigError, suggest
+from harness.core.remedies import command
 
 DEFAULT_LAB = Path("lab.toml")
 
@@ -85,7 +86,7 @@ class CampaignSettings(Record, frozen=True, kw_only=True):
 class Lab(Record, frozen=True, kw_only=True):
     name: str = "lab"
     nodes: list[Node] = msgspec.field(name="node", default_factory=list)
-    meters: list[dict[str, Any]] = msgspec.field(name="meter", default_factory=list)
+    meters: list[dict[str, object]] = msgspec.field(name="meter", default_factory=list)
     """Each table is checked by its driver; see `harness.meters.driver.configure`."""
     ssh: Ssh = Ssh()
     mpi: Mpi = msgspec.field(default_factory=Mpi)
@@ -106,22 +107,24 @@ class Lab(Record, frozen=True, kw_only=True):
         return self.emulate or any(meter.get("origin") == "simulated" for meter in self.meters)
 
     def require_node(self, name: str, where: str) -> None:
+        """Raise unless the lab has this node. `where` names the key or option that gave it."""
         known = [node.name for node in self.nodes]
         if name not in known:
-            raise ConfigError(f"{where}: unknown node {name!r}; {suggest(str(name), known)}")
+            raise ConfigError(f"{where}: unknown node {name!r}", suggest(str(name), known))
 
 
 def load_lab(path: Path) -> Lab:
+    """Read and check a lab file. Its relative paths start at its own folder."""
     lab = convert(read_toml(path), Lab, str(path))
     if not lab.nodes:
-        raise ConfigError(f"{path} has no [[node]] table; `harness init` writes an example")
+        raise ConfigError(f"{path} has no [[node]] table", f"{command('init')} writes an example")
     for name, count in Counter(node.name for node in lab.nodes).items():
         if count > 1:
-            raise ConfigError(f"{path}: {count} nodes are named {name!r}; give each its own name")
+            raise ConfigError(f"{path}: {count} nodes are named {name!r}", "give each its own name")
     if len(mains := [node.name for node in lab.nodes if node.main]) > 1:
-        raise ConfigError(f"{path}: {' and '.join(mains)} all say main = true; keep one")
+        raise ConfigError(f"{path}: {' and '.join(mains)} all say main = true", "keep one")
     if any("emulate" in meter for meter in lab.meters):
-        raise ConfigError(f"{path}: `emulate` is in a [[meter]] table; {MOVE_UP}")
+        raise ConfigError(f"{path}: `emulate` is in a [[meter]] table", MOVE_UP)
 
     def located(file: str) -> str:
         return str(path.resolve().parent / Path(file).expanduser())

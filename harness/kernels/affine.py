@@ -74,6 +74,7 @@ def number(value: int) -> Affine:
 
 
 def compare(left: Affine, operator: str, right: Affine) -> list[Affine]:
+    """Return the constraints that say `left operator right`."""
     excess = left - right
     return {
         ">=": [excess],
@@ -85,6 +86,7 @@ def compare(left: Affine, operator: str, right: Affine) -> list[Affine]:
 
 
 def negation(constraint: Affine) -> Affine:
+    """Return the constraint that holds for just those integers for which this one does not."""
     return constraint * -1 - 1
 
 
@@ -95,6 +97,7 @@ def _text(names: Sequence[str], constraints: Iterable[Affine], image: str = "") 
 def polyhedron(
     names: Sequence[str], constraints: Iterable[Affine], parameters: Iterable[str] = ()
 ) -> Polyhedron:
+    """Return the set of the points that meet the constraints."""
     return _basic_set(f"[{', '.join(parameters)}] -> {_text(names, constraints)}")
 
 
@@ -104,6 +107,7 @@ def mapping(
     image: Iterable[Affine],
     parameters: Iterable[str] = (),
 ) -> Polyhedron:
+    """Return the map from each point that meets the constraints to its `image`."""
     text = _text(names, constraints, f" -> [{', '.join(map(str, image))}]")
     return _basic_map(f"[{', '.join(parameters)}] -> {text}")
 

@@ -33,6 +33,7 @@ class Buffer:
 
 
 def element(name: str, subscripts: Sequence[Affine]) -> str:
+    """Spell an array's element in C."""
     return name + "".join(f"[{subscript}]" for subscript in subscripts)
 
 
@@ -127,7 +128,7 @@ class Body:
         updates = []
         for offsets in self.unrolled(without=along):
             operands = [in_memory(reference, offsets) for reference in references]
-            name = fresh(f"sum{len(sums)}") + f"[{part}]" * bool(along)
+            name = fresh(f"sum{len(sums)}") + (f"[{part}]" if along else "")
             held = sums.setdefault(operands[0], name)
             updates.append(self.statement(0, [held if o == operands[0] else o for o in operands]))
         stores = [f"{memory} = {held};" for memory, held in sums.items()]
@@ -151,6 +152,7 @@ class Body:
 
 
 def block(header: str, lines: Sequence[str]) -> list[str]:
+    """Return C lines in braces, after a header such as a `for`."""
     return [f"{header} {{".lstrip(), *indented(lines), "}"]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.core.errors import ConfigError
-from harness.kernels.recipe import RecipeCommand
+from harness.kernels.recipe import RecipeCommand, reference_numbers
 
 TIMEOUT_S = 600
 
@@ -39,8 +39,6 @@ def run_chill(program: str, source: str, function: str, commands: Sequence[Recip
 def _call(command: RecipeCommand) -> str:
     first, *rest = command.arguments or [None]
     if command.name == "datacopy" and isinstance(first, list):
-        pairs = [
-            (entry[0], entry[1] if isinstance(entry[1], list) else entry[1:]) for entry in first
-        ]
-        return str(RecipeCommand(command.name, (pairs, *rest), command.where))
+        arguments = [list(map(reference_numbers, first)), *rest]
+        return f"datacopy({', '.join(map(repr, arguments))})"
     return str(command)

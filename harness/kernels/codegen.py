@@ -208,7 +208,7 @@ class _Writer:
         extents[-1] = _padded(extents[-1], copy.alignment, ELEMENT_BYTES[array.type])
         if math.prod(extents) * ELEMENT_BYTES[array.type] > MAX_BUFFER_BYTES:
             raise ConfigError(
-                f"datacopy of {copy.name} is past the limit of 512 MiB; tile it first"
+                f"datacopy of {copy.name} is past the limit of 512 MiB", "tile it first"
             )
         self.declarations.append(
             f"static {array.type} {element(name, list(map(number, extents)))} "

@@ -3,13 +3,12 @@
 import ast
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from harness.core.errors import ConfigError, suggest
 
 LARGEST = 2**31
 
-OPERATORS: dict[type, Callable[..., Any]] = {
+OPERATORS: dict[type, Callable[..., float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -29,6 +28,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
 
 
 def parse(text: str, where: str) -> list[ast.stmt]:
+    """Return the statements of a text. `where` names it in an error."""
     try:
         return ast.parse(text).body
     except SyntaxError as error:
@@ -39,6 +39,7 @@ def parse(text: str, where: str) -> list[ast.stmt]:
 
 
 def expression(text: str, where: str) -> ast.expr:
+    """Parse a text that must be one expression."""
     match parse(text.strip(), where):
         case [ast.Expr(value=value)]:
             return value
@@ -46,19 +47,20 @@ def expression(text: str, where: str) -> ast.expr:
 
 
 def names_in(node: ast.AST) -> set[str]:
+    """Return the names that an expression reads."""
     return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
-def evaluate(node: ast.expr, names: Mapping[str, float]) -> Any:
+def evaluate(node: ast.expr, names: Mapping[str, float]) -> float:
     """Return a number or a truth value."""
 
-    def value(part: ast.expr) -> Any:
+    def value(part: ast.expr) -> float:
         match part:
-            case ast.Constant(value=int() | float() as found):
-                pass
+            case ast.Constant(value=int() | float() as constant):
+                found: float = constant
             case ast.Name(id=name):
                 if name not in names:
-                    raise ConfigError(f"{name} has no value; {suggest(name, names)}")
+                    raise ConfigError(f"{name} has no value", suggest(name, names))
                 found = names[name]
             case ast.UnaryOp(op=op) if type(op) in OPERATORS:
                 found = OPERATORS[type(op)](value(part.operand))
@@ -70,7 +72,7 @@ def evaluate(node: ast.expr, names: Mapping[str, float]) -> Any:
                 sides = [value(side) for side in (part.left, *part.comparators)]
                 return all(OPERATORS[type(op)](*sides[at : at + 2]) for at, op in enumerate(ops))
             case _:
-                raise ConfigError(f"`{ast.unparse(part)[:60]}` is not supported; use + - * / %")
+                raise ConfigError(f"`{ast.unparse(part)[:60]}` is not supported", "use + - * / %")
         if abs(found) > LARGEST**2:
             raise ConfigError(f"`{ast.unparse(part)[:60]}` is too large")
         return found

@@ -45,7 +45,7 @@ class KernelFile(Record, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Kernel:
-    """It holds its files' text, so a stored plan resumes with the kernel that it began with."""
+    """A loop nest and its recipe, as text: a stored plan resumes with what it began with."""
 
     name: str
     manifest: KernelFile
@@ -125,7 +125,7 @@ class Kernel:
                 arguments.append(array)
                 continue
             arguments.append(f"harness_data[{len(rows)}]")
-            side = array.extents[0] * (array.name in self.manifest.dominant_diagonal)
+            side = array.extents[0] if array.name in self.manifest.dominant_diagonal else 0
             written = array.name in nest.written
             count = " * ".join(f"{extent}L" for extent in array.extents)
             flags = f"{written:d}, {written and array.name in read:d}"
@@ -145,20 +145,23 @@ class Kernel:
         for name in self.manifest.dominant_diagonal:
             if name not in square:
                 raise ConfigError(
-                    f"{self.name}: dominant_diagonal needs a square matrix, not {name!r}; "
-                    f"{suggest(name, square)}"
+                    f"{self.name}: dominant_diagonal needs a square matrix, not {name!r}",
+                    suggest(name, square),
                 )
 
 
 def describe(point: Point) -> str:
+    """Spell a variant as `name=value name=value`."""
     return " ".join(f"{name}={value}" for name, value in point.items())
 
 
 def driver_files() -> dict[str, str]:
+    """Return the C files of the program that times a kernel, by name."""
     return {name: Path(__file__).with_name(name).read_text() for name in ("driver.c", "driver.h")}
 
 
 def load_kernel(folder: Path) -> Kernel:
+    """Read and check a kernel's folder."""
     path = folder / MANIFEST
     manifest = convert(read_toml(path), KernelFile, str(path))
     source, script = (_text(folder / name) for name in (manifest.source, manifest.recipe))
@@ -167,11 +170,11 @@ def load_kernel(folder: Path) -> Kernel:
     for name in [*given, *(name for start in manifest.starts for name in start)]:
         if name not in manifest.parameters:
             remedy = suggest(name, manifest.parameters)
-            raise ConfigError(f"{path}: {name!r} is not a parameter; {remedy}")
+            raise ConfigError(f"{path}: {name!r} is not a parameter", remedy)
     if idle := manifest.parameters.keys() - {FREQUENCY, *given, *kernel.recipe.names}:
         raise ConfigError(
-            f"{path}: the parameter {min(idle)} would change nothing; "
-            f"use it in {manifest.recipe} or under [constants], or remove it"
+            f"{path}: the parameter {min(idle)} would change nothing",
+            f"use it in {manifest.recipe} or under [constants], or remove it",
         )
     return kernel
 

@@ -17,6 +17,7 @@ def ranked(piece: Piece, depth: int, *rank: int) -> Piece:
 
 
 def restricted(piece: Piece, *constraints: Affine) -> Piece:
+    """Return the piece with only the iterations that also meet these constraints."""
     return replace(piece, constraints=piece.constraints + constraints)
 
 

@@ -4,7 +4,6 @@ import ast
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from harness.core.errors import ConfigError
 from harness.kernels.expressions import evaluate, expression, parse
@@ -18,12 +17,14 @@ WITHOUT_EFFECT = {"source", "destination", "format", "known", "exit"} | {
 }
 TRUTH = {"false": False, "true": True}
 
+Argument = float | str | list["Argument"]
+"""A number, a list, or text: an array's name or a condition on L1, L2..."""
+
 
 @dataclass(frozen=True)
 class RecipeCommand:
     name: str
-    arguments: tuple[Any, ...]
-    """Numbers, lists and strings: array names and conditions on L1, L2..."""
+    arguments: tuple[Argument, ...]
     where: str
 
     def __str__(self) -> str:
@@ -56,11 +57,11 @@ class Recipe:
                     arguments = (_argument(node, names, name == "datacopy") for node in line.args)
                     commands.append(RecipeCommand(name, tuple(arguments), where))
             except ConfigError as error:
-                raise ConfigError(f"{where}: {error}") from None
+                raise error.within(where) from None
         return commands
 
 
-def _argument(node: ast.expr, names: Mapping[str, float], arrays: bool) -> Any:
+def _argument(node: ast.expr, names: Mapping[str, float], arrays: bool) -> Argument:
     match node:
         case ast.List() | ast.Tuple() | ast.Set():
             return [_argument(item, names, False) for item in node.elts]
@@ -75,7 +76,15 @@ def _argument(node: ast.expr, names: Mapping[str, float], arrays: bool) -> Any:
     return evaluate(node, names)
 
 
+def reference_numbers(entry: Argument) -> tuple[Argument, list[Argument]]:
+    """Read datacopy's `(statement, [references])`, or the older `[statement, references...]`."""
+    if not isinstance(entry, list) or len(entry) < 2:
+        raise ConfigError("write the references like [(0, [1, 2])]")
+    return entry[0], entry[1] if isinstance(entry[1], list) else entry[1:]
+
+
 def read_recipe(text: str, where: str) -> Recipe:
+    """Parse a recipe, and refuse the commands that are not supported."""
     # The older syntax has `key: value` headers, a bare `print`, and free indentation.
     text = re.sub(r"(?m)^[ \t]+", "", text)
     text = re.sub(
@@ -104,13 +113,14 @@ def read_recipe(text: str, where: str) -> Recipe:
                         lines.append(call)
                     case _ if name not in WITHOUT_EFFECT:
                         raise ConfigError(
-                            f"{where}:{line.lineno}: the command {name} is not supported; "
-                            f"harness applies {', '.join(TRANSFORMATIONS)}"
+                            f"{where}:{line.lineno}: the command {name} is not supported",
+                            f"harness applies {', '.join(TRANSFORMATIONS)}",
                         )
             case _:
                 raise ConfigError(
                     f"{where}:{line.lineno}: `{text.split(chr(10))[line.lineno - 1][:60]}` is not "
-                    "supported; a recipe holds NAME = NUMBER, and commands with plain arguments"
+                    "supported",
+                    "a recipe holds NAME = NUMBER, and commands with plain arguments",
                 )
     if len(lines) > MAX_COMMANDS:
         raise ConfigError(f"{where} is past the limit of {MAX_COMMANDS} commands")

@@ -35,11 +35,11 @@ FORMS = {
 def read_nest(
     text: str, where: str, function: str | None, constants: Mapping[str, int | float]
 ) -> Nest:
-    """`constants` gives values to macros and to arguments that are not arrays."""
+    """Parse a C function's loop nest. `constants` gives its macros and scalar arguments."""
     try:
         return _Reader(where, constants).read(text, function)
     except c_parser.ParseError as error:
-        raise ConfigError(f"{error}; harness reads C99 with no typedefs from headers") from None
+        raise ConfigError(str(error), "harness reads C99 with no typedefs from headers") from None
     except RecursionError:
         raise ConfigError(f"{where} has an expression that is nested too deeply") from None
 
@@ -60,7 +60,7 @@ class _Reader:
 
     def refuse(self, node: SyntaxNode, what: str, remedy: str = "") -> NoReturn:
         line = f":{node.coord.line}" if node.coord else ""
-        raise ConfigError(f"{self.where}{line}: {what} is not supported{remedy and '; '}{remedy}")
+        raise ConfigError(f"{self.where}{line}: {what} is not supported", remedy)
 
     def read(self, text: str, function: str | None) -> Nest:
         text = re.sub(
@@ -75,9 +75,7 @@ class _Reader:
             (function,) = functions
         if function not in functions:
             remedy = suggest(function or "", functions)
-            raise ConfigError(
-                f"{self.where}: name the kernel's function with procedure(); {remedy}"
-            )
+            raise ConfigError(f"{self.where}: name the kernel's function with procedure()", remedy)
         declaration, body = functions[function].decl, functions[function].body
         declaration.storage, declaration.funcspec = [], []
         parameters = declaration.type.args.params if declaration.type.args else []
@@ -111,8 +109,8 @@ class _Reader:
             self.constants.setdefault(macro[1], value)
         elif not re.match(r"#\s*(include\s*<|pragma\s+(end)?scop$)", line):
             raise ConfigError(
-                f"{self.where}: the directive `{line[:60]}` is not supported; "
-                "only #include <...> and #define NAME NUMBER are"
+                f"{self.where}: the directive `{line[:60]}` is not supported",
+                "only #include <...> and #define NAME NUMBER are",
             )
         return "<" in line
 
@@ -215,7 +213,13 @@ class _Reader:
                 kind = type(node).__name__
                 self.refuse(node, FORMS.get(kind, kind.lower()), "use for loops and assignments")
 
-    def local(self, node: SyntaxNode, loops: tuple[Loop, ...], *position: Any) -> None:
+    def local(
+        self,
+        node: SyntaxNode,
+        loops: tuple[Loop, ...],
+        places: tuple[tuple[int, ...], ...],
+        constraints: tuple[Affine, ...],
+    ) -> None:
         found = self.declared(node)
         if found.extents or node.storage:
             self.refuse(node, f"the local array or static {node.name}", "make it an argument")
@@ -225,7 +229,7 @@ class _Reader:
         elif loops and node.init is not None:
             self.locals.append(f"{found.type} {found.name};")
             first = c_ast.Assignment("=", c_ast.ID(node.name, node.coord), node.init, node.coord)
-            self.block(first, loops, *position)
+            self.block(first, loops, places, constraints)
         else:
             if self.pieces and node.init is not None:
                 self.refuse(node, f"initialising {node.name} after a loop", "move it to the top")
@@ -373,5 +377,6 @@ class _Reader:
                         if not polyhedron(piece.counters, [*piece.constraints, outside]).is_empty():
                             raise ConfigError(
                                 f"{self.where}: statement {piece.numbers[0]} goes outside "
-                                f"{reference.name}{list(extents)}; check its bounds and subscripts"
+                                f"{reference.name}{list(extents)}",
+                                "check its bounds and subscripts",
                             )

@@ -47,7 +47,8 @@ class VariantSpace:
         if math.prod(map(len, axes)) > MAX_LINKED_COMBINATIONS:
             raise ConfigError(
                 f"constraints link {', '.join(names)}, whose combinations are past the limit of "
-                f"{MAX_LINKED_COMBINATIONS:,}; give them fewer values"
+                f"{MAX_LINKED_COMBINATIONS:,}",
+                "give them fewer values",
             )
         own = [rule for rule in rules if names_in(rule) & set(names)]
         rows = dict.fromkeys(
@@ -57,7 +58,7 @@ class VariantSpace:
         )
         if not rows:
             broken = " and ".join(map(ast.unparse, own)) or "being given"
-            raise ConfigError(f"no values of {', '.join(names)} meet `{broken}`; set others")
+            raise ConfigError(f"no values of {', '.join(names)} meet `{broken}`", "set others")
         return _Factor(names, rows)
 
     def valid(self, point: Mapping[str, object]) -> bool:

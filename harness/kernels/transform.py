@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from harness.core.errors import ConfigError, suggest
 from harness.kernels.affine import (
@@ -35,7 +34,7 @@ from harness.kernels.moves import (
     wrapped,
 )
 from harness.kernels.nest import Copy, Loop, Nest, Piece
-from harness.kernels.recipe import RecipeCommand
+from harness.kernels.recipe import Argument, RecipeCommand, reference_numbers
 
 MAX_LOOPS = 20
 MAX_PIECES = 64
@@ -51,7 +50,7 @@ def transform(nest: Nest, commands: Sequence[RecipeCommand]) -> list[Piece]:
         try:
             schedule.apply(command)
         except ConfigError as error:
-            raise ConfigError(f"{command.where}: {command}: {error}") from None
+            raise error.within(f"{command.where}: {command}") from None
         steps.append(schedule.pieces)
     pieces = populated(nest, schedule.pieces)
     if broken_dependence(nest, pieces):
@@ -64,7 +63,7 @@ def transform(nest: Nest, commands: Sequence[RecipeCommand]) -> list[Piece]:
     return pieces
 
 
-def _whole(value: Any, what: str, least: int = 0, most: int = LARGEST) -> int:
+def _whole(value: Argument, what: str, least: int = 0, most: int = LARGEST) -> int:
     if not isinstance(value, int) or not least <= value <= most:
         bounds = f"from {least} to {most}" if most < LARGEST else f"of at least {least}"
         raise ConfigError(f"{what} must be a whole number {bounds}, not {value!r}")
@@ -88,14 +87,17 @@ class _Schedule:
         if len(self.pieces) > MAX_PIECES or any(len(p.loops) > MAX_LOOPS for p in self.pieces):
             raise ConfigError(f"past the limit of {MAX_PIECES} loop bodies, {MAX_LOOPS} loops deep")
 
-    def find(self, statement: Any) -> Piece:
-        _whole(statement, "the statement", 0, self.statements - 1)
-        return next(piece for piece in self.pieces if statement in piece.numbers)
+    def find(self, statement: Argument) -> Piece:
+        wanted = _whole(statement, "the statement", 0, self.statements - 1)
+        return next(piece for piece in self.pieces if wanted in piece.numbers)
 
-    def inside(self, statement: Any, level: Any) -> list[Piece]:
+    def level(self, statement: Argument, level: Argument) -> int:
+        """Return `level`, or raise unless the statement has a loop there."""
+        return _whole(level, "the level", 1, len(self.find(statement).loops))
+
+    def inside(self, statement: Argument, level: Argument) -> list[Piece]:
         """Return the pieces in the statement's loop at `level`, the statement's own first."""
-        own = self.find(statement)
-        _whole(level, "the level", 1, len(own.loops))
+        own, level = self.find(statement), self.level(statement, level)
         return [own, *(p for p in self.pieces if p is not own and p.shares(own, level))]
 
     def change(self, old: Sequence[Piece], new: Sequence[Piece]) -> None:
@@ -115,7 +117,9 @@ class _Schedule:
     def original(self) -> None:
         pass
 
-    def permute(self, first: Any, second: Any = None, third: Any = None) -> None:
+    def permute(
+        self, first: Argument, second: Argument | None = None, third: Argument | None = None
+    ) -> None:
         if third is not None:
             order, group = third, self.inside(first, second or 1)
         elif second is not None:
@@ -149,15 +153,15 @@ class _Schedule:
 
     def tile(
         self,
-        statement: Any,
-        level: Any,
-        size: Any,
-        control_level: Any = 1,
-        method: Any = 0,
-        alignment_offset: Any = 1,
-        alignment_multiple: Any = 1,
+        statement: Argument,
+        level: Argument,
+        size: Argument,
+        control_level: Argument = 1,
+        method: Argument = 0,
+        alignment_offset: Argument = 1,
+        alignment_multiple: Argument = 1,
     ) -> None:
-        self.inside(statement, level)
+        level = self.level(statement, level)
         depth = _whole(control_level, "the control level", 1, level) - 1
         size, counted = _whole(size, "the tile size"), _whole(method, "the method", 0, 1)
         if _whole(alignment_multiple, "the alignment", 1) > 1:
@@ -191,13 +195,13 @@ class _Schedule:
 
         return min(starts, key=preference, default=Affine())
 
-    def split(self, statement: Any, level: Any, condition: Any) -> None:
+    def split(self, statement: Argument, level: Argument, condition: Argument) -> None:
         match expression(str(condition), "the condition"):
             case ast.Compare(left, [operator], [right]) if type(operator) in COMPARISONS:
                 pass
             case _:
                 raise ConfigError("give one comparison of levels, such as L2 <= L1 - 1")
-        own = self.find(statement)
+        own, level = self.find(statement), self.level(statement, level)
         levels = {f"L{at + 1}": variable(f"L{at + 1}") for at in range(len(own.loops))}
         names = levels | {size.removeprefix("size_"): variable(size) for size in self.nest.sizes}
         sides = _linear(left, names), _linear(right, names)
@@ -219,11 +223,15 @@ class _Schedule:
                     parts.append(ranked(replace(rest, numbers=numbers), level - 1, side))
             self.change(group, parts)
 
-    def unroll(self, statement: Any, level: Any, amount: Any, cleanup_level: Any = 0) -> None:
+    def unroll(
+        self, statement: Argument, level: Argument, amount: Argument, cleanup_level: Argument = 0
+    ) -> None:
+        level = self.level(statement, level)
         group = self.inside(statement, level)
         if cleanup_level not in (0, level):
             raise ConfigError("a cleanup level other than the unrolled one is not supported")
-        if _whole(amount, "the amount") == 1:
+        amount = _whole(amount, "the amount")
+        if amount == 1:
             return
         own, counter = group[0], group[0].counters[level - 1]
         earlier = [p for p in self.pieces if p.left_by == own.numbers and counter in p.counters]
@@ -249,7 +257,7 @@ class _Schedule:
         )
         return unrolled(group, block, self.empty)
 
-    def datacopy(self, what: Any, level: Any, *options: Any) -> None:
+    def datacopy(self, what: Argument, level: Argument, *options: Argument) -> None:
         chosen: list[tuple[Piece, tuple[int, int], str]] = []
         if isinstance(what, list):
             for entry in what:
@@ -257,8 +265,8 @@ class _Schedule:
         else:
             array, options = options[0] if options else "", options[1:]
             arrays = [name for name, found in self.nest.variables.items() if found.extents]
-            if array not in arrays:
-                raise ConfigError(f"there is no array {array!r}; {suggest(str(array), arrays)}")
+            if not isinstance(array, str) or array not in arrays:
+                raise ConfigError(f"there is no array {array!r}", suggest(str(array), arrays))
             for piece in self.inside(what, level):
                 chosen += [(piece, at, array) for at, r in piece.references() if r.name == array]
         if len(names := {name for _, _, name in chosen}) != 1:
@@ -266,7 +274,7 @@ class _Schedule:
         if any(piece.copy_of(at) for piece, at, _ in chosen):
             raise ConfigError("a copy of a copy is not supported")
         # The first option allows extra reads; we always copy a whole box.
-        filled: list[Any] = [*options, *(False, -1, 1, 0, 0)[len(options) :]]
+        filled: list[Argument] = [*options, *(False, -1, 1, 0, 0)[len(options) :]]
         _, fastest, stride, alignment, memory, *extra = filled
         if stride != 1 or memory or extra:
             raise ConfigError("a padding stride and a memory type are not supported")
@@ -275,23 +283,21 @@ class _Schedule:
         fastest = _whole(fastest, "the fastest dimension", -1, rank - 1) % rank
         alignment = _whole(alignment, "the alignment", -4096, 4096)
         old = list({id(piece): piece for piece, _, _ in chosen}.values())
+        depth = _whole(level, "the level", 1) - 1
         new = []
         for piece in old:
             positions = frozenset(at for owner, at, _ in chosen if owner is piece)
-            copy = Copy(serial, name, level - 1, positions, fastest, alignment)
+            copy = Copy(serial, name, depth, positions, fastest, alignment)
             new.append(replace(piece, copies=(*piece.copies, copy)))
         self.change(old, new)
 
     def numbered_references(
-        self, entry: Any, level: Any
+        self, entry: Argument, level: Argument
     ) -> list[tuple[Piece, tuple[int, int], str]]:
-        """Read `(statement, [references])`, or the older `[statement, references...]`."""
-        if not isinstance(entry, list) or len(entry) < 2:
-            raise ConfigError("write the references like [(0, [1, 2])]")
-        piece = self.inside(entry[0], level)[0]
-        row = piece.numbers.index(entry[0])
+        statement, wanted = reference_numbers(entry)
+        piece = self.inside(statement, level)[0]
+        row = piece.numbers.index(statement)
         found = [(at, r.name) for at, r in piece.references() if at[0] == row and r.subscripts]
-        wanted = entry[1] if isinstance(entry[1], list) else entry[1:]
         return [(piece, *found[_whole(n, "a reference", 0, len(found) - 1)]) for n in wanted]
 
 
@@ -301,7 +307,7 @@ def _linear(node: ast.expr, names: dict[str, Affine]) -> Affine:
             return number(value)
         case ast.Name(id=name):
             if name not in names:
-                raise ConfigError(f"{name} has no value; {suggest(name, names)}")
+                raise ConfigError(f"{name} has no value", suggest(name, names))
             return names[name]
         case ast.UnaryOp(ast.USub(), operand):
             return _linear(operand, names) * -1

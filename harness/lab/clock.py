@@ -20,7 +20,7 @@ class NodeClock:
         self.best = Offset(0, 0, 0)
 
     def observe(self, sent_ns: int, node_ns: int, received_ns: int) -> None:
-        """The node stamped somewhere within the trip, so a short and recent trip says most."""
+        """Take in a round trip. The node stamped within it, so a short, recent one says most."""
         middle_ns = (sent_ns + received_ns) // 2
         self._trips.append(Offset(node_ns - middle_ns, middle_ns - sent_ns + 1, middle_ns))
         aged = (

@@ -57,7 +57,9 @@ class Cluster:
             lost.close()
         # A local job inherits our environment, and could print a meter's password into its log.
         secret = [v for meter in self.lab.meters for k, v in meter.items() if k.endswith("_env")]
-        hidden = [*map(re.escape, secret), *["SLURM_.*"] * (node.host == "slurm")]
+        hidden = [re.escape(str(name)) for name in secret]
+        if node.host == "slurm":
+            hidden.append("SLURM_.*")
         probe = Probe(
             node, self.lab.ssh, campaign=self._campaign, hidden="|".join(hidden), mask=self.mask
         )

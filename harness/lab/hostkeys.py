@@ -40,16 +40,17 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
             return
         if self.keys:
             raise LabError(
-                f"the host key of {self.name} has changed to {key.fingerprint}. If it was "
-                f"reinstalled, run `ssh-keygen -R '{self.name}'` and then `{self.login}`"
+                f"the host key of {self.name} has changed to {key.fingerprint}",
+                f"if it was reinstalled, run `ssh-keygen -R '{self.name}'` and then `{self.login}`",
             )
         raise LabError(
-            f"the host key of {self.name} is not in known_hosts. Run `{self.login}` once, and "
-            f"accept the key if {key.fingerprint} is that machine's"
+            f"the host key of {self.name} is not in known_hosts",
+            f"run `{self.login}` once, and accept the key if {key.fingerprint} is that machine's",
         )
 
 
 def known_keys(name: str, files: Iterable[Path]) -> set[tuple[str, str]]:
+    """Return the type and key of each entry for a host that is not revoked."""
     trusted, revoked = set(), set()
     for file in filter(Path.is_file, files):
         for line in file.read_text(errors="replace").splitlines():

@@ -51,7 +51,7 @@ class NodeSurvey:
 def nodes_of(hosts: Sequence[str]) -> list[Node]:
     """Read `host`, `user@host:port` and `[::1]:22`. Without any, the node is this machine."""
     if len(hosts) > MAX_HOSTS:
-        raise ConfigError(f"{len(hosts)} hosts are past the limit of {MAX_HOSTS}; give fewer")
+        raise ConfigError(f"{len(hosts)} hosts are past the limit of {MAX_HOSTS}", "give fewer")
     nodes: dict[str, Node] = {}
     distinct = dict.fromkeys(map(_parsed, hosts or ["local"]))
     for number, (user, host, port) in enumerate(distinct, 1):
@@ -66,8 +66,8 @@ def _parsed(text: str) -> tuple[str | None, str, int | None]:
     match = _HOST.fullmatch(text) if len(text) <= 512 and text.isprintable() else None
     if not match or not 0 < int(match["port"] or 22) < 2**16:
         raise ConfigError(
-            f"{text[:80]!r} is not a host; write each like node1, user@node1 or user@node1:2222, "
-            "with spaces between them"
+            f"{text[:80]!r} is not a host",
+            "write each like node1, user@node1 or user@node1:2222, with spaces between them",
         )
     host = match["name"] or match["bracketed"] or match["ipv6"]
     if host == "slurm":
@@ -75,7 +75,7 @@ def _parsed(text: str) -> tuple[str | None, str, int | None]:
             "Slurm's nodes need no lab file", f"pass `{option('lab', 'slurm')}` in an allocation"
         )
     if host == "local" and text != host:
-        raise ConfigError(f"`local` is this machine without SSH; for {text!r}, write localhost")
+        raise ConfigError("`local` is this machine without SSH", f"for {text!r}, write localhost")
     return match["user"], host, int(match["port"]) if match["port"] else None
 
 

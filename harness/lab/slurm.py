@@ -7,6 +7,7 @@ import msgspec
 
 from harness.core.errors import ConfigError, LabError
 from harness.core.lab import Lab, Node
+from harness.core.remedies import option
 
 
 def srun(node: str) -> list[str]:
@@ -33,7 +34,10 @@ def _ask(*argv: str) -> str:
 def allocated(lab: Lab) -> Lab:
     """Keep the lab file's settings and meters for the nodes that Slurm has granted."""
     if not (nodelist := os.environ.get("SLURM_JOB_NODELIST")):
-        raise ConfigError("--lab slurm works inside an allocation; start one with salloc or sbatch")
+        raise ConfigError(
+            f"{option('lab', 'slurm')} works inside an allocation",
+            "start one with salloc or sbatch",
+        )
     names = _ask("scontrol", "show", "hostnames", nodelist).split()
     known = {node.name: node for node in lab.nodes}
     replace = msgspec.structs.replace

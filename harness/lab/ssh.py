@@ -25,6 +25,7 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 def read_config(settings: Ssh) -> paramiko.SSHConfig:
+    """Read the OpenSSH configuration that the lab names, or else the usual ones."""
     if settings.config and not Path(settings.config).is_file():
         raise ConfigError(f"[ssh] config names {settings.config}, which does not exist")
     usual = [Path.home() / ".ssh/config", Path("/etc/ssh/ssh_config")]
@@ -118,8 +119,8 @@ class SshLink:
             )
         except (KeyError, ValueError, paramiko.SSHException) as error:
             raise ConfigError(
-                f"node {node.name}: cannot use host {node.host!r} with its SSH configuration "
-                f"({error}); correct it, or name a plainer file as [ssh] config"
+                f"cannot use host {node.host!r} with its SSH configuration ({error})",
+                "correct it, or name a plainer file as [ssh] config",
             ) from None
         self.address: str = self._connection.host
         where = f"{self._connection.user}@{self.address}:{self._connection.port}"
@@ -181,10 +182,10 @@ def _explain(error: Exception, where: str) -> LabError:
     refusals = ("authentication", "key", "private")
     if isinstance(error, paramiko.SSHException) and any(w in str(error).lower() for w in refusals):
         return LabError(
-            f"{where} accepted none of your keys ({error}). Load yours with `ssh-add`, or name "
-            "it as IdentityFile in ~/.ssh/config"
+            f"{where} accepted none of your keys ({error})",
+            "load yours with `ssh-add`, or name it as IdentityFile in ~/.ssh/config",
         )
     reason = getattr(error, "strerror", None) or str(error) or "the connection closed"
     return TransientError(
-        f"cannot reach {where} ({reason}). Check that it is up, and its `host` in the lab file"
+        f"cannot reach {where} ({reason})", "check that it is up, and its `host` in the lab file"
     )

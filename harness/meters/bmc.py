@@ -12,6 +12,7 @@ INLET = re.compile(r"(?:(?:system|sys|board|front|panel|air|inlet|intake|ambient
 
 
 def power_channel(node: str, period_s: float, meaning: str = "") -> Channel:
+    """Declare `bmc_w`, the whole node's power as its BMC gives it."""
     return Channel(
         name="bmc_w", unit="W", node=node, site="bmc", period_s=period_s, meaning=meaning
     )

@@ -8,15 +8,18 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, Any
+from types import UnionType
+from typing import IO, TypeVar
 
 import msgspec
+
+T = TypeVar("T")
 
 _LENGTH = struct.Struct("<I")
 
 
 class Pipe:
-    """Messages over a pair of pipes. Any thread may send, and sending never waits."""
+    """Messages over a pair of pipes. object thread may send, and sending never waits."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming = incoming
@@ -28,7 +31,7 @@ class Pipe:
         data = msgspec.msgpack.encode(message)
         self._outbox.put(_LENGTH.pack(len(data)) + data)
 
-    def messages(self, kind: Any) -> Iterator[Any]:
+    def messages(self, kind: type[T] | UnionType) -> Iterator[T]:
         """Yield messages until the other side closes or dies."""
         decoder = msgspec.msgpack.Decoder(kind)
         with self._incoming as pipe:

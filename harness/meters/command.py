@@ -1,4 +1,4 @@
-"""Any program that prints readings, one line each."""
+"""object program that prints readings, one line each."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from harness.core.channel import Channel
 from harness.core.config import Record
 from harness.core.errors import ConfigError, TransientError
 from harness.core.lab import Name, Positive
-from harness.core.notes import free_text
+from harness.core.notes import Note
 from harness.meters.driver import Driver, Reading
 from harness.meters.lines import MAX_LINE_BYTES, Lines, Silence
 from harness.meters.network import NUMBER, Period, Timeout, number, polarity
@@ -27,6 +27,7 @@ MISSING = re.compile(r"\[?(|-|_|n/?a|[+-]?nan|[+-]?inf|null|none|not supported)\
 FIELD = re.compile(rf"({NUMBER}) *([A-Za-z%°/]*)")
 SKIP = "_"
 GRACE_S = 1
+RUN_BY_HAND = "run it by hand, and check `columns`"
 
 
 class CommandColumn(Record, frozen=True, kw_only=True):
@@ -84,13 +85,13 @@ def decode(
 
 
 class Program:
-    """Its output is a terminal, because most programs hold back what they print to a pipe."""
+    """A running program. Its output is a terminal, since most hold back what goes to a pipe."""
 
     def __init__(self, process: subprocess.Popen[bytes], output: int) -> None:
         assert process.stderr is not None
         self._process, self._output = process, output
         self._errors = process.stderr.fileno()
-        self._complaint = b""
+        self._stderr_tail = b""
         self._unended = False
         self._poll = select.poll()
         for descriptor in (self._output, self._errors):
@@ -101,7 +102,7 @@ class Program:
         ready = dict(self._poll.poll(wait_s * 1000))
         if self._errors in ready:
             if text := os.read(self._errors, MAX_LINE_BYTES):
-                self._complaint = (self._complaint + text)[-MAX_LINE_BYTES:]
+                self._stderr_tail = (self._stderr_tail + text)[-MAX_LINE_BYTES:]
             else:
                 self._poll.unregister(self._errors)
         if self._output not in ready:
@@ -120,18 +121,20 @@ class Program:
             return self._process.wait(GRACE_S)
         return None
 
-    def failure(self, what: str, last_line: str) -> TransientError:
-        said = self._complaint.decode(errors="replace").strip().rpartition("\n")[2] or last_line
+    def failure(self, what: str, last_line: str, remedy: str = RUN_BY_HAND) -> TransientError:
+        """Return the error that says what the program did, with its last words."""
+        said = self._stderr_tail.decode(errors="replace").strip().rpartition("\n")[2] or last_line
         # The program may echo a password that it was given, and this text is kept in the journal.
         for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
             if len(value) >= 4:
                 said = said.replace(value, f"${name}")
         quote = f" (it last said {said[:200]!r})" if said else ""
-        return TransientError(f"the program {what}{quote}; run it by hand, and check `columns`")
+        return TransientError(f"the program {what}{quote}", remedy)
 
 
 @contextmanager
 def start(arguments: list[str]) -> Iterator[Program]:
+    """Run a program for as long as the block, and then end its process group."""
     with ExitStack() as stack:
         ours, theirs = os.openpty()
         stack.callback(os.close, ours)
@@ -147,8 +150,8 @@ def start(arguments: list[str]) -> Iterator[Program]:
             )
         except (OSError, ValueError) as error:
             raise ConfigError(
-                f"cannot run {arguments[0]!r} ({getattr(error, 'strerror', error)}); `run` lists "
-                "the program and then each argument, and no shell reads it"
+                f"cannot run {arguments[0]!r} ({getattr(error, 'strerror', error)})",
+                "`run` lists the program and then each argument, and no shell reads it",
             ) from None
         finally:
             os.close(theirs)
@@ -190,7 +193,7 @@ class Printer:
         except EOFError:
             if (status := program.status()) == 0:
                 raise program.failure(
-                    'ended; for one reading a run, set mode = "poll"', ""
+                    "ended", "", 'for one reading a run, set mode = "poll"'
                 ) from None
             raise program.failure(f"ended with status {status}", line) from None
         except Silence:
@@ -215,8 +218,8 @@ class Printer:
             pass
         if len(found) > 1:
             raise ConfigError(
-                "the program prints several readings a run; choose one with `pattern`, "
-                'or set mode = "stream"'
+                "the program prints several readings a run",
+                'choose one with `pattern`, or set mode = "stream"',
             )
         raise program.failure(f"did not end in {self._driver.timeout_s:g} s", line)
 
@@ -224,11 +227,7 @@ class Printer:
         watts = (v for v, c in zip(values, self.channels, strict=True) if c.unit == "W")
         notes = polarity(self._driver.node, watts)
         if self._program and self._program.lines.waiting * self._driver.period_s >= 0.5:
-            text = (
-                "the program printed several readings at once, so their times are wrong; make it "
-                "flush each line, and print one line a period"
-            )
-            notes.append(free_text(text, level="suspect", node=self._driver.node))
+            notes.append(Note("readings_bunched", level="suspect", node=self._driver.node))
         return Reading(values, stamp_ns, notes)
 
 

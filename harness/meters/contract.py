@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -140,7 +140,7 @@ def _check_readings(driver: Driver, channels: list[Channel], taken: list[Reading
             )
         _require(all(isinstance(note, Note) for note in reading.notes), "a note is not a Note")
         _check_private(driver, repr(reading.notes), "a note")
-    stamps: list[Any] = [r.monotonic_ns for r in taken if r.monotonic_ns is not None]
+    stamps = [r.monotonic_ns for r in taken if r.monotonic_ns is not None]
     _require(all(type(stamp) is int for stamp in stamps), "a stamp is not whole nanoseconds")
     _require(stamps == sorted(stamps), "stamps run backwards")
     _require(

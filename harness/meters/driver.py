@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from importlib.metadata import entry_points
-from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
+from typing import Annotated, ClassVar, NamedTuple, Protocol
 
 import msgspec
 
@@ -23,7 +23,7 @@ class Reading(NamedTuple):
     monotonic_ns: int | None = None
     """When it was taken, on `time.monotonic_ns`. None lets the recorder stamp it."""
     notes: Sequence[Note] = ()
-    """Doubts, such as a current above the range. The recorder stamps and thins them."""
+    """Such as a current above the range. The recorder stamps and thins them."""
 
 
 class Meter(Protocol):
@@ -33,7 +33,7 @@ class Meter(Protocol):
     def channels(self) -> Sequence[Channel]: ...
 
     @property
-    def info(self) -> Mapping[str, Any]:
+    def info(self) -> Mapping[str, object]:
         """Device facts and constants to keep with the data. Never addresses or secrets."""
 
     def read(self) -> Sequence[Reading]:
@@ -50,13 +50,14 @@ class Driver(Record, frozen=True, kw_only=True):
     prefix: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_]{0,40}\Z")] = ""
     """Put before every channel name, for a node that has two meters of one kind."""
     origin: Origin = "measured"
-    emulator: dict[str, Any] = {}
+    emulator: dict[str, object] = {}
     """How its emulator behaves in a lab that says `emulate`; see `harness.sim.spec.Behaviour`."""
 
     isolated: ClassVar[bool] = False
     """Whether its library can hang, so that it has to run in a process that can be ended."""
 
     def nodes(self) -> list[str]:
+        """Return the nodes that it measures."""
         return [self.node]
 
     def poll_s(self) -> float | None:
@@ -72,15 +73,16 @@ def secret(variable: str) -> str:
     """Read a password or community, which the lab file names only by environment variable."""
     if variable not in os.environ:
         raise ConfigError(
-            f"the environment variable {variable} is not set; export the secret in it"
+            f"the environment variable {variable} is not set", "export the secret in it"
         )
     return os.environ[variable]
 
 
-def meter_name(table: Mapping[str, Any], number: int) -> Any:
+def meter_name(table: Mapping[str, object], number: int) -> str:
     """Return a table's `name`, or else one such as `snmp1` or `powermon2-1`."""
     kind = str(table.get("driver", ""))
-    return table.get("name", f"{kind}{'-' * kind[-1:].isdigit()}{number}")
+    joint = "-" if kind[-1:].isdigit() else ""
+    return str(table.get("name", f"{kind}{joint}{number}"))
 
 
 def configure(lab: Lab) -> list[Driver]:
@@ -93,13 +95,15 @@ def configure(lab: Lab) -> list[Driver]:
         where = f"meter {name}"
         if kind not in known.names:
             problem = f"unknown driver {kind!r}" if kind else "add the missing key `driver`"
-            raise ConfigError(f"{where}: {problem}; {suggest(kind, known.names)}")
-        defaults = {"name": name} | ({"node": lab.nodes[0].name} if len(lab.nodes) == 1 else {})
+            raise ConfigError(f"{where}: {problem}", suggest(kind, known.names))
+        defaults: dict[str, object] = {"name": name}
+        if len(lab.nodes) == 1:
+            defaults["node"] = lab.nodes[0].name
         driver: Driver = convert(defaults | table, known[kind].load(), where)
         for node in driver.nodes():
             if not node:
                 raise ConfigError(f"{where}: add the key `node`, to say which node it measures")
             lab.require_node(node, where)
         if drivers.setdefault(driver.name, driver) is not driver:
-            raise ConfigError(f"two meters are named {driver.name!r}; give each its own name")
+            raise ConfigError(f"two meters are named {driver.name!r}", "give each its own name")
     return list(drivers.values())

@@ -4,14 +4,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from typing import Annotated, ClassVar, Literal, Protocol
 
 import msgspec
 from msgspec.structs import replace
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, TransientError, suggest
-from harness.core.notes import Note, free_text
+from harness.core.notes import Note
 from harness.meters.bmc import power_channel
 from harness.meters.driver import Driver, Reading, secret
 from harness.meters.ipmi_sensors import BUSY, IpmiSensor, Repository, declare, parse, slug
@@ -22,7 +22,6 @@ GET_SENSOR_READING = (0x04, 0x2D)
 GET_DEVICE_ID = (0x06, 0x01, b"")
 GET_REPOSITORY_INFO = (0x0A, 0x20, b"")
 NO_PRIVILEGE = 0xD4
-INACTIVE = "power measurement inactive"
 USUAL_SENSORS = ("cpu_temp_c", "cpu[0-9]_temp_c", "inlet_temp_c", "*_rpm", "*_pct")
 # Names under which makers report the whole node.
 WHOLE_NODE_SENSORS = (
@@ -67,30 +66,30 @@ class Ipmi(Driver, frozen=True, kw_only=True):
             yield IpmiConnection(self, session)
 
 
-def decode_dcmi(code: int, reply: bytes) -> tuple[float | None, str]:
+def decode_dcmi(code: int, reply: bytes) -> float | Note:
     """Return the present watts of a Get Power Reading reply (DCMI 1.5, 6.6.1), or why not.
 
     Its average field is never used: that can cover two weeks.
     """
     if code == NO_PRIVILEGE:
-        return None, 'DCMI power needs more privilege; set privilege = "operator"'
+        return Note("dcmi_needs_privilege")
     if code:
-        return None, f"DCMI power is unsupported (completion code {code:02X})"
+        return Note("dcmi_unsupported", {"completion_code": code})
     if len(reply) < 18 or reply[0] != 0xDC:
-        return None, "the DCMI power reply is malformed"
+        return Note("dcmi_malformed")
     if not reply[17] & 0x40:
-        return None, INACTIVE
+        return Note("dcmi_inactive")
     watts = int.from_bytes(reply[1:3], "little")
     if watts in (0, 0xFFFF):
-        return None, f"DCMI gives {watts} W, which is no measurement"
-    return float(watts), ""
+        return Note("dcmi_no_measurement", {"watts": watts})
+    return float(watts)
 
 
 _listed: dict[tuple[str, str, int], tuple[bytes, list[bytes]]] = {}
 
 
 def _records(config: Ipmi, bmc: Bmc) -> list[bytes]:
-    """Listing can take a minute, so after an outage it is repeated only if the list changed."""
+    """List the sensor records. That can take a minute, so an unchanged list is remembered."""
     key = config.name, config.host, config.port
     code, version = bmc.ask(*GET_REPOSITORY_INFO)
     if code or key not in _listed or _listed[key][0] != version:
@@ -110,7 +109,7 @@ def _matching(pattern: str, sensors: dict[str, IpmiSensor]) -> list[str]:
 def _require(pattern: str, sensors: dict[str, IpmiSensor], kind: str) -> list[str]:
     if not (found := _matching(pattern, sensors)):
         labels = {sensor.label for sensor in sensors.values()}
-        raise ConfigError(f"the BMC has no {kind} {pattern!r}; {suggest(pattern, labels)}")
+        raise ConfigError(f"the BMC has no {kind} {pattern!r}", suggest(pattern, labels))
     return found
 
 
@@ -118,7 +117,7 @@ class IpmiConnection:
     def __init__(self, config: Ipmi, bmc: Bmc) -> None:
         self._bmc = bmc
         self._standing_notes: list[Note] = []
-        self.info: dict[str, Any] = self._device()
+        self.info: dict[str, object] = self._device()
         listed = config.sensors != [] or config.power != "dcmi"
         records = _records(config, bmc) if listed else []
         found = declare(list(filter(None, map(parse, records))), config.node, config.period_s)
@@ -134,8 +133,8 @@ class IpmiConnection:
         self.channels = self._power_channels(config) + [channels[name] for name in self._sensors]
         if not self.channels:
             raise ConfigError(
-                "the BMC offers no whole-node power, and none of the usual temperatures; "
-                f"name its sensors in `sensors` or `power`: {suggest('', sensors)}"
+                "the BMC offers no whole-node power, and none of the usual temperatures",
+                f"name its sensors in `sensors` or `power`: {suggest('', sensors)}",
             )
         self.info["watt_sensors"] = [sensor.label for sensor in watts.values()]
 
@@ -144,9 +143,12 @@ class IpmiConnection:
         values: list[float | None] = []
         start_ns = time.monotonic_ns()
         if self._dcmi:
-            watts, reason = decode_dcmi(*self._bmc.ask(*GET_POWER_READING))
-            values.append(watts)
-            notes += [free_text(reason)] * bool(reason)
+            watts = decode_dcmi(*self._bmc.ask(*GET_POWER_READING))
+            if isinstance(watts, Note):
+                values.append(None)
+                notes.append(watts)
+            else:
+                values.append(watts)
         elif self._supplies:
             parts = [self._read(sensor) for sensor in self._supplies]
             values.append(None if None in parts else sum(filter(None, parts)) or None)
@@ -159,7 +161,7 @@ class IpmiConnection:
         code, reply = self._bmc.ask(*GET_SENSOR_READING, [sensor.number], sensor.lun)
         return None if code else sensor.decode(reply)
 
-    def _device(self) -> dict[str, Any]:
+    def _device(self) -> dict[str, object]:
         code, reply = self._bmc.ask(*GET_DEVICE_ID)
         if code or len(reply) < 11:
             return {}
@@ -178,27 +180,32 @@ class IpmiConnection:
         if power not in ("auto", "dcmi"):
             if isinstance(power, str) and len(found := _require(power, watts, "watt sensor")) > 1:
                 raise ConfigError(
-                    f"several sensors match power = {power!r}; "
-                    f'set power = "{found[0]}" for one, or power = {found} for their sum'
+                    f"several sensors match power = {power!r}",
+                    f'set power = "{found[0]}" for one, or power = {found} for their sum',
                 )
             patterns = [power] if isinstance(power, str) else power
             names = {n for pattern in patterns for n in _require(pattern, watts, "watt sensor")}
             return False, [watts[name] for name in sorted(names)]
         code, reply = self._bmc.ask(*GET_POWER_READING)
         if code in BUSY:
-            raise TransientError(f"the BMC is busy (completion code {code:02X}); try again")
-        value, reason = decode_dcmi(code, reply)
+            raise TransientError(f"the BMC is busy (completion code {code:02X})", "try again")
+        reason = decode_dcmi(code, reply)
+        if not isinstance(reason, Note):
+            return True, []
         whole = [sensor for sensor in watts.values() if slug(sensor.label) in WHOLE_NODE_SENSORS]
-        if value is None and power == "auto" and len(whole) == 1:
+        if power == "auto" and len(whole) == 1:
             return False, whole
         if not code:
             return True, []  # if idle now, it may start measuring when the node is switched on
         labels = ", ".join(repr(sensor.label) for sensor in watts.values())
-        remedy = f"set `power` to one or several of {labels}" if watts else "it has no watt sensor"
+        if watts:
+            note = Note("bmc_power_not_chosen", {"reason": reason, "sensors": labels})
+        else:
+            note = Note("bmc_has_no_watt_sensor", {"reason": reason})
         if power == "dcmi":
-            raise ConfigError(f"{reason}; {remedy}")
+            raise ConfigError(note.problem, note.remedy)
         self.info["power"] = "unsupported"
-        self._standing_notes.append(free_text(f"{reason}, so there is no bmc_w; {remedy}"))
+        self._standing_notes.append(note)
         return False, []
 
     def _power_channels(self, config: Ipmi) -> list[Channel]:

@@ -139,13 +139,14 @@ class Repository:
     def _split(code: int, reply: bytes, least: int) -> tuple[int, bytes]:
         if code or len(reply) < 2 + least:
             raise TransientError(
-                f"the BMC cannot list its sensors (completion code {code:02X}); "
-                "if it is not just starting, reset it, or set sensors = []"
+                f"the BMC cannot list its sensors (completion code {code:02X})",
+                "if it is not just starting, reset it, or set sensors = []",
             )
         return int.from_bytes(reply[:2], "little"), reply[2:]
 
 
 def slug(label: str) -> str:
+    """Return a sensor's label in the form of a column name."""
     return re.sub(r"[^a-z0-9]+", "_", label.lower()).strip("_")
 
 

@@ -57,7 +57,7 @@ class _Session(simplesession.Session):  # type: ignore[misc]
     def _got_channel_auth_cap(self, response: dict[str, object]) -> None:
         data = response.get("data")
         if isinstance(data, bytearray) and len(data) > 3 and not data[1] & 0x80:
-            raise LabError("it offers only IPMI 1.5; enable IPMI 2.0 (RMCP+) in its settings")
+            raise LabError("it offers only IPMI 1.5", "enable IPMI 2.0 (RMCP+) in its settings")
         super()._got_channel_auth_cap(response)
 
 
@@ -83,7 +83,7 @@ class IpmiSession:
             session = self._session or self._login()
             reply = session.raw_command(netfn, command, data=data, rslun=lun)
         except TimeoutError:
-            raise TransientError(self._silence()) from None
+            raise self._silence() from None
         except IpmiException as error:
             raise self._refusal(str(error)) from None
         except OSError as error:
@@ -123,7 +123,7 @@ class IpmiSession:
         simplesession.Session.__init__(session, *self._arguments, privlevel=self._privilege)
         return session
 
-    def _silence(self) -> str:
+    def _silence(self) -> TransientError:
         stage = getattr(self._session, "sessioncontext", None)
         if stage is None:
             remedy = "check `host`, and that IPMI over LAN is enabled"
@@ -131,14 +131,16 @@ class IpmiSession:
             remedy = "it may be restarting"
         else:
             remedy = "it went silent during the login, as some do for an unknown `user`"
-        return f"{self._where} did not answer in {self._timeout_s:g} s; {remedy}"
+        return TransientError(f"{self._where} did not answer in {self._timeout_s:g} s", remedy)
 
     def _refusal(self, message: str) -> ConfigError | TransientError:
         if "transmit" in message:
-            return TransientError(f"the name of {self._where} does not resolve; check `host`")
+            return TransientError(f"the name of {self._where} does not resolve", "check `host`")
         if "resources" not in message.lower() and any(w in message.lower() for w in _REFUSALS):
             return ConfigError(
-                f"{self._where} refused the login ({message}); "
-                "check `user`, `privilege` and the password in `password_env`"
+                f"{self._where} refused the login ({message})",
+                "check `user`, `privilege` and the password in `password_env`",
             )
-        return TransientError(f"{self._where} gave no login ({message}); close its other sessions")
+        return TransientError(
+            f"{self._where} gave no login ({message})", "close its other sessions"
+        )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
@@ -25,9 +25,10 @@ ValuesByTime = dict[int, dict[Ports, float | None]]
 """By Unix nanosecond: the watts, by the meter ports that each figure covers."""
 
 
-def decode(records: Any, device: str, metric: str) -> ValuesByTime:
+def decode(records: object, device: str, metric: str) -> ValuesByTime:
+    """Return one device's values of one metric in a reply."""
     if not isinstance(records, list):
-        raise TransientError("Kwollect's reply is not a list of records; check `url`")
+        raise TransientError("Kwollect's reply is not a list of records", "check `url`")
     moments: ValuesByTime = defaultdict(dict)
     for record in records:
         if (dig(record, "device_id"), dig(record, "metric_id")) == (device, metric):
@@ -37,12 +38,12 @@ def decode(records: Any, device: str, metric: str) -> ValuesByTime:
     return moments
 
 
-def _unix_ns(stamp: Any) -> int:
+def _unix_ns(stamp: object) -> int:
     seconds = number(stamp)
     try:
-        if seconds is None and (moment := datetime.fromisoformat(stamp)).tzinfo:
+        if seconds is None and (moment := datetime.fromisoformat(str(stamp))).tzinfo:
             seconds = moment.timestamp()
-    except (TypeError, ValueError):
+    except ValueError:
         pass
     if seconds is None:
         raise TransientError(f"Kwollect's timestamp {str(stamp)[:40]!r} names no moment in UTC")
@@ -66,7 +67,7 @@ class Feed:
         now_s = self._done_ns / 1e9
         recent = fetch(now_s - driver.max_delay_s, now_s)
         if not recent:
-            raise TransientError(self._silence())
+            raise self._silence()
         self._ports = _ports(recent)
         self.info = {"metric": driver.metric, "ports": len(self._ports)}
 
@@ -85,7 +86,7 @@ class Feed:
         if fresh:
             self._done_ns = fresh[-1][0]
         elif self._done_ns < overdue_ns:
-            raise TransientError(self._silence())
+            raise self._silence()
         return [Reading([w], unix_ns - self._shift_ns, polarity(node, [w])) for unix_ns, w in fresh]
 
     def _watts(self, parts: dict[Ports, float | None]) -> float | None:
@@ -94,11 +95,11 @@ class Feed:
         each_once = sorted(port for ports in parts for port in ports) == sorted(self._ports)
         return total(parts.values()) if each_once else None
 
-    def _silence(self) -> str:
+    def _silence(self) -> TransientError:
         driver = self._driver
-        return (
-            f"Kwollect has no whole {driver.metric} value in the last {driver.max_delay_s:g} s; "
-            "check `site`, `device` and `metric`, and this machine's clock"
+        return TransientError(
+            f"Kwollect has no whole {driver.metric} value in the last {driver.max_delay_s:g} s",
+            "check `site`, `device` and `metric`, and this machine's clock",
         )
 
 
@@ -140,9 +141,9 @@ class Kwollect(Driver, frozen=True, kw_only=True):
                 query = urlencode({"nodes": device, "metrics": self.metric, **span})
                 reply = server.request("GET", f"{path}?{query}")
                 if reply.status == 401:
-                    raise ConfigError("Grid'5000 refuses the login; check `user`, `password_env`")
+                    raise ConfigError("Grid'5000 refuses the login", "check `user`, `password_env`")
                 if reply.status != 200:
-                    raise TransientError(f"Kwollect answers HTTP {reply.status}; check `site`")
+                    raise TransientError(f"Kwollect answers HTTP {reply.status}", "check `site`")
                 return decode(reply.json(), device, self.metric)
 
             yield Feed(self, fetch)

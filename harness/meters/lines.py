@@ -73,8 +73,8 @@ class Lines:
             self._arrival_ns = time.monotonic_ns()
             if left_s <= 0 and not self._ready:
                 raise Silence(
-                    f"no whole line from the meter in {timeout_s:.3g} s; check its address or "
-                    "baud rate, and that no other program is using it"
+                    f"no whole line from the meter in {timeout_s:.3g} s",
+                    "check its address or baud rate, and that no other program is using it",
                 )
         if (line := self._ready.popleft()) is None:
             raise TransientError(f"a line passes the limit of {MAX_LINE_BYTES >> 10} KiB")
@@ -92,7 +92,7 @@ class Lines:
         while data := self._receive(quiet_s):
             self._framer.feed(data)
             if time.monotonic() > deadline:
-                raise TransientError("the meter keeps sending unasked; reset its interface")
+                raise TransientError("the meter keeps sending unasked", "reset its interface")
         self._ready.clear()
         if self._framer.rest:
             # Wait out a line that is under way: its tail could pass for a smaller number.
@@ -105,10 +105,11 @@ class Lines:
 
 @contextmanager
 def tcp(host: str, port: int, timeout_s: float, end: bytes) -> Iterator[Lines]:
+    """Connect to a device that speaks lines. `end` closes each line that is sent."""
     try:
         link = socket.create_connection((host, port), timeout_s)
     except (OSError, UnicodeError) as error:
-        raise TransientError(f"cannot connect ({error}); check `host` and `port`") from None
+        raise TransientError(f"cannot connect ({error})", "check `host` and `port`") from None
 
     @contextmanager
     def waiting(wait_s: float) -> Iterator[None]:
@@ -125,7 +126,7 @@ def tcp(host: str, port: int, timeout_s: float, end: bytes) -> Iterator[Lines]:
                     return data
             except (TimeoutError, BlockingIOError):
                 return b""
-        raise TransientError("the meter closed the connection; is another program using it?")
+        raise TransientError("the meter closed the connection", "is another program using it?")
 
     def send(data: bytes) -> None:
         with waiting(timeout_s):

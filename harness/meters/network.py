@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from harness.core.channel import Channel
-from harness.core.notes import Note, free_text
+from harness.core.notes import Field, Note
 
 # A bare name or address. A URL could carry a password into the journal.
 Host = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_.:-]{1,253}\Z")]
@@ -21,7 +21,7 @@ NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 J_PER_WH = 3600.0
 
 
-def number(value: Any, scale: float = 1.0) -> float | None:
+def number(value: object, scale: float = 1.0) -> float | None:
     """Return a JSON number or a numeral times `scale`; None for anything else."""
     if isinstance(value, str) and re.fullmatch(NUMBER, value.strip()):
         value = float(value)
@@ -37,7 +37,7 @@ def total(parts: Iterable[float | None]) -> float | None:
     return round(math.fsum(known), 9) if known and len(known) == len(values) else None
 
 
-def dig(document: Any, *path: str | int) -> Any:
+def dig(document: object, *path: str | int) -> object:
     """Follow keys and indices into a device's JSON; None where it has another shape."""
     for step in path:
         if isinstance(document, dict):
@@ -49,7 +49,7 @@ def dig(document: Any, *path: str | int) -> Any:
     return document
 
 
-def members(document: Any, *path: str) -> list[dict[str, Any]]:
+def members(document: object, *path: str) -> list[dict[str, object]]:
     """Return the objects in the JSON array at `path`."""
     found = dig(document, *path)
     return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
@@ -66,14 +66,13 @@ def wall_channel(node: str, unit: str, period_s: float, **fields: Any) -> Channe
 def polarity(node: str, watts: Iterable[float | None]) -> list[Note]:
     """Warn of negative power, which is kept as it was read."""
     if any(value is not None and value < 0 for value in watts):
-        text = "a power reading is negative; check the polarity of the meter's current leads"
-        return [free_text(text, node=node)]
+        return [Note("negative_power", node=node)]
     return []
 
 
 def over_range(node: str, amps: float | None, range_a: float | None) -> list[Note]:
-    """Doubt a reading above a fixed current range: clipping gives believable, wrong watts."""
+    """Mark a reading above a fixed current range as suspect: clipping gives believable watts."""
     if amps is None or range_a is None or abs(amps) <= range_a:
         return []
-    text = f"the current is above the meter's {range_a:g} A range; choose a higher range"
-    return [free_text(text, level="suspect", node=node, figures={"current_a": amps})]
+    fields: dict[str, Field] = {"range_a": range_a}
+    return [Note("current_over_range", fields, "suspect", node=node, figures={"current_a": amps})]

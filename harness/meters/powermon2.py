@@ -6,14 +6,14 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
 from harness.core.channel import Channel
 from harness.core.config import Record
 from harness.core.errors import TransientError
-from harness.core.notes import free_text
+from harness.core.notes import Note
 from harness.meters.driver import Driver, Reading
 from harness.meters.serialport import SerialPort, open_port
 
@@ -32,11 +32,8 @@ REPLY_S = 2.0
 STOP_S = 0.2
 BATCH_S = 0.05  # reading each record as it arrives costs many times the CPU
 
-SATURATED = free_text("a rail is at the end of the board's range, so its reading is left out")
-ASSUMED_OHM = free_text(
-    f"no `sense_ohm` is set, so the fitted {FITTED_OHM} ohm is assumed; its makers' software "
-    "uses 0.00422, which gives 18% more. Calibrate against a known load"
-)
+SATURATED = Note("rail_saturated")
+ASSUMED_OHM = Note("sense_ohm_assumed", {"sense_ohm": FITTED_OHM})
 
 Ohms = Annotated[float, msgspec.Meta(gt=0, le=1)]
 
@@ -93,7 +90,7 @@ class SweepDecoder:
     def __init__(self, sensors: Sequence[int], period_ticks: int) -> None:
         self.sweeps = 0
         """How many have arrived, the held one included."""
-        self.fault = ""
+        self.fault: TransientError | None = None
         self.unread = self._held = b""
         self._order, self._period_ticks = bytes(sensors), period_ticks
         self._mark: tuple[int, int] | None = None
@@ -115,19 +112,23 @@ class SweepDecoder:
             elif (
                 all(h & ~OVERFLOW in (*self._order, TIMESTAMP) for h in heads) and max(heads) > 127
             ):
-                self.fault = "the board's queue overflowed; lower rate_hz"
+                self.fault = TransientError("the board's queue overflowed", "lower rate_hz")
             else:
-                self.fault = "bytes were lost or damaged on the way; check the USB cable"
+                self.fault = TransientError(
+                    "bytes were lost or damaged on the way", "check the USB cable"
+                )
         self.unread = b"" if self.fault else data[at:]
         return sweeps
 
     def _check_count(self, seconds: int) -> None:
-        """Whole sweeps that were lost leave the order intact, but not their number a second."""
+        """Count the sweeps between two timestamps, as a lost one leaves the order intact."""
         if self._mark:
             ticks = (self.sweeps - self._mark[1]) * self._period_ticks
             expected = (seconds - self._mark[0]) % 2**24 * TICKS_PER_COUNT
             if abs(ticks - expected) > 2 * self._period_ticks:
-                self.fault = "whole sweeps were lost on the way; check the USB cable"
+                self.fault = TransientError(
+                    "whole sweeps were lost on the way", "check the USB cable"
+                )
         self._mark = seconds, self.sweeps
 
 
@@ -188,8 +189,8 @@ def _command(port: SerialPort, text: str, echo: str) -> str:
     reply = port.read_until(PROMPT, REPLY_S)
     if echo.encode() not in reply:
         raise TransientError(
-            f"expected {echo!r} in reply to {text!r}, got {reply[:40]!r}; "
-            "check that this port is the PowerMon2"
+            f"expected {echo!r} in reply to {text!r}, got {reply[:40]!r}",
+            "check that this port is the PowerMon2",
         )
     return " ".join(reply.removesuffix(PROMPT).decode("latin-1").split())
 
@@ -222,9 +223,9 @@ class PowerMon2Connection:
         self._amp_steps = [SENSE_VOLT_STEP / ohm for ohm in ohms]
         self._decoder = SweepDecoder([rail.sensor for rail in rails], self._ticks)
         self._clock = BoardClock(tick_hz)
-        self._standing_notes = [ASSUMED_OHM] * (None in stated)
+        self._standing_notes = [ASSUMED_OHM] if None in stated else []
         self._delivered = self._last_ns = 0
-        self.info: dict[str, Any] = {
+        self.info: dict[str, object] = {
             "model": version,
             "nominal_tick_hz": tick_hz,
             "period_ticks": self._ticks,
@@ -263,15 +264,21 @@ class PowerMon2Connection:
             if sweeps:
                 return self._readings(sweeps)
             if time.monotonic() >= deadline_s:
-                raise TransientError("the board stopped sending; check its power and USB cable")
-        raise TransientError(decoder.fault)
+                raise TransientError("the board stopped sending", "check its power and USB cable")
+        raise decoder.fault
 
     def _readings(self, sweeps: list[bytes]) -> list[Reading]:
         notes = list(self._standing_notes)
         if self._clock.settled:
             tick_hz = round(1e9 / self._clock.tick_ns, 2)
-            text = f"its tick runs at {tick_hz} Hz by the host's clock"
-            notes.append(free_text(text, level="info", figures={"tick_hz": tick_hz}))
+            notes.append(
+                Note(
+                    "board_tick_measured",
+                    {"tick_hz": tick_hz},
+                    "info",
+                    figures={"tick_hz": tick_hz},
+                )
+            )
         # A better estimate of the clock must not turn the stamps back.
         step_ns = self._ticks * self._clock.tick_ns
         end_ns = self._clock.at((self._delivered + len(sweeps)) * self._ticks)

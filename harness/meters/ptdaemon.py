@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from harness.core.errors import LabError, TransientError
-from harness.core.notes import Note, free_text
+from harness.core.notes import Note
 from harness.meters import lines
 from harness.meters.driver import Driver, Reading
 from harness.meters.network import (
@@ -43,12 +43,14 @@ class Sample(NamedTuple):
 
 
 def decode(line: str) -> Sample | Note:
+    """Return the sample in a log line, or a note of what else the line is."""
     if message := re.fullmatch(rf"{STAMP},(NOTICE|WARNING|ERROR),(.*)", line):
-        # A notice can hold the analyser's serial number, and none bears on the values.
-        text = "a notice" if message[2] == "NOTICE" else f"{message[2].lower()}: {message[3][:200]}"
         if message[2] == "ERROR":
-            return free_text(f"PTDaemon logged an {text}")
-        return free_text(f"PTDaemon logged {text}", level="info")
+            return Note("ptdaemon_error", {"message": message[3][:200]})
+        if message[2] == "WARNING":
+            return Note("ptdaemon_warning", {"message": message[3][:200]}, level="info")
+        # A notice can hold the analyser's serial number, and none bears on the values.
+        return Note("ptdaemon_notice", level="info")
     head = re.match(rf"{STAMP},{VALUES},(?:PF,[^,]*,)?Mark,", line)
     parts = re.findall(VALUES, line)
     if head and all(FIGURE.fullmatch(text) for part in parts for text in part):
@@ -56,7 +58,7 @@ def decode(line: str) -> Sample | Note:
             clock = datetime.strptime(head[1], "%m-%d-%Y %H:%M:%S.%f").replace(tzinfo=UTC)
             values = [[_value(text) for text in part] for part in parts]
             return Sample(round(clock.timestamp() * 1e3) * 10**6, values)
-    return free_text("PTDaemon sent a line that is not a sample; it was left out")
+    return Note("ptdaemon_line_unreadable")
 
 
 def _value(text: str) -> float | None:
@@ -116,7 +118,7 @@ class Analyser:
             stamps = self._clock.place(clocks_ns, asked_ns, time.monotonic_ns())
             if samples:
                 return list(map(self._reading, samples, stamps))
-        raise TransientError(f"PTDaemon logged no sample in {patience_s:g} s; check its analyser")
+        raise TransientError(f"PTDaemon logged no sample in {patience_s:g} s", "check its analyser")
 
     def _fetch(self) -> list[str]:
         timeout_s = self._driver.timeout_s
@@ -128,7 +130,7 @@ class Analyser:
             if not re.search("Invalid number of parameters|Unknown command", reply):
                 raise TransientError(f"PTDaemon answers a fetch with {reply[:80]!r}")
             self._fetches.pop(0)
-        raise LabError("this PTDaemon cannot send its log lines (RL); use a newer version")
+        raise LabError("this PTDaemon cannot send its log lines (RL)", "use a newer version")
 
     def _reading(self, sample: Sample, stamp_ns: int) -> Reading:
         node, notes, self._notes = self._driver.node, self._notes, []
@@ -149,7 +151,7 @@ class PtDaemon(Driver, frozen=True, kw_only=True):
         address = (self.host, self.port)
         with lines.tcp(self.host, self.port, self.timeout_s, b"\r\n") as link:
             if "PTDaemon" not in link.ask("Hello", self.timeout_s):
-                raise LabError("what answers is not PTDaemon; check `host` and `port`")
+                raise LabError("what answers is not PTDaemon", "check `host` and `port`")
             if address in _unstopped:
                 link.ask("Stop", self.timeout_s)
                 _unstopped.discard(address)
@@ -157,8 +159,8 @@ class PtDaemon(Driver, frozen=True, kw_only=True):
             reply = link.ask(f"Go,{round(self.period_s * 1000)},0,harness", self.timeout_s)
             if not reply.startswith("Starting"):
                 raise LabError(
-                    f"PTDaemon does not start measuring ({reply[:120]!r}); check `period_s`, "
-                    "and if a measurement was left running, restart the daemon"
+                    f"PTDaemon does not start measuring ({reply[:120]!r})",
+                    "check `period_s`, and if a measurement was left running, restart the daemon",
                 )
             _unstopped.add(address)
             try:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, LabError, TransientError
-from harness.core.notes import free_text
+from harness.core.notes import Note
 from harness.meters import bmc, redfishschema, web
 from harness.meters.driver import Driver, Reading, secret
 from harness.meters.network import Host, Period, Port, Timeout, dig, total
@@ -21,41 +21,41 @@ from harness.meters.redfishschema import SensorLocation
 SESSIONS = ("/redfish/v1/SessionService/Sessions", "/redfish/v1/Sessions")  # the second: iDRAC 8
 ABSENT = (400, 403, 404, 405, 501)  # the first two: a resource that needs a licence
 FULL = re.compile(rb"RAC0218|SessionLimitExceeded")
-REFUSED = "the BMC refuses the login; check `user` and the variable that `password_env` names"
+REFUSED = "the BMC refuses the login", "check `user` and the variable that `password_env` names"
 
 Fingerprint = Annotated[str, msgspec.Meta(pattern=r"^([0-9A-Fa-f]{2}:?){32}\Z")]
 
 
-class Ticket(NamedTuple):
+class SessionToken(NamedTuple):
     token: str
     link: str
 
     def __repr__(self) -> str:
-        return "Ticket(...)"
+        return "SessionToken(...)"
 
 
 # Sessions that a silent BMC would not let us end, by meter. A BMC has few slots, so the next
 # connection ends the old session before it takes another.
-_unended: dict[tuple[str, str], Ticket] = {}
+_unended: dict[tuple[str, str], SessionToken] = {}
 
 
 class RedfishSession:
     def __init__(self, server: web.Web, driver: "Redfish") -> None:
         self._server, self._driver = server, driver
         self._key = (driver.url, driver.name)
-        self._ticket: Ticket | None = None
+        self._token: SessionToken | None = None
         self._accepted = False
 
-    def get(self, link: str) -> Any:
-        if self._driver.user and not self._ticket and not self._server.auth:
+    def get(self, link: str) -> object:
+        if self._driver.user and not self._token and not self._server.auth:
             self._login(self._driver.user, secret(str(self._driver.password_env)))
-        headers = {"X-Auth-Token": self._ticket.token} if self._ticket else {}
+        headers = {"X-Auth-Token": self._token.token} if self._token else {}
         reply = self._server.request("GET", link, headers=headers)
-        if reply.status == 401 and self._ticket:
+        if reply.status == 401 and self._token:
             self.logout()
-            raise TransientError("the BMC forgot our session; logging in again")
+            raise TransientError("the BMC forgot our session, so we log in again")
         if reply.status == 401 and not self._accepted:
-            raise ConfigError(REFUSED)
+            raise ConfigError(*REFUSED)
         if reply.status in ABSENT:
             return None
         if reply.status != 200:
@@ -65,26 +65,30 @@ class RedfishSession:
 
     def _login(self, user: str, password: str) -> None:
         self._end_old()
-        for link in SESSIONS if self._driver.login == "session" else ():
+        if self._driver.login == "basic":
+            self._server.login(user, password)
+            return
+        for link in SESSIONS:
             body = {"UserName": user, "Password": password}
             reply = self._server.request("POST", link, json=body)
             if token := reply.headers.get("x-auth-token"):
-                self._ticket = Ticket(token, reply.headers.get("location") or _own_link(reply))
+                self._token = SessionToken(token, reply.headers.get("location") or _own_link(reply))
                 return
             if FULL.search(reply.body):
                 raise TransientError(
-                    "all of the BMC's session slots are taken; end the idle ones in its web "
-                    'interface, or set login = "basic", which needs none'
+                    "all of the BMC's session slots are taken",
+                    "end the idle ones in its web "
+                    'interface, or set login = "basic", which needs none',
                 )
             if reply.status in (400, 401, 403):
-                raise ConfigError(REFUSED)
+                raise ConfigError(*REFUSED)
             if reply.status >= 429 and reply.status != 501:
                 raise TransientError(f"the BMC answers the login with HTTP {reply.status}")
         self._server.login(user, password)
 
     def logout(self) -> None:
-        if self._ticket:
-            _unended[self._key], self._ticket = self._ticket, None
+        if self._token:
+            _unended[self._key], self._token = self._token, None
             with suppress(LabError):
                 self._end_old()
 
@@ -110,7 +114,7 @@ class Chassis:
     power: list[SensorLocation]
     features: list[SensorLocation]
     channels: list[Channel]
-    info: dict[str, Any]
+    info: dict[str, object]
 
     def read(self) -> list[Reading]:
         sensors = cache(lambda link: redfishschema.decode(self.session.get(link)))
@@ -126,17 +130,17 @@ class Chassis:
         values: list[float | None] = []
         notes = []
         if not self.power:
-            notes.append(free_text("the BMC offers no power reading", level="info", node=self.node))
+            notes.append(Note("bmc_offers_no_power", level="info", node=self.node))
         elif (watts := total(map(value, self.power))) is not None and watts > 0:
             values.append(watts)
         else:
             values.append(None)
-            notes.append(free_text("the BMC is not measuring power", node=self.node))
+            notes.append(Note("bmc_not_measuring", node=self.node))
         try:
             values += [value(place) for place in self.features]
         except TransientError as error:  # good watts are not lost with the temperatures
             values += [None] * len(self.features)
-            notes.append(free_text(f"no temperatures: {error}", node=self.node))
+            notes.append(Note("bmc_temperatures_missing", {"error": str(error)}, node=self.node))
         return [Reading(values, stamp_ns, notes)]
 
 
@@ -184,8 +188,9 @@ class Redfish(Driver, frozen=True, kw_only=True):
         features = redfishschema.thermal(get, chassis) if self.thermal else []
         if not power and not features:
             raise LabError(
-                "the chassis offers no readings; check the BMC's licence and the user's role, "
-                "name another in `chassis`, or try the ipmi driver"
+                "the chassis offers no readings",
+                "check the BMC's licence and the user's role, "
+                "name another in `chassis`, or try the ipmi driver",
             )
         labels = [(place.sensor.label, place.sensor.unit) for place in features]
         channels = bmc.sensor_channels(self.node, labels, self.period_s)

@@ -1,7 +1,7 @@
 """Where Redfish keeps a node's power, temperatures and fans, in the old and the new schemas."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from harness.core.errors import ConfigError, LabError, suggest
 from harness.meters.network import dig, members, number
@@ -12,7 +12,7 @@ SHARED = ("Rack", "RackGroup", "Row", "Pod", "Zone", "Enclosure", "PowerStrip")
 PARTS = ("CPU", "Memory", "GPU", "Accelerator", "Fan", "Storage", "FPGA", "ASIC")
 TOTALS = ("SystemBoardPwrConsumption", "TotalPower", "total_power", "power_total_power")
 
-GetResource = Callable[[str], Any]
+GetResource = Callable[[str], object]
 """Returns the document at a link, or None if the BMC has none."""
 
 
@@ -30,7 +30,7 @@ class SensorLocation(NamedTuple):
     sensor: RedfishSensor
 
 
-def decode(document: Any) -> dict[str, RedfishSensor]:
+def decode(document: object) -> dict[str, RedfishSensor]:
     """Return the sensors in any resource, by keys that do not depend on their order."""
     found: dict[str, RedfishSensor] = {}
     for section, item, unit, field in _candidates(document):
@@ -50,7 +50,7 @@ def decode(document: Any) -> dict[str, RedfishSensor]:
     return found
 
 
-def _candidates(document: Any) -> Iterator[tuple[str, dict[str, Any], str, str]]:
+def _candidates(document: object) -> Iterator[tuple[str, dict[str, object], str, str]]:
     for item in members(document, "PowerControl"):
         if not str(item.get("PhysicalContext")).startswith(PARTS):
             yield "PowerControl", item, "W", "PowerConsumedWatts"
@@ -70,11 +70,12 @@ def _candidates(document: Any) -> Iterator[tuple[str, dict[str, Any], str, str]]
     for item in members(document, "FanSpeedsPercent"):
         rpm = "SpeedRPM" in item
         yield "FanSpeedsPercent", item, "rpm" if rpm else "%", "SpeedRPM" if rpm else "Reading"
-    if dig(document, "ReadingUnits") == "W":
+    if isinstance(document, dict) and document.get("ReadingUnits") == "W":
         yield "Sensor", document, "W", "Reading"
 
 
-def link_in(document: Any, *path: str) -> str:
+def link_in(document: object, *path: str) -> str:
+    """Return the link at `path` in a document, or nothing."""
     link = dig(document, *path, "@odata.id")
     return link if isinstance(link, str) else ""
 
@@ -100,7 +101,7 @@ def _places(get: GetResource, link: str, *units: str) -> list[SensorLocation]:
     ]
 
 
-def _power_sources(get: GetResource, chassis: Any) -> Iterator[list[SensorLocation]]:
+def _power_sources(get: GetResource, chassis: object) -> Iterator[list[SensorLocation]]:
     """Yield the ways to read the chassis' power, cheapest first. A way's places are added."""
     for resource in ("Power", "EnvironmentMetrics"):
         places = _places(get, link_in(chassis, resource), "W")
@@ -118,7 +119,7 @@ def _power_sources(get: GetResource, chassis: Any) -> Iterator[list[SensorLocati
             yield [places[0] for places in inputs]
 
 
-def power(get: GetResource, chassis: Any) -> list[SensorLocation]:
+def power(get: GetResource, chassis: object) -> list[SensorLocation]:
     """Return the first source that is measuring, or else the first that exists."""
     idle: list[SensorLocation] = []
     for places in _power_sources(get, chassis):
@@ -128,7 +129,8 @@ def power(get: GetResource, chassis: Any) -> list[SensorLocation]:
     return idle
 
 
-def thermal(get: GetResource, chassis: Any) -> list[SensorLocation]:
+def thermal(get: GetResource, chassis: object) -> list[SensorLocation]:
+    """Return the chassis' temperatures and fans, from the old schema or else the new."""
     if old := _places(get, link_in(chassis, "Thermal"), "C", "rpm", "%"):
         return old
     subsystem = link_in(chassis, "ThermalSubsystem")
@@ -137,16 +139,16 @@ def thermal(get: GetResource, chassis: Any) -> list[SensorLocation]:
     return _places(get, metrics, "C") + fans
 
 
-def find_chassis(get: GetResource, wanted: str | None) -> Any:
+def find_chassis(get: GetResource, wanted: str | None) -> object:
     """Return the chassis that is this node. An enclosure's power must not pass for a blade's."""
     links = {
         link.rstrip("/").rpartition("/")[2]: link for link in collection(get, "/redfish/v1/Chassis")
     }
     if not links:
-        raise LabError("the service lists no chassis; check `host`, and the user's role")
+        raise LabError("the service lists no chassis", "check `host`, and the user's role")
     if wanted is not None:
         if wanted not in links:
-            raise ConfigError(f"the BMC has no chassis {wanted!r}; {suggest(wanted, links)}")
+            raise ConfigError(f"the BMC has no chassis {wanted!r}", suggest(wanted, links))
         return get(links[wanted])
     chassis = {name: get(link) for name, link in links.items()}
     systems = {n: len(members(c, "Links", "ComputerSystems")) for n, c in chassis.items()}
@@ -163,7 +165,7 @@ def find_chassis(get: GetResource, wanted: str | None) -> Any:
         ]
     if len(own) != 1:
         raise ConfigError(
-            f"cannot tell which chassis is this node alone; set `chassis` to one of: "
-            f"{', '.join(links)}"
+            "cannot tell which chassis is this node alone",
+            f"set `chassis` to one of: {', '.join(links)}",
         )
     return chassis[own[0]]

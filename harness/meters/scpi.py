@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from harness.core.errors import TransientError, suggest
-from harness.core.notes import free_text
+from harness.core.notes import Note
 from harness.meters import lines
 from harness.meters.driver import Driver, Reading
 from harness.meters.network import (
@@ -122,18 +122,18 @@ def decode(line: str, *, more_fields: bool = False) -> tuple[list[float | None],
     figures = [float(field[1]) for field in fields[:3] if field]
     if len(figures) != 3 or (len(fields) > 3 and not more_fields):
         raise TransientError(
-            f"expected volts, amperes and watts, got {line[:60]!r}; check `profile` and `baud`"
+            f"expected volts, amperes and watts, got {line[:60]!r}", "check `profile` and `baud`"
         )
     volts, amps, watts = (figure if abs(figure) < 1e9 else None for figure in figures)
     return [watts, volts, amps], any(abs(figure) in OVER for figure in figures)
 
 
 class Bench:
-    def __init__(self, driver: "Scpi", link: lines.Lines, info: dict[str, Any]) -> None:
+    def __init__(self, driver: "Scpi", link: lines.Lines, info: dict[str, object]) -> None:
         self._driver, self._link, self.info = driver, link, info
         kind = "mean" if driver.commands.paced else "instant"
         self.channels = [wall_channel(driver.node, u, driver.update_s, kind=kind) for u in "WVA"]
-        self._range_a = info["current_range_a"] if info["current_auto"] is False else None
+        self._range_a = number(info["current_range_a"]) if info["current_auto"] is False else None
 
     def read(self) -> list[Reading]:
         profile, node = self._driver.commands, self._driver.node
@@ -149,13 +149,11 @@ class Bench:
         watts, volts, amps = values
         notes = polarity(node, [watts]) + over_range(node, amps, self._range_a)
         if over:
-            text = "the meter reports an input over its range; choose a higher range"
-            notes.append(free_text(text, level="suspect", node=node))
+            notes.append(Note("input_over_range", level="suspect", node=node))
         # The line has no checksum, but a lost digit or point usually breaks this bound.
         if watts and volts and amps and abs(watts) > 1.1 * abs(volts * amps) + 1:
             values = [None, None, None]
-            text = "a reply with more watts than volt-amperes was left out; check the cable"
-            notes.append(free_text(text, node=node))
+            notes.append(Note("watts_above_volt_amperes", node=node))
         return [Reading(values, self._link.arrival_ns, notes)]
 
 
@@ -200,7 +198,10 @@ class Scpi(Driver, frozen=True, kw_only=True):
                 identity = link.ask("*IDN?", self.timeout_s).split(",")
                 link.send(*map(self._fill, profile.setup))
                 # The third field is a serial number.
-                info = {"profile": self.profile, "model": " ".join(identity[:2])[:80]}
+                info: dict[str, object] = {
+                    "profile": self.profile,
+                    "model": " ".join(identity[:2])[:80],
+                }
                 bench = Bench(self, link, info | self._ranges(link))
                 link.send(*profile.start)
                 yield bench
@@ -211,8 +212,8 @@ class Scpi(Driver, frozen=True, kw_only=True):
     def _fill(self, command: str) -> str:
         return command.format(period=f"{self.update_s:g}", n=self.element)
 
-    def _ranges(self, link: lines.Lines) -> dict[str, Any]:
-        found: dict[str, Any] = dict.fromkeys(RANGE_KEYS)
+    def _ranges(self, link: lines.Lines) -> dict[str, object]:
+        found: dict[str, object] = dict.fromkeys(RANGE_KEYS)
         try:
             for key, query in zip(RANGE_KEYS, self.commands.ranges, strict=True):
                 reply = link.ask(self._fill(query), self.timeout_s).upper().rpartition(" ")[2]

@@ -7,7 +7,6 @@ import termios
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import serial
 
@@ -18,7 +17,7 @@ WRITE_TIMEOUT_S = 2.0
 
 
 class SerialPort:
-    """pyserial's own line reads return fragments, and never end while bytes keep coming."""
+    """An open port. pyserial's own line reads return fragments, and need not ever end."""
 
     def __init__(self, link: serial.Serial) -> None:
         self.link = link
@@ -45,14 +44,15 @@ class SerialPort:
         while end not in data:
             if len(data) > MAX_REPLY_BYTES:
                 raise TransientError(
-                    f"{self.link.port} sent {len(data)} bytes without {end!r}; "
-                    "check the baud rate, and that it is the right device"
+                    f"{self.link.port} sent {len(data)} bytes without {end!r}",
+                    "check the baud rate, and that it is the right device",
                 )
             if (left_s := deadline_s - time.monotonic()) <= 0:
                 self._unread = data
+                missing = "whole reply" if data else "reply"
                 raise TransientError(
-                    f"{self.link.port} sent no {'whole ' * bool(data)}reply in {timeout_s:g} s; "
-                    "check the cable, the baud rate, and that it is the right device"
+                    f"{self.link.port} sent no {missing} in {timeout_s:g} s",
+                    "check the cable, the baud rate, and that it is the right device",
                 )
             data += self.read(left_s)
         reply, _, self._unread = data.partition(end)
@@ -69,15 +69,23 @@ class SerialPort:
         try:
             yield
         except (OSError, termios.error):
-            raise TransientError(f"{self.link.port} was disconnected; check its cable") from None
+            raise TransientError(f"{self.link.port} was disconnected", "check its cable") from None
 
 
 @contextmanager
-def open_port(path: str, baud: int, **settings: Any) -> Iterator[SerialPort]:
-    """Open and lock a port. `settings` are pyserial's, such as `rtscts`; the default is 8N1."""
+def open_port(
+    path: str, baud: int, *, rtscts: bool = False, stopbits: int = 1
+) -> Iterator[SerialPort]:
+    """Open and lock a port. It has 8 data bits and no parity."""
     try:
         link = serial.Serial(
-            path, baud, timeout=0, write_timeout=WRITE_TIMEOUT_S, exclusive=True, **settings
+            path,
+            baud,
+            timeout=0,
+            write_timeout=WRITE_TIMEOUT_S,
+            exclusive=True,
+            rtscts=rtscts,
+            stopbits=stopbits,
         )
     except ValueError as error:
         raise ConfigError(f"serial port {path}: {error}") from None
@@ -90,15 +98,15 @@ def open_port(path: str, baud: int, **settings: Any) -> Iterator[SerialPort]:
 def _refusal(path: str, number: int | None) -> LabError:
     if number == errno.ENOENT:
         return LabError(
-            f"serial port {path} does not exist; plug the meter in, "
-            "or set `port` to its entry in /dev/serial/by-id"
+            f"serial port {path} does not exist",
+            "plug the meter in, or set `port` to its entry in /dev/serial/by-id",
         )
     if number in (errno.EAGAIN, errno.EBUSY):
-        return LabError(f"{path}: port in use; stop the other recording or program that reads it")
+        return LabError(f"{path}: port in use", "stop the other recording or program that reads it")
     if number == errno.EACCES:
         return LabError(
-            f"no permission to open {path}; join its group (`sudo usermod -aG dialout $USER`) "
-            "and log in again"
+            f"no permission to open {path}",
+            "join its group (`sudo usermod -aG dialout $USER`) and log in again",
         )
     cause = os.strerror(number) if number else "it is not a serial port"
-    return LabError(f"cannot open {path}: {cause}; set `port` to an entry in /dev/serial/by-id")
+    return LabError(f"cannot open {path}: {cause}", "set `port` to an entry in /dev/serial/by-id")

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from harness.core.errors import ConfigError
-from harness.core.notes import free_text
+from harness.core.notes import Note
 from harness.meters.driver import Reading, secret
 from harness.meters.network import J_PER_WH, dig, number, polarity, wall_channel
 from harness.meters.plug import PlugDriver
@@ -13,7 +12,7 @@ from harness.meters.plug import PlugDriver
 J_PER_WATT_MINUTE = 60.0
 
 
-def decode(status: Any, channel: int) -> dict[str, float | None]:
+def decode(status: object, channel: int) -> dict[str, float | None]:
     """Return by unit what this channel meters; nothing if it has no meter."""
     if isinstance(meter := dig(status, "meters", channel), dict) and "total" in meter:
         # A relay without a meter has no total, and reports a constant that its user typed in.
@@ -32,14 +31,16 @@ def decode(status: Any, channel: int) -> dict[str, float | None]:
 
 
 class ShellyPlug:
-    def __init__(self, driver: "Shelly", status: Callable[[], Any], info: dict[str, Any]) -> None:
+    def __init__(
+        self, driver: "Shelly", status: Callable[[], object], info: dict[str, object]
+    ) -> None:
         self._driver, self._status, self.info = driver, status, info
         self._channel = driver.channel or 0
         units = decode(status(), self._channel)
         if not units:
             raise ConfigError(
-                f"this Shelly has no power meter on channel {self._channel}; "
-                "check `channel`, which counts from 0"
+                f"this Shelly has no power meter on channel {self._channel}",
+                "check `channel`, which counts from 0",
             )
         self.channels = [wall_channel(driver.node, unit, driver.period_s) for unit in units]
         self._uptime_s = self._energy_j = 0.0
@@ -53,8 +54,7 @@ class ShellyPlug:
         if uptime_s < self._uptime_s:
             # A fall marks the interval as unknown. Without one, the counter hides what it lost.
             fell = energy_j < self._energy_j
-            text = "the plug restarted; its energy since the previous reading is unknown"
-            notes.append(free_text(text, level="warning" if fell else "suspect", node=node))
+            notes.append(Note("plug_restarted", level="warning" if fell else "suspect", node=node))
         self._uptime_s, self._energy_j = uptime_s, energy_j
         return [Reading([values.get(channel.unit) for channel in self.channels], notes=notes)]
 
@@ -68,12 +68,12 @@ class Shelly(PlugDriver, frozen=True, kw_only=True):
             if self.password_env:
                 server.login(self.user, secret(self.password_env), digest=generation > 1)
 
-            def status() -> Any:
+            def status() -> object:
                 reply = server.request(
                     "GET", "/rpc/Shelly.GetStatus" if generation > 1 else "/status"
                 )
                 if reply.status == 401:
-                    raise ConfigError("the Shelly refuses the login; check `password_env`")
+                    raise ConfigError("the Shelly refuses the login", "check `password_env`")
                 return reply.json()
 
             info = {

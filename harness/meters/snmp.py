@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, LabError, suggest
 from harness.core.lab import Positive
-from harness.core.notes import free_text
+from harness.core.notes import Note
 from harness.meters.driver import Driver, Reading, secret
 from harness.meters.network import (
     J_PER_WH,
@@ -107,14 +107,14 @@ class Pdu:
     channels: list[Channel]
     cells: list[list[Cell]]
     """For each channel, the outlets to add."""
-    info: dict[str, Any]
+    info: dict[str, object]
 
     def read(self) -> list[Reading]:
         oids = (oid for cells in self.cells for c in cells for oid in (c.oid, c.available_oid))
         reply = self.get(list(dict.fromkeys(filter(None, oids))))
         values = [total(cell.decode(reply) for cell in cells) for cells in self.cells]
         notes = [
-            free_text("the PDU has no reading for an outlet of this node", node=channel.node)
+            Note("outlet_has_no_reading", node=channel.node)
             for channel, value in zip(self.channels, values, strict=True)
             if value is None and channel.unit == "W"
         ]
@@ -225,8 +225,9 @@ class Snmp(Driver, frozen=True, kw_only=True):
                 column = columns[self._measured]
                 raise ConfigError(
                     f"the PDU lacks {' or '.join(column.cell(column.oid, r) for r in rows)}, for "
-                    f"node {node}; check `profile` and `outlets`. If its outlets measure only "
-                    "current, state `voltage_v` and `power_factor`"
+                    f"node {node}",
+                    "check `profile` and `outlets`. If its outlets measure only "
+                    "current, state `voltage_v` and `power_factor`",
                 )
             gain = (self.voltage_v or 1) * (self.power_factor or 1)
             watts.append(
@@ -240,10 +241,11 @@ class Snmp(Driver, frozen=True, kw_only=True):
                     others.append(self._declare(node, unit, cells))
         if not any(_any_reading(cells, reply) for _, cells in watts):
             raise LabError(
-                "the PDU marks every outlet's reading as not available; if it measures only "
-                'current, state `voltage_v` and `power_factor` (on APC, with profile "apc-bank")'
+                "the PDU marks every outlet's reading as not available",
+                "if it measures only "
+                'current, state `voltage_v` and `power_factor` (on APC, with profile "apc-bank")',
             )
-        info: dict[str, Any] = {"profile": self.profile, "outlets": parts}
+        info: dict[str, object] = {"profile": self.profile, "outlets": parts}
         info["sys_object_id"] = reply.get(SYS_OBJECT_ID)
         if self.voltage_v:
             info |= {"voltage_v": self.voltage_v, "power_factor": self.power_factor}
@@ -251,7 +253,9 @@ class Snmp(Driver, frozen=True, kw_only=True):
         return Pdu(get, [c for c, _ in declared], [cells for _, cells in declared], info)
 
     @staticmethod
-    def _cells(column: SnmpColumn, rows: list[str], reply: Mapping[str, Any]) -> list[Cell] | None:
+    def _cells(
+        column: SnmpColumn, rows: list[str], reply: Mapping[str, int | str]
+    ) -> list[Cell] | None:
         cells = []
         for row in rows:
             oid = column.cell(column.oid, row)
@@ -264,15 +268,18 @@ class Snmp(Driver, frozen=True, kw_only=True):
         return cells
 
     def _declare(self, node: str, unit: str, cells: list[Cell]) -> tuple[Channel, list[Cell]]:
-        fields: dict[str, Any] = {"step": round(max(cell.scale for cell in cells), 9)}
-        if self.window_s:
-            fields |= {"kind": "mean", "window_s": self.window_s}
+        step = round(max(cell.scale for cell in cells), 9)
+        meaning = ""
         if unit == "W" and self.voltage_v:
-            fields["meaning"] = (
+            meaning = (
                 f"Measured current times a stated {self.voltage_v:g} V "
                 f"and power factor of {self.power_factor:g}"
             )
-        return wall_channel(node, unit, self.period_s, **fields), cells
+        kind = "mean" if self.window_s else "instant"
+        channel = wall_channel(
+            node, unit, self.period_s, kind=kind, window_s=self.window_s, step=step, meaning=meaning
+        )
+        return channel, cells
 
 
 def _any_reading(cells: list[Cell], reply: Mapping[str, int | str]) -> bool:

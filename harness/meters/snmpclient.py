@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeAlias
 
 from pyasn1.type import univ
 from pysnmp.error import PySnmpError
@@ -36,15 +36,22 @@ REFUSALS = (
     errind.UnsupportedSecurityLevel,
 )
 
+Login: TypeAlias = "api.CommunityData | api.UsmUserData"
+Target: TypeAlias = "api.UdpTransportTarget | api.Udp6TransportTarget"
 
-def community(name: str) -> Any:
+
+def community(name: str) -> api.CommunityData:
+    """Return an SNMPv2c login."""
     return api.CommunityData("harness", name.encode())
 
 
-def user(name: str, auth: str | None, auth_kind: str, priv: str | None, priv_kind: str) -> Any:
+def user(
+    name: str, auth: str | None, auth_kind: str, priv: str | None, priv_kind: str
+) -> api.UsmUserData:
+    """Return an SNMPv3 login."""
     if any(key is not None and len(key.encode()) < 8 for key in (auth, priv)):
-        raise ConfigError("an SNMPv3 passphrase has at least 8 characters; check the variables")
-    keys: dict[str, Any] = {}
+        raise ConfigError("an SNMPv3 passphrase has at least 8 characters", "check the variables")
+    keys: dict[str, object] = {}
     if auth:
         keys |= {"authKey": auth.encode(), "authProtocol": AUTH[auth_kind]}
     if priv:
@@ -54,11 +61,11 @@ def user(name: str, auth: str | None, auth_kind: str, priv: str | None, priv_kin
 
 class Client:
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, engine: Any, login: Any, target: Any
+        self, loop: asyncio.AbstractEventLoop, engine: api.SnmpEngine, login: Login, target: Target
     ) -> None:
         self._loop, self._engine, self._login, self._target = loop, engine, login, target
         self._batch = BATCH
-        self._objects: dict[str, Any] = {}
+        self._objects: dict[str, api.ObjectType] = {}
 
     def get(self, oids: Sequence[str]) -> dict[str, int | str]:
         """Return the values by OID. One that the agent does not have is left out."""
@@ -71,7 +78,7 @@ class Client:
                 continue
             if status:
                 raise TransientError(
-                    f"the PDU answers {status.prettyPrint()}; check this login's access rights"
+                    f"the PDU answers {status.prettyPrint()}", "check this login's access rights"
                 )
             if [str(name) for name, _ in bindings] != list(asked):
                 raise TransientError("the PDU answers for other OIDs than were asked")
@@ -83,7 +90,7 @@ class Client:
             oids = oids[len(asked) :]
         return found
 
-    async def _request(self, oids: Sequence[str]) -> tuple[Any, Any]:
+    async def _request(self, oids: Sequence[str]) -> tuple[univ.Integer, Sequence[api.ObjectType]]:
         for oid in oids:
             if oid not in self._objects:  # resolving an OID costs more than asking for it
                 self._objects[oid] = api.ObjectType(api.ObjectIdentity(oid))
@@ -100,19 +107,21 @@ class Client:
             fault = errind.requestTimedOut
         if isinstance(fault, REFUSALS):
             raise ConfigError(
-                f"the PDU refuses the SNMPv3 login ({fault}); check `user`, the passphrases, "
-                "`auth_protocol` and `priv_protocol`"
+                f"the PDU refuses the SNMPv3 login ({fault})",
+                "check `user`, the passphrases, `auth_protocol` and `priv_protocol`",
             )
         if fault:
             raise TransientError(
-                f"no SNMP reply from the PDU ({fault}); check `host` and `port`, and the community "
-                "or privacy passphrase: an agent ignores a wrong one"
+                f"no SNMP reply from the PDU ({fault})",
+                "check `host` and `port`, and the community "
+                "or privacy passphrase: an agent ignores a wrong one",
             )
         return status, bindings
 
 
 @contextmanager
-def connect(host: str, port: int, login: Any, timeout_s: float) -> Iterator[Client]:
+def connect(host: str, port: int, login: Login, timeout_s: float) -> Iterator[Client]:
+    """Open a client for one agent, with an event loop of its own."""
     loop = asyncio.new_event_loop()
     # The default handler would log a damaged datagram, community included. It ends as a timeout.
     loop.set_exception_handler(lambda *_: None)
@@ -123,7 +132,7 @@ def connect(host: str, port: int, login: Any, timeout_s: float) -> Iterator[Clie
             create = kind.create((host, port), timeout=timeout_s / 2, retries=1)
             target = loop.run_until_complete(create)
         except (PySnmpError, UnicodeError):
-            raise TransientError("the PDU's name is not known; check `host`") from None
+            raise TransientError("the PDU's name is not known", "check `host`") from None
         yield Client(loop, engine, login, target)
     finally:
         engine.close_dispatcher()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from harness.core.errors import ConfigError
 from harness.meters.driver import Reading, secret
@@ -17,12 +16,12 @@ FIELDS = {
 }
 
 
-def decode(status: Any, channel: int | None) -> dict[str, float | None]:
+def decode(status: object, channel: int | None) -> dict[str, float | None]:
     """Return by unit what this channel meters; nothing if it has no meter."""
     energy = dig(status, "StatusSNS", "ENERGY")
     several = isinstance(dig(energy, "Power"), list)
     if several and channel is None:
-        raise ConfigError("this plug meters several channels; add `channel`, which counts from 0")
+        raise ConfigError("this plug meters several channels", "add `channel`, which counts from 0")
     values = {}
     for unit, (field, scale) in FIELDS.items():
         value = dig(energy, field)
@@ -36,13 +35,13 @@ def decode(status: Any, channel: int | None) -> dict[str, float | None]:
 
 
 class TasmotaPlug:
-    def __init__(self, driver: "Tasmota", status: Callable[[], Any]) -> None:
+    def __init__(self, driver: "Tasmota", status: Callable[[], object]) -> None:
         self._driver, self._status = driver, status
         units = decode(status(), driver.channel)
         if not units:
             raise ConfigError(
-                "the plug reports no power; check `channel`, and that its Tasmota template "
-                "names the metering chip"
+                "the plug reports no power",
+                "check `channel`, and that its Tasmota template names the metering chip",
             )
         self.channels = [wall_channel(driver.node, unit, driver.period_s) for unit in units]
         self.info = {"channel": driver.channel or 0}
@@ -59,11 +58,11 @@ class Tasmota(PlugDriver, frozen=True, kw_only=True):
         login = self.password_env and {"user": self.user, "password": secret(self.password_env)}
         with self.connect() as server:
 
-            def status() -> Any:
+            def status() -> object:
                 reply = server.request("GET", "/cm?cmnd=Status%2010", private_query=login or None)
                 # Before version 8.2.3 a refusal came with status 200.
                 if reply.status == 401 or b"Need user=" in reply.body:
-                    raise ConfigError("the plug refuses the login; check `password_env`")
+                    raise ConfigError("the plug refuses the login", "check `password_env`")
                 return reply.json()
 
             yield TasmotaPlug(self, status)

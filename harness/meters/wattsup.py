@@ -4,13 +4,13 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import TransientError
-from harness.core.notes import free_text
+from harness.core.notes import Note
 from harness.meters.driver import Driver, Reading
 from harness.meters.serialport import SerialPort, open_port
 
@@ -21,7 +21,7 @@ REPLY_S = 2.5
 FIELDS = 18
 # The first three fields: name, unit, and steps in one unit.
 QUANTITIES = (("wall_w", "W", 10), ("wall_v", "V", 10), ("wall_a", "A", 1000))
-DAMAGED = free_text("a record was damaged and counts as missing; check the cable")
+DAMAGED = Note("wattsup_record_damaged")
 
 RecordValues = tuple[float | None, ...]
 _RECORD = re.compile(rb"#d,-,%d(?:,(?:\d{1,10}|_)){%d};" % (FIELDS, FIELDS))
@@ -68,7 +68,7 @@ class WattsUp(Driver, frozen=True, kw_only=True):
 class WattsUpConnection:
     def __init__(self, config: WattsUp, port: SerialPort) -> None:
         self._config, self._port, self._decoder = config, port, WattsUpDecoder()
-        self.info: dict[str, Any] = {"model": "Watts Up?"}
+        self.info: dict[str, object] = {"model": "Watts Up?"}
         self.channels = [
             Channel(
                 name=name,
@@ -107,8 +107,8 @@ class WattsUpConnection:
             if time.monotonic() >= deadline_s:
                 heard = f"{received} bytes but no whole record" if received else "nothing"
                 raise TransientError(
-                    f"{self._config.port} sent {heard} in {period_s + REPLY_S:g} s; "
-                    "check that it is a Watts Up? meter, and that it has mains power"
+                    f"{self._config.port} sent {heard} in {period_s + REPLY_S:g} s",
+                    "check that it is a Watts Up? meter, and that it has mains power",
                 )
         # Records carry no time. Those that queued up were sent one period apart.
         stamps = range(now_ns - (len(records) - 1) * period_s * 10**9, now_ns + 1, period_s * 10**9)

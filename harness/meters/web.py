@@ -25,34 +25,39 @@ class Reply(NamedTuple):
     headers: Mapping[str, str]
     body: bytes
 
-    def json(self) -> Any:
+    def json(self) -> object:
         if self.status != 200:
             raise TransientError(
-                f"the device answers HTTP {self.status}; check `host` and `driver`"
+                f"the device answers HTTP {self.status}", "check `host` and `driver`"
             )
         try:
             # Some BMCs put raw carriage returns, and Latin-1, inside strings.
             return msgspec.json.decode(self.body.replace(b"\r", b" ").decode(errors="replace"))
         except (msgspec.DecodeError, RecursionError):
-            raise TransientError("the reply is not whole JSON; check `host` and `driver`") from None
+            raise TransientError(
+                "the reply is not whole JSON", "check `host` and `driver`"
+            ) from None
 
 
 def origin(host: str, port: int | None = None, *, tls: bool = False) -> str:
+    """Return a server's URL, without a path."""
     name = f"[{host}]" if ":" in host else host
     return f"{'https' if tls else 'http'}://{name}{f':{port}' if port else ''}"
 
 
 def fingerprint(certificate: bytes) -> str:
+    """Return a DER certificate's SHA-256, in hexadecimal."""
     return hashlib.sha256(certificate).hexdigest()
 
 
 @cache  # the system's certificates take a megabyte, and a lab has hundreds of BMCs
 def trusting(ca_file: str | None = None) -> ssl.SSLContext:
+    """Trust the authorities in a PEM file, or else the system's."""
     try:
         return ssl.create_default_context(cafile=ca_file and Path(ca_file).expanduser())
     except OSError as error:
         raise ConfigError(
-            f"cannot use ca_file {ca_file}: {error.strerror}; give the path of a PEM file"
+            f"cannot use ca_file {ca_file}: {error.strerror}", "give the path of a PEM file"
         ) from None
 
 
@@ -66,8 +71,8 @@ def pinning(expected: str) -> ssl.SSLContext:
             if seen != expected.replace(":", "").lower():
                 self.close()
                 raise LabError(
-                    f"the certificate has the SHA-256 fingerprint {seen}, not the pinned one; "
-                    "if you know that it was replaced, update `fingerprint`"
+                    f"the certificate has the SHA-256 fingerprint {seen}, not the pinned one",
+                    "if you know that it was replaced, update `fingerprint`",
                 )
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -77,7 +82,7 @@ def pinning(expected: str) -> ssl.SSLContext:
 
 
 class _Bounded(httpx.SyncByteStream):
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: httpx.SyncByteStream) -> None:
         self._stream = stream
 
     def __iter__(self) -> Iterator[bytes]:
@@ -94,6 +99,7 @@ class _Bounded(httpx.SyncByteStream):
 def _bound(response: httpx.Response) -> None:
     # A hook, because httpx itself reads the body of a digest challenge.
     response.headers.pop("content-encoding", None)  # none was asked for, and it could inflate
+    assert isinstance(response.stream, httpx.SyncByteStream)
     response.stream = _Bounded(response.stream)
 
 
@@ -114,16 +120,16 @@ class Web:
         link: str,
         *,
         headers: Mapping[str, str] | None = None,
-        json: Any = None,
+        json: object = None,
         private_query: Mapping[str, str] | None = None,
     ) -> Reply:
-        """`private_query` is sent, but stays out of the URL that httpx logs."""
+        """Send a request and follow redirects. `private_query` stays out of httpx's log."""
         for _ in range(MAX_REDIRECTS + 1):
             with self._deadline():
                 parts = urlsplit(link)
                 path = "/" + parts.path.lstrip("/") + (f"?{parts.query}" if parts.query else "")
                 target = quote(path, safe="/%?&=$:@,;+").encode()
-                extensions: dict[str, Any] = {"trace": self._trace}
+                extensions: dict[str, object] = {"trace": self._trace}
                 if private_query:
                     query = urlencode(private_query, quote_via=quote).encode()
                     extensions["target"] = target + (b"&" if parts.query else b"?") + query
@@ -135,7 +141,9 @@ class Web:
             if reply.status not in (301, 302, 307, 308):
                 return reply
             link = reply.headers.get("location", link)
-        raise TransientError("the device keeps redirecting; check `port`, and whether it needs TLS")
+        raise TransientError(
+            "the device keeps redirecting", "check `port`, and whether it needs TLS"
+        )
 
     def _send(self, request: httpx.Request) -> Reply:
         try:
@@ -155,7 +163,7 @@ class Web:
             response.close()
         return Reply(response.status_code, response.headers, body)
 
-    def _trace(self, event: str, info: dict[str, Any]) -> None:
+    def _trace(self, event: str, info: Mapping[str, Any]) -> None:
         if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
             self._socket = info["return_value"].get_extra_info("socket")
 
@@ -167,7 +175,7 @@ class Web:
 
     @contextmanager
     def _deadline(self) -> Iterator[None]:
-        """httpx times each wait alone, so a trickling reply would never end without this."""
+        """Bound a whole request, and name its faults. httpx would wait on a trickle for ever."""
         timer = threading.Timer(2 * self._timeout_s, self._cut)
         timer.daemon = True
         timer.start()
@@ -176,10 +184,10 @@ class Web:
         except httpx.ConnectError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise self._untrusted(error) from None
-            raise TransientError(f"cannot connect ({error}); check `host` and `port`") from None
+            raise TransientError(f"cannot connect ({error})", "check `host` and `port`") from None
         except httpx.TimeoutException:
             raise TransientError(
-                f"no reply in {self._timeout_s:g} s; check `host`, or raise `timeout_s`"
+                f"no reply in {self._timeout_s:g} s", "check `host`, or raise `timeout_s`"
             ) from None
         # Their texts can quote a header or a reply. The last three come of a bad link or challenge.
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, NotImplementedError):
@@ -196,18 +204,18 @@ class Web:
             pem = ssl.get_server_certificate(address, timeout=self._timeout_s)
             seen = fingerprint(ssl.PEM_cert_to_DER_cert(pem))
             remedy += f', or, if the device itself shows this SHA-256, set fingerprint = "{seen}"'
-        return LabError(f"the TLS certificate is not trusted ({reason}); {remedy}")
+        return LabError(f"the TLS certificate is not trusted ({reason})", remedy)
 
 
 @contextmanager
 def connect(
     url: str, timeout_s: float, *, tls: ssl.SSLContext | None = None, proxied: bool = False
 ) -> Iterator[Web]:
-    """Only a `proxied` service goes through the proxy that the environment names."""
+    """Open a client for one server. Only a `proxied` one uses the environment's proxy."""
     try:
         base = httpx.URL(url)
     except (httpx.InvalidURL, ValueError):
-        raise ConfigError(f"{url} is not an address; a port goes in the key `port`") from None
+        raise ConfigError(f"{url} is not an address", "a port goes in the key `port`") from None
     with httpx.Client(
         verify=tls or trusting(),
         trust_env=proxied,

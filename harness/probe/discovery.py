@@ -45,7 +45,8 @@ class Discovery:
         return [self.path(folder, name) for name in sorted(names, key=lambda n: (len(n), n))]
 
 
-def channel(name: str, unit: str, kind: str = "mean", **more: Any) -> Declared:
+def channel(name: str, unit: str, kind: str = "mean", **more: object) -> Declared:
+    """Declare a channel, with the keys of the controller's `Channel`."""
     role = "outcome" if unit in ("W", "J") else "feature"
     return dict(name=name, unit=unit, kind=kind, role=role, **more)
 
@@ -60,6 +61,7 @@ def text(*parts: str) -> str:
 
 
 def slug(name: str) -> str:
+    """Return a name in the form of a column name."""
     return re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
 
 
@@ -70,9 +72,10 @@ def reader(path: str, size: int = 256) -> Callable[[], bytes]:
 
 
 def rates(before: List[int], after: List[int], elapsed_s: float) -> List[MaybeFloat]:
-    """A counter that fell was reset, so its rate is unknown."""
+    """Return each counter's rate. One that fell was reset, so its rate is unknown."""
     return [round((b - a) / elapsed_s, 1) if b >= a else None for a, b in zip(before, after)]
 
 
-def latest(_before: Any, after: List[MaybeFloat], _elapsed_s: float) -> List[MaybeFloat]:
+def latest(_before: object, after: List[MaybeFloat], _elapsed_s: float) -> List[MaybeFloat]:
+    """Return the present values, for a quantity that is no counter."""
     return after

@@ -4,7 +4,7 @@ import ctypes
 import errno
 import os
 import struct
-from typing import Any, Callable, Iterator, List, Optional, Tuple
+from typing import Callable, Iterator, List, Optional, Tuple
 
 from .discovery import CounterFile, Discovery, MaybeFloat, channel, latest
 from .messages import note
@@ -46,6 +46,7 @@ Counts = List[Tuple[int, int, int]]
 
 
 def events(search: Discovery) -> Iterator[CounterFile]:
+    """Yield the rate of each performance event, summed over the cores."""
     number = PERF_EVENT_OPEN.get(os.uname().machine)
     if number is None:
         return
@@ -95,6 +96,7 @@ TSC, MPERF, APERF = 0x10, 0xE7, 0xE8
 
 
 def registers(search: Discovery) -> Iterator[CounterFile]:
+    """Yield each core's time awake and true clock, from its model-specific registers."""
     for folder in search.entries("dev/cpu", r"\d+"):
         core = "cpu" + os.path.basename(folder)
         channels = [
@@ -116,6 +118,7 @@ def _register_reader(descriptor: int) -> Callable[[], bytes]:
 
 
 def awake_and_clock(before: List[int], after: List[int], elapsed_s: float) -> List[MaybeFloat]:
+    """Return a core's percentage of time awake, and its MHz while awake."""
     tsc, mperf, aperf = (b - a for a, b in zip(before, after))
     if min(tsc, mperf, aperf) <= 0:
         return [None, None]
@@ -123,6 +126,7 @@ def awake_and_clock(before: List[int], after: List[int], elapsed_s: float) -> Li
 
 
 def nvml(search: Discovery, library: str = "libnvidia-ml.so.1") -> Iterator[CounterFile]:
+    """Yield each NVIDIA GPU's power, energy, temperature, load and clock."""
     count = ctypes.c_uint()
     try:
         api = ctypes.CDLL(library)
@@ -153,8 +157,8 @@ def nvml(search: Discovery, library: str = "libnvidia-ml.so.1") -> Iterator[Coun
 
 
 def _nvml_reader(
-    function: Any, arguments: Tuple[Any, ...], part: Optional[int], divisor: int
+    function: Callable[..., int], arguments: Tuple[object, ...], part: Optional[int], divisor: int
 ) -> Callable[[], List[MaybeFloat]]:
-    """`part` picks one of two 32-bit results; None reads a 64-bit one."""
+    """Return a reader. `part` picks one of two 32-bit results; None reads a 64-bit one."""
     result = (ctypes.c_ulonglong * 1)() if part is None else (ctypes.c_uint * 2)()
     return lambda: [None if function(*arguments, result) else result[part or 0] / divisor]

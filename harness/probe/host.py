@@ -90,6 +90,7 @@ def _wait_for(acquire: Callable[[], bool]) -> None:
 
 
 def facts(search: Discovery, workdir: str, path: str) -> Dict[str, object]:
+    """Describe the node, with the keys of the controller's `Machine`."""
     model = re.search(r"(?m)^(?:model name|cpu)\s*: (.*)", text(search.path("proc/cpuinfo")))
     compiler = which("cc", path)
     said = subprocess.run([compiler, "--version"], stdout=subprocess.PIPE) if compiler else None
@@ -142,6 +143,7 @@ def fingerprint(path: Optional[str]) -> Optional[Tuple[str, int]]:
 
 
 def put(path: str, data: str, offset: int, mode: int) -> None:
+    """Write one base64 chunk of a file. Offset 0 starts the file anew."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "ab" if offset else "wb") as file:
         file.write(binascii.a2b_base64(data))
@@ -158,10 +160,12 @@ def get(path: str, offset: int) -> str:
 
 
 def remove(path: str) -> None:
+    """Delete a file or folder, if it exists."""
     subprocess.run(["rm", "-rf", "--", path], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
 def free_port() -> int:
+    """Return a TCP port on which nothing listens."""
     socket = _socket.socket()
     try:
         socket.bind(("", 0))
@@ -171,6 +175,7 @@ def free_port() -> int:
 
 
 def answers(address: str, port: int) -> bool:
+    """Return whether a TCP port accepts a connection within a second."""
     try:
         family, kind, _, _, target = _socket.getaddrinfo(address, port, 0, _socket.SOCK_STREAM)[0]
         socket = _socket.socket(family, kind)

@@ -11,6 +11,7 @@ Ticks = Tuple[List[List[int]], List[int]]
 
 
 def processor(search: Discovery) -> Iterator[CounterFile]:
+    """Yield the load of the processor and its cores, and its interrupts and switches."""
     path = search.path("proc/stat")
     cores = re.findall(r"(?m)^cpu(\d+)", text(path))
     channels = [channel("cpu_%s_pct" % part, "%") for part in ("util", "user", "system", "iowait")]
@@ -48,6 +49,8 @@ def _shares_pct(a: List[int], b: List[int]) -> List[MaybeFloat]:
 
 
 def memory(search: Discovery) -> Iterator[CounterFile]:
+    """Yield the memory counters."""
+
     def parse(data: bytes) -> List[MaybeFloat]:
         # MemTotal, MemFree, MemAvailable, Buffers and Cached lead the file since Linux 3.14.
         total, _, available, buffers, cached = map(int, data.split()[1:15:3])
@@ -58,6 +61,7 @@ def memory(search: Discovery) -> Iterator[CounterFile]:
 
 
 def network(search: Discovery) -> Iterator[CounterFile]:
+    """Yield the network counters."""
     path = search.path("proc/net/dev")
     names = [name for name in re.findall(r"(?m)^\s*(\S+):", text(path)) if name != "lo"]
     # A bond or bridge would count its ports' traffic again. A container has only virtual links.
@@ -89,6 +93,7 @@ def network(search: Discovery) -> Iterator[CounterFile]:
 
 
 def disk(search: Discovery) -> Iterator[CounterFile]:
+    """Yield the disk counters."""
     # Loop, RAID and mapper devices have no device, and would count twice; so would an NVMe path.
     blocks = search.entries("sys/block", r"(?!nvme\d+c\d+n).+")
     drives = [block for block in blocks if os.path.exists(block + "/device")]

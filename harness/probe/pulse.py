@@ -7,6 +7,7 @@ from typing import List
 
 
 def play(cores: int, edge_s: float, slots: List[str]) -> None:
+    """Load every core, or sleep, through each pair of phase and seconds in `slots`."""
     leader = all(os.fork() for _ in range(cores - 1))
     with open(os.environ["HARNESS_PHASES"], "wb", buffering=0) as marks:
         for phase, length_s in zip(slots[::2], slots[1::2]):

@@ -1,7 +1,7 @@
 """Finding this node's counters, and sampling them at a steady rate."""
 
 import time
-from typing import Any, List, Optional, Tuple
+from typing import List, Optional, Tuple
 
 from . import hardware, procfs, sysfs
 from .discovery import CounterFile, Discovery, MaybeFloat
@@ -40,9 +40,9 @@ class Sampler:
         self._readers = [source.read for source in self.sources]
         self._period_s = period_s
         self.due_s = time.monotonic()
-        self._raw: List[Tuple[float, List[Any]]] = []
+        self._raw: List[Tuple[float, List[object]]] = []
         self._last_s: Optional[float] = None
-        self._was: List[Any] = [None] * len(self.sources)
+        self._was: List[object] = [None] * len(self.sources)
         self._known = self._was
 
     def tick(self, now_s: float) -> None:
@@ -79,7 +79,7 @@ class Sampler:
         return rows
 
 
-def _parse(source: CounterFile, data: Any) -> Any:
+def _parse(source: CounterFile, data: object) -> object:
     try:
         return None if data is None else source.parse(data)
     except (ValueError, IndexError):

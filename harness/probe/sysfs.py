@@ -30,6 +30,7 @@ def _gauge(declared: Declared, read: Callable[[], bytes], divisor: float) -> Cou
 
 
 def frequency(search: Discovery) -> Iterator[CounterFile]:
+    """Yield each core's frequency, as cpufreq states it."""
     for cpu in search.entries(CPUS, r"cpu\d+"):
         name, path = os.path.basename(cpu) + "_freq_mhz", cpu + "/cpufreq/scaling_cur_freq"
         if search.wants(name) and text(path).isdigit():
@@ -37,6 +38,7 @@ def frequency(search: Discovery) -> Iterator[CounterFile]:
 
 
 def idle_states(search: Discovery) -> Iterator[CounterFile]:
+    """Yield the share of time in each idle state."""
     states: Dict[str, List[str]] = {}
     for cpu in search.entries(CPUS, r"cpu\d+"):
         for state in search.entries(cpu + "/cpuidle", r"state\d+"):
@@ -58,6 +60,7 @@ def _residency(name: str, readers: List[Callable[[], bytes]]) -> CounterFile:
 
 
 def hwmon(search: Discovery) -> Iterator[CounterFile]:
+    """Yield the hardware monitors' sensors."""
     taken: Set[str] = set()
 
     def unique(stem: str, suffix: str) -> str:
@@ -118,7 +121,7 @@ Zone = Tuple[Callable[[], bytes], Optional[int]]
 
 
 def rapl(search: Discovery) -> Iterator[CounterFile]:
-    """One channel a domain. They nest, so none is added to another; `-mmio` zones are copies."""
+    """Yield each domain's energy. Domains nest, so none is added; `-mmio` zones are copies."""
     domains: Dict[str, List[Zone]] = {}
     for zone in search.entries("sys/class/powercap", r"intel-rapl(:\d+)+"):
         name = re.sub(r"-die-\d+", "", text(zone, "name")).replace("-", "")

@@ -4,7 +4,7 @@ import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 from unittest.mock import patch
 
 from pyghmi.ipmi.private.serversession import IpmiServer
@@ -16,6 +16,12 @@ from harness.sim.world import MachineState
 RMCP_PLUS, OPEN_SESSION, RAKP1 = 6, 0x10, 0x12
 UNSUPPORTED, NOT_PRESENT = 0xC1, 0xCB
 MAX_SESSIONS = 16
+
+
+class _Request(TypedDict):
+    netfn: int
+    command: int
+    data: bytearray
 
 
 class EmulatedSensor(NamedTuple):
@@ -48,9 +54,9 @@ class BmcEmulator(UdpDevice):
     FAULTS = (*UdpDevice.FAULTS, "inactive", "login_hang")
 
     def restart(self) -> None:
-        self._sessions: dict[tuple[str, int], Any] = {}
+        self._sessions: dict[tuple[str, int], Session] = {}
 
-    def plug(self) -> dict[str, Any]:
+    def plug(self) -> dict[str, object]:
         keys = super().plug()
         # Left to itself, pyghmi would read the socket from a thread that stalls at random.
         with patch.object(Session, "_assignsocket", return_value=self.socket):
@@ -77,7 +83,7 @@ class BmcEmulator(UdpDevice):
             if len(self._sessions) > MAX_SESSIONS:
                 del self._sessions[next(iter(self._sessions))]
 
-    def _handle(self, request: dict[str, Any], session: Any) -> None:
+    def _handle(self, request: _Request, session: Session) -> None:
         if (request["netfn"], request["command"]) == (0x06, 0x01):
             self._server.send_device_id(session)
             return

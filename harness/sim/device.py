@@ -7,7 +7,7 @@ import socket
 import tty
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from harness.sim.spec import FaultKind, MeterSpec
 from harness.sim.world import World
@@ -33,7 +33,7 @@ class Device:
     def restart(self) -> None:
         """Take the state of a device that was just switched on."""
 
-    def plug(self) -> dict[str, Any]:
+    def plug(self) -> dict[str, object]:
         """Open its port, and return the keys that lead a driver there."""
         raise NotImplementedError
 
@@ -64,7 +64,7 @@ class Device:
 class SerialDevice(Device):
     """A pseudo-terminal behind a link that outlives an unplugging, as /dev/serial/by-id does."""
 
-    def plug(self) -> dict[str, Any]:
+    def plug(self) -> dict[str, object]:
         self._master, self._slave = pty.openpty()
         tty.setraw(self._slave)
         os.set_blocking(self._master, False)
@@ -99,7 +99,7 @@ class UdpDevice(Device):
 
     socket: socket.socket
 
-    def plug(self) -> dict[str, Any]:
+    def plug(self) -> dict[str, object]:
         if not hasattr(self, "socket"):
             self.socket = socket.socket(type=socket.SOCK_DGRAM)
             self.socket.bind(("127.0.0.1", 0))

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 from msgspec.structs import replace
@@ -23,7 +23,7 @@ from harness.sim.spec import Behaviour, FaultKind, Follow, MeterSpec, NodeSpec, 
 SECRET_ENV = "HARNESS_EMULATOR_SECRET"
 LOGIN_KEYS = ("kg_env", "auth_env", "priv_env", "user")
 # What replaces a table's own connection; the emulator then gives the real port.
-CONNECTIONS: dict[str, dict[str, Any]] = {
+CONNECTIONS: dict[str, dict[str, object]] = {
     "ipmi": {"host": "127.0.0.1", "user": "emulated", "password_env": SECRET_ENV},
     "snmp": {"host": "127.0.0.1", "community_env": SECRET_ENV},
 }
@@ -37,7 +37,7 @@ def described(lab: Lab) -> Lab:
         name = meter_name(table, number)
         if kind not in DEVICES:
             raise ConfigError(
-                f"meter {name}: there is no emulator for driver {kind!r}; {suggest(kind, DEVICES)}"
+                f"meter {name}: there is no emulator for driver {kind!r}", suggest(kind, DEVICES)
             )
         kept = {key: value for key, value in table.items() if key not in LOGIN_KEYS}
         connection = CONNECTIONS.get(kind, {"port": os.devnull})
@@ -64,9 +64,9 @@ class Simulator:
             spec = self._spec(directory, secret)
             self._child = Child("harness.sim.server")
             stack.callback(self._child.end, 5.0)
-            self._replies = self._child.messages(dict[str, dict[str, Any]])
+            self._replies = self._child.messages(dict[str, dict[str, object]])
             ports = self._ask(spec)
-            wired = [table | ports[table["name"]] for table in self._described.meters]
+            wired = [table | ports[str(table["name"])] for table in self._described.meters]
             self.lab = replace(self._described, meters=wired, emulate=False)
             self._stack = stack.pop_all()
         return self
@@ -86,11 +86,11 @@ class Simulator:
         """Let a node's power follow this process and its descendants, in place of its probe."""
         self._ask(Follow(node, pid))
 
-    def _ask(self, order: object) -> dict[str, dict[str, Any]]:
+    def _ask(self, order: object) -> dict[str, dict[str, object]]:
         self._child.send(order)
-        reply: dict[str, dict[str, Any]] | None = next(self._replies, None)
+        reply: dict[str, dict[str, object]] | None = next(self._replies, None)
         if reply is None:
-            raise LabError("the emulators ended unexpectedly; their own message is above")
+            raise LabError("the emulators ended unexpectedly", "their own message is above")
         return reply
 
     def _spec(self, directory: str, secret: str) -> Spec:
@@ -105,7 +105,7 @@ class Simulator:
             for fault in behaviour.faults:
                 known = pkgutil.resolve_name(DEVICES[driver.driver]).FAULTS
                 if fault.kind not in known:
-                    raise ConfigError(f"{where}: no fault {fault.kind!r}; {suggest('', known)}")
+                    raise ConfigError(f"{where}: no fault {fault.kind!r}", suggest("", known))
             if behaviour.pid_file:
                 node = nodes[behaviour.node or driver.nodes()[0]]
                 node.pid_file, node.load = behaviour.pid_file, "processes"
@@ -134,5 +134,6 @@ def _node_spec(node: Node) -> NodeSpec:
 
 @contextmanager
 def emulated(lab: Lab) -> Iterator[Lab]:
+    """Yield the lab with a running emulator behind every meter."""
     with Simulator(lab) as simulator:
         yield simulator.lab

@@ -11,6 +11,7 @@ RAIL_V = 12.0
 
 
 def sample(sensor: int, volts: float, amps: float, ohm: float) -> bytes:
+    """Encode one rail's reading as the board's 4-byte record."""
     v, i = (min(4095, round(x * 4096)) for x in (volts / 26.52, amps * ohm / 0.10584))
     return bytes((sensor, v >> 4, i >> 4, (v & 15) << 4 | i & 15))
 

@@ -74,6 +74,7 @@ def main() -> None:
     orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
 
     def listen() -> None:
+        order: Order
         for order in link.messages(Order):
             orders.put(order)
         orders.put(None)

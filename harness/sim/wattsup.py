@@ -10,6 +10,7 @@ HEADER = b"#h,-,18,W,V,A,WH,Cost,WH/Mo,Cost/Mo,Wmax,Vmax,Amax,Wmin,Vmin,Amin,PF,
 
 
 def record(watts: float, energy_j: float) -> bytes:
+    """Encode one reading as the meter's `#d` record."""
     apparent_va = watts / POWER_FACTOR
     now = [watts * 10, MAINS_V * 10, apparent_va / MAINS_V * 1000]
     fields = [*now, energy_j // 360, 0, watts * 720, 0, *now, *now]

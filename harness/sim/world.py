@@ -30,7 +30,7 @@ class MachineState(NamedTuple):
     inlet_temp_c: float
 
 
-class Machine:
+class EmulatedNode:
     """Its state is constant over each step, and remembered for a while."""
 
     def __init__(self, spec: NodeSpec, now_s: float) -> None:
@@ -105,7 +105,7 @@ class Machine:
 class World:
     def __init__(self, nodes: list[NodeSpec], truth: TextIO | None) -> None:
         now_s = time.monotonic()
-        self.machines = {spec.name: Machine(spec, now_s) for spec in nodes}
+        self.machines = {spec.name: EmulatedNode(spec, now_s) for spec in nodes}
         self._real = [m for m in self.machines.values() if m.spec.load == "processes"]
         self._synthetic = [m for m in self.machines.values() if m.spec.load != "processes"]
         self._trees, self._truth = Trees(), truth
@@ -129,13 +129,13 @@ class World:
         if self._truth:
             self._truth.flush()
 
-    def _step(self, machine: Machine, load: float, now_s: float) -> None:
+    def _step(self, machine: EmulatedNode, load: float, now_s: float) -> None:
         wall_w = machine.step(load, now_s).wall_w
         if self._truth:
             self._truth.write(f"{round(now_s * 1e9)},{machine.spec.name},{wall_w:.3f}\n")
 
 
-def _root(machine: Machine) -> int | None:
+def _root(machine: EmulatedNode) -> int | None:
     if machine.pid is None and machine.spec.pid_file:
         with suppress(OSError, ValueError):
             return int(Path(machine.spec.pid_file).read_text())

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from harness.core.errors import ConfigError, TransientError
+from harness.core.notes import Note
 from harness.meters import contract, ipmi_session
 from harness.meters.driver import configure
 from harness.meters.ipmi import Ipmi, IpmiConnection, decode_dcmi
@@ -83,7 +84,7 @@ def test_dcmi_gives_the_present_watts_and_not_the_average():
 def test_an_inactive_measurement_is_no_zero():
     (reading,) = connect(Bmc([TEMPERATURE], (0, INACTIVE))).read()
     assert reading.values == [None, 41] and reading.notes[0].text == "power measurement inactive"
-    assert decode_dcmi(0, DCMI[:-1] + b"\0")[0] is None
+    assert decode_dcmi(0, DCMI[:-1] + b"\0").code == "dcmi_inactive"
 
 
 def test_without_dcmi_temperatures_are_kept_and_the_watt_sensors_are_listed():
@@ -146,8 +147,8 @@ def test_damaged_records_and_replies_crash_nothing(changes, reply):
     if sensor := parse(bytes(data)):
         assert len(declare([sensor, sensor], "n1", 1)) == 2
         assert isinstance(sensor.decode(reply), float | None)
-    watts, reason = decode_dcmi(0, reply)
-    assert (watts is None) == bool(reason)
+    found = decode_dcmi(0, reply)
+    assert found.text if isinstance(found, Note) else 0 < found < 0xFFFF
 
 
 @given(st.sampled_from([0, 0xC0, 0xC5, 0xCA]), st.binary(max_size=40))

@@ -69,7 +69,7 @@ def test_junk_is_survived_in_bounded_memory(chunks, sensors):
 def test_whole_lost_sweeps_show_at_the_next_timestamp():
     decoder = SweepDecoder(SENSORS, PERIOD_TICKS)
     decoder.feed(STREAM.replace(b"".join(SWEEPS[9:13]), b""))
-    assert "whole sweeps" in decoder.fault
+    assert "whole sweeps" in decoder.fault.problem
 
 
 @pytest.mark.parametrize("true_hz", [1024 * (1 + 200e-6), 1024 * (1 - 200e-6), 1000, 3125])

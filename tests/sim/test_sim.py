@@ -14,14 +14,14 @@ from harness.meters.driver import configure
 from harness.sim.lab import Simulator, described
 from harness.sim.processes import Trees
 from harness.sim.spec import MEMORY_S, NodeSpec
-from harness.sim.world import DAY_S, Machine
+from harness.sim.world import DAY_S, EmulatedNode
 from tests.metering import emulated_meter, idle_lab, until
 
 BURN = "import time\nwhile time.process_time() < 0.5: pass"
 
 
 def machine(load="processes", cores=1):
-    return Machine(NodeSpec(name="n1", cores=cores, load=load), 0.0)
+    return EmulatedNode(NodeSpec(name="n1", cores=cores, load=load), 0.0)
 
 
 @pytest.mark.parametrize("path", sorted(bundled("inventory").glob("*.toml")), ids=lambda p: p.name)
