@@ -24,3 +24,10 @@ def test_the_command_gives_what_the_functions_do(tmp_path, fault):
     runs = api.load(tmp_path / "r").runs
     pd.testing.assert_frame_equal(runs, truth.imported_runs(trial, tmp_path / "again"))
     assert not truth.score(trial, runs).wrong.any()
+
+
+def test_a_meter_that_sticks_half_way_up_an_edge_is_told_by_the_counters(tmp_path):
+    trial = truth.nth(3_001_645)
+    runs = truth.score(trial, truth.imported_runs(trial, tmp_path))
+    assert (trial.fault, runs.touched.sum()) == ("stuck", 1)
+    assert list(runs.answered) == list(~runs.touched)

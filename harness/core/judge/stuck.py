@@ -218,15 +218,18 @@ def _against_witnesses(
         errors_w = (
             np.polyval(np.polyfit(values[fresh], watts[rows][fresh], 1), values) - watts[rows]
         )
-        # Within a hold, only how far the witness has moved since its first readings counts.
-        starts = np.searchsorted(rows, firsts[hold]) + np.array([[0], [1]])
-        moved_w = np.abs(errors_w - errors_w[starts.clip(max=len(rows) - 1)]).min(axis=0)
         limit_w = max(
             MIN_SHOWN_STEPS * habits.step_w,
             9 * float(np.median(np.abs(errors_w[fresh] - np.median(errors_w[fresh])))),
             2 * float(errors_w[fresh].std()),
             2 * MIN_SHOWN_SHARE * habits.usual_w,
         )
+        # Within a hold, only how far the witness has moved since its first readings counts. The
+        # second allows for a late witness, which one that agreed with the first reading was not.
+        first = np.searchsorted(rows, firsts[hold])
+        agreed = fresh[first] & (np.abs(errors_w[first]) < limit_w)
+        second = np.where(agreed, first, first + 1).clip(max=len(rows) - 1)
+        moved_w = np.abs(errors_w - errors_w[[first, second]]).min(axis=0)
         # The further off it is, the fewer readings it takes; but two may be an error of timing.
         far = np.minimum(moved_w, np.abs(errors_w)) / limit_w
         weights = np.minimum(far, MIN_WITNESSED_READINGS / 2.9)[far > 1]
