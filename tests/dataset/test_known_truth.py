@@ -26,8 +26,15 @@ def test_the_command_gives_what_the_functions_do(tmp_path, fault):
     assert not truth.score(trial, runs).wrong.any()
 
 
-def test_a_meter_that_sticks_half_way_up_an_edge_is_told_by_the_counters(tmp_path):
-    trial = truth.nth(3_001_645)
+@pytest.mark.parametrize("number", [3_001_645, 4_000_285, 4_001_221, 4_001_581, 4_001_941])
+def test_a_meter_that_sticks_half_way_up_an_edge_loses_only_that_run(tmp_path, number):
+    trial = truth.nth(number)
     runs = truth.score(trial, truth.imported_runs(trial, tmp_path))
     assert (trial.fault, runs.touched.sum()) == ("stuck", 1)
     assert list(runs.answered) == list(~runs.touched)
+
+
+def test_even_runs_on_a_noiseless_meter_are_not_taken_for_its_beat(tmp_path):
+    trial = truth.nth(4_000_178)
+    runs = truth.score(trial, truth.imported_runs(trial, tmp_path))
+    assert list(runs.energy_j) == pytest.approx(list(runs.true_j), rel=0.01)

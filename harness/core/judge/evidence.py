@@ -10,6 +10,7 @@ from harness.core.arrays import Floats, Indices, Mask
 
 MIN_CHANGES = 12
 MAX_REFRESH_S = 65.0
+MIN_RETURN_SHARE = 0.7
 # A step is a resolution only if it is at most this share of the readings. A larger one is a load.
 MAX_STEP_SHARE = 0.15
 MAX_STEPS_BETWEEN = 20
@@ -52,6 +53,10 @@ class Load:
     margin_s: float = 0.0
     """A reading this far from a change of load is wholly on one side of it."""
     witnesses: Callable[[Floats], Iterable[Witness]] = lambda _: ()
+    window_s: float = 0.0
+    """The time that a reading averages over."""
+    doubt_s: float = 0.0
+    """How far the changes may be from where they are placed."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,10 @@ def refresh_period_s(stamp_s: Floats, values: Floats, period_s: float) -> float:
     changes = np.flatnonzero(np.diff(values)) + 1
     holds_s = np.diff(stamp_s[changes])
     if len(holds_s) < MIN_CHANGES or len(np.unique(values[changes])) < MIN_CHANGES / 2:
+        return 0.0
+    # A quiet meter that returns to one value after each change shows runs, evenly spaced or not.
+    alternate = (values[changes[::2]], values[changes[1::2]])
+    if any(np.mean(levels == np.median(levels)) >= MIN_RETURN_SHARE for levels in alternate):
         return 0.0
     shortest_s = float(np.quantile(holds_s, 0.1))
     on_beat = holds_s[holds_s < shortest_s + min(1.5 * period_s, 0.75 * shortest_s)]

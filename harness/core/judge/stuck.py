@@ -35,6 +35,8 @@ JUMP_NOISES = 6.0
 MIN_SHOWN_STEPS = 2.5
 MIN_SHOWN_SHARE = 0.05
 USUALLY = 0.8
+# A reading is short of a rise's level if at least this share of its window lies before the rise.
+MIN_REST_SHARE = 0.1
 # Programs take a moment to start.
 START_UP_S = 0.5
 MIN_WITNESS_R = 0.9
@@ -73,6 +75,7 @@ def stuck_rows(
     if is_target and len(load.changes.time_s):
         is_unlikely = chance < np.where(is_restless, CHANCE_AT_CHANGE, CHANCE_ANYWHERE**2)
         stuck |= _across_changes(stamp_s, watts, firsts, is_unlikely, habits, load)
+        stuck |= _on_a_rise(stamp_s, watts, firsts, readings, habits, load)
         # At a level that the meter never shows again, a plateau is true if it lasts a whole phase,
         # or if the node is idle.
         is_jump, at_change = _bounds(stamp_s, levels_w, firsts, load)
@@ -183,6 +186,33 @@ def _across_changes(
     moved_w = np.abs(watts[released] - watts[before])
     silent &= ~(is_alone & (moved_w > 0) & (moved_w < least_w))
     stuck[hold[silent & (expected | is_unlikely[hold])]] = True
+    return stuck
+
+
+def _on_a_rise(
+    stamp_s: Floats, watts: Floats, firsts: Indices, readings: Floats, habits: Habits, load: Load
+) -> Mask:
+    """Mark the holds that begin with a reading whose window still held some of the rest before.
+
+    Such a reading is short of the new level, so the next one of a sound meter is higher.
+    """
+    stuck = np.zeros(len(firsts), dtype=bool)
+    if not load.window_s:
+        return stuck
+    time_s = load.changes.time_s[load.changes.direction > 0]
+    before = np.searchsorted(stamp_s, time_s - load.margin_s, side="right") - 1
+    latest_s = time_s + (0.5 - MIN_REST_SHARE) * load.window_s - load.doubt_s
+    hold = np.searchsorted(stamp_s[firsts], latest_s) - 1
+    rest_share = (0.5 - (stamp_s[firsts[hold]] + load.doubt_s - time_s) / load.window_s).clip(
+        0, 0.9
+    )
+    short_w = (watts[firsts[hold]] - watts[before]) * rest_share / (1 - rest_share)
+    least_w = np.maximum(MIN_SHOWN_STEPS * habits.step_w, LEVEL_SHARE * watts[firsts[hold]])
+    hold = hold[(before >= 0) & (firsts[hold] > before) & (short_w >= least_w)]
+    is_held = readings[hold] >= MIN_READINGS
+    # If many rises are held, the window is shorter than was thought, or the starts were logged late.
+    if (~is_held).sum() >= 2 and is_held.sum() <= max(1, (1 - USUALLY) * len(hold)):
+        stuck[hold[is_held]] = True
     return stuck
 
 

@@ -122,11 +122,8 @@ def _as_ticks(raw: RawChannel) -> RawChannel:
 def load_for(signal: Signal, schedule: Schedule, others: Sequence[Signal]) -> Load:
     """Return what the runs and a node's other channels say of its load, on a channel's clock."""
     window_s = signal.nominal_window_s
-    margin_s = (
-        window_s / 2
-        + max(signal.uncertainty_s, signal.doubt_s)
-        + max(0.3 * signal.spacing_s, MIN_MARGIN_S)
-    )
+    doubt_s = max(signal.uncertainty_s, signal.doubt_s)
+    margin_s = window_s / 2 + doubt_s + max(0.3 * signal.spacing_s, MIN_MARGIN_S)
     edges = load_edges(schedule, signal.spacing_s)
     powers = [other for other in others if other.is_power]
     loads = [other for other in quick_counters(others) if other.channel.unit == "%"]
@@ -150,4 +147,4 @@ def load_for(signal: Signal, schedule: Schedule, others: Sequence[Signal]) -> Lo
         return is_on
 
     changes = edges.shifted(signal.to_stamp(edges.time_s + window_s / 2))
-    return Load(running, changes, margin_s, witnesses)
+    return Load(running, changes, margin_s, witnesses, window_s, doubt_s)
