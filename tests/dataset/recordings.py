@@ -51,7 +51,8 @@ def entries_of(events, node="node", first=0):
 
 def write(path, streams, entries=(), kind="import", **header):
     """Write a recording. Each stream is (stamps in seconds, {channel: values})."""
-    with Writer(path, new_header(kind, "test", **header)) as writer:
+    first = msgspec.structs.replace(new_header(kind, "test"), **header)
+    with Writer(path, first) as writer:
         for name, (time_s, columns) in streams.items():
             stream = writer.declare(name, name, columns)
             rows = np.column_stack([np.asarray(v, dtype=float) for v in columns.values()]).tolist()

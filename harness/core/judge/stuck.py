@@ -210,7 +210,7 @@ def _on_a_rise(
     least_w = np.maximum(MIN_SHOWN_STEPS * habits.step_w, LEVEL_SHARE * watts[firsts[hold]])
     hold = hold[(before >= 0) & (firsts[hold] > before) & (short_w >= least_w)]
     is_held = readings[hold] >= MIN_READINGS
-    # If many rises are held, the window is shorter than was thought, or the starts were logged late.
+    # If many rises are held, the window is shorter than it seems, or the starts were logged late.
     if (~is_held).sum() >= 2 and is_held.sum() <= max(1, (1 - USUALLY) * len(hold)):
         stuck[hold[is_held]] = True
     return stuck
