@@ -234,7 +234,10 @@ def _words(command: object) -> list[str]:
         raise ConfigError(
             "`command` is not a list", f"write it like {program(['gzip', '-k', 'f'])}"
         )
-    return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
+    words = [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
+    if any("\0" in word for word in words):
+        raise ConfigError("`command` holds a null character", "remove it")
+    return words
 
 
 def _repetitions(repeat: int | str | None) -> int | None:
