@@ -38,9 +38,9 @@ class LoadTestExecutor(Executor):
         self._slot_s = max(slot_s or MIN_SLOT_S, SLOT_PERIODS * period_s)
         self._nodes = [probe.name for probe in session.probes]
         self._turns = 0
-        self.runs = {
-            index: PlannedRun(label="load_test", parameters={}) for index in range(len(self._nodes))
-        }
+        turn = PlannedRun(label="load_test", parameters={}, repetition=0)
+        self.runs = dict.fromkeys(range(len(self._nodes)), turn)
+        """One for each node. As warm-ups, they count in no summary."""
 
     def run_s(self, run: PlannedRun) -> float:
         return sync.length_s(load_pattern(self._period_s, self._slot_s))
