@@ -99,7 +99,7 @@ def test_resume_records_only_what_is_left(tmp_path):
     start_ns = read_recording(out).of(SessionStart)[0].t_ns
     total_s = (read_recording(out).entries[-1].t_ns - start_ns) / 1e9 + 1.5
     journal.write_text(journal.read_text().replace('"duration_s":1.0', f'"duration_s":{total_s}'))
-    assert "for 0 min 0" in harness("resume", out).stderr
+    assert "for 1.5 s" in harness("resume", out).stderr
     assert len(read_recording(out).of(SessionStart)) == 2 and lines(out / "raw/bmc.2.csv")
 
 
