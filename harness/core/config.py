@@ -63,6 +63,8 @@ def convert(document: object, kind: type[T], where: str) -> T:
     """Check `document` against `kind`. `where` names the file or table in a message."""
     try:
         return msgspec.convert(document, kind)
+    except ConfigError as error:  # from a record's own `__post_init__`
+        raise error.within(where) from None
     except msgspec.ValidationError as error:
         message = str(error).replace("`$.", "`").replace(" - at ", " at ")
     if unknown := re.match(r"Object contains unknown field `(.*?)`(.*)", message):

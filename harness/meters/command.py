@@ -242,13 +242,15 @@ class Command(Driver, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         names = [column.name for column in self.layout() if column]
         if not names or len(set(names)) < len(names):
-            raise ValueError("`columns` must name at least one column, and each only once")
+            raise ConfigError("`columns` must name at least one column, and each only once")
         try:
             groups = re.compile(self.pattern).groups if self.pattern else len(self.columns)
         except re.error as error:
-            raise ValueError(f"`pattern` is not a regular expression: {error}") from None
+            raise ConfigError(f"`pattern` is not a regular expression: {error}") from None
         if groups != len(self.columns):
-            raise ValueError(f"`pattern` has {groups} groups; it needs one for each of `columns`")
+            raise ConfigError(
+                f"`pattern` has {groups} groups", "it needs one for each of `columns`"
+            )
 
     def layout(self) -> list[CommandColumn | None]:
         tables = ({"name": c} if isinstance(c, str) and c != SKIP else c for c in self.columns)

@@ -123,7 +123,7 @@ class Kwollect(Driver, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if bool(self.user) != bool(self.password_env):
-            raise ValueError("give both `user` and `password_env`")
+            raise ConfigError("give both `user` and `password_env`")
 
     def poll_s(self) -> float:
         return self.fetch_s

@@ -12,7 +12,7 @@ import msgspec
 
 from harness.core.channel import Channel
 from harness.core.config import Record
-from harness.core.errors import TransientError
+from harness.core.errors import ConfigError, TransientError
 from harness.core.notes import Note
 from harness.meters.driver import Driver, Reading
 from harness.meters.serialport import SerialPort, open_port
@@ -58,11 +58,11 @@ class PowerMon2(Driver, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         count = len(self.rails)
         if not len({r.name for r in self.rails}) == len({r.sensor for r in self.rails}) == count:
-            raise ValueError("give each rail its own `name` and its own `sensor`")
+            raise ConfigError("give each rail its own `name` and its own `sensor`")
         if self.rate_hz * count > MAX_READINGS_HZ:
-            raise ValueError(
-                f"the board gives {MAX_READINGS_HZ} readings a second in all; "
-                f"with {count} rails, set rate_hz to {MAX_READINGS_HZ // count} or less"
+            raise ConfigError(
+                f"the board gives {MAX_READINGS_HZ} readings a second in all",
+                f"with {count} rails, set rate_hz to {MAX_READINGS_HZ // count} or less",
             )
 
     def period_ticks(self, tick_hz: float) -> int:

@@ -160,9 +160,9 @@ class Redfish(Driver, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if bool(self.user) != bool(self.password_env):
-            raise ValueError("give both `user` and `password_env`")
+            raise ConfigError("give both `user` and `password_env`")
         if sum(map(bool, (self.ca_file, self.fingerprint, not self.tls))) > 1:
-            raise ValueError("give only one of `ca_file`, `fingerprint` and tls = false")
+            raise ConfigError("give only one of `ca_file`, `fingerprint` and tls = false")
 
     @property
     def url(self) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from harness.core.errors import TransientError, suggest
+from harness.core.errors import ConfigError, TransientError, suggest
 from harness.core.notes import Note
 from harness.meters import lines
 from harness.meters.driver import Driver, Reading
@@ -169,13 +169,15 @@ class Scpi(Driver, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.profile not in PROFILES:
-            raise ValueError(f"unknown profile {self.profile!r}; {suggest(self.profile, PROFILES)}")
+            raise ConfigError(f"unknown profile {self.profile!r}", suggest(self.profile, PROFILES))
         if isinstance(self.port, str) == bool(self.host):
-            raise ValueError('give either a serial port, as port = "/dev/ttyUSB0", or `host`')
+            raise ConfigError('give either a serial port, as port = "/dev/ttyUSB0", or `host`')
         if self.host and not (self.port or self.commands.port):
-            raise ValueError("this meter has no plain socket; add the `port` of its serial server")
+            raise ConfigError(
+                "this meter has no plain socket", "add the `port` of its serial server"
+            )
         if self.element != 1 and "{n}" not in "".join(self.commands.setup):
-            raise ValueError(f"profile {self.profile!r} reads only element 1; remove `element`")
+            raise ConfigError(f"profile {self.profile!r} reads only element 1", "remove `element`")
 
     @property
     def commands(self) -> ScpiProfile:

@@ -144,28 +144,29 @@ class Snmp(Driver, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         known = [*PROFILES, "custom"]
         if self.profile not in known:
-            raise ValueError(f"unknown profile {self.profile!r}; {suggest(self.profile, known)}")
+            raise ConfigError(f"unknown profile {self.profile!r}", suggest(self.profile, known))
         if self.profile == "custom" and not self.oid:
-            raise ValueError('profile "custom" needs the key `oid`')
+            raise ConfigError('profile "custom" needs the key `oid`')
         if self.profile != "custom" and (self.oid or self.scale != 1 or self.oid_unit != "W"):
-            raise ValueError('`oid`, `oid_unit` and `scale` belong to profile "custom" only')
+            raise ConfigError('`oid`, `oid_unit` and `scale` belong to profile "custom" only')
         if not self.outlets and not self.oid:
-            raise ValueError("add the key `outlets`, such as outlets = { n1 = 3, n2 = [4, 5] }")
+            raise ConfigError("add the key `outlets`, such as outlets = { n1 = 3, n2 = [4, 5] }")
         if bool(self.community_env) == bool(self.user):
-            raise ValueError("give either `community_env` (v2c) or `user` (v3)")
+            raise ConfigError("give either `community_env` (v2c) or `user` (v3)")
         if (self.auth_env and not self.user) or (self.priv_env and not self.auth_env):
-            raise ValueError("`auth_env` needs `user`, and `priv_env` needs `auth_env`")
+            raise ConfigError("`auth_env` needs `user`, and `priv_env` needs `auth_env`")
         if (self.voltage_v is None) != (self.power_factor is None):
-            raise ValueError("watts from amperes need both `voltage_v` and `power_factor`")
+            raise ConfigError("watts from amperes need both `voltage_v` and `power_factor`")
         if self._measured not in self._table.columns:
-            raise ValueError(
-                "this profile gives no current; remove `voltage_v` and `power_factor`"
-                if self.voltage_v
-                else "this profile gives only current; state `voltage_v` and `power_factor`"
-            )
+            keys = "`voltage_v` and `power_factor`"
+            if self.voltage_v:
+                raise ConfigError("this profile gives no current", f"remove {keys}")
+            raise ConfigError("this profile gives only current", f"state {keys}")
         for row, count in Counter(r for rows in self.parts().values() for r in rows).items():
             if count > 1:
-                raise ValueError(f"outlet {row} is in `outlets` {count} times; it feeds one node")
+                raise ConfigError(
+                    f"outlet {row} is in `outlets` {count} times", "it feeds one node"
+                )
 
     @property
     def _measured(self) -> str:

@@ -109,7 +109,7 @@ def test_the_agent_supplies_the_key(ssh, server, tmp_path_factory, monkeypatch):
 
 def test_an_unknown_host_key_is_refused(ssh):
     (ssh / "known_hosts").unlink()
-    with pytest.raises(LabError, match=r"node n1: .* not in known_hosts. Run `ssh -p \d+ \w+@lab`"):
+    with pytest.raises(LabError, match=r"node n1: .* not in known_hosts; run `ssh -p \d+ \w+@lab`"):
         log_in(ssh)
 
 
