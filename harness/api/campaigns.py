@@ -49,14 +49,14 @@ from harness.core.suite import find, is_bundled, kind_of, load_suite
 DEFAULT_SAMPLE = 100
 MAX_SEED = 2**63 - 1
 
-Command = Sequence[PathName]
+CommandWords = Sequence[PathName]
 """A program and its arguments."""
 
 
 class CampaignOptions(DatasetOptions, total=False):
     """The keywords of `run_campaign`, for a type checker."""
 
-    command: Command | None
+    command: CommandWords | None
     stdin: PathName | int | None
     lab: LabName
     out: PathName | None
@@ -86,7 +86,7 @@ def run_campaign(
 def run_campaign(
     names: PathName | Sequence[PathName],
     *,
-    command: Command | None = None,
+    command: CommandWords | None = None,
     stdin: PathName | int | None = None,
     lab: LabName = None,
     out: PathName | None = None,
@@ -186,7 +186,7 @@ def run_campaign(
 def resume(
     directory: PathName,
     *,
-    command: Command | None = None,
+    command: CommandWords | None = None,
     lab: LabName = None,
     settings: SettingValues | None = None,
     progress: OnProgress | None = None,

@@ -82,6 +82,7 @@ class Script:
 
     @property
     def estimate_s(self) -> float:
+        """How long its measured steps take; 0 if that is not known."""
         return sum(stage.estimate_s for stage in self.stages["phase"])
 
 

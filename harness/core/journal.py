@@ -24,7 +24,7 @@ IDLE_PHASE = "idle"
 PROBE = "probe"
 
 RecordingKind = Literal["campaign", "variants", "record", "import", "tune", "check"]
-Ending = Literal["done", "interrupted", "failed"]
+SessionStatus = Literal["done", "interrupted", "failed"]
 Status = Literal["ok", "failed", "timeout", "node_lost", "low_coverage", "interrupted"]
 
 
@@ -58,7 +58,7 @@ class SessionStart(Base, frozen=True, kw_only=True, tag="session"):
 
 class SessionEnd(Base, frozen=True, kw_only=True, tag="end"):
     t_ns: int
-    status: Ending
+    status: SessionStatus
 
 
 class Stream(Base, frozen=True, kw_only=True, tag="stream"):
@@ -140,6 +140,7 @@ class MeasuredStep(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
 
     @property
     def is_looped(self) -> bool:
+        """Whether one solution is not simply the whole step."""
         return self.rounds != 1 or self.solution_s is not None
 
 
@@ -191,6 +192,7 @@ class TextNote(Base, frozen=True, kw_only=True, tag="note"):
     figures: dict[str, object] = {}
 
     def coded(self) -> Note:
+        """Return the note as free text."""
         return free_text(**msgspec.structs.asdict(self))
 
 

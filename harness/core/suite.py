@@ -16,7 +16,7 @@ KERNEL_FILE = "kernel.toml"
 KINDS = {WORKLOAD_FILE: "workload", SUITE_FILE: "suite", KERNEL_FILE: "kernel"}
 
 
-class Member(Record, frozen=True, kw_only=True):
+class SuiteMember(Record, frozen=True, kw_only=True):
     name: str
     """A workload or another suite: bundled, or a path from this suite's folder."""
     set: dict[str, Scalar | list[Scalar]] = {}
@@ -25,7 +25,7 @@ class Member(Record, frozen=True, kw_only=True):
 class Suite(Record, frozen=True, kw_only=True):
     description: str = ""
     repeat: Annotated[int, msgspec.Meta(gt=0)] | None = None
-    members: list[Member] = msgspec.field(name="member")
+    members: list[SuiteMember] = msgspec.field(name="member")
 
 
 def load_suite(folder: Path) -> Suite:

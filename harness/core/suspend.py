@@ -28,4 +28,5 @@ def sleep_between_ns(earlier_ns: int, later_ns: int) -> int:
 
 
 def sleep_since_ns(earlier_ns: int) -> int:
+    """Return the sleep since `total_sleep_ns` gave this value."""
     return sleep_between_ns(earlier_ns, total_sleep_ns())

@@ -34,4 +34,5 @@ def settle_s(period_s: float) -> float:
 
 
 def length_s(pattern: Pattern) -> float:
+    """Return how long a pattern takes."""
     return sum(slot_s for _, slot_s in pattern)

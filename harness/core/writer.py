@@ -22,7 +22,6 @@ from harness.core.config import Scalar
 from harness.core.errors import ConfigError, LabError
 from harness.core.journal import (
     FORMAT,
-    Ending,
     Entry,
     Gap,
     Header,
@@ -31,6 +30,7 @@ from harness.core.journal import (
     RunEnd,
     SessionEnd,
     SessionStart,
+    SessionStatus,
     Stream,
 )
 from harness.core.lab import Lab
@@ -61,6 +61,7 @@ class Timeline:
         return monotonic_ns + self.shift_ns + sleep_between_ns(self.start_sleep_ns, sleep_ns)
 
     def now_ns(self) -> int:
+        """Return the present moment."""
         return self.at(time.monotonic_ns(), total_sleep_ns())
 
 
@@ -175,7 +176,7 @@ class Writer:
     def __exit__(
         self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
     ) -> None:
-        endings: dict[object, Ending] = {None: "done", KeyboardInterrupt: "interrupted"}
+        endings: dict[object, SessionStatus] = {None: "done", KeyboardInterrupt: "interrupted"}
         status = endings.get(kind, "failed")
         self._closing.set()
         self._sleep_watch.join()

@@ -77,6 +77,7 @@ class Poller(threading.Thread):
         self._wake.set()
 
     def run(self) -> None:
+        """Open and read the meter until stopped, and open it anew after each fault."""
         while not self._stopped.is_set():
             sleep_ns = total_sleep_ns()
             try:

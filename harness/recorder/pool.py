@@ -52,6 +52,7 @@ class Pool:
         self.workers: list[Worker] = []
 
     def start(self, driver: Driver, report: Callable[[PollEvent], None]) -> None:
+        """Poll a meter in a process that has room for it."""
         usable = (w for w in self.workers if w.healthy and w.listener.is_alive())
         worker = next((w for w in usable if len(w.reports) < METERS_PER_PROCESS), None)
         if worker is None:
@@ -75,10 +76,12 @@ class Pool:
         return {name for w in self.workers if not w.listener.is_alive() for name in w.reports}
 
     def poll_from(self, monotonic_ns: int) -> None:
+        """Start every poller's schedule anew; see `Poller.poll_from`."""
         for worker in self.workers:
             worker.child.send(PollFrom(monotonic_ns))
 
     def close(self) -> None:
+        """End every process, once its meters have logged out."""
         for worker in self.workers:
             worker.reports.clear()
             worker.child.close()
@@ -87,6 +90,7 @@ class Pool:
 
 
 def serve() -> None:
+    """Hold pollers for the recorder, as the main function of a pool's process."""
     link = parent()
     pollers: dict[str, Poller] = {}
 
