@@ -2,10 +2,7 @@
 
 import os
 import signal
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -13,9 +10,8 @@ import click
 from harness.core.files import to_json
 from harness.core.formatting import printable
 from harness.core.notes import Note
-from harness.core.summary import Summarised, Table, as_text, visible
+from harness.core.summary import Summarised, as_text, visible
 
-PLAIN_PROGRESS_S = 5
 _JSON = "harness.json"
 _UNREAD = "harness.unread"
 
@@ -68,10 +64,6 @@ def reader_has_left() -> bool:
     return bool(click.get_current_context().meta.get(_UNREAD))
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
-    say(as_text(Table(title, headers, list(rows), None)))
-
-
 def show(result: Summarised) -> None:
     """Print a result: its notes on stderr, the rest on stdout, and then any JSON document."""
     show_summary(result)
@@ -89,29 +81,6 @@ def emit(document: object) -> None:
     """Print the command's JSON document, if one was asked for. NaN becomes null."""
     if wants_json():
         _echo(to_json(document), err=False)
-
-
-@contextmanager
-def progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield `update(done, total)`: a bar on a terminal, and a line now and then elsewhere."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.markup import escape
-        from rich.progress import Progress
-
-        with Progress(console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(escape(title), total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total)
-        return
-    due_s = time.monotonic() + PLAIN_PROGRESS_S
-
-    def update(done: int, total: int) -> None:
-        nonlocal due_s
-        if time.monotonic() >= due_s:
-            due_s = time.monotonic() + PLAIN_PROGRESS_S
-            tell(f"{title}: {done} of {total}")
-
-    yield update
 
 
 def fail(context: click.Context, message: str, status: int) -> NoReturn:

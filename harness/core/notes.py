@@ -3,6 +3,7 @@
 The wording is one table, kept in `templates/` as a file for each package that writes notes.
 """
 
+import re
 import string
 import tomllib
 from collections.abc import Callable, Iterable
@@ -58,7 +59,9 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="type", ta
         for name, title in (("meter", "meter "), ("file", "")):
             if name in self.fields and f"{{{name}}}" not in template:
                 text = f"{title}{self.fields[name]}: {text}"
-        return text if not self.node or self.node in text else f"{self.node}: {text}"
+        if not self.node or "{node}" in template or self._is_in_a_field(self.node):
+            return text
+        return f"{self.node}: {text}"
 
     @property
     def remedy(self) -> str:
@@ -85,6 +88,10 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="type", ta
 
         fields = {name: changed(name, value) for name, value in self.fields.items()}
         return msgspec.structs.replace(self, fields=fields, node=changed("node", self.node))
+
+    def _is_in_a_field(self, name: str) -> bool:
+        whole = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])")
+        return any(whole.search(_Formatter().format_field(v, "")) for v in self.fields.values())
 
     def _render(self, template: str) -> str:
         return _Formatter().vformat(template, (), {"node": self.node, **self.fields})

@@ -21,9 +21,10 @@ MODEL = "model.json"
 def code_sha256() -> str:
     """Return the digest of the code that turns recordings into tables and scores."""
     total = hashlib.sha256()
-    for package in ("core", "dataset", "models", "tables"):
-        for file in sorted((PACKAGE / package).rglob("*.py")):
-            total.update(file.read_bytes())
+    for package in ("core", "dataset", "models", "publishing", "tables"):
+        for file in sorted((PACKAGE / package).rglob("*")):
+            if file.suffix in (".py", ".toml"):  # the notes' wording is in the tables too
+                total.update(file.read_bytes())
     return total.hexdigest()
 
 

@@ -31,7 +31,7 @@ def test_a_programs_own_json_option_is_not_ours():
 
 @pytest.mark.parametrize(
     ("name", "remedy"),
-    [("absent", "does not exist"), ("log.csv", "harness import"), ("d.zip", "unpack")],
+    [("absent", "does not exist"), ("log.csv", r"harness\.import_logs"), ("d.zip", "unpack")],
 )
 def test_load_gives_a_remedy_that_works(tmp_path, name, remedy):
     for file in ("log.csv", "d.zip"):
