@@ -10,6 +10,8 @@ from .sysfs import CPUS
 
 # A table such as 1600000, 1733000... is asked for as 1.6 and 1.73 GHz.
 TOLERANCE = 0.01
+# These drivers list no frequencies. They round a request down to a step, and read back the request.
+STEPPED_DRIVERS, STEP_KHZ = ("intel_pstate", "intel_cpufreq"), 100000
 
 
 class Frequency:
@@ -31,7 +33,7 @@ class Frequency:
             "governor": text(first, "scaling_governor"),
             "min_khz": max(int(text(p, "cpuinfo_min_freq")) for p in self._policies),
             "max_khz": min(int(text(p, "cpuinfo_max_freq")) for p in self._policies),
-            "steps_khz": sorted(map(int, text(first, "scaling_available_frequencies").split())),
+            "steps_khz": _steps_khz(first),
             "boost": text(self._boost[0]) == self._boost[1] if self._boost else None,
             "writable": os.access(first + "/scaling_max_freq", os.W_OK),
         }
@@ -53,16 +55,15 @@ class Frequency:
         return None if khz is None else min(self._pin(policy, khz) for policy in self._policies)
 
     def _pin(self, policy: str, khz: int) -> int:
-        steps = list(map(int, text(policy, "scaling_available_frequencies").split()))
+        steps = _steps_khz(policy)
         step = min(steps, key=lambda s: abs(s - khz)) if steps else khz
+        # Where the hardware chooses the frequency, `userspace` alone would set only a floor.
+        _limit(policy, str(step), str(step))
+        read_back = ["scaling_min_freq", "scaling_max_freq"]
         if "userspace" in text(policy, "scaling_available_governors").split():
-            _limit(policy, text(policy, "cpuinfo_min_freq"), text(policy, "cpuinfo_max_freq"))
             _write(policy + "/scaling_governor", "userspace")
             _write(policy + "/scaling_setspeed", str(step))
-            read_back = ["scaling_setspeed"]
-        else:  # intel_pstate in active mode has no such governor
-            _limit(policy, str(step), str(step))
-            read_back = ["scaling_min_freq", "scaling_max_freq"]
+            read_back.append("scaling_setspeed")
         for name in read_back:
             found = _settled(os.path.join(policy, name), khz)
         return found
@@ -92,6 +93,14 @@ class Frequency:
             if governor == "userspace":
                 _write(policy + "/scaling_setspeed", speed)
         os.unlink(self._saved)
+
+
+def _steps_khz(policy: str) -> List[int]:
+    """Return the frequencies that a policy can hold; none if it can hold any."""
+    if text(policy, "scaling_driver") in STEPPED_DRIVERS:
+        low, high = (int(text(policy, "cpuinfo_%s_freq" % end)) for end in ("min", "max"))
+        return list(range(low + -low % STEP_KHZ, high + 1, STEP_KHZ))
+    return sorted(map(int, text(policy, "scaling_available_frequencies").split()))
 
 
 def _settled(path: str, khz: int) -> int:

@@ -46,3 +46,19 @@ def test_a_later_probe_restores_what_an_earlier_one_wrote_down(tmp_path):
     assert snapshot(root) != original
     Frequency(Discovery(str(root)), str(tmp_path)).restore()
     assert snapshot(root) == original
+
+
+def test_the_userspace_governor_gets_a_ceiling_too(tmp_path):
+    root = cpufreq(tmp_path / "root", "intel_cpufreq")
+    Frequency(Discovery(str(root)), str(tmp_path)).set(1200000, None)
+    assert setting(root, "cpufreq/policy1/scaling_max_freq") == "1200000"
+
+
+@pytest.mark.parametrize("driver", ["intel_cpufreq", "intel_pstate"])
+def test_intel_holds_only_whole_steps_of_100_mhz(tmp_path, driver):
+    root = cpufreq(tmp_path / "root", driver)
+    frequency = Frequency(Discovery(str(root)), str(tmp_path))
+    assert frequency.set(2190000, None) == 2200000
+    assert setting(root, "cpufreq/policy0/scaling_max_freq") == "2200000"
+    with pytest.raises(OSError, match="asked for 1860000 kHz"):
+        frequency.set(1860000, None)
