@@ -69,7 +69,7 @@ class IpmiSim:
 
 
 @contextmanager
-def ipmi_sim(directory, *, host="127.0.0.1", port=None, sensors=USUAL, prefix=()):
+def ipmi_sim(directory, *, host="127.0.0.1", port=None, sensors=USUAL, prefix=(), more_lan=()):
     """Run one. `prefix` must exec its command, as `ip netns exec NAME` does."""
     sim = IpmiSim(
         Path(directory), host, port or free_port(socket.SOCK_DGRAM), tuple(sensors), tuple(prefix)
@@ -77,6 +77,7 @@ def ipmi_sim(directory, *, host="127.0.0.1", port=None, sensors=USUAL, prefix=()
     (sim.directory / "state").mkdir(parents=True)
     levels = ("callback", "user", "operator", "admin")
     lan = [f"addr {host} {sim.port}", "priv_limit admin", f"guid {'0123456789abcdef' * 2}"]
+    lan += more_lan
     lan += [f"allowed_auths_{level} md5" for level in levels]
     user = f'user 2 true "{USER}" "{PASSWORD}" admin 10 md5'
     config = ['name "bmc"', "set_working_mc 0x20", "startlan 1", *lan, "endlan", user, ""]

@@ -33,6 +33,13 @@ def program(name):
     return path
 
 
+def recent_programs():
+    """Return a PATH that finds a recent OpenSSH and OpenSSL first, or skip."""
+    if not (UNPACKED / "recent/bin/ssh").exists():
+        pytest.skip("needs a recent OpenSSH and OpenSSL: run `make system-deps`")
+    return f"{UNPACKED}/recent/bin:{os.environ['PATH']}"
+
+
 def harness(*arguments, status=0, prefix=(), **options):
     """Run the command, and require no traceback, and an exit status unless that is None."""
     command = [*prefix, *HARNESS, *map(str, arguments)]

@@ -132,9 +132,10 @@ class CampaignRun:
     def _session(self, plan: Plan) -> Iterator[Session]:
         """Open the lab. If the work stops early, the finished runs still get their dataset."""
         pinning = plan.kernel is not None or any(run.freq_mhz for run in plan.runs)
+        lab = self.lab.with_all_events() if plan.all_events else self.lab
         try:
             with (
-                powered(self.lab) as wired,
+                powered(lab) as wired,
                 open_session(
                     wired, self.progress, variables=plan.variables, pinning=pinning
                 ) as session,

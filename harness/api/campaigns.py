@@ -163,6 +163,7 @@ def run_campaign(
         seed=seed,
         lab_name=reference_to(lab),
         variables=counters,
+        all_events=any(load_suite(f).all_events for f in folders if kind_of(f) == "suite"),
         width_pct=width_pct if repeat == "auto" else None,
         digests={source: digest(find(source)) for source in {run.source for run in runs}},
         command=words,

@@ -165,7 +165,8 @@ class Session:
             if self._pinning:
                 offered = probe.sample(1, None)[0]
                 names += [c.name for c in offered if CORE_COUNTER.fullmatch(c.name)]
-        found = probe.sample(1 / self.lab.campaign.sample_hz, names)
+        settings = self.lab.campaign
+        found = probe.sample(1 / settings.sample_hz, names, all_events=settings.all_events)
         self.sampled[node.name], self.problems[node.name] = found
         return probe
 
@@ -173,7 +174,7 @@ class Session:
         offered = {channel.name for channel in self.channels}
         for name in self._variables or ():
             if name not in offered:
-                everything, problems = self.probes[0].sample(1, None)
+                everything, problems = self.probes[0].sample(1, None, all_events=True)
                 lack = f"{option('variables')}: no node offers {name!r}"
                 raise ConfigError(
                     "; ".join([lack, *map(str, problems)]),

@@ -81,6 +81,8 @@ class CampaignSettings(Record, frozen=True, kw_only=True):
     min_coverage: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.9
     sync: Literal["auto", "short", "full"] = "auto"
     warmup: bool = True
+    all_events: bool = False
+    """Open every hardware event, even if the kernel must then share the counters among them."""
 
 
 class Lab(Record, frozen=True, kw_only=True):
@@ -105,6 +107,11 @@ class Lab(Record, frozen=True, kw_only=True):
     @property
     def simulated(self) -> bool:
         return self.emulate or any(meter.get("origin") == "simulated" for meter in self.meters)
+
+    def with_all_events(self) -> "Lab":
+        """Return the same lab, with `campaign.all_events` set."""
+        settings = msgspec.structs.replace(self.campaign, all_events=True)
+        return msgspec.structs.replace(self, campaign=settings)
 
     def require_node(self, name: str, where: str) -> None:
         """Raise unless the lab has this node. `where` names the key or option that gave it."""

@@ -41,6 +41,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     lab_name: str | None = None
     variables: list[str] | None = None
     """The only counters to sample; None is all."""
+    all_events: bool = False
+    """Open every hardware event, whatever the lab file says."""
     width_pct: float | None = None
     """Stop repeating a run once its energy's confidence interval is this narrow."""
 

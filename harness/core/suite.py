@@ -25,6 +25,8 @@ class SuiteMember(Record, frozen=True, kw_only=True):
 class Suite(Record, frozen=True, kw_only=True):
     description: str = ""
     repeat: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    all_events: bool = False
+    """Open every hardware event, as the lab file's key of this name does."""
     members: list[SuiteMember] = msgspec.field(name="member")
 
 

@@ -14,7 +14,12 @@ from harness.core.remedies import command, option
 from harness.core.summary import Block, Summarised, Table
 from harness.lab.node_survey import NodeSurvey
 
-COVERS = {"cpu": "the processors", "dimm": "the memory", "gpu": "the GPUs"}
+COVERS = {
+    "node": "the node's DC side",
+    "cpu": "the processors",
+    "dimm": "the memory",
+    "gpu": "the GPUs",
+}
 
 OPENING = """\
 # A lab for harness. Add your meters below, and then run `harness check`.

@@ -44,7 +44,11 @@ class NodeSurvey:
     @property
     def target(self) -> list[Channel]:
         """The sensors that do not overlap, and that the node counts on its own clock."""
+        if whole := [channel for channel in self.powers if channel.site == "node"]:
+            return whole
+        has_rapl = any(channel.name.startswith("rapl_package") for channel in self.powers)
         parts = r"rapl_(package|dram)\d*_[jw]|gpu\d+_energy_j"
+        parts += "" if has_rapl else r"|(amd_energy|zenergy)_esocket\d+_j"
         return [channel for channel in self.powers if re.fullmatch(parts, channel.name)]
 
 

@@ -244,10 +244,15 @@ class Probe:
         return self._request("answers", bool, address=address, port=port).result()
 
     def sample(
-        self, period_s: float, names: Sequence[str] | None
+        self, period_s: float, names: Sequence[str] | None, *, all_events: bool = False
     ) -> tuple[list[Channel], list[Note]]:
-        """Start sampling. Return the channels, and why some could not be had."""
-        found = self._request("sample", _Sampling, period_s=period_s, names=names).result()
+        """Start sampling. Return the channels, and why some could not be had.
+
+        Without `names` or `all_events`, it opens no more hardware events than there are counters.
+        """
+        found = self._request(
+            "sample", _Sampling, period_s=period_s, names=names, all_events=all_events
+        ).result()
         common = {"node": self.name, "period_s": period_s}
         channels = [msgspec.convert(declared | common, Channel) for declared in found.channels]
         return channels, found.problems

@@ -8,6 +8,8 @@ from harness.core.channel import Channel
 
 SUFFIXES = {"C": "temp_c", "rpm": "rpm", "%": "pct"}
 CPU = re.compile(r"(?:cpu|proc|processor)_?(\d{0,3})")
+# Where HPE has this sensor, the one that it calls `CPU 1` stands at 40 °C.
+PACKAGE = re.compile(r"cpu_?(\d{0,3})_pkgtmp")
 INLET = re.compile(r"(?:(?:system|sys|board|front|panel|air|inlet|intake|ambient)(?:_|\Z))+")
 
 
@@ -26,8 +28,9 @@ def sensor_channels(
     Sockets become `cpu_temp_c`, `cpu2_temp_c`..., whether the maker counts from 0 or from 1.
     """
     stems = [_stem(label) for label, _ in sensors]
+    processor = PACKAGE if any(map(PACKAGE.fullmatch, stems)) else CPU
     sockets = [
-        int(match[1] or 1) if unit == "C" and (match := CPU.fullmatch(stem)) else None
+        int(match[1] or 1) if unit == "C" and (match := processor.fullmatch(stem)) else None
         for stem, (_, unit) in zip(stems, sensors, strict=True)
     ]
     channels: dict[str, Channel] = {}
@@ -36,6 +39,8 @@ def sensor_channels(
         if socket is not None:
             site, stem = "cpu", f"cpu{socket + (0 in sockets)}"
             stem = "cpu" if stem == "cpu1" else stem
+        elif unit == "C" and CPU.fullmatch(stem):
+            stem = f"nominal_{stem}"
         elif unit == "C" and INLET.fullmatch(stem) and re.search("inlet|intake|ambient", stem):
             site = stem = "inlet"
         elif unit != "C" and "fan" not in stem:

@@ -22,6 +22,7 @@ GET_SENSOR_READING = (0x04, 0x2D)
 GET_DEVICE_ID = (0x06, 0x01, b"")
 GET_REPOSITORY_INFO = (0x0A, 0x20, b"")
 NO_PRIVILEGE = 0xD4
+READ_FAILED = 0xFF  # from OpenBMC, this tells of one read and not of the next
 USUAL_SENSORS = ("cpu_temp_c", "cpu[0-9]_temp_c", "inlet_temp_c", "*_rpm", "*_pct")
 # Names under which makers report the whole node.
 WHOLE_NODE_SENSORS = (
@@ -66,20 +67,23 @@ class Ipmi(Driver, frozen=True, kw_only=True):
             yield IpmiConnection(self, session)
 
 
-def decode_dcmi(code: int, reply: bytes) -> float | Note:
+def decode_dcmi(code: int, reply: bytes, *, even_inactive: bool = False) -> float | Note:
     """Return the present watts of a Get Power Reading reply (DCMI 1.5, 6.6.1), or why not.
 
-    Its average field is never used: that can cover two weeks.
+    Its average field is never used: that can cover two weeks. `even_inactive` is for OpenBMC before
+    July 2023, which sends good watts with the active bit clear.
     """
     if code == NO_PRIVILEGE:
         return Note("dcmi_needs_privilege")
+    if code == READ_FAILED:
+        return Note("dcmi_read_failed")
     if code:
         return Note("dcmi_unsupported", {"completion_code": code})
     if len(reply) < 18 or reply[0] != 0xDC:
         return Note("dcmi_malformed")
-    if not reply[17] & 0x40:
-        return Note("dcmi_inactive")
     watts = int.from_bytes(reply[1:3], "little")
+    if not reply[17] & 0x40 and not (watts and even_inactive):
+        return Note("dcmi_inactive_with_watts") if watts else Note("dcmi_inactive")
     if watts in (0, 0xFFFF):
         return Note("dcmi_no_measurement", {"watts": watts})
     return float(watts)
@@ -115,7 +119,7 @@ def _require(pattern: str, sensors: dict[str, IpmiSensor], kind: str) -> list[st
 
 class IpmiConnection:
     def __init__(self, config: Ipmi, bmc: Bmc) -> None:
-        self._bmc = bmc
+        self._bmc, self._even_inactive = bmc, config.power == "dcmi"
         self._standing_notes: list[Note] = []
         self.info: dict[str, object] = self._device()
         listed = config.sensors != [] or config.power != "dcmi"
@@ -143,7 +147,9 @@ class IpmiConnection:
         values: list[float | None] = []
         start_ns = time.monotonic_ns()
         if self._dcmi:
-            watts = decode_dcmi(*self._bmc.ask(*GET_POWER_READING))
+            watts = decode_dcmi(
+                *self._bmc.ask(*GET_POWER_READING), even_inactive=self._even_inactive
+            )
             if isinstance(watts, Note):
                 values.append(None)
                 notes.append(watts)
@@ -187,6 +193,8 @@ class IpmiConnection:
             names = {n for pattern in patterns for n in _require(pattern, watts, "watt sensor")}
             return False, [watts[name] for name in sorted(names)]
         code, reply = self._bmc.ask(*GET_POWER_READING)
+        if code == READ_FAILED:
+            code, reply = self._bmc.ask(*GET_POWER_READING)
         if code in BUSY:
             raise TransientError(f"the BMC is busy (completion code {code:02X})", "try again")
         reason = decode_dcmi(code, reply)
@@ -195,7 +203,7 @@ class IpmiConnection:
         whole = [sensor for sensor in watts.values() if slug(sensor.label) in WHOLE_NODE_SENSORS]
         if power == "auto" and len(whole) == 1:
             return False, whole
-        if not code:
+        if code in (0, READ_FAILED):
             return True, []  # if idle now, it may start measuring when the node is switched on
         labels = ", ".join(repr(sensor.label) for sensor in watts.values())
         if watts:

@@ -2,17 +2,19 @@
 
 pyghmi's usual session shares one I/O thread and its tables among all BMCs, stalls for up to a
 second at random, and blocks for half a minute on a silent BMC. Its simple session has a socket of
-its own and shares nothing, but never retries or gives up; the two methods below add that.
+its own and shares nothing, but never retries or gives up; `_Session` adds that.
 """
 
+import re
 import select
 import socket
 import struct
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from pyghmi.exceptions import IpmiException
-from pyghmi.ipmi.private import simplesession
+from pyghmi.ipmi.private import constants, simplesession
 
 from harness.core.errors import ConfigError, LabError, TransientError
 
@@ -20,11 +22,32 @@ RESEND_S = 0.5
 # BMCs forget a login after about a minute of silence.
 IDLE_LIMIT_S = 40.0
 PRIVILEGES = {"user": 2, "operator": 3, "administrator": 4}
+# pyghmi names a cipher suite by its hash.
+SUITE_17, SUITE_3 = 256, 1
+NO_CIPHER_SUITE = 0x11
 _REFUSALS = ("password", "kg", "name", "role", "priv", "authentic", "integrity", "cipher")
 
 
 class _Session(simplesession.Session):  # type: ignore[misc]
     timeout_s: float
+    first_suite: int
+
+    def _initsession(self) -> None:
+        super()._initsession()
+        self.attemptedhash = self.first_suite
+
+    def send_payload(
+        self, payload: Sequence[int] = (), payload_type: int | None = None, **options: object
+    ) -> None:
+        if payload and payload_type == constants.payload_types["rmcpplusopenreq"]:
+            # pyghmi asks for "the highest", which some BMCs then hash in place of the real one.
+            payload = bytearray([payload[0], self.privlevel, *payload[2:]])
+        super().send_payload(payload, payload_type, **options)
+
+    def _got_rmcp_response(self, data: bytearray) -> None:
+        if len(data) < 2 and self.sessioncontext == "OPENSESSION":  # how some refuse a suite
+            data = bytearray([self.rmcptag, NO_CIPHER_SUITE])
+        super()._got_rmcp_response(data)
 
     def wait_for_rsp(self, timeout: float | None = None, callout: bool = True) -> None:
         def step() -> tuple[object, ...]:
@@ -61,6 +84,17 @@ class _Session(simplesession.Session):  # type: ignore[misc]
         super()._got_channel_auth_cap(response)
 
 
+def bmc_key(text: str) -> bytes:
+    """Return a Kg's bytes. After `0x` they are in hexadecimal, as FreeIPMI takes them."""
+    if re.fullmatch(r"0[xX](?:[0-9A-Fa-f]{2}){1,20}", text):
+        return bytes.fromhex(text[2:])
+    if len(text.encode()) > 20:
+        raise ConfigError(
+            "the key in `kg_env` is longer than 20 bytes", "put 0x before hexadecimal digits"
+        )
+    return text.encode()
+
+
 class IpmiSession:
     """One login, used by one thread."""
 
@@ -70,10 +104,11 @@ class IpmiSession:
     ) -> None:  # fmt: skip
         self._where, self._timeout_s = f"the BMC at {host} (UDP port {port})", timeout_s
         password, kg = secrets
-        self._arguments = (host, user.encode(), password.encode(), port, kg and kg.encode())
+        self._arguments = (host, user.encode(), password.encode(), port, kg and bmc_key(kg))
         self._privilege = PRIVILEGES[privilege]
         self._session: _Session | None = None
         self._used_s = 0.0
+        self._suite = SUITE_17
 
     def ask(self, netfn: int, command: int, data: Sequence[int], lun: int = 0) -> tuple[int, bytes]:
         """Return the completion code and the data of the reply."""
@@ -109,17 +144,23 @@ class IpmiSession:
 
     def _login(self) -> _Session:
         try:
-            return self._handshake()
+            return self._handshake(self._suite)
         except TimeoutError:
-            if getattr(self._session, "sessioncontext", None) is None:
+            if (stage := getattr(self._session, "sessioncontext", None)) is None:
                 raise
-        self.close()  # it did answer at first, so a packet may have been lost
-        return self._handshake()
+        self.close()
+        if stage == "OPENSESSION" and self._suite == SUITE_17:  # some ignore a suite that they lack
+            with suppress(IpmiException):
+                session = self._handshake(SUITE_3)
+                self._suite = SUITE_3
+                return session
+            self.close()
+        return self._handshake(self._suite)  # it did answer at first, so a packet may be lost
 
-    def _handshake(self) -> _Session:
+    def _handshake(self, suite: int) -> _Session:
         # pyghmi logs in from its constructor, and a half-made session must still be closed.
         session = self._session = _Session.__new__(_Session)
-        session.timeout_s = self._timeout_s
+        session.timeout_s, session.first_suite = self._timeout_s, suite
         simplesession.Session.__init__(session, *self._arguments, privlevel=self._privilege)
         return session
 

@@ -30,6 +30,7 @@ FITTED_OHM = 0.005
 OVERFLOW, TIMESTAMP = 0x80, 0x40
 REPLY_S = 2.0
 STOP_S = 0.2
+TRIAL_SWEEPS = 200
 BATCH_S = 0.05  # reading each record as it arrives costs many times the CPU
 
 SATURATED = Note("rail_saturated")
@@ -66,8 +67,11 @@ class PowerMon2(Driver, frozen=True, kw_only=True):
             )
 
     def period_ticks(self, tick_hz: float) -> int:
+        return max(round(tick_hz / self.rate_hz), self.shortest_ticks(tick_hz))
+
+    def shortest_ticks(self, tick_hz: float) -> int:
         fastest_hz = min(MAX_SWEEP_HZ, MAX_READINGS_HZ / len(self.rails))
-        return max(round(tick_hz / self.rate_hz), math.ceil(tick_hz / fastest_hz - 1e-9))
+        return math.ceil(tick_hz / fastest_hz - 1e-9)
 
     @contextmanager
     def open(self) -> Iterator["PowerMon2Connection"]:
@@ -204,13 +208,25 @@ def _identify(port: SerialPort) -> tuple[str, int]:
     port.read_until(PROMPT, REPLY_S)
     version = _command(port, "v", "PowerMon")
     ticks = 256
-    _command(port, "m 1", "M=1")
-    _command(port, f"s {ticks} 1", f"S={ticks},1")
+    tick_hz = ticks / _timed_run_s(port, 1, ticks, 1)
+    return version, min(CRYSTAL_TICK_HZ, key=lambda known: abs(math.log(known / tick_hz)))
+
+
+def _timed_run_s(port: SerialPort, mask: int, period_ticks: int, sweeps: int) -> float:
+    _command(port, f"m {mask}", f"M={mask}")
+    _command(port, f"s {period_ticks} {sweeps}", f"S={period_ticks},{sweeps}")
     start_s = time.monotonic()
     port.write(b"e\n")
     port.read_until(b"\x20\0\0\0" + PROMPT, REPLY_S)
-    tick_hz = ticks / (time.monotonic() - start_s)
-    return version, min(CRYSTAL_TICK_HZ, key=lambda known: abs(math.log(known / tick_hz)))
+    return time.monotonic() - start_s
+
+
+def _lost_ticks(port: SerialPort, mask: int, period_ticks: int, tick_hz: int) -> int:
+    """Time how many ticks the board misses in a sweep, which it makes in the tick's interrupt."""
+    if tick_hz == min(CRYSTAL_TICK_HZ):  # this tick outlasts any sweep
+        return 0
+    took_s = min(_timed_run_s(port, mask, period_ticks, TRIAL_SWEEPS) for _ in range(2))
+    return max(0, round(took_s * tick_hz / TRIAL_SWEEPS) - period_ticks)
 
 
 class PowerMon2Connection:
@@ -218,10 +234,13 @@ class PowerMon2Connection:
         rails = sorted(config.rails, key=lambda rail: rail.sensor)
         stated = [rail.sense_ohm or config.sense_ohm for rail in rails]
         ohms = [value or FITTED_OHM for value in stated]
-        self._port, self._ticks = port, config.period_ticks(tick_hz)
+        mask = sum(1 << rail.sensor for rail in rails)
+        asked_ticks = config.period_ticks(tick_hz)
+        lost_ticks = _lost_ticks(port, mask, config.shortest_ticks(tick_hz), tick_hz)
+        self._port, self._ticks = port, asked_ticks + lost_ticks
         self._period_s = self._ticks / tick_hz
         self._amp_steps = [SENSE_VOLT_STEP / ohm for ohm in ohms]
-        self._decoder = SweepDecoder([rail.sensor for rail in rails], self._ticks)
+        self._decoder = SweepDecoder([rail.sensor for rail in rails], asked_ticks)
         self._clock = BoardClock(tick_hz)
         self._standing_notes = [ASSUMED_OHM] if None in stated else []
         self._delivered = self._last_ns = 0
@@ -245,9 +264,8 @@ class PowerMon2Connection:
             for rail, amp_step in zip(rails, self._amp_steps, strict=True)
             for unit, step in (("W", None), ("V", VOLT_STEP), ("A", amp_step))
         ]
-        mask = sum(1 << rail.sensor for rail in rails)
         _command(port, f"m {mask}", f"M={mask}")
-        _command(port, f"s {self._ticks} 0", f"S={self._ticks},0")
+        _command(port, f"s {asked_ticks} 0", f"S={asked_ticks},0")
         _command(port, "t 1", "T=1")
         port.write(b"e\n")
 

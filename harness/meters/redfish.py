@@ -117,9 +117,12 @@ class Chassis:
     info: dict[str, object]
 
     def read(self) -> list[Reading]:
-        sensors = cache(lambda link: redfishschema.decode(self.session.get(link)))
+        get = cache(self.session.get)
+        sensors = cache(lambda link: redfishschema.decode(get(link)))
 
         def value(place: SensorLocation) -> float | None:
+            if place.key.startswith("#"):
+                return redfishschema.number_at(get(place.link), place.key)
             sensor = sensors(place.link).get(place.key)
             return sensor.value if sensor else None
 
@@ -153,7 +156,10 @@ class Redfish(Driver, frozen=True, kw_only=True):
     tls: bool = True
     ca_file: str | None = None
     fingerprint: Fingerprint | None = None
+    old_ciphers: bool = False
     chassis: str | None = None
+    power: str | None = None
+    """The resource of the node's watts, from the chassis on; after `#`, a field in it."""
     thermal: bool = True
     period_s: Period = 2
     timeout_s: Timeout = 10
@@ -173,7 +179,10 @@ class Redfish(Driver, frozen=True, kw_only=True):
 
     @contextmanager
     def open(self) -> Iterator[Chassis]:
-        tls = web.pinning(self.fingerprint) if self.fingerprint else web.trusting(self.ca_file)
+        if self.fingerprint:
+            tls = web.pinning(self.fingerprint, old_ciphers=self.old_ciphers)
+        else:
+            tls = web.trusting(self.ca_file, old_ciphers=self.old_ciphers)
         with web.connect(self.url, self.timeout_s, tls=tls) as server:
             session = RedfishSession(server, self)
             try:
@@ -184,7 +193,10 @@ class Redfish(Driver, frozen=True, kw_only=True):
     def _survey(self, session: RedfishSession) -> Chassis:
         get = cache(session.get)
         chassis = redfishschema.find_chassis(get, self.chassis)
-        power = redfishschema.power(get, chassis)
+        if self.power:
+            power = [redfishschema.named_power(get, chassis, self.power)]
+        else:
+            power = redfishschema.power(get, chassis)
         features = redfishschema.thermal(get, chassis) if self.thermal else []
         if not power and not features:
             raise LabError(
@@ -197,5 +209,8 @@ class Redfish(Driver, frozen=True, kw_only=True):
         info = {"maker": dig(chassis, "Manufacturer"), "model": dig(chassis, "Model")}
         if power:
             channels.insert(0, bmc.power_channel(self.node, self.period_s))
-            info["power_from"] = [place.key.partition("/")[0] for place in power]
+            info["power_from"] = [
+                place.key if place.key.startswith("#") else place.key.partition("/")[0]
+                for place in power
+            ]
         return Chassis(session, self.node, power, features, channels, info)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from harness.core.errors import ConfigError, LabError, suggest
+from harness.core.errors import ConfigError, LabError, TransientError, suggest
 from harness.meters.network import dig, members, number
 
 MAX_MEMBERS = 512
@@ -11,6 +11,8 @@ MAX_MEMBERS = 512
 SHARED = ("Rack", "RackGroup", "Row", "Pod", "Zone", "Enclosure", "PowerStrip")
 PARTS = ("CPU", "Memory", "GPU", "Accelerator", "Fan", "Storage", "FPGA", "ASIC")
 TOTALS = ("SystemBoardPwrConsumption", "TotalPower", "total_power", "power_total_power")
+# NVIDIA's DGX H100 gives its total no unit.
+UNITLESS_TOTALS = ("PWR_SYSTEM",)
 
 GetResource = Callable[[str], object]
 """Returns the document at a link, or None if the BMC has none."""
@@ -82,16 +84,16 @@ def link_in(document: object, *path: str) -> str:
 
 def collection(get: GetResource, link: str) -> list[str]:
     """Return the links of a collection's members, over all its pages."""
-    found: list[str] = []
+    found: dict[str, None] = {}  # pages can overlap
     pages: set[str] = set()
     while link and link not in pages:
         pages.add(link)
         page = get(link)
-        found += filter(None, map(link_in, members(page, "Members")))
+        found |= dict.fromkeys(filter(None, map(link_in, members(page, "Members"))))
         if max(len(found), len(pages)) > MAX_MEMBERS:
             raise LabError(f"a Redfish collection passes the limit of {MAX_MEMBERS} members")
         link = str(dig(page, "Members@odata.nextLink") or "")
-    return list(dict.fromkeys(found))
+    return list(found)
 
 
 def _places(get: GetResource, link: str, *units: str) -> list[SensorLocation]:
@@ -99,6 +101,31 @@ def _places(get: GetResource, link: str, *units: str) -> list[SensorLocation]:
     return [
         SensorLocation(link, key, sensor) for key, sensor in sensors.items() if sensor.unit in units
     ]
+
+
+def number_at(document: object, pointer: str) -> float | None:
+    """Return the number at a JSON pointer such as `#/Oem/Watts`, unless its sensor is off."""
+    steps = [int(step) if step.isdecimal() else step for step in pointer.split("/")[1:]]
+    is_on = dig(document, *steps[:-1], "Status", "State") in (None, "Enabled")
+    return number(dig(document, *steps)) if is_on else None
+
+
+def _field(get: GetResource, link: str, pointer: str) -> SensorLocation:
+    return SensorLocation(link, pointer, RedfishSensor(pointer, "W", number_at(get(link), pointer)))
+
+
+def named_power(get: GetResource, chassis: object, name: str) -> SensorLocation:
+    """Return the place that the lab file names, as `Sensors/PWR` or `Power#/Oem/Watts`."""
+    resource, _, pointer = name.partition("#")
+    link = resource if resource.startswith("/") else f"{link_in(chassis).rstrip('/')}/{resource}"
+    if (document := get(link)) is None:
+        raise ConfigError(f"the BMC has no resource {link}", "check `power`")
+    if not pointer and (units := dig(document, "ReadingUnits")) not in (None, "", "W", "Watts"):
+        raise ConfigError(f"{link} is in {units}, not in watts", "check `power`")
+    place = _field(get, link, "#/" + (pointer.lstrip("/") or "Reading"))
+    if place.sensor.value is None and not (isinstance(document, dict) and "Reading" in document):
+        raise TransientError(f"{link} has no number at {place.key}", "check `power`")
+    return place
 
 
 def _power_sources(get: GetResource, chassis: object) -> Iterator[list[SensorLocation]]:
@@ -109,8 +136,11 @@ def _power_sources(get: GetResource, chassis: object) -> Iterator[list[SensorLoc
         # Later PowerControl entries are parts of the first, even where they do not say so.
         yield from ([place] for place in places if place not in controls[1:])
     for link in collection(get, link_in(chassis, "Sensors")):
-        if link.rstrip("/").rpartition("/")[2] in TOTALS:
+        name = link.rstrip("/").rpartition("/")[2]
+        if name in TOTALS:
             yield _places(get, link, "W")
+        elif name in UNITLESS_TOTALS:
+            yield [_field(get, link, "#/Reading")]
     if subsystem := link_in(chassis, "PowerSubsystem"):
         supplies = map(get, collection(get, link_in(get(subsystem), "PowerSupplies")))
         fitted = [supply for supply in supplies if dig(supply, "Status", "State") != "Absent"]

@@ -40,6 +40,8 @@ class ScpiProfile(NamedTuple):
     ranges: tuple[str, ...]
     """Queries for `RANGE_KEYS`."""
     period_s: float = 0.5
+    periods_s: tuple[float, ...] = ()
+    """The only periods that it takes. It would round another without saying so."""
     paced: bool = False
     """Whether the meter gives each of its updates once, as the mean since the one before."""
     hush: tuple[str, ...] = ()
@@ -56,6 +58,7 @@ class ScpiProfile(NamedTuple):
 
 _ITEMS = (":NUM:NORM:NUM 3", ":NUM:NORM:ITEM1 U", ":NUM:NORM:ITEM2 I", ":NUM:NORM:ITEM3 P")
 _UPDATES = (":SAMP:RATE {period}", ":STAT:FILT1 FALL")
+_UPDATE_PERIODS_S = (0.1, 0.25, 0.5, 1, 2, 5)
 _NEXT_UPDATE = (":STAT:EESR?", ":COMM:WAIT 1")
 
 
@@ -68,6 +71,7 @@ PROFILES = {
         setup=("*CLS", ":COMM:HEAD OFF", ":NUM:FORM ASCII", *_ITEMS, *_UPDATES),
         query=(*_NEXT_UPDATE, ":NUM:NORM:VAL?"),
         ranges=_ranges(":INP"),
+        periods_s=_UPDATE_PERIODS_S,
         paced=True,
     ),
     "wt210": ScpiProfile(
@@ -77,6 +81,7 @@ PROFILES = {
         ),
         query=(*_NEXT_UPDATE, ":MEAS:VAL?"),
         ranges=_ranges(":CONF"),
+        periods_s=_UPDATE_PERIODS_S,
         paced=True,
         finish=(":COMM:REM OFF",),
         more_fields=True,
@@ -175,6 +180,11 @@ class Scpi(Driver, frozen=True, kw_only=True):
         if self.host and not (self.port or self.commands.port):
             raise ConfigError(
                 "this meter has no plain socket", "add the `port` of its serial server"
+            )
+        if (periods_s := self.commands.periods_s) and self.update_s not in periods_s:
+            raise ConfigError(
+                f"this meter cannot update every {self.update_s:g} s",
+                f"set period_s to one of {', '.join(map(str, periods_s))}",
             )
         if self.element != 1 and "{n}" not in "".join(self.commands.setup):
             raise ConfigError(f"profile {self.profile!r} reads only element 1", "remove `element`")

@@ -12,8 +12,15 @@ from harness.meters.plug import PlugDriver
 J_PER_WATT_MINUTE = 60.0
 
 
-def decode(status: object, channel: int) -> dict[str, float | None]:
+def decode(status: object, channel: int | None) -> dict[str, float | None]:
     """Return by unit what this channel meters; nothing if it has no meter."""
+    if isinstance(phases := dig(status, "em:0"), dict):
+        return _three_phase(phases, channel)
+    channel = channel or 0
+    if isinstance(meter := dig(status, "emeters", channel), dict):
+        fields = {"W": "power", "V": "voltage", "A": "current"}
+        values = {unit: number(meter[key]) for unit, key in fields.items() if key in meter}
+        return values if meter.get("is_valid", True) else dict.fromkeys(values)
     if isinstance(meter := dig(status, "meters", channel), dict) and "total" in meter:
         # A relay without a meter has no total, and reports a constant that its user typed in.
         counting = meter.get("timestamp") != 0  # energy stands still until NTP has answered
@@ -30,16 +37,25 @@ def decode(status: object, channel: int) -> dict[str, float | None]:
     return {}
 
 
+def _three_phase(meter: dict[str, object], channel: int | None) -> dict[str, float | None]:
+    """Return one phase's figures, or without a channel the power of all three."""
+    if channel is None:
+        return {"W": number(meter.get("total_act_power"))}
+    phase = "abc"[channel : channel + 1]
+    fields = {"W": f"{phase}_act_power", "V": f"{phase}_voltage", "A": f"{phase}_current"}
+    return {unit: number(meter[key]) for unit, key in fields.items() if key in meter}
+
+
 class ShellyPlug:
     def __init__(
         self, driver: "Shelly", status: Callable[[], object], info: dict[str, object]
     ) -> None:
         self._driver, self._status, self.info = driver, status, info
-        self._channel = driver.channel or 0
+        self._channel = driver.channel
         units = decode(status(), self._channel)
         if not units:
             raise ConfigError(
-                f"this Shelly has no power meter on channel {self._channel}",
+                f"this Shelly has no power meter on channel {self._channel or 0}",
                 "check `channel`, which counts from 0",
             )
         self.channels = [wall_channel(driver.node, unit, driver.period_s) for unit in units]

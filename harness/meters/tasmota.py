@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from harness.core.errors import ConfigError
+from harness.meters import web
 from harness.meters.driver import Reading, secret
 from harness.meters.network import J_PER_WH, dig, number, polarity, wall_channel
 from harness.meters.plug import PlugDriver
@@ -56,10 +57,14 @@ class Tasmota(PlugDriver, frozen=True, kw_only=True):
     @contextmanager
     def open(self) -> Iterator[TasmotaPlug]:
         login = self.password_env and {"user": self.user, "password": secret(self.password_env)}
+        # With `SetOption128 0`, the plug answers only requests that come from its own pages.
+        headers = {"Referer": f"{web.origin(self.host, self.port)}/"}
         with self.connect() as server:
 
             def status() -> object:
-                reply = server.request("GET", "/cm?cmnd=Status%2010", private_query=login or None)
+                reply = server.request(
+                    "GET", "/cm?cmnd=Status%2010", headers=headers, private_query=login or None
+                )
                 # Before version 8.2.3 a refusal came with status 200.
                 if reply.status == 401 or b"Need user=" in reply.body:
                     raise ConfigError("the plug refuses the login", "check `password_env`")

@@ -18,13 +18,13 @@ BAUD = 115200
 STOP = b"#L,R,0;"
 MAX_RECORD_BYTES = 512
 REPLY_S = 2.5
-FIELDS = 18
+FIELD_COUNTS = (16, 18)  # older PRO meters lack the frequency and the volt-amperes
 # The first three fields: name, unit, and steps in one unit.
 QUANTITIES = (("wall_w", "W", 10), ("wall_v", "V", 10), ("wall_a", "A", 1000))
 DAMAGED = Note("wattsup_record_damaged")
 
 RecordValues = tuple[float | None, ...]
-_RECORD = re.compile(rb"#d,-,%d(?:,(?:\d{1,10}|_)){%d};" % (FIELDS, FIELDS))
+_RECORD = re.compile(b"|".join(rb"#d,-,%d(?:,(?:\d{1,10}|_)){%d};" % (n, n) for n in FIELD_COUNTS))
 
 
 def decode(record: bytes) -> RecordValues | None:

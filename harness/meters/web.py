@@ -18,6 +18,8 @@ from harness.core.errors import ConfigError, LabError, TransientError
 
 MAX_REPLY_BYTES = 4 * 2**20
 MAX_REDIRECTS = 3
+# With RSA key exchange, which is all that older BMCs offer, and which Python leaves out.
+OLD_CIPHERS = "HIGH:!aNULL:!PSK:!SRP:@SECLEVEL=1"
 
 
 class Reply(NamedTuple):
@@ -51,17 +53,20 @@ def fingerprint(certificate: bytes) -> str:
 
 
 @cache  # the system's certificates take a megabyte, and a lab has hundreds of BMCs
-def trusting(ca_file: str | None = None) -> ssl.SSLContext:
+def trusting(ca_file: str | None = None, *, old_ciphers: bool = False) -> ssl.SSLContext:
     """Trust the authorities in a PEM file, or else the system's."""
     try:
-        return ssl.create_default_context(cafile=ca_file and Path(ca_file).expanduser())
+        context = ssl.create_default_context(cafile=ca_file and Path(ca_file).expanduser())
     except OSError as error:
         raise ConfigError(
             f"cannot use ca_file {ca_file}: {error.strerror}", "give the path of a PEM file"
         ) from None
+    if old_ciphers:
+        context.set_ciphers(OLD_CIPHERS)
+    return context
 
 
-def pinning(expected: str) -> ssl.SSLContext:
+def pinning(expected: str, *, old_ciphers: bool = False) -> ssl.SSLContext:
     """Trust one certificate. It is checked in the handshake, so before any request is sent."""
 
     class Pinned(ssl.SSLSocket):
@@ -78,6 +83,8 @@ def pinning(expected: str) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.sslsocket_class = Pinned
+    if old_ciphers:
+        context.set_ciphers(OLD_CIPHERS)
     return context
 
 
@@ -184,6 +191,11 @@ class Web:
         except httpx.ConnectError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise self._untrusted(error) from None
+            if "HANDSHAKE_FAILURE" in str(error) or "DH_KEY_TOO_SMALL" in str(error):
+                raise TransientError(
+                    "the device and this Python have no TLS cipher in common",
+                    "for an older BMC, set old_ciphers = true",
+                ) from None
             raise TransientError(f"cannot connect ({error})", "check `host` and `port`") from None
         except httpx.TimeoutException:
             raise TransientError(
@@ -201,10 +213,21 @@ class Web:
         remedy = "name its authority in `ca_file`"
         with suppress(OSError):
             address = (self._base.host, self._base.port or 443)
-            pem = ssl.get_server_certificate(address, timeout=self._timeout_s)
-            seen = fingerprint(ssl.PEM_cert_to_DER_cert(pem))
+            seen = fingerprint(_certificate_of(address, self._timeout_s))
             remedy += f', or, if the device itself shows this SHA-256, set fingerprint = "{seen}"'
         return LabError(f"the TLS certificate is not trusted ({reason})", remedy)
+
+
+def _certificate_of(address: tuple[str, int], timeout_s: float) -> bytes:
+    """Return the certificate that a server shows, without trusting it or sending it anything."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_ciphers(OLD_CIPHERS)
+    with (
+        socket.create_connection(address, timeout_s) as link,
+        context.wrap_socket(link, server_hostname=address[0]) as secured,
+    ):
+        return secured.getpeercert(binary_form=True) or b""
 
 
 @contextmanager

@@ -25,13 +25,22 @@ class CounterFile(NamedTuple):
 class Discovery:
     """Where to look for sources, which channels are wanted, and what stood in the way."""
 
-    def __init__(self, root: str = "/", wanted: Optional[List[str]] = None) -> None:
+    def __init__(
+        self, root: str = "/", wanted: Optional[List[str]] = None, all_events: bool = False
+    ) -> None:
         self.root = root
+        self.may_multiplex = all_events or wanted is not None
+        self.event_descriptors: List[int] = []
         self.wanted = None if wanted is None else set(wanted)
         self.problems: List[CodedNote] = []
 
     def wants(self, name: str) -> bool:
         return self.wanted is None or name in self.wanted
+
+    def close_events(self) -> None:
+        """Give back the processor's counters."""
+        while self.event_descriptors:
+            os.close(self.event_descriptors.pop())
 
     def path(self, *parts: str) -> str:
         return os.path.join(self.root, *parts)

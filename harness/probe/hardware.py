@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import struct
+import time
 from typing import Callable, Iterator, List, Optional, Tuple
 
 from .discovery import CounterFile, Discovery, MaybeFloat, channel, latest
@@ -20,6 +21,7 @@ PERF_EVENT_OPEN = {
 }
 HARDWARE, SOFTWARE, CACHE = 0, 1, 3
 # Name: type and config, from perf_event_open(2). A cache event is id | operation << 8 | miss << 16.
+# Earlier ones get the counters first.
 EVENTS = {
     "cycles": (HARDWARE, 0),
     "instructions": (HARDWARE, 1),
@@ -42,35 +44,57 @@ EVENTS = {
 }
 WITH_TIMES = 3  # read_format: the value, then the time enabled and the time running
 CLOSE_ON_EXEC = 8
+TRIAL_S = 0.002
+_LIBC = ctypes.CDLL(None, use_errno=True)
 Counts = List[Tuple[int, int, int]]
 
 
 def events(search: Discovery) -> Iterator[CounterFile]:
-    """Yield the rate of each performance event, summed over the cores."""
-    number = PERF_EVENT_OPEN.get(os.uname().machine)
-    if number is None:
+    """Yield the rate of each performance event, summed over the cores.
+
+    Unless more are asked for, an event that finds no free counter is left out: to share counters,
+    the kernel wakes every core, idle or not, 250 to 1,000 times a second.
+    """
+    if os.uname().machine not in PERF_EVENT_OPEN:
         return
-    libc = ctypes.CDLL(None, use_errno=True)
     cpus = [int(os.path.basename(path)[3:]) for path in search.entries(CPUS, r"cpu\d+")]
+    opened, multiplexed = 0, False
     for event, (kind, config) in EVENTS.items():
         if not search.wants(event + "_per_s"):
             continue
-        attributes = struct.pack("=IIQQQQ24x", kind, 64, config, 0, 0, WITH_TIMES)
-        descriptors, failures = [], set()
-        for cpu in cpus:
-            descriptor = libc.syscall(number, attributes, -1, cpu, -1, CLOSE_ON_EXEC)
-            if descriptor >= 0:
-                descriptors.append(descriptor)
-            elif ctypes.get_errno() != errno.ENODEV:  # that core is off line
-                failures.add(ctypes.get_errno())
-        if descriptors and not failures:
+        results = [open_event(kind, config, cpu) for cpu in cpus]
+        descriptors = [result for result in results if result >= 0]
+        failures = {-result for result in results if result < 0} - {errno.ENODEV}  # off line
+        usable = bool(descriptors) and not failures  # a count of some cores would pass for all
+        if usable and kind != SOFTWARE and not multiplexed and not _has_counter(descriptors):
+            usable = multiplexed = search.may_multiplex
+        if usable:
+            opened += kind != SOFTWARE
+            search.event_descriptors += descriptors
             yield _event(event, descriptors)
             continue
-        for descriptor in descriptors:  # a count of some cores would pass for all of them
+        for descriptor in descriptors:
             os.close(descriptor)
         if failures & {errno.EACCES, errno.EPERM}:
             search.problems.append(note("perf_events_closed"))
             return
+    if multiplexed:
+        search.problems.append(note("perf_events_multiplexed", events=opened))
+
+
+def open_event(kind: int, config: int, cpu: int) -> int:
+    """Start counting an event on a core. Return its descriptor, or minus the error's number."""
+    attributes = struct.pack("=IIQQQQ24x", kind, 64, config, 0, 0, WITH_TIMES)
+    number = PERF_EVENT_OPEN[os.uname().machine]
+    descriptor: int = _LIBC.syscall(number, attributes, -1, cpu, -1, CLOSE_ON_EXEC)
+    return descriptor if descriptor >= 0 else -ctypes.get_errno()
+
+
+def _has_counter(descriptors: List[int]) -> bool:
+    """Return whether a new event has run all the time. Only trying shows what a watchdog holds."""
+    time.sleep(TRIAL_S)
+    counts = (struct.unpack("=QQQ", os.read(descriptor, 24)) for descriptor in descriptors)
+    return all(running >= 0.9 * enabled for _, enabled, running in counts)
 
 
 def _event(name: str, descriptors: List[int]) -> CounterFile:
@@ -153,7 +177,19 @@ def nvml(search: Discovery, library: str = "libnvidia-ml.so.1") -> Iterator[Coun
             if function and search.wants(name):
                 read = _nvml_reader(function, (device, *arguments), part, divisor)
                 if read() != [None]:
-                    yield CounterFile([channel(name, unit, kind, site="gpu")], read, list, latest)
+                    declared = channel(name, unit, kind, site="gpu")
+                    if unit == "W" and _averages_power(api, device):
+                        declared.update(kind="mean", window_s=1.0)
+                    yield CounterFile([declared], read, list, latest)
+
+
+def _averages_power(api: ctypes.CDLL, device: ctypes.c_void_p) -> bool:
+    """Return whether a GPU's power is the mean of a second: from Ampere on, but for GA100 (8.0)."""
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    ask = getattr(api, "nvmlDeviceGetCudaComputeCapability", None)
+    if ask is None or ask(device, ctypes.byref(major), ctypes.byref(minor)):
+        return False
+    return (major.value, minor.value) > (8, 0)
 
 
 def _nvml_reader(

@@ -16,6 +16,7 @@ FINDERS = (
     sysfs.idle_states,
     sysfs.hwmon,
     sysfs.rapl,
+    sysfs.cray,
     hardware.events,
     hardware.registers,
     hardware.nvml,

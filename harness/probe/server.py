@@ -30,6 +30,7 @@ class Server:
     def __init__(self) -> None:
         self._jobs: List[Job] = []
         self._sampler: Optional[Sampler] = None
+        self._search = Discovery()
         self._frequency: Optional[Frequency] = None
         self._account = Account(None)
         self._owner = self._workdir = ""
@@ -89,8 +90,11 @@ class Server:
         where = {"workdir": self._workdir, "owner": self._owner, "python": sys.executable}
         return {"facts": facts, **where}
 
-    def _sample(self, period_s: float, names: Optional[List[str]]) -> Dict[str, object]:
-        search = Discovery(self._root, names)
+    def _sample(
+        self, period_s: float, names: Optional[List[str]], all_events: bool = False
+    ) -> Dict[str, object]:
+        self._search.close_events()
+        search = self._search = Discovery(self._root, names, all_events)
         self._sampler = Sampler(search, period_s)
         return {"channels": self._sampler.channels, "problems": search.problems}
 

@@ -1,4 +1,4 @@
-"""Frequency, idle states, hardware monitors and RAPL, from sysfs."""
+"""Frequency, idle states, hardware monitors, RAPL and Cray's counters, from sysfs."""
 
 import os
 import re
@@ -20,6 +20,8 @@ from .messages import note
 
 CPUS = "sys/devices/system/cpu"
 ACPI_UNKNOWN_UW = 4294967295000
+CRAY = "sys/cray/pm_counters"
+CRAY_SITES = {"node": "node", "cpu": "cpu", "memory": "dimm", "accel": "gpu"}
 SLOW_READ_S = 0.002
 # A counter read a moment after its mirror has moved on by a few updates at most.
 MIRROR_TOLERANCE_UJ = 2000000
@@ -91,15 +93,45 @@ def hwmon(search: Discovery) -> Iterator[CounterFile]:
             name = unique("%s_%s" % (driver, os.path.basename(path).partition("_")[0]), "_w")
             if not search.wants(name):
                 continue
-            if text(path) == str(ACPI_UNKNOWN_UW):
-                search.problems.append(note("sensor_has_no_reading", path=path))
             if text(path):
-                declared = channel(name, "W", "instant", site=driver)
-                yield CounterFile([declared], _unhurried(reader(path)), _microwatts, latest)
+                yield _power(search, channel(name, "W", "instant", site=driver), path)
+        for path in search.entries(folder, r"energy\d+_input"):
+            label = slug(text(path[: -len("input")] + "label")) or os.path.basename(path)[:-6]
+            name = unique("%s_%s" % (driver, label), "_j")
+            # Reading one core's counter wakes that core, so it must be asked for by name.
+            is_unasked = label.startswith("ecore") and search.wanted is None
+            if is_unasked or not search.wants(name):
+                continue
+            if text(path):
+                site = "cpu" if driver in ("amd_energy", "zenergy") else driver
+                yield _gauge(channel(name, "J", "counter", site=site), reader(path), 1e6)
+            elif not os.access(path, os.R_OK) and not label.startswith("ecore"):
+                search.problems.append(note("rapl_closed", path=path))
 
 
-def _microwatts(data: bytes) -> List[MaybeFloat]:
-    return [None if int(data) == ACPI_UNKNOWN_UW else int(data) / 1e6]
+def _power(search: Discovery, declared: Declared, path: str) -> CounterFile:
+    """Return a power sensor. A firmware that does not measure gives a code, or an average of 0."""
+    unknown_uw = (ACPI_UNKNOWN_UW, 0) if path.endswith("_average") else (ACPI_UNKNOWN_UW,)
+    if text(path) in map(str, unknown_uw):
+        search.problems.append(note("sensor_has_no_reading", path=path))
+    interval_ms = text(path + "_interval")
+    if interval_ms.isdigit() and int(interval_ms):
+        declared.update(kind="mean", window_s=int(interval_ms) / 1000)
+
+    def parse(data: bytes) -> List[MaybeFloat]:
+        return [None if int(data) in unknown_uw else int(data) / 1e6]
+
+    return CounterFile([declared], _unhurried(reader(path)), parse, latest)
+
+
+def cray(search: Discovery) -> Iterator[CounterFile]:
+    """Yield the energy of a Cray node and its parts. A file reads like `4711 J 1700000000 us`."""
+    for path in search.entries(CRAY, r"((cpu|memory|accel)\d*_)?energy"):
+        part = os.path.basename(path).rpartition("_")[0] or "node"
+        site = CRAY_SITES[part.rstrip("0123456789")]
+        declared = channel("cray_%s_j" % part, "J", "counter", site=site, step=1.0)
+        if search.wants(declared["name"]) and text(path).split()[1:2] == ["J"]:
+            yield CounterFile([declared], reader(path), lambda raw: [int(raw.split()[0])], latest)
 
 
 def _unhurried(read: Callable[[], bytes]) -> Callable[[], bytes]:
@@ -123,8 +155,11 @@ Zone = Tuple[Callable[[], bytes], Optional[int]]
 def rapl(search: Discovery) -> Iterator[CounterFile]:
     """Yield each domain's energy. Domains nest, so none is added; `-mmio` zones are copies."""
     domains: Dict[str, List[Zone]] = {}
+    is_amd = re.search(r"AuthenticAMD|HygonGenuine", text(search.path("proc/cpuinfo")))
     for zone in search.entries("sys/class/powercap", r"intel-rapl(:\d+)+"):
         name = re.sub(r"-die-\d+", "", text(zone, "name")).replace("-", "")
+        if is_amd and name == "core":  # it counts one core, and not the socket's
+            continue
         if os.path.basename(zone).count(":") == 2:
             parent = re.search(r"\d+", text(zone.rpartition(":")[0], "name"))
             name += parent.group() if parent else ""

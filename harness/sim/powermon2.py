@@ -46,7 +46,7 @@ class PowerMon2Emulator(SerialDevice):
         reply, first, now_s = b"", numbers[0] & 0xFFFF, time.monotonic()
         if command == b"e":
             self._running, self._overflowed, self._sent = True, False, 0
-            self._tick = self._ticks(now_s)
+            self._tick, self._lost = self._ticks(now_s), 0
             self._second = self._tick // 1024
             return
         if command == b"v":
@@ -68,17 +68,18 @@ class PowerMon2Emulator(SerialDevice):
             return None
         self._overflowed |= self.fault == "overflow"
         period, now = self._period or 2**16, self._ticks(now_s)
+        lost = self.behaviour.lost_ticks if self._mask.bit_count() > 1 else 0
         machine, stream = self.world.machines[self.node], bytearray()
         state, sweep = None, b""
         while self._running:
-            due, boundary = self._tick + period, (self._second + 1) * 1024
+            due, boundary = self._tick + period + lost, (self._second + 1) * 1024 + self._lost
             if min(due, boundary) > now:
                 break
             if boundary < due:
                 self._second += 1
                 stream += (0x40 << 24 | self._seconds_at_zero + self._second).to_bytes(4)
                 continue
-            self._tick, self._sent = due, self._sent + 1
+            self._tick, self._sent, self._lost = due, self._sent + 1, self._lost + lost
             t_s = self._zero_s + due / self.behaviour.tick_hz - self.lag_s
             if state is not (state := machine.at(t_s)):
                 sweep = self._sweep(state)

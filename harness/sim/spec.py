@@ -32,6 +32,8 @@ class Behaviour(Record, frozen=True, kw_only=True):
     """For a PDU: the node that each named node's outlet really feeds."""
     faults: list[Fault] = []
     tick_hz: Annotated[float, msgspec.Meta(ge=100, le=10_000)] = 1024
+    lost_ticks: Annotated[int, msgspec.Meta(ge=0, le=9)] = 0
+    """How many a PowerMon2 misses in each sweep of several rails."""
     dcmi: bool = True
     truth: str | None = None
     """A file for every node's true watts."""

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from hypothesis import strategies as st
 
 from harness.core.lab import Lab, Node
@@ -67,7 +67,7 @@ def _serving(server):
             server.shutdown()
 
 
-def http_device(answer, certificate=None):
+def http_device(answer, certificate=None, ciphers=None):
     """`answer(request)` gives a document, or (status, headers, document), or writes by itself."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -96,6 +96,9 @@ def http_device(answer, certificate=None):
     if certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate)
+        if ciphers:
+            context.maximum_version = ssl.TLSVersion.TLSv1_2
+            context.set_ciphers(ciphers)
         server.socket = context.wrap_socket(server.socket, server_side=True)
     return _serving(server)
 
@@ -119,9 +122,9 @@ def converse(commands, replies, answer):
                 replies.write(reply.encode() + b"\r\n")
 
 
-def self_signed(path):
+def self_signed(path, old=False):
     """Write a key and certificate for 127.0.0.1 into one file. Return the fingerprint."""
-    key = ec.generate_private_key(ec.SECP256R1())
+    key = rsa.generate_private_key(65537, 2048) if old else ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, path.stem)])
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])

@@ -84,7 +84,22 @@ def test_dcmi_gives_the_present_watts_and_not_the_average():
 def test_an_inactive_measurement_is_no_zero():
     (reading,) = connect(Bmc([TEMPERATURE], (0, INACTIVE))).read()
     assert reading.values == [None, 41] and reading.notes[0].text == "power measurement inactive"
-    assert decode_dcmi(0, DCMI[:-1] + b"\0").code == "dcmi_inactive"
+    assert decode_dcmi(0, DCMI[:-1] + b"\0").code == "dcmi_inactive_with_watts"
+
+
+def test_an_early_openbmc_is_believed_only_on_request():
+    unflagged = b"\xdc" + struct.pack("<H", 319) + bytes(15)
+    (reading,) = connect(Bmc([], (0, unflagged))).read()
+    assert reading.values == [None] and 'power = "dcmi"' in reading.notes[0].text
+    assert values(connect(Bmc([], (0, unflagged)), power="dcmi")) == {"bmc_w": 319}
+    assert values(connect(Bmc([], (0, INACTIVE)), power="dcmi")) == {"bmc_w": None}
+
+
+def test_a_failed_read_does_not_cost_the_channel():
+    meter = connect(bmc := Bmc([], (0xFF, b"")))
+    assert values(meter) == {"bmc_w": None}
+    bmc.dcmi = 0, DCMI
+    assert values(meter) == {"bmc_w": 168}
 
 
 def test_without_dcmi_temperatures_are_kept_and_the_watt_sensors_are_listed():
@@ -191,6 +206,31 @@ def test_a_lost_packet_is_made_up_for(monkeypatch, stage):
         assert meter.read()[0].values[0] > 0 and stage in sent
 
 
+@pytest.mark.parametrize("reply", [None, b"\xc1"])
+def test_suite_3_follows_a_bad_answer_to_suite_17(monkeypatch, reply):
+    asked, transmit = [], ipmi_session._Session._xmit_packet
+
+    def to_an_old_bmc(session, *arguments, **options):
+        packet = session.netpacket
+        if packet[4:6] == b"\x06\x10":  # Open Session: its privilege, and its authentication
+            asked.append((packet[17], packet[28]))
+            if packet[28] == 3:
+                return reply and session._got_rmcp_response(bytearray(reply))
+        return transmit(session, *arguments, **options)
+
+    monkeypatch.setattr(ipmi_session._Session, "_xmit_packet", to_an_old_bmc)
+    with emulated_meter(driver="ipmi", timeout_s=1) as (_, driver), driver.open() as meter:
+        assert meter.read()[0].values[0] > 0
+    assert asked == [(2, 3), (2, 1)]
+
+
+def test_a_bmc_key_in_hexadecimal():
+    assert ipmi_session.bmc_key("0x" + "00ff" * 10) == b"\0\xff" * 10
+    assert ipmi_session.bmc_key("plain") == b"plain"
+    with pytest.raises(ConfigError, match="put 0x"):
+        ipmi_session.bmc_key("00ff" * 10)
+
+
 def test_sensors_are_listed_again_only_when_the_list_has_changed():
     class Versioned(Bmc):
         version, listings = b"one", 0
@@ -269,3 +309,15 @@ def test_a_restart_of_the_bmc_is_a_gap(openipmi, tmp_path):
     assert sim.host not in gap.reason
     for file in filter(os.path.isfile, path.rglob("*")):
         assert PASSWORD not in file.read_text()
+
+
+@pytest.mark.system
+def test_openipmi_takes_a_key_in_hexadecimal(tmp_path, monkeypatch):
+    key = "80ff" * 8  # it holds only 16 bytes
+    monkeypatch.setenv(PASSWORD_ENV, PASSWORD)
+    monkeypatch.setenv("BMC_KEY", f"0x{key}")
+    with ipmi_sim(tmp_path, more_lan=[f"bmc_key {key}"]) as sim:
+        driver = configure(idle_lab(sim.table(kg_env="BMC_KEY")))[0]
+        with driver.open() as meter:
+            assert "bmc_w" in values(meter)
+        assert "Kg" in str(contract.check_failure(replace(driver, kg_env=None)))

@@ -143,3 +143,22 @@ def test_a_damaged_status_does_not_crash_the_decoders(data):
     ]:
         values = decode(data.draw(damaged(status)), 0).values()
         assert all(value is None or abs(value) < 1e40 for value in values)
+
+
+def test_a_tasmota_that_wants_a_referer():
+    def answer(request):
+        is_own = request.headers.get("Referer", "").startswith("http://127.0.0.1")
+        return {"StatusSNS": {"ENERGY": ENERGY}} if is_own else None
+
+    with http_device(answer) as address:
+        assert contract.check(plug("tasmota", address), readings=1)["n1/wall_w"] == 41
+
+
+def test_shellys_with_current_clamps():
+    clamps = [{"power": 5, "is_valid": False}, {"power": 80.5, "voltage": 230, "is_valid": True}]
+    assert shelly.decode({"emeters": clamps}, None) == {"W": None}
+    assert shelly.decode({"emeters": clamps}, 1) == {"W": 80.5, "V": 230}
+    phases = {"em:0": {"b_act_power": 70, "b_current": 0.4, "total_act_power": 210}}
+    assert shelly.decode(phases, None) == {"W": 210}
+    assert shelly.decode(phases, 1) == {"W": 70, "A": 0.4}
+    assert shelly.decode(phases, 3) == {}

@@ -127,3 +127,10 @@ def test_a_loss_ends_the_run_and_the_next_is_sound(fault, message):
         simulator.fault("m", None)
         with driver.open() as meter:
             assert len(meter.read()[0].values) == 24
+
+
+def test_the_ticks_that_a_fast_board_loses_are_timed():
+    board = {"tick_hz": 3125, "lost_ticks": 1}
+    with emulated_meter(driver="powermon2", emulator=board) as (_, driver), driver.open() as meter:
+        assert (driver.period_ticks(3125), meter.info["period_ticks"]) == (49, 50)
+        assert meter.channels[0].period_s == 50 / 3125 and meter.read()

@@ -356,3 +356,46 @@ def test_a_damaged_document_does_not_crash_the_decoder(data):
     assert all(sensor.value is None or abs(sensor.value) < 1e30 for sensor in sensors)
     labels = [(sensor.label, sensor.unit) for sensor in sensors if sensor.unit != "W"]
     assert len(bmc.sensor_channels("n1", labels, 1)) == len(labels)
+
+
+def test_hpes_package_temperature_is_the_processors():
+    labels = ["02-CPU 1", "03-CPU 2", "96-CPU 1 PkgTmp", "97-CPU 2 PkgTmp"]
+    channels = bmc.sensor_channels("n1", [(label, "C") for label in labels], 1)
+    assert {c.name: c.meaning for c in channels if c.site == "cpu"} == {
+        "cpu_temp_c": "96-CPU 1 PkgTmp",
+        "cpu2_temp_c": "97-CPU 2 PkgTmp",
+    }
+
+
+def test_a_total_with_no_unit_on_pages_that_overlap():
+    sensors = f"{ROOT}/Chassis/DGX/Sensors"
+    listed = [link(f"{sensors}/{name}") for name in [*range(300), "PWR_SYSTEM"]]
+    first = {"Members": listed[:-1], "Members@odata.nextLink": f"{sensors}?$skip=1"}
+    tree = service(DGX={"Sensors": first})
+    tree |= {
+        f"{sensors}?$skip=1": {"Members": listed[1:]},
+        f"{sensors}/PWR_SYSTEM": {"Reading": 1950},
+    }
+    with http_device(Bmc(tree)) as address:
+        for keys in ({}, {"power": f"{sensors}/PWR_SYSTEM"}):
+            assert contract.check(plain(address, **keys), readings=1) == {"n1/bmc_w": 1950}
+
+
+def test_a_key_names_any_field():
+    power = {"PowerControl": [{"Oem": {"ts_fujitsu": {"Watts": 212}}}]}
+    own = link(f"{ROOT}/Chassis/0")
+    with http_device(Bmc(service(**{"0": {"Power": power, "own": own}}))) as address:
+        driver = plain(address, power="Power#/PowerControl/0/Oem/ts_fujitsu/Watts")
+        assert contract.check(driver, readings=1) == {"n1/bmc_w": 212}
+        assert "no number at #/Oem" in str(
+            contract.check_failure(plain(address, power="Power#/Oem"))
+        )
+
+
+def test_a_bmc_with_only_rsa_key_exchange_needs_the_key_that_the_error_names(tmp_path):
+    keys = {"fingerprint": self_signed(tmp_path / "bmc.pem", old=True), "period_s": 0.01, **LOGIN}
+    with http_device(Bmc(), tmp_path / "bmc.pem", ciphers="AES128-SHA") as address:
+        error = contract.check_failure(meter("redfish", **address, **keys))
+        assert "old_ciphers = true" in str(error)
+        driver = meter("redfish", old_ciphers=True, **address, **keys)
+        assert contract.check(driver, readings=1) == {"n1/bmc_w": 200}

@@ -174,3 +174,8 @@ def test_a_corrupt_byte_gives_no_wrong_value(at, junk):
 def test_the_wt310_needs_a_serial_servers_port():
     with pytest.raises(ConfigError, match="serial server"):
         meter("scpi", profile="wt310", host="bench")
+
+
+def test_a_rate_that_a_yokogawa_lacks_is_refused():
+    with pytest.raises(ConfigError, match=r"one of 0.1, 0.25, 0.5"):
+        meter("scpi", profile="wt310", port="/dev/ttyS9", period_s=0.2)

@@ -77,3 +77,9 @@ def test_the_contract_against_the_emulator():
         last = contract.check(driver, readings=1)
     assert 55 < last["n1/wall_w"] < 66
     assert last["n1/wall_w"] == pytest.approx(last["n1/wall_v"] * last["n1/wall_a"] * 0.95, 0.01)
+
+
+def test_an_older_pro_sends_16_fields():
+    record = b"#d,-,16,1234,1201,1100" + b",0" * 13
+    assert wattsup.decode(record + b";") == (123.4, 120.1, 1.1)
+    assert wattsup.decode(record + b",0,0;") is None

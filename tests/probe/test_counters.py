@@ -143,7 +143,9 @@ def test_a_counter_for_root_only_is_named_with_the_remedy(tmp_path, monkeypatch)
     assert any("intel-rapl:0/energy_uj" in problem and "chmod" in problem for problem in problems)
 
 
-@pytest.mark.parametrize(("microwatts", "watts"), [(4294967295000, None), (160000000, 160)])
+@pytest.mark.parametrize(
+    ("microwatts", "watts"), [(4294967295000, None), (0, None), (160000000, 160)]
+)
 def test_the_acpi_code_for_unknown_is_not_watts(tmp_path, microwatts, watts):
     chip = "sys/class/hwmon/hwmon0/device"
     row, _, problems = sample(
@@ -151,6 +153,53 @@ def test_the_acpi_code_for_unknown_is_not_watts(tmp_path, microwatts, watts):
     )
     assert row["power_meter_power1_w"] == watts
     assert any("no reading" in problem for problem in problems) == (watts is None)
+
+
+def test_an_acpi_average_declares_its_window(tmp_path):
+    chip = {"name": "power_meter", "power1_average": 10**8, "power1_average_interval": 300000}
+    tree = {f"sys/class/hwmon/hwmon0/device/{name}": value for name, value in chip.items()}
+    channel = sample(tmp_path, tree, {})[1]["power_meter_power1_w"]
+    assert (channel["kind"], channel["window_s"]) == ("mean", 300)
+
+
+def test_amds_core_domain_is_one_core_and_is_left_out(tmp_path):
+    tree = zone(0, "package-0", 10**9) | zone("0:0", "core", 2)
+    row, _, _ = sample(tmp_path, tree | {"proc/cpuinfo": "vendor_id\t: AuthenticAMD"}, {})
+    assert [name for name in row if "rapl" in name] == ["rapl_package0_j"]
+
+
+def test_energy_counters_of_hwmon_and_of_a_cray(tmp_path):
+    chip = {"name": "amd_energy", "energy1_input": 5, "energy1_label": "Ecore000"}
+    chip |= {"energy65_input": 7500000, "energy65_label": "Esocket0"}
+    tree = {f"sys/class/hwmon/hwmon2/{name}": value for name, value in chip.items()}
+    cray = {"energy": "4711 J 1700000000 us", "accel0_energy": "12 J", "power": "500 W"}
+    tree |= {f"sys/cray/pm_counters/{name}": value for name, value in cray.items()}
+    row, channels, _ = sample(tmp_path, tree, {})
+    assert {n: (row[n], c["site"]) for n, c in channels.items() if c["kind"] == "counter"} == {
+        "amd_energy_esocket0_j": (7.5, "cpu"),
+        "cray_node_j": (4711, "node"),
+        "cray_accel0_j": (12, "gpu"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("names", "all_events", "count"),
+    [(None, False, 4), (None, True, 15), ([f"{n}_per_s" for n in hardware.EVENTS][:6], False, 6)],
+)
+def test_events_share_counters_only_on_request(tmp_path, monkeypatch, names, all_events, count):
+    search = Discovery(str(write(tmp_path, {f"{CPUS}/cpu0/online": 1})), names, all_events)
+
+    def with_four_counters(kind, config, cpu):
+        runs = kind == hardware.SOFTWARE or len(search.event_descriptors) < 4
+        (tmp_path / "event").write_bytes(struct.pack("=QQQ", 0, 2000, 2000 * runs))
+        return os.open(tmp_path / "event", os.O_RDONLY)
+
+    monkeypatch.setattr(hardware, "open_event", with_four_counters)
+    found = [source.channels[0]["name"] for source in hardware.events(search)]
+    search.close_events()
+    kinds = [hardware.EVENTS[name.removesuffix("_per_s")][0] for name in found]
+    assert len(kinds) - kinds.count(hardware.SOFTWARE) == count and found[0] == "cycles_per_s"
+    assert ["wakes every core" in Note(**p).text for p in search.problems] == [True] * (count > 4)
 
 
 def test_only_the_chosen_variables_are_read(tmp_path):
@@ -198,16 +247,23 @@ int nvmlDeviceGetPowerUsage(void *d, unsigned *mw) {
 int nvmlDeviceGetTotalEnergyConsumption(void *d, unsigned long long *mj) {
     *mj = 5000000000500; return 0;
 }
+int nvmlDeviceGetCudaComputeCapability(void *d, int *major, int *minor) {
+    *major = CAPABILITY / 10; *minor = CAPABILITY % 10; return 0;
+}
 int nvmlDeviceGetTemperature(void *d, int sensor, unsigned *c) { return 3; }
 int nvmlDeviceGetUtilizationRates(void *d, unsigned *u) { u[0] = 90; u[1] = 40; return 0; }
 """
 
 
-def test_nvml_units_and_what_a_board_does_not_support(tmp_path):
+@pytest.mark.parametrize(("capability", "window_s"), [(70, None), (80, None), (86, 1), (90, 1)])
+def test_nvml_units_and_what_a_board_does_not_support(tmp_path, capability, window_s):
     library = tmp_path / "libnvml.so"
     argv = [program("cc"), "-shared", "-fPIC", "-x", "c", "-", "-o", library]
+    argv.append(f"-DCAPABILITY={capability}")
     subprocess.run(argv, input=NVML, text=True, check=True)
-    found = {s.channels[0]["name"]: s.read()[0] for s in hardware.nvml(Discovery(), str(library))}
+    sources = list(hardware.nvml(Discovery(), str(library)))
+    assert sources[0].channels[0].get("window_s") == window_s
+    found = {source.channels[0]["name"]: source.read()[0] for source in sources}
     assert found == {
         "gpu0_w": 123.456,
         "gpu0_energy_j": 5000000000.5,
