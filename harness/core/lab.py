@@ -64,6 +64,8 @@ class Ssh(Record, frozen=True, kw_only=True):
     config: str | None = None
     """An OpenSSH client configuration to read in place of `~/.ssh/config`."""
     timeout_s: Positive = 10
+    command: list[str] = []
+    """A program like `ssh` that carries the probe in place of Fabric, and checks host keys."""
 
 
 class Mpi(Record, frozen=True, kw_only=True):

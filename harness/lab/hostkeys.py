@@ -1,44 +1,85 @@
 """Host keys, checked as OpenSSH checks them.
 
-Fabric trusts any key, and paramiko's own reader knows neither wildcards nor revocations.
+Fabric trusts any key, and paramiko's own reader knows no wildcards, revocations or authorities.
 """
 
+import base64
+import os
 import re
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import paramiko
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from paramiko.pkey import PublicBlob
 
 from harness.core.errors import LabError
 
-# The signature algorithms that can prove each type of key.
-_ALGORITHMS = {
-    "ssh-ed25519": ["ssh-ed25519"],
-    "ssh-rsa": ["rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"],
-    **{f"ecdsa-sha2-nistp{bits}": [f"ecdsa-sha2-nistp{bits}"] for bits in (256, 384, 521)},
-}
+CERTIFICATE = "-cert-v01@openssh.com"
+
+HostKey = tuple[str, str]
+"""Its type, and its base64."""
+
+
+@dataclass(frozen=True)
+class KnownKeys:
+    """What the known_hosts files say of one host."""
+
+    keys: set[HostKey]
+    authorities: set[HostKey]
+    revoked: set[HostKey]
 
 
 @dataclass(frozen=True)
 class KnownHost(paramiko.MissingHostKeyPolicy):
     name: str
+    """As known_hosts spells it: `host`, or `[host]:port`."""
+    principal: str
+    """The name that a certificate must be for."""
     login: str
     """The `ssh` command with which the user can look at the key and accept it."""
-    keys: set[tuple[str, str]]
+    files: Sequence[Path]
 
-    def unknown_algorithms(self) -> list[str]:
-        """Return what not to negotiate, so that the server shows a key of a type that we hold."""
-        held = {kind for kind, _ in self.keys} & _ALGORITHMS.keys()
-        others = (names for kind, names in _ALGORITHMS.items() if held and kind not in held)
-        return [name for names in others for name in names]
+    @cached_property
+    def _known(self) -> KnownKeys:
+        """Return the entries for this port or, as OpenSSH does without any, for the bare name."""
+        known = known_keys(self.name, self.files)
+        return known if known.keys or known.authorities else known_keys(self.principal, self.files)
+
+    def in_order(self, algorithms: Iterable[str]) -> tuple[str, ...]:
+        """Put first the host key algorithms that we can check, so that the server uses one."""
+        known = self._known
+        held = {kind for kind, _ in known.keys}
+
+        def rank(algorithm: str) -> int:
+            is_held = (
+                re.sub(r"rsa-sha2-\d+", "ssh-rsa", algorithm.removesuffix(CERTIFICATE)) in held
+            )
+            if algorithm.endswith(CERTIFICATE):
+                return (0 if is_held else 1) if known.authorities else 4
+            return 2 if is_held else 3
+
+        return tuple(sorted(algorithms, key=rank))
 
     def missing_host_key(
         self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey
     ) -> None:
-        if (key.get_name(), key.get_base64()) in self.keys:
+        known, shown = self._known, (key.get_name(), key.get_base64())
+        if shown in known.revoked:
+            raise LabError(f"the host key of {self.name} is revoked", "ask its administrator")
+        if shown in known.keys:
             return
-        if self.keys:
+        if key.public_blob and known.authorities:
+            if fault := _certificate_fault(key.public_blob, self.principal, known):
+                raise LabError(
+                    f"the host certificate of {self.name} {fault}", "ask its administrator"
+                )
+            return
+        if known_keys(self.name, self.files).keys:
             raise LabError(
                 f"the host key of {self.name} has changed to {key.fingerprint}",
                 f"if it was reinstalled, run `ssh-keygen -R '{self.name}'` and then `{self.login}`",
@@ -49,17 +90,46 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
         )
 
 
-def known_keys(name: str, files: Iterable[Path]) -> set[tuple[str, str]]:
-    """Return the type and key of each entry for a host that is not revoked."""
-    trusted, revoked = set(), set()
-    for file in filter(Path.is_file, files):
+def _certificate_fault(blob: PublicBlob, principal: str, known: KnownKeys) -> str:
+    """Return why a certificate does not vouch for a host; nothing if it does."""
+    text = base64.b64encode(blob.key_blob).decode()
+    try:
+        certificate = serialization.load_ssh_public_identity(f"{blob.key_type} {text}".encode())
+        if not isinstance(certificate, serialization.SSHCertificate):
+            return "is no certificate"
+        certificate.verify_cert_signature()
+    except (ValueError, InvalidSignature, UnsupportedAlgorithm):
+        return "has no valid signature"
+    signer = certificate.signature_key().public_bytes(
+        serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    )
+    names = [name.decode(errors="replace") for name in certificate.valid_principals]
+    if tuple(signer.decode().split()) not in known.authorities:
+        return "is signed by no authority in known_hosts"
+    if (blob.key_type, text) in known.revoked:
+        return "is revoked"
+    if certificate.type != serialization.SSHCertificateType.HOST or certificate.critical_options:
+        return "is not a plain host certificate"
+    if not certificate.valid_after <= time.time() < certificate.valid_before:
+        return "has expired, or is not yet valid"
+    if names and not any(_glob(name, principal) for name in names):
+        return f"is for {', '.join(names)[:200]}"
+    return ""
+
+
+def known_keys(name: str, files: Iterable[Path]) -> KnownKeys:
+    """Return a host's keys and authorities that are not revoked, and all revoked keys."""
+    keys, authorities, revoked = set(), set(), set()
+    for file in filter(os.path.isfile, files):
         for line in file.read_text(errors="replace").splitlines():
             match line.split():
                 case ["@revoked", _, kind, key, *_]:
                     revoked.add((kind, key))
+                case ["@cert-authority", hosts, kind, key, *_] if _names(hosts, name):
+                    authorities.add((kind, key))
                 case [hosts, kind, key, *_] if hosts[0] not in "#@" and _names(hosts, name):
-                    trusted.add((kind, key))
-    return trusted - revoked
+                    keys.add((kind, key))
+    return KnownKeys(keys - revoked, authorities - revoked, revoked)
 
 
 def _names(hosts: str, name: str) -> bool:

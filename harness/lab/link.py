@@ -6,7 +6,7 @@ import select
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from typing import Protocol
+from typing import IO, Protocol
 
 from harness.core.errors import LabError
 
@@ -31,8 +31,20 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
+def file_tail(file: IO[bytes]) -> str:
+    """Return the end of a file to which a child writes."""
+    size = os.fstat(file.fileno()).st_size
+    return os.pread(file.fileno(), 4096, max(0, size - 4096)).decode(errors="replace")
+
+
+def last_lines(text: str, count: int = 3) -> str:
+    """Return the end of a program's output as one printable line, for a message."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    return "".join(c if c.isprintable() else " " for c in " ".join(lines[-count:])[-400:])
+
+
 class ProcessLink:
-    """A child process: the probe itself on a local node, or `srun`."""
+    """A child process: the probe itself on a local node, `srun`, or the lab's SSH command."""
 
     def __init__(self, argv: Sequence[str], address: str) -> None:
         self.address = address
@@ -64,8 +76,7 @@ class ProcessLink:
         return os.read(self._output.fileno(), 2**20)
 
     def stderr_tail(self) -> str:
-        size = os.fstat(self._errors.fileno()).st_size
-        return os.pread(self._errors.fileno(), 4096, max(0, size - 4096)).decode(errors="replace")
+        return file_tail(self._errors)
 
     def end_input(self) -> None:
         with contextlib.suppress(OSError):

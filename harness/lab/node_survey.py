@@ -17,13 +17,9 @@ from harness.core.progress import CountDone
 from harness.core.remedies import option
 from harness.lab.cluster import PARALLEL_LOGINS, in_parallel
 from harness.lab.remote import Probe
+from harness.lab.sshconfig import destination
 
 MAX_HOSTS = 1024
-_HOST = re.compile(
-    r"(?:ssh://)?(?:(?P<user>[^\s-]\S*)@)?"
-    r"(?:(?:(?P<name>\w[\w.+-]*)|\[(?P<bracketed>[\w:.%]+)\])(?::(?P<port>[0-9]{1,5}))?"
-    r"|(?P<ipv6>[0-9a-fA-F]*:[0-9a-fA-F]*:[\w:.%]*))"
-)
 
 
 @dataclass(frozen=True)
@@ -67,20 +63,23 @@ def nodes_of(hosts: Sequence[str]) -> list[Node]:
 
 
 def _parsed(text: str) -> tuple[str | None, str, int | None]:
-    match = _HOST.fullmatch(text) if len(text) <= 512 and text.isprintable() else None
-    if not match or not 0 < int(match["port"] or 22) < 2**16:
+    try:
+        where = destination(text)
+    except ConfigError:
+        where = None
+    if not where or len(text) > 512 or not re.fullmatch(r"[\w:][\w.+:%-]*", where.alias):
         raise ConfigError(
             f"{text[:80]!r} is not a host",
             "write each like node1, user@node1 or user@node1:2222, with spaces between them",
         )
-    host = match["name"] or match["bracketed"] or match["ipv6"]
+    host = where.alias
     if host == "slurm":
         raise ConfigError(
             "Slurm's nodes need no lab file", f"pass `{option('lab', 'slurm')}` in an allocation"
         )
     if host == "local" and text != host:
         raise ConfigError("`local` is this machine without SSH", f"for {text!r}, write localhost")
-    return match["user"], host, int(match["port"]) if match["port"] else None
+    return where.user, host, where.port
 
 
 def _stem(host: str) -> str:

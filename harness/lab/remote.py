@@ -23,8 +23,8 @@ from harness.core.redaction import SecretMasker
 from harness.core.suspend import SLEPT, sleep_since_ns, total_sleep_ns
 from harness.core.writer import StreamRow
 from harness.lab.clock import NodeClock
-from harness.lab.launch import last_error_line, open_link, send_program
-from harness.lab.link import EXIT_WAIT_S
+from harness.lab.launch import open_link, send_program
+from harness.lab.link import EXIT_WAIT_S, last_lines
 from harness.lab.slurm import allocation_env
 
 HEARTBEAT_S = 2.0
@@ -346,7 +346,7 @@ class Probe:
                     self._dispatch(msgspec.json.decode(b"".join([*parts, end]), type=_Reply))
                     parts = []
                 parts.append(rest)
-            if said := last_error_line(self._link):
+            if said := last_lines(self._link.stderr_tail(), 1):
                 reason += f" ({said})"
         except TimeoutError:
             reason, stalled = f"no answer for {LOST_AFTER_S:.0f} s", True

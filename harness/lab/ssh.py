@@ -1,157 +1,167 @@
 """One held SSH channel to a node, through Fabric."""
 
-import getpass
-import glob
 import logging
-import re
+import os
 import shlex
+import signal
 import socket
+import subprocess
+import tempfile
 import threading
 from collections.abc import Sequence
-from pathlib import Path
-from urllib.parse import urlsplit
+from contextlib import suppress
 
 import fabric
 import paramiko
 
 from harness.core.errors import ConfigError, LabError, TransientError
-from harness.core.lab import Node, Ssh
-from harness.lab.hostkeys import KnownHost, known_keys
+from harness.core.lab import Ssh
+from harness.lab.hostkeys import KnownHost
+from harness.lab.identities import Identities
+from harness.lab.link import file_tail, last_lines
+from harness.lab.sshconfig import Destination, HostOptions, destination, resolve
 
-MAX_DEPTH = 16
+MAX_HOPS = 16
+NAME_A_COMMAND = 'set [ssh] command = ["ssh"]'
 
 # Without a handler, paramiko's thread prints a traceback for each fault that we report ourselves.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
-def read_config(settings: Ssh) -> paramiko.SSHConfig:
-    """Read the OpenSSH configuration that the lab names, or else the usual ones."""
-    if settings.config and not Path(settings.config).is_file():
-        raise ConfigError(f"[ssh] config names {settings.config}, which does not exist")
-    usual = [Path.home() / ".ssh/config", Path("/etc/ssh/ssh_config")]
-    files = [Path(settings.config)] if settings.config else list(filter(Path.is_file, usual))
-    try:
-        return paramiko.SSHConfig.from_text("\nHost *\n".join(map(_with_includes, files)))
-    except paramiko.ConfigParseError as error:
-        raise ConfigError(f"cannot read the SSH configuration {files[0]}: {error}") from None
+def _route(where: Destination, settings: Ssh) -> list[HostOptions]:
+    """Return the options of each hop, in the order of dialling."""
+    hops = [resolve(where, settings)]
+    while jumps := hops[0].expand(hops[0].get("proxyjump")):
+        if len(hops) > MAX_HOPS:
+            raise ConfigError(f"the ProxyJump of {where.alias} leads in a circle", "correct it")
+        *before, last = jumps.split(",")
+        hops.insert(0, resolve(destination(last), settings, before))
+    return hops
 
 
-def _with_includes(file: Path, depth: int = 0) -> str:
-    """Expand `Include`, which paramiko ignores, and drop comments."""
-    if depth > MAX_DEPTH:
-        raise ConfigError(f"{file} includes itself")
-    base = Path("/etc/ssh") if file.is_relative_to("/etc/ssh") else Path.home() / ".ssh"
-    lines, block = [], "Host *"
-    for line in file.read_text(errors="replace").splitlines():
-        line = re.sub(r'\s+#[^"]*$', "", line)  # paramiko would keep a comment in the value
-        if include := re.match(r"(?i)\s*include[\s=]+(.*)", line):
-            for pattern in shlex.split(include[1]):
-                for name in sorted(glob.glob(str(base / Path(pattern).expanduser()))):
-                    lines += [_with_includes(Path(name), depth + 1), block]
-        else:
-            block = line if re.match(r"(?i)\s*(host|match)\s", line) else block
-            lines.append(line)
-    return "\n".join(lines)
+class _Proxy:
+    """A `ProxyCommand`, run by the user's shell as OpenSSH runs it. paramiko uses no shell."""
+
+    def __init__(self, options: HostOptions) -> None:
+        if options.get("proxyusefdpass") == "yes":
+            raise ConfigError("Fabric cannot follow ProxyUseFdpass", NAME_A_COMMAND)
+        command = options.expand(options.get("proxycommand"))
+        self.socket, theirs = socket.socketpair()
+        self.errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the link
+        with theirs:
+            self._process = subprocess.Popen(
+                [os.environ.get("SHELL") or "/bin/sh", "-c", f"exec {command}"],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=self.errors,
+                start_new_session=True,
+            )
+
+    def close(self) -> None:
+        self.socket.close()
+        if self._process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGHUP)
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+            self._process.kill()
+            self._process.wait()
 
 
-def _route(
-    config: paramiko.SSHConfig,
-    settings: Ssh,
-    host: str,
-    user: str | None = None,
-    port: int | None = None,
-    before: Sequence[str] | None = None,
-    depth: int = 0,
-) -> fabric.Connection:
-    """Return a connection that checks host keys, through the jump hosts `before` or its own.
-
-    The options are read here, since Fabric dials a list of jump hosts backwards and takes `none`
-    for one.
-    """
-    if depth > MAX_DEPTH:
-        raise ValueError("its ProxyJump leads in a circle")
-    given = urlsplit(host if host.startswith("ssh://") else f"ssh://{host}")
-    plain = host.count(":") > 1 and "[" not in host  # an IPv6 address
-    alias = host if plain else re.sub(r"^.*@|:\d+$|[\[\]]", "", given.netloc)
-    options = config.lookup(alias)
-    port = port or (None if plain else given.port) or int(options.get("port", 22))
-    jumps = before or [
-        j.strip() for j in options.get("proxyjump", "none").split(",") if j != "none"
-    ]
-    gateway = options.get("proxycommand")
-    if jumps:
-        gateway = _route(config, settings, jumps[-1], before=jumps[:-1], depth=depth + 1)
-    identities: Sequence[str] = options.get("identityfile", [])
-    name = options["hostname"] if port == 22 else f"[{options['hostname']}]:{port}"
-    name = options.get("hostkeyalias", name)
-    files = shlex.split(options.get("userknownhostsfile", "~/.ssh/known_hosts"))
-    files += shlex.split(options.get("globalknownhostsfile", "/etc/ssh/ssh_known_hosts"))
-    user = user or given.username or options.get("user") or getpass.getuser()
+def _host_policy(options: HostOptions, settings: Ssh) -> KnownHost:
+    alias, port = options.get("hostkeyalias"), options.port
+    bare = alias or options.hostname
     login = ["ssh", *(["-F", settings.config] if settings.config else [])]
-    login += [*(["-p", str(port)] if port != 22 else []), f"{user}@{alias}"]
-    keys = known_keys(name, (Path(file).expanduser() for file in files))
-    policy = KnownHost(name, shlex.join(login), keys)
+    login += [*(["-p", str(port)] if port != 22 else []), f"{options.user}@{options.alias}"]
+    name = bare if alias or port == 22 else f"[{bare}]:{port}"
+    return KnownHost(name, bare, shlex.join(login), options.known_hosts())
+
+
+def _connection(
+    options: HostOptions, settings: Ssh, gateway: fabric.Connection | None, proxy: _Proxy | None
+) -> fabric.Connection:
+    """Return a connection that checks its host's key. Fabric itself reads no configuration."""
+    policy = _host_policy(options, settings)
+
+    class Transport(paramiko.Transport):
+        @property
+        def preferred_keys(self) -> Sequence[str]:
+            return policy.in_order(super().preferred_keys)
+
     connection = fabric.Connection(
-        options["hostname"],
-        user,
-        port,
+        options.hostname,
+        options.user,
+        options.port,
         config=fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True),
         gateway=gateway or False,
-        forward_agent=options.get("forwardagent", "no").lower() != "no",
+        forward_agent=options.get("forwardagent") not in ("", "no"),
         connect_timeout=settings.timeout_s,
-        connect_kwargs={
-            "key_filename": [file for file in identities if Path(file).is_file()],
-            "look_for_keys": not (identities and options.get("identitiesonly") == "yes"),
-            "disabled_algorithms": {"keys": policy.unknown_algorithms()},
-            "banner_timeout": settings.timeout_s,
-            "auth_timeout": settings.timeout_s,
-        },
+        connect_kwargs={"banner_timeout": settings.timeout_s, "auth_timeout": settings.timeout_s},
+    )
+    connection.connect_kwargs.update(
+        auth_strategy=Identities(options),
+        transport_factory=Transport,
+        sock=proxy.socket if proxy else None,
     )
     connection.client.set_missing_host_key_policy(policy)
     return connection
 
 
 class SshLink:
-    def __init__(self, node: Node, settings: Ssh, argv: Sequence[str]) -> None:
-        try:
-            self._connection = _route(
-                read_config(settings), settings, str(node.host), node.user, node.port
-            )
-        except (KeyError, ValueError, paramiko.SSHException) as error:
-            raise ConfigError(
-                f"cannot use host {node.host!r} with its SSH configuration ({error})",
-                "correct it, or name a plainer file as [ssh] config",
-            ) from None
-        self.address: str = self._connection.host
-        where = f"{self._connection.user}@{self.address}:{self._connection.port}"
+    def __init__(self, where: Destination, settings: Ssh, command: str) -> None:
+        route = _route(where, settings)
+        self.address = route[-1].hostname
+        self._hops: list[fabric.Connection] = []
+        self._proxy: _Proxy | None = None
         # Fabric's timeout covers neither a jump host's channel nor starting the command.
-        watchdog = threading.Timer(2 * settings.timeout_s, self.close)
+        watchdog = threading.Timer((1 + len(route)) * settings.timeout_s, self.close)
         watchdog.daemon = True
         watchdog.start()
         try:
-            self._channel = self._start(argv, settings.timeout_s)
-        except (OSError, EOFError, paramiko.SSHException, LabError) as error:
+            for options in route:
+                self._dial(options, settings)
+            self._channel = self._start(command, settings.timeout_s)
+        except (LabError, ConfigError):
             self.close()
-            raise _explain(error, where) from None
+            raise
+        except (OSError, EOFError, paramiko.SSHException) as error:
+            self.close()
+            raise self._explain(error, options) from None
         finally:
             watchdog.cancel()
 
-    def _start(self, argv: Sequence[str], timeout_s: float) -> paramiko.Channel:
-        self._connection.open()
-        for hop in self._hops():
-            if isinstance(hop.transport.sock, socket.socket):
-                hop.transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        channel: paramiko.Channel = self._connection.transport.open_session(timeout=timeout_s)
-        if self._connection.forward_agent:
+    def _dial(self, options: HostOptions, settings: Ssh) -> None:
+        if self._hops:
+            hop = _connection(options, settings, self._hops[-1], None)
+        else:
+            self._proxy = _Proxy(options) if options.get("proxycommand") else None
+            hop = _connection(options, settings, None, self._proxy)
+        self._hops.append(hop)
+        hop.open()
+        if len(self._hops) == 1 and not self._proxy:
+            hop.transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def _start(self, command: str, timeout_s: float) -> paramiko.Channel:
+        channel: paramiko.Channel = self._hops[-1].transport.open_session(timeout=timeout_s)
+        if self._hops[-1].forward_agent:
             paramiko.agent.AgentRequestHandler(channel)
-        channel.exec_command("exec " + shlex.join(argv))
+        channel.exec_command(command)
         return channel
 
-    def _hops(self) -> list[fabric.Connection]:
-        hops = [self._connection]
-        while isinstance(hops[-1].gateway, fabric.Connection):
-            hops.append(hops[-1].gateway)
-        return hops
+    def _explain(self, error: Exception, options: HostOptions) -> LabError:
+        where = f"{options.user}@{options.hostname}:{options.port}"
+        reason = getattr(error, "strerror", None) or str(error) or "the connection closed"
+        if isinstance(error, paramiko.ssh_exception.IncompatiblePeer):
+            return LabError(f"Fabric shares no algorithm with {where} ({reason})", NAME_A_COMMAND)
+        if self._proxy and (said := last_lines(file_tail(self._proxy.errors))):
+            return TransientError(
+                f'cannot reach {where} (its ProxyCommand said "{said}")',
+                f"check that `ssh {options.alias}` works without a prompt",
+            )
+        return TransientError(
+            f"cannot reach {where} ({reason})",
+            "check that it is up, and its `host` in the lab file",
+        )
 
     def send(self, data: bytes) -> None:
         view = memoryview(data)
@@ -171,21 +181,7 @@ class SshLink:
         self._channel.shutdown_write()
 
     def close(self) -> None:
-        for hop in self._hops():
+        for hop in reversed(self._hops):
             hop.client.close()
-
-
-def _explain(error: Exception, where: str) -> LabError:
-    if isinstance(error, LabError):
-        return error
-    # paramiko reports the last of its attempts, which may be a key read as the wrong type.
-    refusals = ("authentication", "key", "private")
-    if isinstance(error, paramiko.SSHException) and any(w in str(error).lower() for w in refusals):
-        return LabError(
-            f"{where} accepted none of your keys ({error})",
-            "load yours with `ssh-add`, or name it as IdentityFile in ~/.ssh/config",
-        )
-    reason = getattr(error, "strerror", None) or str(error) or "the connection closed"
-    return TransientError(
-        f"cannot reach {where} ({reason})", "check that it is up, and its `host` in the lab file"
-    )
+        if self._proxy:
+            self._proxy.close()

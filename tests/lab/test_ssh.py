@@ -145,5 +145,5 @@ def test_wildcards_negation_and_revocation(tmp_path):
         "junk",
     ]
     (tmp_path / "known").write_text("\n".join(lines))
-    found = {name: known_keys(name, [tmp_path / "known"]) for name in ("n1", "n2", "n3")}
+    found = {name: known_keys(name, [tmp_path / "known"]).keys for name in ("n1", "n2", "n3")}
     assert found == {"n1": {("t", "AAA")}, "n2": set(), "n3": {("t", "AAA"), ("t", "DDD")}}
