@@ -38,3 +38,8 @@ def test_even_runs_on_a_noiseless_meter_are_not_taken_for_its_beat(tmp_path):
     trial = truth.nth(4_000_178)
     runs = truth.score(trial, truth.imported_runs(trial, tmp_path))
     assert list(runs.energy_j) == pytest.approx(list(runs.true_j), rel=0.01)
+
+
+def test_a_run_that_may_lie_in_a_gap_of_a_log_with_doubtful_stamps_is_withheld(tmp_path):
+    runs = truth.imported_runs(truth.nth(5_000_771), tmp_path)
+    assert list(runs.status) == ["low_coverage"] and runs.energy_j.isna().all()

@@ -30,6 +30,8 @@ ROUNDING_STEPS = 0.25
 DITHER_STEPS2 = 0.15
 # How much of a coarse counter's step stays unknown, where an edge lies between two.
 BETWEEN_STEPS = 0.5
+# More than a meter with a right clock lags.
+FAR_OFF_S = 3.0
 
 
 class Energy(NamedTuple):
@@ -78,7 +80,15 @@ def integrate(signal: Signal, start_s: Floats, end_s: Floats) -> Energy:
     energies_j = shifted.energy_j.reshape(len(shifts_s), -1)
     timing_j = np.fmax.reduce(np.abs(energies_j - energies_j[0]))
     energy = Energy._make(values[: len(start_s)] for values in shifted)
-    return energy._replace(uncertainty_j=np.maximum(energy.uncertainty_j, timing_j))
+    energy = energy._replace(uncertainty_j=np.maximum(energy.uncertainty_j, timing_j))
+    if doubt_s < max(FAR_OFF_S, 2 * signal.spacing_s):
+        return energy
+    # The span may truly lie in a gap of the log, and then nothing bounds its energy.
+    first_s, last_s = signal.span_s
+    in_log = (start_s + shifts_s >= first_s) & (end_s + shifts_s <= last_s)
+    gap = energy.gap | (shifted.gap.reshape(in_log.shape) & in_log).any(axis=0)
+    usable = np.where(gap, np.nan, 1)
+    return Energy(energy.energy_j * usable, energy.uncertainty_j * usable, energy.coverage, gap)
 
 
 def _as_stamped(signal: Signal, start_s: Floats, end_s: Floats) -> Energy:
