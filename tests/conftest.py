@@ -5,6 +5,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.testbed import running_bed
 
+# Folders whose unit tests use no node.
+NO_CAMPAIGNS = ("dataset", "importers", "models")
+
 # Under `sudo pytest`, jobs would run as a user who cannot enter the tests' folders.
 os.environ.pop("SUDO_UID", None)
 
@@ -35,9 +38,16 @@ def bed(tmp_path_factory):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     # Only one campaign at a time may use this machine as a node, so most tests share one worker.
+    # The unit tests go first, on both, since they would take processor time from the campaigns.
+    items.sort(key=_is_system)
     for item in items:
-        group = "aside" if item.get_closest_marker("aside") else "main"
+        is_analysis = item.path.parent.name in NO_CAMPAIGNS and not _is_system(item)
+        group = "aside" if is_analysis or item.get_closest_marker("aside") else "main"
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+def _is_system(item):
+    return item.get_closest_marker("system") is not None
 
 
 def pytest_sessionfinish(session):

@@ -26,7 +26,8 @@ def test_an_installed_copy_runs_a_campaign(tmp_path, way):
         [source] = tmp_path.glob("*.whl")
         names = zipfile.ZipFile(source).namelist()
         assert "harness/_bundled/inventory/demo.toml" in names
-        assert not [name for name in names if name.endswith(("/lab.toml", ".pyc"))]
+        strays = [name for name in names if name.endswith(("/lab.toml", ".pyc"))]
+        assert strays == ["harness/core/templates/lab.toml"]  # the wording of notes, and no lab
     program("git")
     python = tmp_path / "env/bin/python"
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
