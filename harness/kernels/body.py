@@ -1,12 +1,14 @@
 """The C of a loop body: its unrolled copies, and sums that stay in vector registers."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.kernels.affine import Affine, number, variable
 from harness.kernels.dependence import overlap
-from harness.kernels.nest import ELEMENT_BYTES, Access, Nest, Piece
+from harness.kernels.nest import Access, Nest, Piece
+from harness.kernels.syntax import ELEMENT_BYTES
 
 VECTOR_BYTES = """\
 #if defined(__AVX512F__)
@@ -24,12 +26,16 @@ class Buffer:
 
     name: str
     starts: Sequence[str]
-    """For each dimension of the array, the C variable that holds the first copied index."""
+    """For each dimension of the array, the C variable that holds the first copied index.
+    Where there is none, the buffer is one element wide."""
     layout: Sequence[int]
     """The array's dimensions, slowest first."""
 
     def subscripts(self, original: Sequence[Affine]) -> list[Affine]:
-        return [original[at] - variable(self.starts[at]) for at in self.layout]
+        return [
+            original[at] - variable(self.starts[at]) if self.starts[at] else number(0)
+            for at in self.layout
+        ]
 
 
 def element(name: str, subscripts: Sequence[Affine]) -> str:
@@ -67,10 +73,12 @@ class Body:
             yield dict(zip(names, map(number, values), strict=True))
 
     def statement(self, row: int, operands: Sequence[str]) -> str:
-        assignment = self.piece.assignments[row]
-        return f"{operands[0]} {assignment.operator} {assignment.value.format(*operands)};"
+        text = self.piece.assignments[row].text
+        return re.sub(r"\$(\d+)\$", lambda mark: operands[int(mark[1])], text)
 
     def lines(self) -> list[str]:
+        if not self.piece.loops:
+            return self.piece.assignments[0].text.splitlines()
         rows = [self.located(row) for row in range(len(self.piece.assignments))]
         return [
             self.statement(row, [_spell(reference, offsets) for reference in references])
@@ -81,8 +89,10 @@ class Body:
     def accumulates(self) -> bool:
         """Say whether the innermost loop keeps updating elements that nothing else in it reads."""
         piece = self.piece
+        if len(piece.assignments) > 1 or not piece.assignments[0].operator:
+            return False
         target, *reads = piece.assignments[0].references
-        if len(piece.assignments) > 1 or not target.subscripts:
+        if not target.subscripts:
             return False
         if any(subscript.factor(piece.counters[-1]) for subscript in piece.subscripts(target)):
             return False
@@ -158,4 +168,4 @@ def block(header: str, lines: Sequence[str]) -> list[str]:
 
 def _spell(reference: Access, offsets: Mapping[str, Affine]) -> str:
     subscripts = [subscript.substitute(offsets) for subscript in reference.subscripts]
-    return element(reference.name, subscripts) if reference.name else f"(int)({subscripts[0]})"
+    return element(reference.name, subscripts) if reference.name else str(subscripts[0])

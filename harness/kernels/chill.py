@@ -14,7 +14,10 @@ TIMEOUT_S = 600
 def run_chill(program: str, source: str, function: str, commands: Sequence[RecipeCommand]) -> str:
     """CHiLL executes its script, so it gets one written from the parsed commands."""
     header = ["from chill import *", "source('kernel.c')", "destination('variant.c')"]
-    script = [*header, f"procedure({function!r})", "loop(0)", *map(_call, commands), ""]
+    script = [*header, f"procedure({function!r})"]
+    if not commands or commands[0].name != "loop":
+        script.append("loop(0)")
+    script += [*map(_call, commands), ""]
     with tempfile.TemporaryDirectory(prefix="harness-chill-") as folder:
         Path(folder, "kernel.c").write_text(source)
         Path(folder, "recipe.py").write_text("\n".join(script))

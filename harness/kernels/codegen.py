@@ -6,7 +6,7 @@ isl's own generator would have to see every unrolled copy, and knows nothing of 
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -24,10 +24,12 @@ from harness.kernels.affine import (
 )
 from harness.kernels.body import VECTOR_BYTES, Body, Buffer, block, element
 from harness.kernels.dependence import overlap
-from harness.kernels.nest import ELEMENT_BYTES, Access, Copy, Nest, Piece
+from harness.kernels.nest import PARALLEL, Access, Copy, Nest, Piece, Variable, declaration
+from harness.kernels.syntax import ELEMENT_BYTES
 
 CACHE_LINE_BYTES = 64
 MAX_BUFFER_BYTES = 2**29
+MAX_STACK_BYTES = 4096
 
 MACROS = f"""\
 #define HARNESS_MIN(x, y) ((x) < (y) ? (x) : (y))
@@ -37,11 +39,14 @@ MACROS = f"""\
 
 
 def generate(nest: Nest, pieces: list[Piece]) -> str:
-    """Return a translation unit with the kernel's own signature."""
+    """Return the body of the kernel's function. Other sizes take the source's own loops."""
     writer = _Writer(nest)
     loops = writer.sequence(sorted(pieces, key=lambda piece: piece.places), [], polyhedron([], []))
-    function = block(nest.signature, [*nest.locals, *writer.declarations, *loops])
-    return "\n".join([nest.prelude, MACROS, "", *function, ""])
+    lines = [*writer.declarations, *loops]
+    if assumed := nest.surroundings.assumed:
+        test = " && ".join(f"{name} == {value}" for name, value in assumed.items())
+        lines = [*block(f"if ({test})", lines), *f"else {nest.surroundings.body}".splitlines()]
+    return "\n".join(block("", lines))
 
 
 def _extreme(macro: str, values: Sequence[str]) -> str:
@@ -78,6 +83,7 @@ class _Writer:
     nest: Nest
     declarations: list[str] = field(default_factory=list)
     buffers: dict[tuple[int, int], Buffer] = field(default_factory=dict)
+    serials: Iterator[int] = field(default_factory=itertools.count)
     shadows: dict[int, list[Polyhedron]] = field(default_factory=dict)
 
     def shadow(self, piece: Piece, depth: int) -> Polyhedron:
@@ -111,10 +117,12 @@ class _Writer:
             if depth < len(group[0].loops):
                 lines += [*before, *self.loop(group, names, known), *after]
                 continue
+            lines += before
             for piece in group:
                 lines += _guarded(
                     self.unknown(piece, names, known), self.body(piece, names).lines()
                 )
+            lines += after
         return lines
 
     def body(self, piece: Piece, names: list[str]) -> Body:
@@ -148,7 +156,8 @@ class _Writer:
         first, last = _ends(own, name)
         header = f"for (long {name} = {first}; {name} <= {last}; {name}++)"
         piece = group[0]
-        if len(group) == 1 and len(piece.loops) == depth + 1 and first != last:
+        pragmas = dict.fromkeys(text for each in group for text in each.loops[depth].pragmas)
+        if len(group) == 1 and len(piece.loops) == depth + 1 and first != last and not pragmas:
             body = self.body(piece, names)
             private = all(copy.depth <= depth for copy in piece.copies)
             if private and body.accumulates() and not self.unknown(piece, names, known):
@@ -159,7 +168,7 @@ class _Writer:
             if any(re.search(rf"\b{name}\b", line) for line in lines):
                 lines = block("", [f"const long {name} = {first};", *lines])
             return _guarded(guards, lines)
-        return _guarded(guards, block(header, lines))
+        return _guarded(guards, [*(f"#pragma {text}" for text in pragmas), *block(header, lines)])
 
     def copy(
         self, copy: Copy, span: list[Piece], outer: list[str], known: Polyhedron
@@ -173,54 +182,79 @@ class _Writer:
                 if reference.name == copy.name:
                     through = piece.copy_of(position)
                     inside = through is not None and through.key == copy.key
-                    (copied if inside else direct).append((position[1] == 0, (piece, reference)))
+                    (copied if inside else direct).append(
+                        (piece.writes(position), (piece, reference))
+                    )
         written = any(writes for writes, _ in copied)
-        for (_, one), (writes, other) in itertools.product(copied, direct):
-            if (written and writes) or ((written or writes) and overlap(one, other, depth)):
-                raise ConfigError(
-                    f"datacopy of {copy.name} at level {depth + 1} is refused: it breaks a "
-                    "dependence, since that loop also reaches the copied elements directly"
-                )
-        rank = len(array.extents)
-        name = self.nest.fresh(f"{copy.name}_copy{len(self.declarations)}")
-        layout = [*(at for at in range(rank) if at != copy.fastest), copy.fastest]
-        buffer = Buffer(name, [self.nest.fresh(f"{name}_from{at}") for at in range(rank)], layout)
-        self.buffers[copy.key] = buffer
-        reached = [piece.touched(reference, depth) for _, (piece, reference) in copied]
+        is_private = array.storage == "private"
+        if not is_private and (
+            any(not piece.loops for piece in span)
+            or any(
+                (written and writes) or ((written or writes) and overlap(one, other, depth))
+                for (_, one), (writes, other) in itertools.product(copied, direct)
+            )
+        ):
+            raise ConfigError(
+                f"datacopy of {copy.name} at level {depth + 1} is refused: it breaks a "
+                "dependence, since that loop also reaches the copied elements directly"
+            )
+        users = [use for _, use in copied]
+        rank = len(users[0][1].subscripts)
+        name = self.nest.fresh(f"{copy.name}_copy{next(self.serials)}")
+        reached = [piece.touched(reference, depth) for piece, reference in users]
         indices = [self.nest.fresh(f"at{at}") for at in range(rank)]
-        starts, headers, sizes = [], [], []
-        for at, (index, extent) in enumerate(zip(indices, array.extents, strict=True)):
-            names = [*outer, index]
+        starts, openings, headers, sizes = [], [], [], []
+        for at, index in enumerate(indices):
+            names, start = [*outer, index], self.nest.fresh(f"{name}_from{at}")
             sides = (
                 each.remove_dims(SET, depth + at + 1, rank - at - 1).remove_dims(SET, depth, at)
                 for each in reached
             )
-            inside_array = [variable(index), number(extent - 1) - variable(index)]
-            own = [c for c in constraints_of(hull(sides), names) if c.factor(index)] + inside_array
+            own = [c for c in constraints_of(hull(sides), names) if c.factor(index)]
+            if not is_private:
+                own += [variable(index), number(array.extents[at] - 1) - variable(index)]
             box = polyhedron(names, own).intersect(known.add_dims(SET, 1))
-            first, last = _ends(self.bounds(polyhedron(names, own), names, known)[0], index)
-            starts.append(f"const long {buffer.starts[at]} = {first};")
-            headers.append(
-                f"for (long {index} = {buffer.starts[at]}; {index} <= {last}; {index}++)"
-            )
             sizes.append(widest(box) or 1)
+            if is_private and sizes[-1] == 1:
+                starts.append("")
+                continue
+            first, last = _ends(self.bounds(polyhedron(names, own), names, known)[0], index)
+            starts.append(start)
+            openings.append(f"const long {start} = {first};")
+            headers.append(f"for (long {index} = {start}; {index} <= {last}; {index}++)")
+        layout = [*(at for at in range(rank) if at != copy.fastest), copy.fastest]
+        buffer = self.buffers[copy.key] = Buffer(name, starts, layout)
         extents = [sizes[at] for at in layout]
         extents[-1] = _padded(extents[-1], copy.alignment, ELEMENT_BYTES[array.type])
-        if math.prod(extents) * ELEMENT_BYTES[array.type] > MAX_BUFFER_BYTES:
-            raise ConfigError(
-                f"datacopy of {copy.name} is past the limit of 512 MiB", "tile it first"
-            )
-        self.declarations.append(
-            f"static {array.type} {element(name, list(map(number, extents)))} "
-            f"__attribute__((aligned({CACHE_LINE_BYTES})));"
-        )
+        openings += self.allocate(copy, Variable(name, array.type, tuple(extents), "local"), span)
+        if is_private:
+            return openings, []
+        if written and any(PARALLEL in p.loops[at].pragmas for p in span for at in range(depth)):
+            # Writing back a box could undo another thread's work on an element in its gaps.
+            raise ConfigError(f"datacopy of {copy.name}, which is written, is in a parallel loop")
         subscripts = list(map(variable, indices))
         there, here = element(copy.name, subscripts), element(name, buffer.subscripts(subscripts))
 
         def moved(statement: str) -> list[str]:
             return reduce(lambda lines, header: block(header, lines), headers[::-1], [statement])
 
-        return starts + moved(f"{here} = {there};"), moved(f"{there} = {here};") * written
+        return openings + moved(f"{here} = {there};"), moved(f"{there} = {here};") * written
+
+    def allocate(self, copy: Copy, buffer: Variable, span: list[Piece]) -> list[str]:
+        """Declare a buffer: at the top, or if it is a small private one in the lines returned."""
+        size = math.prod(buffer.extents) * ELEMENT_BYTES[buffer.type]
+        if size > MAX_BUFFER_BYTES:
+            raise ConfigError(
+                f"the copy of {copy.name} is past the limit of 512 MiB", "tile it first"
+            )
+        if self.nest.variables[copy.name].storage == "private" and size <= MAX_STACK_BYTES:
+            return [f"__attribute__((unused)) {declaration(buffer)};"]
+        threaded = any(PARALLEL in loop.pragmas for p in span for loop in p.loops[: copy.depth])
+        self.declarations.append(
+            f"static {'__thread ' if threaded else ''}{declaration(buffer)} "
+            f"__attribute__((aligned({CACHE_LINE_BYTES})));"
+        )
+        return []
 
 
 def _padded(length: int, alignment: int, element_bytes: int) -> int:

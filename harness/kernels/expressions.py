@@ -4,6 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Mapping
 
+from harness.core.config import Scalar
 from harness.core.errors import ConfigError, suggest
 
 LARGEST = 2**31
@@ -51,8 +52,12 @@ def names_in(node: ast.AST) -> set[str]:
     return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
-def evaluate(node: ast.expr, names: Mapping[str, float]) -> float:
-    """Return a number or a truth value."""
+def evaluate(node: ast.expr, names: Mapping[str, Scalar]) -> float:
+    """Return a number or a truth value. Text can only be compared with `==` and `!=`."""
+
+    def text(part: ast.expr) -> str | None:
+        found = names.get(part.id) if isinstance(part, ast.Name) else getattr(part, "value", None)
+        return found if isinstance(found, str) else None
 
     def value(part: ast.expr) -> float:
         match part:
@@ -61,13 +66,20 @@ def evaluate(node: ast.expr, names: Mapping[str, float]) -> float:
             case ast.Name(id=name):
                 if name not in names:
                     raise ConfigError(f"{name} has no value", suggest(name, names))
-                found = names[name]
+                if isinstance(given := names[name], str):
+                    raise ConfigError(f"{name} is text", f"compare it, as in {name} == {given!r}")
+                found = given
             case ast.UnaryOp(op=op) if type(op) in OPERATORS:
                 found = OPERATORS[type(op)](value(part.operand))
             case ast.BinOp(op=op) if type(op) in OPERATORS:
                 found = OPERATORS[type(op)](value(part.left), value(part.right))
             case ast.BoolOp(op=joiner):
                 return (all if isinstance(joiner, ast.And) else any)(map(value, part.values))
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() as test], [right]) if (
+                text(left) is not None or text(right) is not None
+            ):
+                pair = [value(side) if text(side) is None else text(side) for side in (left, right)]
+                return OPERATORS[type(test)](*pair)
             case ast.Compare(ops=ops) if all(type(op) in OPERATORS for op in ops):
                 sides = [value(side) for side in (part.left, *part.comparators)]
                 return all(OPERATORS[type(op)](*sides[at : at + 2]) for at, op in enumerate(ops))

@@ -1,8 +1,9 @@
 """The moves that transformations are made of, and unroll-and-jam."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from harness.core.errors import ConfigError
 from harness.kernels.affine import Affine, negation, number, variable
 from harness.kernels.nest import Loop, Piece
 
@@ -34,6 +35,79 @@ def wrapped(piece: Piece, depth: int, loop: Loop, rank: int = MAIN) -> Piece:
 def renamed(value: Affine, old: Piece, new: Piece) -> Affine:
     """Restate a value over the loops that two pieces share."""
     return value.substitute(dict(zip(old.counters, map(variable, new.counters), strict=False)))
+
+
+def separated(piece: Piece) -> list[Piece]:
+    """Return a piece for each statement, in the same loops."""
+    if len(piece.assignments) == 1:
+        return [piece]
+    parts = []
+    for row, assignment in enumerate(piece.assignments):
+        copies = (
+            replace(copy, references=frozenset((0, c) for r, c in copy.references if r == row))
+            for copy in piece.copies
+        )
+        part = replace(
+            piece,
+            assignments=(assignment,),
+            numbers=piece.numbers[row : row + 1],
+            left_by=piece.left_by[row : row + 1],
+            row=piece.row + row,
+            copies=tuple(copy for copy in copies if copy.references),
+        )
+        parts.append(ranked(part, len(piece.loops), row))
+    return parts
+
+
+def recounted(piece: Piece, old: Mapping[str, Affine]) -> Piece:
+    """Change the counters' meaning. `old` gives what they were, in terms of what they become."""
+    return replace(
+        piece,
+        loops=tuple(replace(loop, value=loop.value.substitute(old)) for loop in piece.loops),
+        constraints=tuple(constraint.substitute(old) for constraint in piece.constraints),
+        indices=tuple((name, value.substitute(old)) for name, value in piece.indices),
+    )
+
+
+def revalued(piece: Piece, depth: int, value: Affine) -> Piece:
+    """Make the loop at `depth` run through `value` in rising order.
+
+    Its counter still steps by one: it follows `value` divided by the stride.
+    """
+    loop = piece.loops[depth]
+    if not (factor := value.factor(loop.counter)):
+        raise ConfigError(f"level {depth + 1} would not depend on its own loop")
+    stride, inner = abs(factor), piece.counters[depth:]
+    terms = ((name, by // stride) for name, by in value.terms if name not in inner)
+    rest = Affine.of(terms, value.constant // stride)
+    loops = (*piece.loops[:depth], replace(loop, value=value), *piece.loops[depth + 1 :])
+    old = (variable(loop.counter) - rest) * (factor // stride)
+    return recounted(replace(piece, loops=loops), {loop.counter: old})
+
+
+def multiplied(piece: Piece, rows: Sequence[Sequence[int]]) -> Piece:
+    """Give the loops the values `rows` times their old ones, plus a last column if there is one.
+
+    Column operations bring the map to Hermite's triangular form, in which counters that step by
+    one visit the new values in order.
+    """
+    values = [
+        sum((loop.value * by for loop, by in zip(piece.loops, row, strict=False)), Affine())
+        + sum(row[len(piece.loops) :])
+        for row in rows
+    ]
+    loops = (replace(loop, value=value) for loop, value in zip(piece.loops, values, strict=True))
+    piece = replace(piece, loops=tuple(loops))
+    for depth, own in enumerate(piece.counters):
+        for other in piece.counters[depth + 1 :]:
+            while divisor := piece.loops[depth].value.factor(other):
+                times = piece.loops[depth].value.factor(own) // divisor
+                step = {own: variable(other), other: variable(own) - variable(other) * times}
+                piece = recounted(piece, step)
+        if not piece.loops[depth].value.factor(own):
+            raise ConfigError("the matrix is singular")
+        piece = revalued(piece, depth, piece.loops[depth].value)
+    return piece
 
 
 @dataclass(frozen=True)
@@ -70,14 +144,15 @@ def _jammed(piece: Piece, block: Unrolling, fringe_side: int) -> list[Piece]:
     depth, old = block.depth, piece.loops[block.depth]
     counter, offset = f"block_{block.serial}", f"offset_{block.serial}"
     start = block.first + variable(counter) * block.amount
-    loop = Loop(counter, old.value.substitute({old.counter: start}), old.label)
+    loop = replace(old, counter=counter, value=old.value.substitute({old.counter: start}))
 
     def throughout(constraint: Affine) -> Affine:
         worst = start + (block.amount - 1) * (constraint.factor(old.counter) < 0)
         return constraint.substitute({old.counter: worst})
 
     within = variable(old.counter) - start
-    rest = replace(piece, numbers=(), left_by=piece.numbers or piece.left_by)
+    within_block = (*piece.loops[:depth], replace(old, pragmas=()), *piece.loops[depth + 1 :])
+    rest = replace(piece, loops=within_block, numbers=(), left_by=piece.numbers or piece.left_by)
     rest = restricted(rest, within, number(block.amount - 1) - within)
     parts = []
     # Blocks that the loop's own ends cut short run before or after it, in their old order.

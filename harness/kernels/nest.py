@@ -3,10 +3,16 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
+from harness.core.config import Scalar
 from harness.kernels.affine import Affine, Polyhedron, compare, mapping, number, variable
 
-ELEMENT_BYTES = {"double": 8, "float": 4}
+PARALLEL = "omp parallel for"
+
+Storage = Literal["argument", "rows", "global", "preset", "local", "private"]
+"""`rows` is an argument of pointers to pointers, and `preset` a global with an initialiser. A
+`private` variable has a first subscript for each of the loops whose iterations own it."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +21,17 @@ class Variable:
 
     name: str
     type: str
-    extents: tuple[int, ...] = ()
+    extents: tuple[int, ...]
+    storage: Storage
+
+    @property
+    def is_global(self) -> bool:
+        return self.storage in ("global", "preset")
+
+
+def declaration(found: Variable) -> str:
+    """Spell a variable's type, name and extents in C."""
+    return f"{found.type} {found.name}" + "".join(f"[{extent}]" for extent in found.extents)
 
 
 @dataclass(frozen=True)
@@ -26,14 +42,23 @@ class Access:
     subscripts: tuple[Affine, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Assignment:
-    references: tuple[Access, ...]
-    """In the order written, so the first is the target."""
-    operator: str
-    value: str
-    """C, in which `{n}` stands for reference n."""
-    plain: bool
+    """A statement. The sets hold positions in `references`."""
+
+    references: tuple[Access, ...] = ()
+    """In the order written."""
+    text: str
+    """C, in which `$n$` stands for reference n."""
+    operator: str = ""
+    """Such as `+=`, if it is one assignment, whose target is the first reference."""
+    written: frozenset[int] = frozenset()
+    read: frozenset[int] = frozenset()
+    summed: frozenset[int] = frozenset()
+    """Those that stand for a running sum."""
+    defines: frozenset[str] = frozenset()
+    """The scalars that it is sure to set, and does not read."""
+    plain: bool = False
     """Only + - * / in the target's own type, so it reads the same on vectors."""
 
 
@@ -44,6 +69,7 @@ class Loop:
     value: Affine
     """What a recipe calls L1, L2...: for a loop over tiles, where the tile starts."""
     label: str
+    pragmas: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -84,6 +110,8 @@ class Piece:
     copies: tuple[Copy, ...] = ()
     left_by: tuple[int, ...] = ()
     """The numbers of the piece whose unrolling left these iterations over."""
+    row: int = 0
+    """Where its assignments begin among those of its origin."""
 
     @property
     def counters(self) -> list[str]:
@@ -95,6 +123,9 @@ class Piece:
 
     def subscripts(self, reference: Access) -> list[Affine]:
         return [subscript.substitute(dict(self.indices)) for subscript in reference.subscripts]
+
+    def writes(self, position: tuple[int, int]) -> bool:
+        return position[1] in self.assignments[position[0]].written
 
     def copy_of(self, position: tuple[int, int]) -> Copy | None:
         return next((copy for copy in self.copies if position in copy.references), None)
@@ -132,26 +163,48 @@ class Piece:
         )
 
 
+@dataclass(frozen=True)
+class Surroundings:
+    """The preprocessed source, which a variant keeps but for the function's body."""
+
+    macros: Mapping[str, Scalar]
+    before: str
+    signature: str
+    body: str
+    after: str
+    assumed: Mapping[str, str]
+    """The values of the arguments and globals on which the loops' analysis rests."""
+    exposes_locals: bool
+    """The function has no other result than its local arrays, so they are moved out of it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Nest:
     function: str
-    prelude: str
-    """The directives that the function needs."""
-    signature: str
-    locals: tuple[str, ...]
-    """Declarations, in C."""
+    surroundings: Surroundings
     arguments: tuple[Variable | str, ...]
     """Arrays, and the values of the other arguments."""
+    returned: str | None
+    """The type of the function's value, if it computes one."""
     variables: dict[str, Variable]
+    results: frozenset[str]
+    """The arguments and globals that it may change."""
+    read: frozenset[str]
     words: frozenset[str]
     """Every identifier in the source, for generated ones to avoid."""
     sizes: dict[str, Affine]
     """Bounds keep these symbolic, so that a recipe numbers its statements alike at any size."""
+    numbers: dict[str, int]
+    """The source's own macros that are whole numbers."""
     pieces: tuple[Piece, ...]
+    parallel: frozenset[int]
+    """The pieces that the source runs on several threads."""
+    reorders_sums: bool = False
 
-    @property
+    @cached_property
     def written(self) -> set[str]:
-        return {a.references[0].name for piece in self.pieces for a in piece.assignments}
+        """The variables that the loops write."""
+        return {r.name for piece in self.pieces for at, r in piece.references() if piece.writes(at)}
 
     def fresh(self, name: str) -> str:
         while name in self.words:

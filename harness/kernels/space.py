@@ -7,13 +7,14 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from harness.core.config import Scalar
 from harness.core.errors import ConfigError
 from harness.kernels.expressions import evaluate, expression, names_in
 
 MAX_LINKED_COMBINATIONS = 200_000
 
 Number = int | float
-Point = dict[str, Number]
+Point = dict[str, Scalar]
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,13 @@ class _Factor:
     """Parameters that constraints link, and the combinations that are valid."""
 
     names: tuple[str, ...]
-    rows: dict[tuple[Number, ...], None]
+    rows: dict[tuple[Scalar, ...], None]
 
 
 class VariantSpace:
     """The product of its factors, so a uniform number below `size` is a uniform point."""
 
-    def __init__(self, axes: Mapping[str, Sequence[Number]], constraints: Sequence[str]) -> None:
+    def __init__(self, axes: Mapping[str, Sequence[Scalar]], constraints: Sequence[str]) -> None:
         self.axes = {name: list(dict.fromkeys(values)) for name, values in axes.items()}
         rules = [expression(text, "the constraint") for text in constraints]
         groups = [{name} for name in axes]
@@ -76,7 +77,7 @@ class VariantSpace:
         tables = [(factor.names, list(factor.rows)) for factor in self._factors]
         points = []
         for index in chosen:
-            point = dict.fromkeys(self.axes, 0.0)
+            point: Point = dict.fromkeys(self.axes, 0.0)
             for names, rows in tables:
                 index, at = divmod(index, len(rows))
                 point.update(zip(names, rows[at], strict=True))

@@ -1,30 +1,49 @@
 """Compile and check variants on this machine, as a node does."""
 
+import functools
 import json
+import os
 import subprocess
+import tempfile
+from pathlib import Path
 
-from harness.kernels.kernel import driver_files, load_kernel
+from harness.kernels.kernel import LINK, driver_files, load_kernel
 from tests.support import ROOT, program
+
+ENVIRONMENT = {"ASAN_OPTIONS": "detect_leaks=0", "OMP_NUM_THREADS": "3"}
 
 
 def bundled_kernel(name):
     return load_kernel(ROOT / "workloads" / name)
 
 
+@functools.cache
+def _driver():
+    with tempfile.TemporaryDirectory() as scratch:
+        source = ROOT / "harness/kernels/driver.c"
+        subprocess.run([program("cc"), "-std=c99", "-O2", "-c", source], cwd=scratch, check=True)
+        return Path(scratch, "driver.o").read_bytes()
+
+
 class Bench:
     def __init__(self, folder, kernel, flags=None):
         self.folder, self.kernel, self.references = folder, kernel, {}
-        self.flags = flags or kernel.manifest.flags
+        self.flags = flags
         for name, text in driver_files().items():
             (folder / name).write_text(text)
-        subprocess.run([program("cc"), "-O2", "-c", "driver.c"], cwd=folder, check=True)
+        (folder / "driver.o").write_bytes(_driver())
 
     def execute(self, code, point, *arguments):
         (self.folder / "variant.c").write_text(self.kernel.program(code, point))
-        build = ["cc", *self.flags, "variant.c", "driver.o", "-lm", "-o", "variant"]
+        for name, data in self.kernel.input_files(point).items():
+            (self.folder / name).write_bytes(data)
+        flags = self.flags or self.kernel.flags(point)
+        build = ["cc", *flags, "variant.c", "driver.o", *LINK, "-o", "variant"]
         subprocess.run(build, cwd=self.folder, check=True)
         command = ["./variant", *map(str, arguments)]
-        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+        return subprocess.run(
+            command, cwd=self.folder, env=os.environ | ENVIRONMENT, capture_output=True, text=True
+        )
 
     def check(self, code, point, least_s=0):
         problem = self.kernel.problem(point)
