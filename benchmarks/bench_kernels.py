@@ -12,7 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.figures import Figure
 from harness.kernels.space import Point
-from tests.kernels.building import Bench, bundled_kernel
+from tests.kernels.building import Bench, bundled_kernel, random_trials
+from tests.kernels.nests import NESTS
 from tests.support import harness_json
 
 # Every tile is even, so none divides the odd sizes, nor the stencil's interior at those sizes.
@@ -28,7 +29,17 @@ def measure(quick: bool) -> Iterator[Figure]:
         )
     for name in SIZES:
         yield from _variants(name, 10 if quick else 200)
+    yield _recipes(5 if quick else 100)
     yield from _tuned(500 if quick else 2000, 10 if quick else 40)
+
+
+def _recipes(count: int) -> Figure:
+    right, total = 0, count * len(NESTS)
+    for name in NESTS:
+        with tempfile.TemporaryDirectory() as folder:
+            right += sum(not fault for _, fault in random_trials(Path(folder), name, 1, count))
+    what = "accepted random recipes that give their source's bits, under sanitisers"
+    return Figure(what, right, f"of {total}", goal=f"{total}", met=right == total)
 
 
 def _variants(name: str, count: int) -> Iterator[Figure]:

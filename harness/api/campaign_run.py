@@ -197,7 +197,9 @@ def _variant_executor(session: Session, plan: Plan, runs: Mapping[int, PlannedRu
     from harness.campaign.variants import VariantExecutor, point_of
 
     first = point_of(next(iter(runs.values())))
-    return VariantExecutor(session, *kernel_of(plan), first, session.probes, len(plan.runs))
+    kernel, tools = kernel_of(plan)
+    sizes = kernel.size_names({n: [run.parameters[n] for run in plan.runs] for n in first})
+    return VariantExecutor(session, kernel, tools, first, sizes, session.probes, len(plan.runs))
 
 
 class _Cost(msgspec.Struct):

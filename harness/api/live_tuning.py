@@ -73,14 +73,15 @@ class LiveTuning:
         self.origin: Origin = (
             "simulated" if session.lab.simulated else weakest(c.origin for c in targets)
         )
-        self.problem = {name: self.axes[name][0] for name in choice.kernel.size_names}
+        sizes = choice.kernel.size_names(choice.axes)
+        self.problem = {name: self.axes[name][0] for name in sizes}
         given = {name: values[0] for name, values in self.axes.items()}
         if FREQUENCY in self.axes:
             given[FREQUENCY] = max(self.axes[FREQUENCY])
-        starts = (given | start for start in choice.kernel.manifest.starts)
+        starts = (given | start for start in choice.kernel.starts)
         self.starts = [start for start in starts if self.valid(start)]
         self.executor = VariantExecutor(
-            session, choice.kernel, choice.tools, self.problem, self.probes
+            session, choice.kernel, choice.tools, self.problem, sizes, self.probes
         )
         self._runner = Runner(session, self.executor)
         self._indices = itertools.count()
@@ -98,11 +99,14 @@ class LiveTuning:
         """Return a variant's C source."""
         return self._choice.kernel.variant(self._own(point), self._choice.tools.generator)
 
+    def recheck(self, point: Mapping[str, Scalar]) -> str | None:
+        """Return why a variant must not win, if a second and stricter check finds a fault."""
+        fault = self.executor.recheck(self._session.probes[0], self._own(point))
+        return fault.text if fault else None
+
     def _own(self, point: Mapping[str, Scalar]) -> Point:
         """Return the space's own numbers, whatever types the search carried them in."""
-        return {
-            name: values[values.index(float(point[name]))] for name, values in self.axes.items()
-        }
+        return {name: values[values.index(point[name])] for name, values in self.axes.items()}
 
     def measure(self, points: Sequence[Mapping[str, Scalar]]) -> list[MeasuredRow]:
         """Measure variants, and return a row for each."""
@@ -175,14 +179,14 @@ def _alike(session: Session, needs_power: bool) -> list[Probe]:
 
 def _one_size(choice: KernelChoice) -> tuple[KernelChoice, list[Note]]:
     axes, notes = dict(choice.axes), []
-    for name in choice.kernel.size_names:
+    for name in choice.kernel.size_names(axes):
         if len(set(axes.get(name, ()))) > 1:
             raise ConfigError(
                 "variants compare only within one problem size",
                 f"set {name} to a single value, as in {setting(name, axes[name][0])}",
             )
         if name not in axes:
-            axes[name] = [max(listed := choice.kernel.manifest.parameters[name])]
+            axes[name] = [max(listed := choice.kernel.parameters[name])]
             if len(listed) > 1:
                 notes.append(
                     Note(

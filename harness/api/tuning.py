@@ -146,7 +146,7 @@ class _Request:
             job = TuningJob(
                 search, self.strategy, live.path, kernel, live.origin, live.covers, [*live.notes]
             )
-            result = job.run(self.progress, live.baseline)
+            result = job.run(self.progress, live.baseline, live.recheck)
             if best := result.best:
                 with replacing(live.path / "best.c") as scratch:
                     scratch.write_text(live.source({name: best[name] for name in live.axes}))

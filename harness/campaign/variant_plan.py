@@ -30,7 +30,7 @@ class KernelChoice:
 
     kernel: Kernel
     tools: Tools
-    axes: dict[str, list[Number]]
+    axes: dict[str, list[Scalar]]
     is_simulated: bool
     """The nodes are this machine playing a simulated lab, so its frequency is left alone."""
 
@@ -39,10 +39,10 @@ class KernelChoice:
         needs = (preflight.missing_programs(probe, [self.tools.compiler]) for probe in probes)
         preflight.require_sound(finding for findings in needs for finding in findings)
         if FREQUENCY in self.axes:
-            preflight.require_sound(_faults(probes, self.axes[FREQUENCY]))
-        elif listed := self.kernel.manifest.parameters.get(FREQUENCY):
-            found, notes = _frequencies(probes, listed, self.is_simulated)
-            return self.kernel.space(self.axes | {FREQUENCY: found}), notes
+            preflight.require_sound(_faults(probes, _numbers(self.axes[FREQUENCY])))
+        elif listed := self.kernel.parameters.get(FREQUENCY):
+            found, notes = _frequencies(probes, _numbers(listed), self.is_simulated)
+            return self.kernel.space({**self.axes, FREQUENCY: found}), notes
         return self.kernel.space(self.axes), []
 
     def plan(self, seed: int, lab_name: str) -> Plan:
@@ -54,7 +54,8 @@ class KernelChoice:
         """Refuse now a source that cannot be read, or a recipe that never applies."""
         faults = []
         for point in self.kernel.space(self.axes).sample(TRIAL_VARIANTS, seed=0):
-            self.kernel.require_square(point)
+            self.kernel.program("", point)
+            self.kernel.input_files(point)
             try:
                 self.kernel.variant(point, self.tools.generator)
                 return
@@ -65,8 +66,8 @@ class KernelChoice:
 
 def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -> KernelChoice:
     """Apply the user's `settings` to a kernel. They win over the lab's, and those over its own."""
-    parameters = kernel.manifest.parameters
-    axes: dict[str, list[Number]] = {}
+    parameters = kernel.parameters
+    axes: dict[str, list[Scalar]] = {}
     tools = {"generator": BUILT_IN, "compiler": "cc", "flags": shlex.join(kernel.manifest.flags)}
     for key, given in [*lab.workloads.get(kernel.name, {}).items(), *settings.items()]:
         name = key.removeprefix(f"{kernel.name}.")
@@ -77,7 +78,7 @@ def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -
             axes[FREQUENCY] = [frequency_mhz(value) for value in values]
         elif name in parameters or name == FREQUENCY:
             example = parameters.get(name, [0])[0]
-            axes[name] = msgspec.convert([like(example, v, name) for v in values], list[Number])
+            axes[name] = [like(example, value, name) for value in values]
         elif name in TOOLS:
             # On the command line a comma parts values, and here there is only one.
             tools[name] = ("," if key in settings else " ").join(map(str, values))
@@ -103,7 +104,11 @@ def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -
     except ValueError as error:
         raise ConfigError(f"flags = {tools['flags']!r} cannot be read: {error}") from None
     chosen = Tools(generator=tools["generator"], compiler=tools["compiler"], flags=flags)
-    return KernelChoice(kernel, chosen, axes, is_simulated)
+    return KernelChoice(kernel.with_flags(flags), chosen, axes, is_simulated)
+
+
+def _numbers(values: Sequence[Scalar]) -> list[Number]:
+    return msgspec.convert(values, list[Number])
 
 
 def _faults(probes: Sequence[Probe], listed_mhz: Sequence[Number]) -> list[preflight.Finding]:
@@ -163,4 +168,5 @@ def draw(
 def kernel_of(plan: Plan) -> tuple[Kernel, Tools]:
     """Return the kernel that a plan holds, and its tools."""
     where = "the plan in the journal"
-    return convert(plan.kernel, Kernel, where), convert(plan.tools, Tools, where)
+    kernel, tools = convert(plan.kernel, Kernel, where), convert(plan.tools, Tools, where)
+    return kernel.with_flags(tools.flags), tools

@@ -22,7 +22,15 @@ from harness.core.journal import MeasuredStep
 from harness.core.notes import Note
 from harness.core.plan import PlannedRun, Tools
 from harness.core.workload import Step
-from harness.kernels.kernel import BUILT_IN, FREQUENCY, Kernel, driver_files
+from harness.kernels.kernel import (
+    BUILT_IN,
+    FREQUENCY,
+    LINK,
+    SANITISERS,
+    THREADS,
+    Kernel,
+    driver_files,
+)
 from harness.kernels.space import Point
 from harness.lab.remote import NodeLostError, Outcome, Probe, RemoteJob
 
@@ -33,9 +41,16 @@ MIN_CORE_SHARE = 0.9
 BUILD_TIMEOUT_S = 600
 # The smallest tiles take some tens of times as long as the plain kernel.
 TIMEOUT_PLAIN_CALLS = 200
+# Another level of optimisation may fuse other products and sums.
+MIN_ROUNDINGS = 1000
 
 MEASURED_PHASE = "kernel"
 UNITS = {"cpu_time_s": "s", "kernel_pct": "%"}
+_NO_KERNEL = """#include "driver.h"
+const struct harness_array harness_arrays[] = {{"none", 1, 8}};
+const int harness_array_count = 1;
+void harness_call(void **data) {}
+"""
 _PROOF = Step(run=["variant"])
 
 
@@ -54,7 +69,8 @@ def point_of(run: PlannedRun) -> Point:
 class VariantExecutor(Executor):
     """On creation it builds the plain kernel, so that a fault shows before anything is recorded.
 
-    `total` is the number of runs in the plan, if it is known.
+    `sizes` are the parameters that change the problem. `total` is the number of runs in the plan,
+    if it is known.
     """
 
     def __init__(
@@ -63,6 +79,7 @@ class VariantExecutor(Executor):
         kernel: Kernel,
         tools: Tools,
         first: Point,
+        sizes: Sequence[str],
         probes: Sequence[Probe],
         total: int = 0,
     ) -> None:
@@ -70,6 +87,9 @@ class VariantExecutor(Executor):
         self.nodes = [probe.name for probe in probes]
         """The nodes that get the next runs. What a lost one leaves goes to the others."""
         self._references: dict[tuple[Probe, object], tuple[str, float]] = {}
+        self._sizes = sizes
+        self._inputs: dict[Probe, object] = {}
+        """The problem whose input files each node holds."""
         self._builds: dict[int, _Build] = {}
         self._lane_ends: set[int] = set()
         self._synced_s: float | None = None
@@ -148,25 +168,65 @@ class VariantExecutor(Executor):
             build = self._builds[attempt.index]
             if not build.fault and not self._session.stopping.is_set():
                 self._reference(probe, build.point)
-                if why := self._link(probe, f"variant{attempt.index}", build.code):
+                if why := self._link(probe, f"variant{attempt.index}", build.code, build.point):
                     build.fault = Note("variant_not_compiled", {"fault": why})
         jobs.log_phases(writer, probe.name, [("build", start_ns, writer.timeline.now_ns())], None)
 
-    def _link(self, probe: Probe, name: str, code: str) -> Note | None:
+    def _link(
+        self, probe: Probe, name: str, code: str, point: Point, more: Sequence[str] = ()
+    ) -> Note | None:
         probe.put(f"{_folder(probe)}/variant.c", code.encode())
-        tools = self._tools
-        argv = [tools.compiler, *tools.flags, "variant.c", "driver.o", "-lm", "-o", name]
+        flags = [*self._kernel.flags(point), *more]
+        argv = [self._tools.compiler, *flags, "variant.c", "driver.o", *LINK, "-o", name]
         return _run_unmeasured(probe, argv, BUILD_TIMEOUT_S)
+
+    def recheck(self, probe: Probe, point: Point) -> Note | None:
+        """Check a variant at another level of optimisation, with the sanitisers that work here.
+
+        Return its fault, if it has one. Raise if the source has a fault of its own.
+        """
+        kernel, (file, plain_s) = self._kernel, self._reference(probe, point)
+        self._session.watch.activity = "checking the winner"
+        levels = [flag for flag in kernel.flags(point) if flag.startswith("-O")]
+        level = "-O0" if levels[-1:] in (["-O1"], ["-O"]) else "-O1"
+        arguments = ["measure", file, "0", str(max(kernel.manifest.roundings, MIN_ROUNDINGS))]
+
+        def fault(code: str, sanitisers: Sequence[str]) -> Note | None:
+            argv = ["env", "ASAN_OPTIONS=detect_leaks=0", *_threads(point), "./checked", *arguments]
+            timeout_s = BUILD_TIMEOUT_S + 10 * TIMEOUT_PLAIN_CALLS * plain_s
+            why = self._link(probe, "checked", code, point, [level, *sanitisers])
+            return why or _run_unmeasured(probe, argv, timeout_s)
+
+        sanitisers = next((each for each in SANITISERS if not fault(_NO_KERNEL, each)), [])
+        variant = kernel.program(kernel.variant(point, self._tools.generator), point)
+        if not (why := fault(variant, sanitisers)):
+            return None
+        options = " ".join([level, *sanitisers[:1]])
+        plain = self._problem(point)
+        if own := fault(kernel.program(kernel.plain(plain), plain), sanitisers):
+            raise LabError(
+                f"the plain {kernel.name} fails with {options}, so no variant is sound: {own}",
+                "mend the source, or raise `roundings` if only its last digits differ",
+            )
+        return Note("variant_failed_recheck", {"options": options, "fault": why})
+
+    def _problem(self, point: Point) -> Point:
+        return {name: point[name] for name in self._sizes}
 
     def _reference(self, probe: Probe, point: Point) -> tuple[str, float]:
         """Return the node's file of right answers at this size, and how long they took."""
-        kernel = self._kernel
+        kernel, point = self._kernel, self._problem(point)
 
         def require(fault: Note | None) -> None:
             if fault:
                 raise LabError(f"node {probe.name}: the plain {kernel.name} failed: {fault}")
 
-        if (key := (probe, kernel.problem(point))) not in self._references:
+        key = probe, kernel.problem(point)
+        if self._inputs.get(probe) != key:
+            for name, data in kernel.input_files(point).items():
+                probe.put(f"{_folder(probe)}/{name}", data)
+            self._inputs[probe] = key
+        if key not in self._references:
             earlier = sum(owner is probe for owner, _ in list(self._references))
             if not earlier:
                 for name, text in driver_files().items():
@@ -174,7 +234,7 @@ class VariantExecutor(Executor):
                 # Not with the kernel's flags: -ffast-math would let a NaN pass the check.
                 argv = [self._tools.compiler, "-std=c99", "-O2", "-c", "driver.c"]
                 require(_run_unmeasured(probe, argv, BUILD_TIMEOUT_S))
-            require(self._link(probe, "plain", kernel.program(kernel.plain(point), point)))
+            require(self._link(probe, "plain", kernel.program(kernel.plain(point), point), point))
             file, start_s = f"reference{earlier}", time.monotonic()
             require(_run_unmeasured(probe, ["./plain", "reference", file], 24 * 3600))
             self._references[key] = file, time.monotonic() - start_s
@@ -206,12 +266,13 @@ class VariantExecutor(Executor):
 
     def _measure(self, attempt: Attempt, probe: Probe, point: Point) -> None:
         session, node, program = self._session, probe.name, f"variant{attempt.index}"
-        mhz = round(point[FREQUENCY]) if FREQUENCY in point else None
+        mhz = round(float(point[FREQUENCY])) if FREQUENCY in point else None
         khz = jobs.set_frequency([probe], mhz).get(node)
         file, plain_s = self._reference(probe, point)
         limits = [str(session.min_run_s), str(self._kernel.manifest.roundings)]
         timeout_s = 60 + session.min_run_s + TIMEOUT_PLAIN_CALLS * plain_s
-        job = _job(probe, [f"./{program}", "measure", file, *limits], timeout_s)
+        argv = [f"./{program}", "measure", file, *limits]
+        job = _job(probe, ["env", *_threads(point), *argv] if THREADS in point else argv, timeout_s)
         ended = jobs.run(session, {probe: job})[probe]
         spans = jobs.spans(session.writer.timeline, probe, ended, "setup")
         measured = [span for span in spans if span[0] == MEASURED_PHASE]
@@ -238,6 +299,10 @@ class VariantExecutor(Executor):
         if (share := timing["cpu_time_s"] / call_s) < MIN_CORE_SHARE and node not in self._crowded:
             self._crowded.add(node)
             session.note(Note("variant_shared_its_core", {"share": share}, node=node))
+
+
+def _threads(point: Point) -> list[str]:
+    return [f"OMP_NUM_THREADS={point[THREADS]}"] if THREADS in point else []
 
 
 def _folder(probe: Probe) -> str:

@@ -75,7 +75,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The runs were named on the meters' own rows, so they share a clock."""
 
 
-def variant_run(kernel: str, variant: Mapping[str, float], repetition: int) -> PlannedRun:
+def variant_run(kernel: str, variant: Mapping[str, Scalar], repetition: int) -> PlannedRun:
     """Return the run of one variant, with a label such as `mm_size500_ti8`."""
     words = [kernel] if repetition else [kernel, "plain"]
     for name, value in variant.items():

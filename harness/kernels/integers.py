@@ -113,11 +113,12 @@ class Integers:
         # A signed value that overflows has no meaning in C, so there is none to keep.
         if kind not in ("int", "long", "long long") or common_type(kind, value.type) != kind:
             least, most = limits(kind)
-            for term, case in itertools.product(itertools.chain(*value.cases), self.context):
-                for outside in (term * -1 + (least - 1), term - (most + 1)):
-                    sized = [each.substitute(self.sizes) for each in (*case, outside)]
-                    if not polyhedron(self.counters, sized).is_empty():
-                        refuse(node, f"`{c_text(node)}`, which wraps round as {kind},", "use long")
+            below = _sum(negated(value.cases), [(number(least - 1),)])
+            above = _sum(value.cases, [(number(-most - 1),)])
+            for outside, case in itertools.product(below + above, self.context):
+                sized = [each.substitute(self.sizes) for each in case + outside]
+                if not polyhedron(self.counters, sized).is_empty():
+                    refuse(node, f"`{c_text(node)}`, which wraps round as {kind},", "use long")
         return Integer(value.cases, kind)
 
     def remember(self, name: str, kind: str, value: SyntaxNode) -> None:

@@ -27,6 +27,12 @@ FLAGS, THREADS = "flags", "threads"
 REORDERING_FLAGS = {"-ffast-math", "-Ofast", "-fassociative-math", "-funsafe-math-optimizations"}
 # The linker drops the source's own main, and with it the need for what only that calls.
 LINK = ["-ffunction-sections", "-Wl,--gc-sections", "-lm"]
+SANITISERS: tuple[list[str], ...] = (
+    ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+    ["-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"],  # needs no library
+    [],
+)
+"""From the most thorough down."""
 
 Identifier = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}\Z")]
 ParameterValue = Number | str | list[Annotated[int, msgspec.Meta(ge=0)]]
@@ -122,6 +128,10 @@ class Kernel:
             (name, point.get(v, self.parameters[v][0]) if isinstance(v, str) else v)
             for name, v in self.manifest.constants.items()
         )
+
+    def with_flags(self, flags: list[str]) -> "Kernel":
+        """Return the kernel with other flags for the preprocessor and the compiler."""
+        return replace(self, manifest=msgspec.structs.replace(self.manifest, flags=flags))
 
     def flags(self, point: Point) -> list[str]:
         """Return the compiler's flags for a variant."""

@@ -114,9 +114,8 @@ class Scope:
         if storage == "private":
             name = self.fresh(name)
             self._depths[name] = len(self.integers.counters)
-        elif name in self.variables and storage not in ("global", "preset"):
-            if self.variables[name].storage not in ("global", "preset"):
-                refuse(node, f"a second variable named {name}", "rename it")
+        elif name in self.variables and not self.variables[name].is_global:
+            refuse(node, f"a second variable named {name}", "rename it")
         if "const" in node.quals:
             self.constant.add(node.name)
         if node.init is not None and not levels:
@@ -134,7 +133,7 @@ class Scope:
         return name
 
     def is_pure(self, name: str, callers: tuple[str, ...] = ()) -> bool:
-        """Say whether a function's result follows from its scalar arguments, and it does no more."""
+        """Say whether all that a function does is to compute from its scalar arguments."""
         if name not in self.functions or name in callers:
             return name in MATH
         parts = list(walk(self.functions[name]))
@@ -176,10 +175,10 @@ class Scope:
                     if not (span := _span(counters, sized, subscript)):
                         break
                     if span[0] < 0 or 0 < declared[at] <= span[1]:
-                        shape = [extent or "..." for extent in declared]
+                        stated = ", ".join(str(extent or "...") for extent in declared)
                         raise ConfigError(
                             f"{where}:{node.coord.line}: `{c_text(node)}` goes outside "
-                            f"{access.name}[{', '.join(map(str, shape))}]",
+                            f"{access.name}[{stated}]",
                             "check its bounds and subscripts",
                         )
                     if declared[at] == UNKNOWN:

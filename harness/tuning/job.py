@@ -26,7 +26,10 @@ class TuningJob:
     notes: list[Note]
 
     def run(
-        self, progress: OnProgress | None, baseline: Callable[[], TuningRow] | None = None
+        self,
+        progress: OnProgress | None,
+        baseline: Callable[[], TuningRow] | None = None,
+        recheck: Callable[[TuningRow], str | None] | None = None,
     ) -> Tuning:
         """Search, and write what was measured. `baseline` measures before the search and after."""
         baselines = []
@@ -36,7 +39,8 @@ class TuningJob:
             if baseline:
                 baselines.append(baseline())
             getattr(search, self.strategy)()
-            best = tuning.winner(search.history, list(search.space.axes), search.goal)
+            while (best := self._winner()) and recheck and (fault := recheck(best)):
+                search.reject(best, fault)
             if search.noisy and best and best["measurements"] == 1:
                 self.notes.append(Note("winner_measured_once"))
             if baseline:
@@ -49,6 +53,9 @@ class TuningJob:
             if search.history:
                 result.save()
         return result
+
+    def _winner(self) -> TuningRow | None:
+        return tuning.winner(self.search.history, list(self.search.space.axes), self.search.goal)
 
     def _file(self, measured: list[TuningRow]) -> TuningFile:
         search, goal, parameters = self.search, self.search.goal, list(self.search.space.axes)
@@ -66,7 +73,7 @@ class TuningJob:
             budget=search.budget,
             parameters=parameters,
             measurements=len(search.history),
-            best=tuning.winner(search.history, parameters, goal),
+            best=self._winner(),
             baseline=tuning.median_row(baselines) if baselines else None,
             pareto=tuning.pareto_front(tuning.variants_of(search.history, parameters)),
             history=search.history,

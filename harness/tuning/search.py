@@ -128,6 +128,12 @@ class Search:
                 self._record([rest[i] for i in chosen], stage, notes)
         self._confirm()
 
+    def reject(self, variant: TuningRow, reason: str) -> None:
+        """Fail every measurement of a variant that has turned out to be wrong."""
+        for row in self.history:
+            if self._levels(row) == self._levels(variant):
+                row |= {"status": "failed", "message": reason}
+
     def _finals(self) -> tuple[int, int]:
         """Return the number of finalists, and how often each is measured again."""
         count = min(FINALISTS, -(-self.budget // 10)) if self.noisy and self.budget > 3 else 0

@@ -3,13 +3,18 @@
 import functools
 import json
 import os
+import random
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from harness.kernels.kernel import LINK, driver_files, load_kernel
+from harness.core.errors import ConfigError
+from harness.kernels.kernel import LINK, SANITISERS, driver_files, load_kernel
+from tests.kernels.nests import NESTS, random_recipe
 from tests.support import ROOT, program
 
+SANITISED = ["-O0", "-ffp-contract=off", "-fopenmp", *SANITISERS[0]]
 ENVIRONMENT = {"ASAN_OPTIONS": "detect_leaks=0", "OMP_NUM_THREADS": "3"}
 
 
@@ -68,3 +73,19 @@ def own_kernel(folder, source, recipe, manifest=None):
     manifest = manifest or '[constants]\nN = "size"\n[parameters]\nsize = [23]\n'
     (folder / "kernel.toml").write_text(f'source = "k.c"\nrecipe = "k.chill"\n{manifest}')
     return load_kernel(folder)
+
+
+def random_trials(folder, name, seed, count):
+    """Yield each random recipe that is accepted, and why its result differs in any bit, if so."""
+    draw = random.Random(f"{name} {seed}")
+    manifest = 'roundings = 0\n[constants]\nN = "size"\n[parameters]\nsize = [23]'
+    kernel = own_kernel(folder, NESTS[name], "", manifest)
+    bench, point = Bench(folder, kernel, SANITISED), {"size": draw.choice([11, 17, 23])}
+    while count:
+        recipe = random_recipe(draw, kernel.nest(point))
+        try:
+            code = replace(kernel, script=recipe).variant(point)
+        except ConfigError:
+            continue
+        result, count = bench.check(code, point), count - 1
+        yield recipe, f"{point}: {result.stderr}" if result.returncode else ""

@@ -161,3 +161,25 @@ def test_a_lost_nodes_variants_are_run_again(bed, tmp_path):
             controller.kill()
     runs = harness.load(out).runs
     assert list(runs["status"]) == ["ok"] * 4 and sorted(runs["index"]) == [0, 1, 2, 3]
+
+
+@pytest.mark.system
+def test_a_winner_with_undefined_behaviour_gives_way(bed, tmp_path):
+    source = "void f(double a[N]) { for (int i = 0; i < N; i++) a[i] += 1; }"
+    own_kernel(
+        tmp_path / "mine", source, "tile(0, 1, t)", "[constants]\nN = 99\n[parameters]\nt = [4, 8]"
+    )
+    # In CHiLL's place: one variant is slow, and the other overflows an int to no effect.
+    (chill := tmp_path / "chill").write_text(
+        "#!/bin/sh\ncase $(tail -n 1 $1) in\n"
+        "*4*) sed 's/{ for/{ for (volatile int k = 0; k < 999999; k++); for/' kernel.c;;\n"
+        "*) sed 's/{ for/{ volatile int k = 2147483647; k++; for/' kernel.c;;\nesac > variant.c\n"
+    )
+    chill.chmod(0o755)
+    lab = bed.lab(tmp_path / "lab.toml", SHORT, nodes=["n1"])
+    options = ["--objective", "runtime_s", "--budget", 2, "--set", f"generator={chill}", "--json"]
+    result = bed.harness("tune", "./mine", *options, "--lab", lab, "--out", "out", cwd=tmp_path)
+
+    [failed] = [row for row in json.loads(result.stdout)["history"] if row["status"] == "failed"]
+    assert failed["t"] == 8 and "second check" in failed["message"]
+    assert "999999" in (tmp_path / "out/best.c").read_text()

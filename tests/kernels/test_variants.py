@@ -1,16 +1,12 @@
 """Generated code, compiled and compared with the plain kernel."""
 
-import random
 import re
 import subprocess
-from contextlib import suppress
-from dataclasses import replace
 
 import pytest
 
-from harness.core.errors import ConfigError
-from tests.kernels.building import Bench, bundled_kernel, own_kernel
-from tests.kernels.nests import NESTS, random_recipe
+from tests.kernels.building import Bench, bundled_kernel, own_kernel, random_trials
+from tests.kernels.nests import NESTS
 
 pytestmark = pytest.mark.system
 
@@ -31,25 +27,15 @@ def test_random_variants_match_the_plain_kernel(tmp_path, name, sizes):
 @pytest.mark.parametrize("flags", [None, ["-O2"]], ids=["native", "portable"])
 def test_the_suggested_start_is_right_with_any_vector_width(tmp_path, name, flags):
     kernel = bundled_kernel(name)
-    point = {"size": 301} | kernel.manifest.starts[0]
+    point = {"size": 301} | kernel.starts[0]
     assert "vector_size" in kernel.variant(point)
     assert Bench(tmp_path, kernel, flags).measure(point)["runtime_s"] > 0
 
 
 @pytest.mark.parametrize("name", NESTS)
-def test_any_recipe_that_is_accepted_is_right(tmp_path, name):
-    kernel, point = own_kernel(tmp_path, NESTS[name], ""), {"size": 23}
-    nest, bench, draw = kernel.nest(point), Bench(tmp_path, kernel, CHECKED), random.Random(name)
-    statements = sum(len(piece.numbers) for piece in nest.pieces)
-    arrays = [array.name for array in nest.variables.values() if array.extents]
-    accepted = 0
-    for _ in range(20):
-        recipe = random_recipe(draw, statements, len(nest.pieces[0].loops), arrays)
-        with suppress(ConfigError):
-            result = bench.check(replace(kernel, script=recipe).variant(point), point)
-            assert result.returncode == 0, f"{recipe}\n{result.stderr}"
-            accepted += 1
-    assert accepted >= 3
+def test_any_recipe_that_is_accepted_gives_the_sources_bits(tmp_path, name):
+    for recipe, fault in random_trials(tmp_path, name, seed=0, count=6):
+        assert not fault, recipe
 
 
 @pytest.mark.parametrize(
@@ -101,5 +87,5 @@ def test_a_kernel_that_works_in_place_is_repeated_on_fresh_input(tmp_path, monke
 
 def test_a_variant_compiles_by_itself_without_warnings(tmp_path):
     kernel = bundled_kernel("mm")
-    (tmp_path / "best.c").write_text(kernel.variant({"size": 99} | kernel.manifest.starts[0]))
+    (tmp_path / "best.c").write_text(kernel.variant({"size": 99} | kernel.starts[0]))
     subprocess.run(["cc", "-Wall", "-Werror", "-c", "best.c"], cwd=tmp_path, check=True)
