@@ -35,7 +35,7 @@ class _Position:
 
 
 def _has_loop(node: SyntaxNode) -> bool:
-    return any(isinstance(part, c_ast.For) for part in walk(node))
+    return any(isinstance(part, c_ast.For | c_ast.While) for part in walk(node))
 
 
 def _set_by_loops(node: SyntaxNode) -> set[str]:

@@ -101,7 +101,7 @@ def read_recipe(text: str, where: str) -> Recipe:
     text = re.sub(r"(?m)^[ \t]+", "", text)
     text = re.sub(
         r"(?m)^loop[ \t]*:[ \t]*(\d+)(?:[ \t]*-[ \t]*(\d+))?",
-        lambda header: f"loop({int(header[1])}, {int(header[2] or header[1])})",
+        lambda header: f"loop({', '.join(filter(None, header.groups()))})",
         text,
     )
     text = re.sub(

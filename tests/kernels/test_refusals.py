@@ -135,6 +135,12 @@ def test_both_syntaxes_say_the_same():
         split(1, 2, L1-L2>=HALF)
         datacopy(1, 2, a, false, 1)
         print"""
-    new = "from chill import *\nsplit(1, 2, 'L1 - L2 >= 32')\ndatacopy(1, 2, 'a', False, 1)"
+    new = (
+        "from chill import *\nloop(0)\nsplit(1, 2, 'L1 - L2 >= 32')\ndatacopy(1, 2, 'a', False, 1)"
+    )
     spelt = [list(map(str, read_recipe(text, "r").commands({"TJ": 64}))) for text in (old, new)]
-    assert spelt[0] == spelt[1] == ["split(1, 2, 'L1 - L2 >= 32')", "datacopy(1, 2, 'a', False, 1)"]
+    assert (
+        spelt[0]
+        == spelt[1]
+        == ["loop(0)", "split(1, 2, 'L1 - L2 >= 32')", "datacopy(1, 2, 'a', False, 1)"]
+    )
