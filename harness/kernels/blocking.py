@@ -9,13 +9,13 @@ from harness.kernels.dependence import broken_dependence, populated
 from harness.kernels.moves import Unrolling, renamed, restricted, unrolled, wrapped
 from harness.kernels.nest import Copy, Loop, Piece
 from harness.kernels.recipe import Argument, reference_numbers
-from harness.kernels.schedule import Schedule, whole
+from harness.kernels.schedule import LoopSchedule, whole
 
 MAX_UNROLLED = 1024
 
 
 def tile(
-    schedule: Schedule,
+    schedule: LoopSchedule,
     statement: Argument,
     level: Argument,
     size: Argument,
@@ -49,7 +49,7 @@ def tile(
 
 
 def unroll(
-    schedule: Schedule,
+    schedule: LoopSchedule,
     statement: Argument,
     level: Argument,
     amount: Argument,
@@ -75,7 +75,7 @@ def unroll(
                 schedule.change([piece], parts)
 
 
-def _jammed(schedule: Schedule, group: list[Piece], depth: int, amount: int) -> list[Piece]:
+def _jammed(schedule: LoopSchedule, group: list[Piece], depth: int, amount: int) -> list[Piece]:
     own, counter = group[0], group[0].counters[depth]
     span = schedule.range_of(group, depth, [variable(piece.counters[depth]) for piece in group])
     if (amount := amount or widest(span) or 1) == 1:
@@ -89,7 +89,7 @@ def _jammed(schedule: Schedule, group: list[Piece], depth: int, amount: int) -> 
     return unrolled(group, block, schedule.empty)
 
 
-def datacopy(schedule: Schedule, what: Argument, level: Argument, *options: Argument) -> None:
+def datacopy(schedule: LoopSchedule, what: Argument, level: Argument, *options: Argument) -> None:
     """Send references to an array through a buffer."""
     chosen: list[tuple[Piece, tuple[int, int], str]] = []
     if isinstance(what, list):
@@ -126,7 +126,7 @@ def datacopy(schedule: Schedule, what: Argument, level: Argument, *options: Argu
 
 
 def _numbered_references(
-    schedule: Schedule, entry: Argument, level: Argument
+    schedule: LoopSchedule, entry: Argument, level: Argument
 ) -> list[tuple[Piece, tuple[int, int], str]]:
     statement, wanted = reference_numbers(entry)
     piece = schedule.inside(statement, level)[0]
@@ -140,6 +140,6 @@ def _numbered_references(
     return [(piece, *found[whole(n, "a reference", 0, len(found) - 1)]) for n in wanted]
 
 
-def _arrays(schedule: Schedule) -> list[str]:
+def _arrays(schedule: LoopSchedule) -> list[str]:
     variables = schedule.nest.variables.values()
     return [found.name for found in variables if found.extents and found.storage != "private"]

@@ -15,7 +15,7 @@ from harness.kernels.expressions import LARGEST, expression
 from harness.kernels.moves import AFTER, BEFORE, multiplied, ranked, renamed, revalued, separated
 from harness.kernels.nest import Piece
 from harness.kernels.recipe import Argument
-from harness.kernels.schedule import Schedule, listed, whole
+from harness.kernels.schedule import LoopSchedule, listed, whole
 
 MAX_PEELED = 64
 MAX_FACTOR = 1024
@@ -23,7 +23,7 @@ COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "
 
 
 def permute(
-    schedule: Schedule,
+    schedule: LoopSchedule,
     first: Argument,
     second: Argument | None = None,
     third: Argument | None = None,
@@ -61,7 +61,9 @@ def permute(
         schedule.change(moved, fused)
 
 
-def split(schedule: Schedule, statement: Argument, level: Argument, condition: Argument) -> None:
+def split(
+    schedule: LoopSchedule, statement: Argument, level: Argument, condition: Argument
+) -> None:
     """Part a loop in two. The statements keep their numbers where the condition holds."""
     match expression(str(condition), "the condition"):
         case ast.Compare(left, [operator], [right]) if type(operator) in COMPARISONS:
@@ -85,7 +87,9 @@ def split(schedule: Schedule, statement: Argument, level: Argument, condition: A
         schedule.cut(schedule.inside(statement, level), level - 1, side, kept)
 
 
-def peel(schedule: Schedule, statement: Argument, level: Argument, amount: Argument = 1) -> None:
+def peel(
+    schedule: LoopSchedule, statement: Argument, level: Argument, amount: Argument = 1
+) -> None:
     """Take the first iterations out of a loop, or with a negative amount the last."""
     level, amount = (
         schedule.level(statement, level),
@@ -105,7 +109,7 @@ def peel(schedule: Schedule, statement: Argument, level: Argument, amount: Argum
         schedule.cut(schedule.inside(statement, level), level - 1, side, kept)
 
 
-def distribute(schedule: Schedule, statements: Argument, level: Argument) -> None:
+def distribute(schedule: LoopSchedule, statements: Argument, level: Argument) -> None:
     """Give each statement a loop of its own. Those in a cycle of dependences stay together."""
     wanted = listed(statements)
     depth = _common_level(schedule, wanted, level) - 1
@@ -126,7 +130,7 @@ def distribute(schedule: Schedule, statements: Argument, level: Argument) -> Non
     schedule.change(list(whole_loops), parted)
 
 
-def _cycles(schedule: Schedule, group: list[Piece], depth: int) -> list[list[Piece]]:
+def _cycles(schedule: LoopSchedule, group: list[Piece], depth: int) -> list[list[Piece]]:
     """Return the strongly connected statements, in an order that keeps their dependences."""
     sized = [piece.at(schedule.nest.sizes) for piece in group]
     edges = np.array([[precedes(schedule.nest, a, b, depth) for b in sized] for a in sized])
@@ -144,7 +148,7 @@ def _cycles(schedule: Schedule, group: list[Piece], depth: int) -> list[list[Pie
     return cycles
 
 
-def fuse(schedule: Schedule, statements: Argument, level: Argument) -> None:
+def fuse(schedule: LoopSchedule, statements: Argument, level: Argument) -> None:
     """Join the statements' loops: where the first one is, or if that is illegal the last."""
     depth = _common_level(schedule, listed(statements), level) - 1
     places = sorted({schedule.find(each).places[: depth + 1] for each in listed(statements)})
@@ -165,14 +169,14 @@ def fuse(schedule: Schedule, statements: Argument, level: Argument) -> None:
             return
 
 
-def shift(schedule: Schedule, statements: Argument, level: Argument, amount: Argument) -> None:
+def shift(schedule: LoopSchedule, statements: Argument, level: Argument, amount: Argument) -> None:
     """Add a number to the statements' loop at `level`."""
     level = _common_level(schedule, listed(statements), level)
     offset = whole(amount, "the amount", -LARGEST)
     _combine(schedule, statements, [*[0] * (level - 1), 1], offset)
 
 
-def shift_to(schedule: Schedule, statement: Argument, level: Argument, start: Argument) -> None:
+def shift_to(schedule: LoopSchedule, statement: Argument, level: Argument, start: Argument) -> None:
     """Make a loop count from `start`."""
     depth, start = schedule.level(statement, level) - 1, whole(start, "the start", -LARGEST)
     group = schedule.inside(statement, level)
@@ -183,7 +187,7 @@ def shift_to(schedule: Schedule, statement: Argument, level: Argument, start: Ar
     schedule.change(group, [revalued(p, depth, renamed(value, own, p)) for p in group])
 
 
-def skew(schedule: Schedule, statements: Argument, level: Argument, factors: Argument) -> None:
+def skew(schedule: LoopSchedule, statements: Argument, level: Argument, factors: Argument) -> None:
     """Make the statements' loop at `level` a sum of the levels up to it, each times a factor."""
     level = _common_level(schedule, listed(statements), level)
     if not isinstance(factors, list) or len(factors) != level:
@@ -191,18 +195,18 @@ def skew(schedule: Schedule, statements: Argument, level: Argument, factors: Arg
     _combine(schedule, statements, _factors(factors), 0)
 
 
-def scale(schedule: Schedule, statements: Argument, level: Argument, factor: Argument) -> None:
+def scale(schedule: LoopSchedule, statements: Argument, level: Argument, factor: Argument) -> None:
     """Multiply the statements' loop at `level` by a number."""
     level = _common_level(schedule, listed(statements), level)
     _combine(schedule, statements, [*[0] * (level - 1), *_factors([factor])], 0)
 
 
-def reverse(schedule: Schedule, statements: Argument, level: Argument) -> None:
+def reverse(schedule: LoopSchedule, statements: Argument, level: Argument) -> None:
     """Run the statements' loop backwards."""
     scale(schedule, statements, level, -1)
 
 
-def nonsingular(schedule: Schedule, matrix: Argument) -> None:
+def nonsingular(schedule: LoopSchedule, matrix: Argument) -> None:
     """Multiply the levels of the selected nests by a matrix."""
     rows, group = [_factors(listed(row)) for row in listed(matrix)], schedule.chosen()
     side = len(group[0].loops)
@@ -213,7 +217,7 @@ def nonsingular(schedule: Schedule, matrix: Argument) -> None:
     schedule.change(group, [multiplied(piece, rows) for piece in group])
 
 
-def _common_level(schedule: Schedule, statements: list[Argument], level: Argument) -> int:
+def _common_level(schedule: LoopSchedule, statements: list[Argument], level: Argument) -> int:
     if not statements:
         raise ConfigError("name some statements, such as [0, 1]")
     return min(schedule.level(statement, level) for statement in statements)
@@ -223,7 +227,7 @@ def _factors(values: Sequence[Argument]) -> list[int]:
     return [whole(value, "a factor", -MAX_FACTOR, MAX_FACTOR) for value in values]
 
 
-def _combine(schedule: Schedule, statements: Argument, factors: list[int], offset: int) -> None:
+def _combine(schedule: LoopSchedule, statements: Argument, factors: list[int], offset: int) -> None:
     group, moved = schedule.find_all(statements), []
     for piece in group:
         terms = (loop.value * by for loop, by in zip(piece.loops, factors, strict=False))

@@ -25,7 +25,7 @@ def listed(value: Argument) -> list[Argument]:
     return value if isinstance(value, list) else [value]
 
 
-class Schedule:
+class LoopSchedule:
     """Until `select` is called, statements are numbered through all of the function's nests."""
 
     def __init__(self, nest: Nest, numbers_updates_twice: bool) -> None:

@@ -13,7 +13,7 @@ from harness.kernels.affine import SET, polyhedron, widest
 from harness.kernels.dependence import broken_dependence, carried_dependence, lifetime, populated
 from harness.kernels.nest import PARALLEL, Copy, Nest, Piece
 from harness.kernels.recipe import Argument, RecipeCommand
-from harness.kernels.schedule import Schedule, whole
+from harness.kernels.schedule import LoopSchedule, whole
 
 MAX_LOOPS = 20
 MAX_PIECES = 256
@@ -24,13 +24,13 @@ def transform(
 ) -> list[Piece]:
     """Return the pieces that run, or refuse the command that breaks a dependence."""
     try:
-        return _transformed(Schedule(nest, numbers_updates_twice), commands)
+        return _transformed(LoopSchedule(nest, numbers_updates_twice), commands)
     except ConfigError:
         # After a lone loop(0), a recipe may still name the statements of the later nests.
         if [set(c.arguments) for c in commands if c.name == "loop" and _is_flat(c)] == [{0}]:
             with suppress(ConfigError):
                 others = [command for command in commands if command.name != "loop"]
-                return _transformed(Schedule(nest, numbers_updates_twice), others)
+                return _transformed(LoopSchedule(nest, numbers_updates_twice), others)
         raise
 
 
@@ -38,7 +38,7 @@ def _is_flat(command: RecipeCommand) -> bool:
     return not any(isinstance(argument, list) for argument in command.arguments)
 
 
-def _transformed(schedule: Schedule, commands: Sequence[RecipeCommand]) -> list[Piece]:
+def _transformed(schedule: LoopSchedule, commands: Sequence[RecipeCommand]) -> list[Piece]:
     nest, steps = schedule.nest, []
     for command in commands:
         try:
@@ -56,7 +56,7 @@ def _transformed(schedule: Schedule, commands: Sequence[RecipeCommand]) -> list[
     return _with_private_buffers(nest, pieces, schedule)
 
 
-def _apply(schedule: Schedule, command: RecipeCommand) -> None:
+def _apply(schedule: LoopSchedule, command: RecipeCommand) -> None:
     method = COMMANDS[command.name]
     try:
         inspect.signature(method).bind(schedule, *command.arguments)
@@ -110,7 +110,7 @@ def _repeats(group: list[Piece], depth: int) -> bool:
     return any(widest(each) != 1 for each in outer)
 
 
-def _with_private_buffers(nest: Nest, pieces: list[Piece], schedule: Schedule) -> list[Piece]:
+def _with_private_buffers(nest: Nest, pieces: list[Piece], schedule: LoopSchedule) -> list[Piece]:
     """Give each private variable storage, inside the loops that its values do not outlive."""
     pieces = list(pieces)
     for name in (found.name for found in nest.variables.values() if found.storage == "private"):
@@ -134,20 +134,20 @@ def _with_private_buffers(nest: Nest, pieces: list[Piece], schedule: Schedule) -
     return pieces
 
 
-def _loop(schedule: Schedule, first: Argument, last: Argument | None = None) -> None:
+def _loop(schedule: LoopSchedule, first: Argument, last: Argument | None = None) -> None:
     most = len(schedule.roots) - 1
     first = whole(first, "the nest", 0, most)
     schedule.select(first, first if last is None else whole(last, "the last nest", first, most))
 
 
 def _omp_for(
-    schedule: Schedule, statement: Argument, level: Argument, private: Argument = ""
+    schedule: LoopSchedule, statement: Argument, level: Argument, private: Argument = ""
 ) -> None:
     """What is private follows from the dependences, so CHiLL's list of it is not needed."""
     _mark(schedule, statement, level, PARALLEL)
 
 
-def _pragma(schedule: Schedule, statement: Argument, level: Argument, text: Argument) -> None:
+def _pragma(schedule: LoopSchedule, statement: Argument, level: Argument, text: Argument) -> None:
     if not isinstance(text, str) or not re.fullmatch(r"[\w ()=,.:+-]+", text):
         raise ConfigError("give the pragma's words, as in 'GCC unroll 4'")
     if re.search(r"\b(omp|acc|ivdep|simd|assume_safety)\b", text):
@@ -155,7 +155,7 @@ def _pragma(schedule: Schedule, statement: Argument, level: Argument, text: Argu
     _mark(schedule, statement, level, text)
 
 
-def _mark(schedule: Schedule, statement: Argument, level: Argument, pragma: str) -> None:
+def _mark(schedule: LoopSchedule, statement: Argument, level: Argument, pragma: str) -> None:
     depth, group = schedule.level(statement, level) - 1, schedule.inside(statement, level)
     schedule.change(group, [_marked(piece, depth, pragma) for piece in group])
 
