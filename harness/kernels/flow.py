@@ -248,6 +248,8 @@ class Flow:
         integers = self.integers
         with integers.within([]):
             cases = integers.condition(node.cond)
+        if isinstance(node.cond, c_ast.BinaryOp) and node.cond.op == "!=":
+            cases = self._until_equal(cases, loop, lower)
         if len(cases) != 1 or any(bound.factor(loop.counter) > 0 for bound in cases[0]):
             cases = [()]
         upper = tuple(sorted(cases[0], key=lambda bound: not bound.factor(loop.counter)))
@@ -260,6 +262,14 @@ class Flow:
             integers.exact(c_ast.ID(loop.label, node.coord))
             integers.condition(node.cond)
         return upper
+
+    def _until_equal(self, cases: Cases, loop: Loop, lower: tuple[Affine, ...]) -> Cases:
+        """Read `i != n` as `i < n`, if the loop is sure to meet its bound."""
+        match [case for case in cases if case[0].factor(loop.counter) == -1], lower:
+            case [(bound,)], (start,) if len(cases) == 2:
+                if not self.integers.may_hold([(start, start * -1, bound * -1 - 2)]):
+                    return [(bound,)]
+        return cases
 
     def _add(self, node: SyntaxNode, at: _Position) -> None:
         if self._count == MAX_STATEMENTS:

@@ -115,11 +115,17 @@ class Integers:
             least, most = limits(kind)
             below = _sum(negated(value.cases), [(number(least - 1),)])
             above = _sum(value.cases, [(number(-most - 1),)])
-            for outside, case in itertools.product(below + above, self.context):
-                sized = [each.substitute(self.sizes) for each in case + outside]
-                if not polyhedron(self.counters, sized).is_empty():
-                    refuse(node, f"`{c_text(node)}`, which wraps round as {kind},", "use long")
+            if self.may_hold(below + above):
+                refuse(node, f"`{c_text(node)}`, which wraps round as {kind},", "use long")
         return Integer(value.cases, kind)
+
+    def may_hold(self, condition: Cases) -> bool:
+        """Say whether a condition can be true at this place."""
+        for own, case in itertools.product(condition, self.context):
+            sized = [each.substitute(self.sizes) for each in case + own]
+            if not polyhedron(self.counters, sized).is_empty():
+                return True
+        return False
 
     def remember(self, name: str, kind: str, value: SyntaxNode) -> None:
         """Note an assignment to a scalar."""

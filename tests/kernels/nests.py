@@ -57,7 +57,7 @@ NESTS = {
             for (size_t i = 0; i < N; i++)
                 for (size_t j = 0; j < N; j++) {
                     s = 0;
-                    for (size_t k = 0; k < j; k++) s += a[i * N + k] * b[k][j];
+                    for (size_t k = 0; k != j; k++) s += a[i * N + k] * b[k][j];
                     double t[2];
                     t[0] = s * s, t[1] = s + 1;
                     c[i][j] = t[0] / t[1];

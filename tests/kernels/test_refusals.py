@@ -54,6 +54,7 @@ def test_a_copy_that_would_go_stale_is_refused(tmp_path):
         (rows("a[i][j + 2] = 1;"), r"k.c:2: `a\[i\]\[j \+ 2\]` goes outside a\[23, 23\]"),
         (rows("a[i][M] = 1;"), r"M, which is neither.*\[constants\]"),
         (nest("for (int i = 1; i < N; i *= 2) a[i][0] = 1;"), "does not step i by a constant"),
+        (nest("for (int i = 30; i != N; i++) a[0][0] = 1;"), "does not end the loop"),
         (nest("for (int i = 1; i > 0; i++) a[0][0] = 1;"), "does not end the loop"),
         (nest("for (int i = 0; i < N; i++) a[i - 1] = 1;", "double *a"), "goes outside a"),
         (nest("for (unsigned i = N - 1; i >= 0; i--) a[0][0] = 1;"), "wraps round as unsigned"),
