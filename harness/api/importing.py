@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, get_args
 
 from msgspec.structs import replace
 
@@ -17,9 +17,12 @@ from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import PACKAGE, file_errors, result_directory
 from harness.core.progress import OnProgress, Progress
 from harness.core.remedies import command, option
+from harness.importers.energy import EnergyKind
+from harness.importers.folders import runs_in
 from harness.importers.log import ImportOptions
 from harness.importers.recording import LogFile, write_recording
-from harness.tables.headers import unit_named
+from harness.importers.streams import MAX_CHANNELS
+from harness.tables.headers import unit_given
 from harness.tables.times import find_zone, moment_ns
 
 # An example's files, and its target.
@@ -35,6 +38,9 @@ def import_logs(
     events: PathName | Sequence[PathName] = (),
     timezone: str | None = None,
     unit: Mapping[str, str] | str | Sequence[str] = (),
+    energy: Mapping[str, str] | str | Sequence[str] = (),
+    series: int | str | Sequence[str] = (),
+    columns: str | Sequence[str] = (),
     time: str | None = None,
     dates: str | None = None,
     start: str | float | datetime | None = None,
@@ -45,7 +51,9 @@ def import_logs(
     """Turn other tools' logs into a recording, a dataset and a report.
 
     A file that is given as text may be `NODE=FILE`, or `example:h100`. `unit` gives the units of
-    columns, as `{"PSU*_Power": "uW"}` or `"PSU*_Power=uW"`.
+    columns, as `{"PSU*_Power": "uW"}` or `"PSU*_Power=uW"`, and `energy` likewise `counter` or
+    `interval`. `series` names the columns that part rows into series, or counts the series that
+    take turns. `columns` are the names for a log with no header. A folder holds a log for each run.
     """
     names = as_list(files)
     logs = [log for name in names for log in _logs(name)]
@@ -56,9 +64,14 @@ def import_logs(
     zone = find_zone(one_name(timezone, "timezone")) if timezone else None
     if dates not in (None, "dmy", "mdy"):
         raise ConfigError(f"{option('dates', dates)} is not understood", "give dmy or mdy")
+    keys, turns = _series(series)
     settings = ImportOptions(
         power=tuple(chosen.power or (EXAMPLES[name][1] for name in examples)),
         units=_units(unit),
+        energy=_energy_kinds(energy),
+        series=keys,
+        turns=turns,
+        columns=_names(columns, "columns"),
         zone=zone,
         day_first=None if dates is None else dates == "dmy",
         time_column=None if time is None else one_name(time, "time"),
@@ -103,25 +116,58 @@ def _logs(name: object) -> list[LogFile]:
         return [LogFile(path) for path in sorted(paths)]
     path = as_path(name, "files")
     named = isinstance(name, str) and re.fullmatch(r"([\w.-]+)=(.+)", name)
+    node = None
     if named and not path.exists():
-        return [LogFile(Path(named[2]), named[1])]
-    return [LogFile(path)]
+        node, path = named[1], Path(named[2])
+    if path.is_dir():
+        return [LogFile(file, node, run) for file, run in runs_in(path)]
+    return [LogFile(path, node)]
+
+
+def _pairs(given: Mapping[str, str] | str | Sequence[str], name: str) -> dict[str, str]:
+    """Read `COLUMN=WORD`. The column is empty where there is no `=`."""
+    if isinstance(given, Mapping):
+        given = [f"{column}={word}" for column, word in given.items()]
+    texts = (one_name(item, name).rpartition("=") for item in as_list(given))
+    return {column: word for column, _, word in texts}
 
 
 def _units(given: Mapping[str, str] | str | Sequence[str]) -> dict[str, str]:
-    if isinstance(given, Mapping):
-        given = [f"{column}={unit}" for column, unit in given.items()]
-    units = {}
-    for text in (one_name(item, "unit") for item in as_list(given)):
-        column, _, unit = text.rpartition("=")
-        if not column or unit_named(unit) is None:
+    units = _pairs(given, "unit")
+    for column, unit in units.items():
+        if not column or unit_given(unit) is None:
             raise ConfigError(
-                f"{option('unit', text)} is not understood",
-                "write COLUMN=UNIT, with a unit such as "
-                "W, mW, uW, kW, J, Wh, kWh, A, mA, V, mV, C or millicelsius",
+                f"{option('unit', f'{column}={unit}'.lstrip('='))} is not understood",
+                "write COLUMN=UNIT, with a unit such as W, mW, uW, kW, '0.1 W', BTU/h, "
+                "J, uJ, Wh, kWh, A, mA, V, mV, C, F, K or millicelsius",
             )
-        units[column] = unit
     return units
+
+
+def _energy_kinds(given: Mapping[str, str] | str | Sequence[str]) -> dict[str, EnergyKind]:
+    known: dict[str, EnergyKind] = {kind: kind for kind in get_args(EnergyKind)}
+    kinds = _pairs(given, "energy")
+    for kind in kinds.values():
+        if kind not in known:
+            raise ConfigError(
+                f"{option('energy', kind)} is not understood",
+                "write COLUMN=counter or COLUMN=interval",
+            )
+    return {column or "*": known[kind] for column, kind in kinds.items()}
+
+
+def _names(given: str | Sequence[str], name: str) -> tuple[str, ...]:
+    texts = (one_name(item, name) for item in as_list(given))
+    return tuple(word.strip() for text in texts for word in text.split(","))
+
+
+def _series(given: int | str | Sequence[str]) -> tuple[tuple[str, ...], int | None]:
+    """Return the columns that part series, and how many series take turns."""
+    words = _names(str(given) if isinstance(given, int) else given, "series")
+    counts = [int(word) for word in words if word.isdecimal()]
+    if len(counts) > 1 or not all(0 < count <= MAX_CHANNELS for count in counts):
+        raise ConfigError(f"{option('series')} takes columns, and one count from 1 up")
+    return tuple(word for word in words if not word.isdecimal()), next(iter(counts), None)
 
 
 def _period_s(period: str | float) -> float:

@@ -26,6 +26,21 @@ from harness.cli.progress import shown_progress
     metavar="COLUMN=UNIT",
     help="The unit of a column's values, as in 'PSU*_Power=uW'. May be repeated.",
 )
+@click.option(
+    "--energy",
+    multiple=True,
+    metavar="COLUMN=KIND",
+    help="Whether a column of energy is a `counter`, or is for each `interval`. May be repeated.",
+)
+@click.option(
+    "--series",
+    multiple=True,
+    metavar="COLUMN|COUNT",
+    help="A column that parts the rows into series, or how many series take turns.",
+)
+@click.option(
+    "--columns", multiple=True, metavar="NAME,...", help="The names for a log with no header."
+)
 @click.option("--time", metavar="COLUMN", help="The column that holds the time.")
 @click.option("--dates", type=click.Choice(["dmy", "mdy"]), help="How to read 01/02/2027.")
 @click.option("--start", metavar="TIME", help="What time 0 stands for in a log with no dates.")
@@ -35,8 +50,9 @@ from harness.cli.progress import shown_progress
 def import_command(files: tuple[str, ...], **options: Any) -> None:
     """Turn other tools' logs into a recording and a dataset.
 
-    A FILE is any table with a time column, or a log of PTDaemon, MLPerf, yokotool, Watts Up?,
-    ipmitool, turbostat, nvidia-smi, PMT, Kwollect, InfluxDB, perf stat -I or sadf -d.
+    A FILE is any table, workbook or JSON with times, a folder with a log for each run, or the log
+    of a meter or a tool such as PTDaemon, ipmitool, turbostat, perf, nvidia-smi, EnergiBridge,
+    CodeCarbon, Scaphandre or Prometheus. docs/importing.md lists them all.
     Write NODE=FILE to say which node a log is of. `example:h100` is a bundled recording.
     """
     from harness.api.importing import import_logs

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, get_args
 
@@ -177,10 +177,12 @@ def with_verdicts(events: Iterable[RunEvent], runs: "pd.DataFrame") -> list[RunE
 def entries(files: Iterable[list[RunEvent]], nodes: Sequence[str]) -> Iterator[Entry]:
     """Turn each file's events into runs. An event that names no node is of every node."""
     attempts = itertools.count()
-    taken: defaultdict[str, set[int]] = defaultdict(set)
+    taken: set[tuple[str, int]] = set()
+    highest: Counter[str] = Counter()
+    known = dict.fromkeys(nodes)
     spans: list[tuple[str, int, int]] = []
     for events in files:
-        earlier = {workload: set(numbers) for workload, numbers in taken.items()}
+        own: set[tuple[str, int]] = set()
         for run in _runs(sorted(events, key=lambda event: (event.start_ns, event.end_ns))):
             workload, number = run[0].workload, run[0].run
             attempt = None if workload is None else next(attempts)
@@ -189,15 +191,18 @@ def entries(files: Iterable[list[RunEvent]], nodes: Sequence[str]) -> Iterator[E
                     node=node, phase=e.phase, start_ns=e.start_ns, end_ns=e.end_ns, attempt=attempt
                 )
                 for e in run
-                for node in _nodes_of(e, nodes)
+                for node in _nodes_of(e, known)
             ]
             spans += [(phase.node, phase.start_ns, phase.end_ns) for phase in phases]
             if attempt is None or workload is None:
                 yield from phases
                 continue
-            if number is None or number in earlier.get(workload, ()):
-                number = max(taken[workload], default=0) + 1
-            taken[workload].add(number)
+            if number is None or ((workload, number) in taken and (workload, number) not in own):
+                number = highest[workload] + 1
+            if (workload, number) not in taken:
+                own.add((workload, number))
+            taken.add((workload, number))
+            highest[workload] = max(highest[workload], number)
             yield RunStart(
                 attempt=attempt,
                 index=attempt,
@@ -225,7 +230,7 @@ def _run_end(run: list[RunEvent], attempt: int) -> Iterator[Entry]:
     yield RunEnd(attempt=attempt, t_ns=max(event.end_ns for event in run), status=status)
 
 
-def _nodes_of(event: RunEvent, nodes: Sequence[str]) -> Sequence[str]:
+def _nodes_of(event: RunEvent, nodes: Collection[str]) -> Collection[str]:
     if event.node is None:
         return nodes
     if event.node not in nodes:

@@ -2,8 +2,9 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -17,66 +18,160 @@ from harness.dataset.current import dataset_holding
 from harness.dataset.metadata import FLAGS, LABELS
 from harness.importers.events import labelled_events, with_verdicts
 from harness.importers.log import Format, Log, LogBlock
+from harness.importers.series import can_be_key, find_keys
 from harness.tables.columns import classify, standing_for
 from harness.tables.headers import find_column, fold, quantity
-from harness.tables.reading import TableReader, is_number, is_text
+from harness.tables.reading import is_number, is_text
 from harness.tables.spelling import numbers
-from harness.tables.times import DATED_NS, is_date
+from harness.tables.times import DATED_NS, TimeParser, is_date
+
+_STAMP = " stamp"
 
 
 @dataclass(frozen=True)
 class _Shape:
     """What each column is for, as the first batch shows."""
 
+    clock: TimeParser
     time: list[str]
     """One column, or a date's and a time of day's."""
     node: str | None
     metric: str | None
+    value: str | None
     unit: str | None
-    device: str | None
+    devices: list[str]
+    """The columns whose names say that they part series."""
     values: list[str]
+    possible_keys: list[str]
+    unread: list[str]
+    """The columns that change and hold no readings."""
     sole_device: str | None = None
     """The only device so far. Its channels keep their plain names if another turns up."""
 
 
 def read(log: Log) -> Iterator[LogBlock]:
     """Read a table of readings."""
-    reader = TableReader(log.path)
-    yield from split(log, reader.batches())
-    for note in reader.notes:
-        log.note(note)
+    yield from split(log, log.tables())
     if whole := dataset_holding(log.path):
         log.events[:] = with_verdicts(log.events, whole.runs)
 
 
-def split(log: Log, batches: Iterable[pa.Table]) -> Iterator[LogBlock]:
-    """Part each batch by node, and by metric or device."""
-    shape = None
+def split(log: Log, batches: Iterable[pa.Table], keys: Sequence[str] = ()) -> Iterator[LogBlock]:
+    """Part each batch by its time columns, by node and metric, and into series.
+
+    `keys` are the columns that a tool's format is known to name its series by.
+    """
+    splitters: list[_Splitter] = []
+    sections: list[list[str]] = []
     for batch in batches:
-        if shape is None:
-            shape = _shape(log, batch)
-            clock = log.clock(shape.time[-1])
+        if not splitters:
+            sections = _sections(batch.column_names) if not log.settings.time_column else []
+            parts = [batch.select(names) for names in sections] or [batch]
+            splitters = [
+                _Splitter(log, _shape(log, part, keys, time_first=bool(sections))) for part in parts
+            ]
+        log.read_origin(batch)
+        for number, splitter in enumerate(splitters):
+            yield from splitter.blocks(batch.select(sections[number]) if sections else batch)
+
+
+class _Splitter:
+    """Parts the batches of one table, and remembers its series from each to the next."""
+
+    def __init__(self, log: Log, shape: _Shape) -> None:
+        self._log, self._shape = log, shape
+        self._keys: dict[tuple[str | None, ...], list[str]] = {}
+        self._turns: Counter[tuple[str | None, ...]] = Counter()
+        self._spans_ns: dict[tuple[str | None, ...], tuple[int, int]] = {}
+
+    def blocks(self, batch: pa.Table) -> Iterator[LogBlock]:
+        """Yield a block for each series."""
+        log, shape = self._log, self._shape
+        for (node,), rows in _groups(log, self._stamped(batch), [shape.node]):
+            log.events += labelled_events(rows, rows[_STAMP].to_numpy(), node)
+            for (metric, unit, *devices), part in _groups(
+                log, rows, [shape.metric, shape.unit, *shape.devices]
+            ):
+                is_sole = devices == [shape.sole_device]
+                device = "" if is_sole else _series_name(shape.devices, devices)
+                names = self._values(part)
+                for series, own in self._series((node, metric, unit, *devices), part, names):
+                    columns = {
+                        _header(shape, name, metric, unit): _numeric(log, name, own[name])
+                        for name in self._values(own)
+                    }
+                    t_ns = own[_STAMP].combine_chunks()
+                    yield LogBlock(t_ns, columns, node, f"{device} {series}".strip())
+        if left := [name for name in shape.unread if name not in log.keys]:
+            log.note(Note("columns_left_out", {"columns": [*left[:20]]}))
+
+    def _values(self, table: pa.Table) -> list[str]:
+        present = set(table.column_names)
+        return [name for name in self._shape.values if name in present]
+
+    def _stamped(self, batch: pa.Table) -> pa.Table:
+        shape = self._shape
         times = batch[shape.time[0]]
         if len(shape.time) == 2:
             times = pc.binary_join_element_wise(*(batch[n].cast("string") for n in shape.time), " ")
-        log.read_origin(batch)
-        keys = filter(None, [shape.node, shape.metric, shape.device])
-        stamps_ns = clock.stamps_ns(times, [batch[key] for key in keys])
-        batch = batch.append_column(" stamp", stamps_ns)
+        keys = filter(None, [shape.node, shape.metric, *shape.devices])
+        stamps_ns = shape.clock.stamps_ns(times, [batch[key] for key in keys])
+        batch = batch.append_column(_STAMP, stamps_ns)
         # A logger writes 0 until its clock is set.
-        timed = pc.is_valid(stamps_ns) if clock.dateless else pc.greater(stamps_ns, DATED_NS)
-        if not pc.all(timed, skip_nulls=False).as_py():
-            log.note(Note("rows_without_time", {"column": shape.time[-1]}))
-            batch = batch.filter(timed)
-        for (node,), rows in _groups(log, batch, [shape.node]):
-            log.events += labelled_events(rows, rows[" stamp"].to_numpy(), node)
-            for key, part in _groups(log, rows, [shape.metric, shape.unit, shape.device]):
-                columns = {
-                    _header(shape, name, *key): _numeric(log, name, part[name])
-                    for name in shape.values
-                    if name in part.column_names
-                }
-                yield LogBlock(part[" stamp"].combine_chunks(), columns, node)
+        timed = pc.is_valid(stamps_ns) if shape.clock.dateless else pc.greater(stamps_ns, DATED_NS)
+        if pc.all(timed, skip_nulls=False).as_py():
+            return batch
+        self._log.note(Note("rows_without_time", {"column": shape.time[-1]}))
+        return batch.filter(timed)
+
+    def _series(
+        self, group: tuple[str | None, ...], table: pa.Table, names: list[str]
+    ) -> Iterator[tuple[str, pa.Table]]:
+        """Part rows by whatever else tells their series apart, and leave out those columns."""
+        if (turns := self._log.settings.turns) is not None or not names:
+            yield from self._in_turns(group, table, turns or 1)
+            return
+        lead = max(names, key=lambda name: quantity(name).unit in ("W", "J"))
+        keys = self._keys.setdefault(group, [])
+        for _, part in _groups(self._log, table, [None, *keys]):
+            free = [name for name in self._shape.possible_keys if name not in (*keys, lead)]
+            values = _numeric(self._log, lead, part[lead]).to_numpy().astype(float)
+            more = find_keys(part[_STAMP].to_numpy(), values, {name: part[name] for name in free})
+            if more is None:
+                raise self._mixed(group, lead)
+            keys += more
+        self._log.keys |= dict.fromkeys(keys)
+        for (_, *cells), part in _groups(self._log, table, [None, *keys]):
+            self._require_new_time((*group, *cells), part[_STAMP].to_numpy(), lead)
+            yield _series_name(keys, cells), part.drop_columns(keys)
+
+    def _in_turns(
+        self, group: tuple[str | None, ...], table: pa.Table, turns: int
+    ) -> Iterator[tuple[str, pa.Table]]:
+        if turns == 1:
+            yield "", table
+            return
+        rows = np.argsort(table[_STAMP].to_numpy(), kind="stable")
+        for first in range(min(turns, len(rows))):
+            yield f"series{(self._turns[group] + first) % turns}", table.take(rows[first::turns])
+        self._turns[group] += len(rows)
+
+    def _require_new_time(self, key: tuple[str | None, ...], t_ns: np.ndarray, lead: str) -> None:
+        """Refuse a batch that goes over the same time as the last, unless the rows are shuffled."""
+        low_ns, high_ns = self._spans_ns.pop(key, (0, 0))
+        if len(t_ns) > 100 and (np.diff(t_ns) < 0).mean() < 0.01:
+            if low_ns < t_ns[len(t_ns) // 2] < high_ns:
+                raise self._mixed(key, lead)
+            self._spans_ns[key] = int(t_ns[0]), int(t_ns[-1])
+
+    def _mixed(self, group: tuple[str | None, ...], lead: str) -> DataError:
+        of = " ".join(filter(None, group))
+        return DataError(
+            f"{self._log.path}: several rows give {lead!r}{f' of {of}' if of else ''} for the same "
+            "time, and no column is seen to tell their series apart",
+            f"name that column with {option('series')}; if two devices take turns, give "
+            f"{option('series', 2)}; if the rows are one series, {option('series', 1)}",
+        )
 
 
 def _numeric(log: Log, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -87,18 +182,21 @@ def _numeric(log: Log, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
     return found[0]
 
 
-def _header(
-    shape: _Shape, name: str, metric: str | None, unit: str | None, device: str | None
-) -> str:
-    header = name
+def _header(shape: _Shape, name: str, metric: str | None, unit: str | None) -> str:
     if metric is not None:
-        header = f"{metric} [{unit}]" if unit else " ".join([metric, *re.findall(r"[\[(].*", name)])
-    elif unit:
-        header = f"{name} [{unit}]"
-    if device is None or device == shape.sole_device:
-        return header
-    kind = "gpu" if fold(shape.device or "") in ("index", "gpu_index", "gpu_id") else shape.device
-    return f"{kind}{device} {header}" if device.isdigit() else f"{device} {header}"
+        return f"{metric} [{unit}]" if unit else " ".join([metric, *re.findall(r"[\[(].*", name)])
+    return f"{name} [{unit}]" if unit and name == shape.value else name
+
+
+def _series_name(keys: Sequence[str], cells: Sequence[str | None]) -> str:
+    """Return `socket0 dram` for a `socket` of 0 and a `domain` of dram."""
+    words = []
+    for key, cell in zip(keys, cells, strict=True):
+        kind = "gpu" if fold(key) in ("index", "gpu_index", "gpu_id") else key
+        if cell is not None:
+            number = re.fullmatch(r"(-?\d+)(\.0)?", cell)
+            words.append(f"{kind}{number[1]}" if number else cell)
+    return " ".join(words)
 
 
 def _groups(
@@ -113,6 +211,8 @@ def _groups(
             return
         encoded = table[key].combine_chunks().dictionary_encode(null_encoding="encode")
         codes = codes * len(encoded.dictionary) + encoded.indices.to_numpy()
+        if codes.max(initial=0) > 2**31:
+            codes = np.unique(codes, return_inverse=True)[1]
     edges = [0, len(table)] if len(table) else []
     if codes.any():
         order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
@@ -123,33 +223,55 @@ def _groups(
         yield [None if value is None else str(value) for value in values], table[start:end]
 
 
-def _shape(log: Log, table: pa.Table) -> _Shape:
+def _sections(names: list[str]) -> list[list[str]]:
+    """Return each time column with the columns after it, if every series has its own."""
+    stems = [re.sub(r"_?\d+$", "", fold(name)) for name in names]
+    starts = [i for i, stem in enumerate(stems) if "time" in classify(stem).stands_for]
+    if len({stems[i] for i in starts}) > 1:  # such as a date and the time since the start
+        return []
+    if not starts:  # `cpu_time, cpu_power, gpu_time, gpu_power`
+        owners = [re.sub(r"^(time(stamp)?|t)_|_time(stamp)?(_\w{1,2})?$", "", s) for s in stems]
+        starts = [i for i, s in enumerate(stems[1:]) if stems[i] != owners[i] and owners[i] in s]
+    if len(starts) < 2 or min(np.diff([*starts, len(names)])) < 2:
+        return []
+    spans = itertools.pairwise([*starts, len(names)])
+    return [names[start:end] + names[: starts[0]] for start, end in spans]
+
+
+def _shape(log: Log, table: pa.Table, known: Sequence[str], *, time_first: bool) -> _Shape:
     names = table.column_names
     worded = [name for name in names if is_text(table[name].type)]
 
     def first(meaning: str, among: list[str]) -> str | None:
         return next(iter(standing_for(meaning, among)), None)
 
-    times = _time_columns(log, table)
-    node = first("node", [name for name in names if name in worded or fold(name) == "node"])
+    times = names[:1] if time_first else _time_columns(log, table)
+    node = first("node", [*worded, *(name for name in names if fold(name) == "node")])
     value = first("value", names)
     metric = value and first("metric", worded)
     unit = value and first("unit", names)
-    shape = _Shape(times, node, metric, unit, None, [])
-    shape = replace(shape, device=_device(table, shape))
-    free = [name for name in worded if name not in (node, metric, shape.device)]
-    sole = first("device_number", free) or first("device_name", free)
-    if sole and not shape.device and len(pc.unique(table[sole])) == 1:
-        shape = replace(shape, device=sole, sole_device=table[sole][0].as_py())
-    if metric and value:
-        return replace(shape, values=[value])
-    used = {*times, node, unit, shape.device, *LABELS, *FLAGS, *ORIGIN_COLUMNS, "suspect"}
-    others = [name for name in table.column_names if name not in used]
-    values = [name for name in others if _is_reading(name, table[name])]
+    # Without a workload, `phase` is L1, L2 and L3.
+    labels = LABELS if "workload" in names else ("time_s", *ORIGIN_COLUMNS)
+    taken = {*times, node, metric, unit}
+    told = [found for key in log.settings.series or known if (found := find_column(key, names))]
+    free = [name for name in names if name not in taken and name not in labels]
+    devices = [name for name in told if name not in taken] or _devices(table, free)
+    log.keys |= dict.fromkeys([*told, *devices])
+    sole_device = None
+    if not devices:
+        words = [name for name in free if is_text(table[name].type)]
+        sole = first("device_number", words) or first("device_name", words)
+        if sole and len(pc.unique(table[sole])) == 1:
+            devices, sole_device = [sole], table[sole][0].as_py()
+    used = {*taken, *devices, *LABELS, *FLAGS, *ORIGIN_COLUMNS, "suspect"}
+    keys = [n for n in free if n not in (*devices, *FLAGS) and can_be_key(n, table[n])]
+    others = [name for name in names if name not in used]
+    values = [value] if metric and value else [n for n in others if _is_reading(n, table[n])]
     # Words that never change, such as a tag, are no loss.
-    if left := [name for name in others if name not in values and len(pc.unique(table[name])) > 1]:
-        log.note(Note("columns_left_out", {"columns": [*left[:20]]}))
-    return replace(shape, values=values)
+    kept = set(values)
+    left = [n for n in others if not metric and n not in kept and len(pc.unique(table[n])) > 1]
+    clock = log.clock(times[-1])
+    return _Shape(clock, times, node, metric, value, unit, devices, values, keys, left, sole_device)
 
 
 def _is_reading(name: str, column: pa.ChunkedArray) -> bool:
@@ -175,12 +297,14 @@ def _time_columns(log: Log, table: pa.Table) -> list[str]:
     dates = [name for name in dates if is_date(str(cells[name]))]
     days = [name for name in dates if ":" not in str(cells[name])]
     hours = [name for name, cell in cells.items() if re.match(r"\d\d?:\d\d", str(cell))]
-    epochs = [n for n, cell in cells.items() if isinstance(cell, int | float) and cell > 3e8]
+    epochs = {n for n, cell in cells.items() if isinstance(cell, int | float) and cell > 3e8}
+    # A nested record's `host.timestamp`.
+    named += [n for n in cells if "." in n and standing_for("time", [n.rpartition(".")[2]])]
     choices = [
         *([name] for name in named if name in epochs),
         *([name] for name in named + dates if name in dates and name not in days),
         *([day, hour] for day in days for hour in hours),
-        *([name] for name in epochs if name == names[0] and _rises(table[name])),
+        *([name] for name in names[:1] if name in epochs and _rises(table[name])),
         *([name] for name in named if name not in days),
         *([name] for name in hours + days),
     ]
@@ -199,37 +323,19 @@ def _rises(column: pa.ChunkedArray) -> bool:
     return bool((np.diff(values) >= 0).all() and values[-1] < 1.01 * values[0])
 
 
-def _device(table: pa.Table, shape: _Shape) -> str | None:
-    """Return the column that tells apart rows which would otherwise be mixed into one channel."""
-    keys = [*shape.time, *filter(None, [shape.node, shape.metric])]
-    labels = LABELS if "workload" in table.column_names else ()  # or `phase` is L1, L2 and L3
-    free: list[str] = [
-        name for name in table.column_names if name not in (*keys, shape.unit, *labels)
-    ]
-    worded = [name for name in free if is_text(table[name].type)]
+def _devices(table: pa.Table, free: list[str]) -> list[str]:
+    """Return the columns that name devices. One that only repeats another is left out."""
+    devices: list[str] = []
+    count = 1
     for name in free:
-        meanings = classify(name).stands_for
-        is_device = "device_number" in meanings or (name in worded and "device_name" in meanings)
-        if (
-            is_device
-            and not quantity(name).stated
-            and 1 < len(pc.unique(table[name])) <= len(table) // 2
-        ):
-            return name
-    sample = table[:10_000]
-
-    def distinct(*more: str) -> int:
-        codes = [pc.rank(sample[key], tiebreaker="dense").to_numpy() for key in (*keys, *more)]
-        return len(np.unique(np.column_stack(codes), axis=0))
-
-    if worded and distinct() < 0.7 * len(sample):
-        return next((name for name in worded if distinct(name) == len(sample)), None)
-    return None
-
-
-def has_fields(head: list[str], *fields: str) -> bool:
-    """Return whether one of a file's first lines holds all these names."""
-    return any(all(field in line for field in fields) for line in head[:20])
+        meanings, kind = classify(name).stands_for, table[name].type
+        if quantity(name).stated or not can_be_key(name, table[name]):
+            continue
+        if "device_number" in meanings or (is_text(kind) and "device_name" in meanings):
+            parted = len(table.select([*devices, name]).group_by([*devices, name]).aggregate([]))
+            if count < parted <= len(table) // 2:
+                devices, count = [*devices, name], parted
+    return devices
 
 
 PLAIN = Format("table", lambda _: True, read)

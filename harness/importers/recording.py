@@ -1,7 +1,6 @@
 """From other tools' files to a result directory, all of it or nothing."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 
-from harness.core.channel import WHOLE_NODE_SITES, Channel
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import result_directory
 from harness.core.journal import SYNC_PHASES
@@ -21,15 +19,15 @@ from harness.core.remedies import option, quoted_option
 from harness.core.writer import Writer, new_header
 from harness.dataset.options import Options, options_note
 from harness.importers import plain_table
-from harness.importers.channels import LogColumn
 from harness.importers.events import entries, holds_events, read_events
-from harness.importers.log import Format, ImportOptions, Log, RunEvent, fits
+from harness.importers.folders import join_overlapping, start_after, whole_run
+from harness.importers.log import NODE, Format, ImportOptions, Log, RunEvent, fits
 from harness.importers.recognition import recognise
 from harness.importers.streams import SPELLERS, StreamFile, Streams
+from harness.importers.targets import choose_targets
 from harness.tables.reading import TableReader
 from harness.tables.times import DATED_NS
 
-NODE = "node"
 LARGE_BYTES = 2**26
 
 
@@ -38,6 +36,8 @@ class LogFile:
     path: Path
     node: str | None = None
     """The node that the log is of, where the log does not say."""
+    run: tuple[str, int | None] | None = None
+    """The workload and run number that the whole log is of, as in a folder of runs."""
 
 
 def write_recording(
@@ -71,7 +71,7 @@ def _write(
     options: Options | None,
 ) -> None:
     forms = {source: recognise(source.path) for source in sources}
-    listed = [s for s, form in forms.items() if form is plain_table.PLAIN and _lists_events(s.path)]
+    listed = [s for s, form in forms.items() if _lists_events(s.path, form, settings)]
     forms = {source: form for source, form in forms.items() if source not in listed}
     schedules = {s: Log(s.path, settings) for s in (*listed, *map(LogFile, event_files))}
     events = [
@@ -89,8 +89,17 @@ def _write(
         order.sort(key=lambda source: not _names_node(source, forms[source], settings))
     with ThreadPoolExecutor(SPELLERS) as pool:
         streams = Streams(folder, pool)
+        next_start_ns = settings.start_ns or 0
         for source in order:
-            _read(streams, logs[source], forms[source], source.node, events)
+            log, before = logs[source], len(streams.parts)
+            if as_run := not events and source.run:
+                log.shift_ns = next_start_ns - (settings.start_ns or 0)
+            _read(streams, log, forms[source], source.node, events)
+            if as_run and (own := streams.parts[before:]):
+                log.events[:] = log.events or whole_run(own, *as_run)
+                if any(clock.dateless for clock in log.clocks):
+                    next_start_ns = start_after(own)
+        join_overlapping([log for source, log in logs.items() if source.run and not events])
         streams.flush()
     if not any(part.filled for part in streams.parts):
         raise DataError(
@@ -103,7 +112,8 @@ def _write(
         log.simulated |= any(schedule.simulated for schedule in schedules.values())
     every = [*logs.values(), *schedules.values()]
     _check_clocks(every, settings)
-    nodes, targets = streams.nodes(), _targets(streams.parts, settings.power)
+    _check_options(every, streams.parts)
+    nodes, targets = streams.nodes(), choose_targets(streams.parts, settings.power)
     metered = [p.log for p in streams.parts if _holds_target(p, targets)]
     plan = Plan(
         zone_in_doubt=_zone_in_doubt(schedules.values(), streams.parts),
@@ -127,10 +137,10 @@ def _holds_target(part: StreamFile, targets: dict[str, list[str]]) -> bool:
     return any(c.channel.name in targets.get(c.channel.node, ()) for c in part.columns)
 
 
-def _lists_events(path: Path) -> bool:
-    if path.stat().st_size > LARGE_BYTES:
+def _lists_events(path: Path, form: Format, settings: ImportOptions) -> bool:
+    if form is not plain_table.PLAIN or path.stat().st_size > LARGE_BYTES:
         return False
-    return holds_events(TableReader(path).names())
+    return holds_events(TableReader(path, columns=settings.columns).names())
 
 
 def _names_node(source: LogFile, form: Format, settings: ImportOptions) -> bool:
@@ -151,14 +161,14 @@ def _read(
             )
         streams.add(log, form, node or block.node or next(iter(known), NODE), block)
         if hurry and block.node is None:  # ask for --power now, and not after the last row
-            hurry = not _targets(streams.parts, ())
+            hurry = not choose_targets(streams.parts, ())
     if node:
         log.events[:] = [replace(event, node=node) for event in log.events]
 
 
 def _check_clocks(logs: list[Log], settings: ImportOptions) -> None:
     dateless = [log for log in logs if any(clock.dateless for clock in log.clocks)]
-    dated = [log for log in logs if log not in dateless]
+    dated = [log for log in logs if not any(clock.dateless for clock in log.clocks)]
     if dateless and dated and settings.start_ns is None:
         raise DataError(
             f"{dateless[0].path} has no dates and {dated[0].path} has",
@@ -178,55 +188,6 @@ def _zone_in_doubt(schedules: Iterable[Log], parts: list[StreamFile]) -> bool:
     return any(assumed(events) != assumed(log) for events in schedules for log in counters)
 
 
-def _targets(parts: list[StreamFile], wanted: Sequence[str]) -> dict[str, list[str]]:
-    """Choose the channels whose sum is each node's `power_w`."""
-    by_node: dict[str, list[tuple[StreamFile, LogColumn]]] = {}
-    for part in parts:
-        for column in part.columns:
-            if column.channel.unit in ("W", "J") and column.channel.name in part.filled:
-                by_node.setdefault(column.channel.node, []).append((part, column))
-    if not wanted:
-        return {node: [_customary(node, found)] for node, found in by_node.items()}
-    columns = [column for found in by_node.values() for _, column in found]
-    targets: dict[str, dict[str, None]] = {}
-    for name in wanted:
-        exact = [c for c in columns if name in (c.channel.name, c.channel.key)]
-        chosen = {c.channel.key: c.channel for c in exact or columns if c.answers_to(name)}
-        if not chosen or len({channel.node for channel in chosen.values()}) < len(chosen):
-            names = {c.name for c in chosen.values()} or {c.channel.name for c in columns}
-            problem = "fits several" if chosen else "is none of the"
-            raise ConfigError(
-                f"{option('power', name)} {problem} power columns", suggest(name, names)
-            )
-        for channel in chosen.values():
-            targets.setdefault(channel.node, {})[channel.name] = None
-    return {node: list(names) for node, names in targets.items()}
-
-
-def _customary(node: str, found: list[tuple[StreamFile, LogColumn]]) -> str:
-    watts = [(part, c.channel) for part, c in found if c.channel.unit == "W"]
-    found_in: dict[str, list[tuple[StreamFile, Channel]]] = {}
-    for part, channel in watts or [(part, c.channel) for part, c in found]:
-        found_in.setdefault(str(part.log.path), []).append((part, channel))
-    sites: dict[str, str] = {}
-    for pairs in found_in.values():
-        totals = [c for part, c in pairs if re.fullmatch(part.form.total, c.name.lower())]
-        sites |= {c.name: c.site if totals else "" for c in totals or (c for _, c in pairs)}
-    names = list(sites)
-    if all(sites.values()):  # a wall meter's total, then a BMC's, before a part's
-        ranked = ([name for name in sites if sites[name] == site] for site in WHOLE_NODE_SITES)
-        names = next(filter(None, ranked), names)
-    if len(names) > 1:
-        names = list(dict.fromkeys(column.channel.name for _, column in found))
-        raise ConfigError(
-            f"{'there are' if node == NODE else f'{node} has'} several power columns: "
-            f"{', '.join(names)}",
-            f"choose the target with {option('power', names[0])}, "
-            f"or give {option('power')} several to add them up",
-        )
-    return names[0]
-
-
 def _notes(
     logs: list[Log], parts: list[StreamFile], targets: dict[str, list[str]]
 ) -> Iterator[Note]:
@@ -244,9 +205,24 @@ def _notes(
         yield from log.notes
     if not targets:
         yield Note("no_power_column")
-    headers = {column.header for part in parts for column in part.columns}
+    for part in parts:
+        for column in part.columns:
+            if column.doubt:
+                yield Note("kept_without_unit", {"problem": column.doubt.problem})
+
+
+def _check_options(logs: list[Log], parts: list[StreamFile]) -> None:
+    """Refuse an option that names no column, since its misspelling would go unseen."""
+    headers = {name for part in parts for c in part.columns for name in (c.header, c.name)}
     headers |= {clock.header for log in logs for clock in log.clocks}
-    for pattern in logs[0].settings.units:
-        if not any(fits(pattern, header) for header in headers):
-            remedy = suggest(pattern, headers)
-            raise ConfigError(f"{option('unit', pattern)} fits no column", remedy)
+    keys = {key for log in logs for key in log.keys}
+    settings = logs[0].settings
+    for name, patterns, known in (
+        ("unit", settings.units, headers),
+        ("energy", settings.energy, headers),
+        ("series", settings.series, keys),
+    ):
+        for pattern in patterns:
+            if not any(fits(pattern, header) for header in known):
+                remedy = suggest(pattern, known | headers)
+                raise ConfigError(f"{option(name, pattern)} fits no column", remedy)

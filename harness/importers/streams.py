@@ -56,17 +56,19 @@ class Streams:
         self._pending: deque[tuple[StreamFile, Future[pa.Buffer]]] = deque()
         self._open: dict[tuple[int, str, tuple[str, ...]], StreamFile] = {}
         self._owners: dict[tuple[str, str], tuple[StreamFile, LogColumn]] = {}
+        self._nodes: dict[str, None] = {}
         self._names: dict[Path, str] = {}
         (folder / "raw").mkdir()
 
     def add(self, log: Log, form: Format, node: str, block: LogBlock) -> None:
         """Append a block to the raw file of its node and columns."""
-        if not block.columns:
+        if not block.columns or not len(block.t_ns):
             return
         node = " ".join(node.split())
-        key = id(log), node, tuple(block.columns)
+        key = id(log), node, (block.series, *block.columns)
         if is_new := key not in self._open:
             self._open[key] = self._start(log, form, node, block)
+            self._nodes[node] = None
         part = self._open[key]
         columns = {"t_ns": block.t_ns}
         for column, values in zip(part.columns, block.columns.values(), strict=True):
@@ -90,10 +92,10 @@ class Streams:
         if len(self._owners) + len(block.columns) > MAX_CHANNELS:
             raise DataError(f"{log.path} brings more than the limit of {MAX_CHANNELS} channels")
         rows = np.argsort(block.t_ns.to_numpy(), kind="stable")[:10_000]
-        first = LogBlock(block.t_ns.take(rows), {h: v.take(rows) for h, v in block.columns.items()})
-        steps_ns = np.diff(np.unique(first.t_ns.to_numpy()))
-        period_s = float(f"{np.median(steps_ns) / 1e9:.4g}") if len(steps_ns) else 1.0
-        columns = [describe(log, form, node, h, period_s, first) for h in block.columns]
+        taken = pa.array(rows)
+        sample = {name: values.take(taken) for name, values in block.columns.items()}
+        first = LogBlock(block.t_ns.take(taken), sample, node, block.series)
+        columns = [describe(log, form, node, name, first) for name in block.columns]
         stem = re.sub(r"[^\w-]+", "_", log.path.name.partition(".")[0], flags=re.A)[:60] or "log"
         part = StreamFile(log, form, f"raw/{len(self.parts) + 1}-{stem}.csv", columns)
         owners = [self._owners.get((node, fold(c.channel.name))) for c in columns]
@@ -107,7 +109,11 @@ class Streams:
         for column in columns:
             name = column.channel.name
             owner = self._owners.get((node, fold(name)))
-            if owner and continues and owner[0] is not part:
+            is_like = owner and bool(owner[1].doubt) == bool(column.doubt)
+            # Two series of one log stay apart, though their names differ only in punctuation.
+            if owner and owner[0].log is log:
+                is_like = is_like and owner[1].header == column.header
+            if owner and is_like and continues and owner[0] is not part:
                 column.channel = self._continued(log, column, owner[1])
                 continue
             name = self._unused_name(node, name, fold(stem))
@@ -133,7 +139,7 @@ class Streams:
 
     def nodes(self) -> list[str]:
         """Return the nodes so far, in the order that they came."""
-        return list(dict.fromkeys(part.columns[0].channel.node for part in self.parts))
+        return list(self._nodes)
 
     def check_overlaps(self) -> None:
         """Refuse two files that give one channel for the same time: they are two machines."""

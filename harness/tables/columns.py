@@ -35,7 +35,7 @@ _SYNONYMS = {
     ),
     # A long table has one row a reading, with these three.
     "metric": (
-        *("metric_id", "metric", "metric_name", "field", "sensor", "channel", "variable"),
+        *("metric_?id", "metric", "metric_?name", "field", "sensor", "channel", "variable"),
         *("name", "key", "measurement", "quantity", "parameter", "series", "signal"),
     ),
     "value": ("value", "reading", "val"),
@@ -45,12 +45,30 @@ _SYNONYMS = {
         *("index", "gpu_index", "gpu_id", "outlet"),
         *("channel", "socket", "package", "port"),
     ),
-    "device_name": ("uuid", "pci_bus_id", "sensor", "device", "rail", "domain", "meter", "gpu"),
+    "device_name": (
+        "uuid",
+        "entity_id",
+        "pci_bus_id",
+        "sensor",
+        "device",
+        "rail",
+        "domain",
+        "meter",
+        "gpu",
+    ),
+    # These part rows into series only where the rows' times show that they do.
+    "series": (
+        r"(\w+_)?(id|idx|index|cpu|core|gpu|card|device|dev|pid|psu|rank|slot|zone|unit|phase|node|"
+        r"host|sensor|meter|rail|domain|socket|outlet|channel)(_?(id|no|num|number))?",
+    ),
+    "state": (r".*(state|status|reasons?|mode|flags?|active|notes?|comments?|message)(_.*)?",),
 }
 # These match a name's words. They are never features, though none is taken for a log's clock.
 _OTHER_TIMES = re.compile(r"(\w+ )?(time ?stamp|ts)( \w+)?|(start|end) s|(unix )?(time|t) [mun]?s")
 _IDENTIFIERS = re.compile(r"unnamed( \d+)?|(\w+ )?id|seed|repetition")
 _TIMES_TAKEN = ("obs", "runtime", "duration", "elapsed")
+# Work over time is measured with the energy, and not known before it.
+_SPEEDS = re.compile(r"(\w+ )?([kmgtp]flops?|[kmg]ops|throughput|speedup)( (per )?s)?")
 
 
 @dataclass(frozen=True)
@@ -64,11 +82,11 @@ class ColumnClass:
 
 
 @functools.lru_cache(2**14)
-def classify(header: str, *, is_setting: bool = False) -> ColumnClass:
+def classify(header: str, *, is_setting: bool = False, of_variants: bool = False) -> ColumnClass:
     """Return a column's role and unit. A name that could tell the target is never a feature.
 
     `is_setting` says that the table has a row a variant, and that the column holds a few whole
-    numbers. So `vec_a` is then no current, and `ts` no time.
+    numbers. So `vec_a` is then no current, and `ts` no time. `of_variants` says only the first.
     """
     found, name = quantity(header), fold(bare(header))
     stands_for = {
@@ -78,16 +96,20 @@ def classify(header: str, *, is_setting: bool = False) -> ColumnClass:
     }
     if found.unit not in ("", "s"):
         stands_for -= {"time", "row", "size"}
-    role = _role(header, found, stands_for, is_setting)
+    role = _role(header, found, stands_for, is_setting, of_variants)
     return ColumnClass(role, found, frozenset(stands_for))
 
 
-def _role(header: str, found: Quantity, stands_for: set[str], is_setting: bool) -> ColumnRole:
+def _role(
+    header: str, found: Quantity, stands_for: set[str], is_setting: bool, of_variants: bool
+) -> ColumnRole:
     parts = words(header) or [""]
     spelt_out = re.search("power|watt|energy|joule", header.lower())
     if parts[0] in _TIMES_TAKEN or "rapl" in parts:
         return "outcome"
     if found.outcome and (spelt_out or not is_setting):
+        return "outcome"
+    if _SPEEDS.fullmatch(" ".join(parts)) and of_variants and not is_setting:
         return "outcome"
     if is_setting:
         return "parameter"

@@ -42,7 +42,7 @@ CHIP = r"(.* )?(cpu|gpu|core|package|pkg|proc|processor|socket|die|tctl|tdie)(te
 def unit_of(name: str) -> str:
     """Return a column's unit, if its name states a plain one: `W`, and not `mW`."""
     if (found := quantity(name)).unit:
-        return found.unit if found.scale == 1 else ""
+        return found.unit if (found.scale, found.offset) == (1, 0) else ""
     endings = {"bytes_per_s": "B/s", "per_s": "1/s", "bytes": "B"}
     return next((unit for ending, unit in endings.items() if name.endswith(ending)), "")
 

@@ -1,15 +1,17 @@
 """Finding the table in a text file: its separator, its header, and where its rows end."""
 
 import csv
+import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.errors import DataError
 from harness.core.notes import Note
+from harness.core.remedies import command, option
 from harness.tables.headers import quantity, unit_named
 
 MAX_COLUMNS = 10_000
@@ -51,22 +53,52 @@ def join_dates(text: str) -> str:
     return re.sub(r"(?<=[-/.]\d\d) (?=\d\d?:\d\d)|(?<=[/.]\d{4}) (?=\d\d?:\d\d)", "T", text)
 
 
-def find_layout(path: Path, lines: list[str]) -> Layout:
-    """Find the separator and the header in a file's first lines."""
+def find_layout(path: Path, lines: list[str], columns: Sequence[str] = ()) -> Layout:
+    """Find the separator and the header in a file's first lines.
+
+    `columns` are the names for a file that has no header.
+    """
     lines = lines[: MAX_TITLE_LINES + 100]
     separators = [s for s in ("\t", ";", "|", ",") if any(s in line for line in lines)]
     for separator in (*separators, BLANKS):
         if layout := _with_separator(path, lines, separator):
             return layout
+    if columns:
+        return _without_header(path, lines, [*separators, BLANKS], list(columns))
     filled = [i for i, line in enumerate(lines) if line.strip()]
     if len(filled) == 1:
         raise DataError(f"{path} has one line, and so no rows under a header", "export it again")
     first, second = (lines[i].strip() for i in filled[:2])
     if not _DATUM.fullmatch(first) and _DATUM.fullmatch(second) and not set(first) & set(",;\t|"):
         return Layout("\t", [first], first, filled[0] + 1, [[lines[i]] for i in filled[1:]])
+    names, cells = split(first, ","), split(second, ",")
+    wordy = not any(map(_DATUM.fullmatch, names))
+    if wordy and 1 < len(names) < len(cells) and re.search(r"\d,\d+(,|$)", second):
+        raise DataError(
+            f"{path}:{filled[1] + 1}: {second[:80]!r} has {len(cells)} fields and the header has "
+            f"{len(names)}, as when numbers have a decimal comma",
+            "write them with a decimal point or in quotes, or name every field in the header",
+        )
     raise DataError(
         f"{path} has no header that fits its rows in the first {MAX_TITLE_LINES} lines",
-        "put one line of column names, such as time_s,power_w, above rows with as many fields",
+        "put one line of column names, such as time_s,power_w, above rows with as many fields, "
+        f"or give {command('import')} the names, as in {option('columns', 'time_s,power_w')}",
+    )
+
+
+def _without_header(
+    path: Path, lines: list[str], separators: list[str], names: list[str]
+) -> Layout:
+    for separator in separators:
+        rows = [(i, split(line, separator)) for i, line in enumerate(lines)]
+        rows = [(i, row) for i, row in rows if any(map(_DATUM.fullmatch, row))]
+        fitting = [(i, row) for i, row in rows if _width(row) <= len(names) <= len(row)]
+        if 2 * len(fitting) > len(rows):
+            header = separator.join(names)
+            return Layout(separator, names, header, fitting[0][0], [row for _, row in fitting])
+    raise DataError(
+        f"the rows of {path} do not have the {len(names)} fields that {option('columns')} names",
+        "give a name for every field, in their order",
     )
 
 
@@ -151,8 +183,11 @@ def _is_unit_row(row: list[str], above: list[str]) -> bool:
 
 def _with_unit(name: str, cell: str) -> str:
     word = cell.strip("[]() ")
-    unit, named = unit_named(word), quantity(name)
-    if unit is None or not (unit.outcome or unit.unit in ("s", "V")):
+    named = quantity(name)
+    if (unit := unit_named(word, named.unit)) is None:
+        is_unknown = named.unit and not named.stated and word.strip("-")
+        return f"{name} [{word}]" if is_unknown else name
+    if not (unit.outcome or unit.unit in ("s", "V") or (unit.scale, unit.offset) != (1, 0)):
         return name
     return name if named.stated and named == unit else f"{name} [{word}]"
 
@@ -180,7 +215,9 @@ def trim_end(lines: list[str], layout: Layout) -> tuple[int, Note | None]:
     keep, why = len(rows), None
     if any(rows[-1]) and _is_torn(rows, layout):
         keep, why = keep - 1, Note("last_line_cut_short", {"line": repr(lines[-1][:80])})
-    while keep and not lines[keep - 1].count('"') % 2 and _is_footer(rows[keep - 1], layout):
+    while keep and not lines[keep - 1].count('"') % 2:
+        if not (_is_footer(rows[keep - 1], layout) or _is_total(rows[:keep], layout)):
+            break
         keep -= 1
         if any(rows[keep]):
             why = why or Note("closing_line_left_out", {"line": repr(lines[keep][:80])})
@@ -192,6 +229,26 @@ def _is_footer(cells: list[str], layout: Layout) -> bool:
         return True
     if _SUMMARY.match(next(filter(None, cells))):
         return _starts_with_datum(layout) or sum(map(bool, cells)) < sum(map(bool, layout.rows[0]))
+    return False
+
+
+def _is_total(rows: list[list[str]], layout: Layout) -> bool:
+    """Judge a last row that is as full as the others. A workload may be called `sum`."""
+    *earlier, last = rows
+    at, label = next((at, cell) for at, cell in enumerate(last) if cell)
+    if not _SUMMARY.fullmatch(label.rstrip(": ")):
+        return False
+    if any(row[at : at + 1] == [label] for row in (*layout.rows[:50], *earlier) if row != last):
+        return False  # one series among others, such as a meter's `total`
+    if re.match("grand|total|average", label.lower()):
+        return True
+    for at, cell in enumerate(last):
+        column = [row[at].replace(",", ".") for row in earlier if len(row) > at]
+        values = [float(value) for value in column if re.fullmatch(r"-?\d+(\.\d+)?", value)]
+        if len(set(values)) > 2 and re.fullmatch(r"-?\d+([.,]\d+)?", cell):
+            stated = float(cell.replace(",", "."))
+            if any(math.isclose(stated, sum(values) / n, rel_tol=1e-3) for n in (1, len(values))):
+                return True
     return False
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import itertools
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,7 +39,7 @@ _KNOWN += ["duration_s", "sync", "transient", "repeat", "warmup"]
 
 
 def read_table(path: str | Path, expect: Iterable[str] = ()) -> pd.DataFrame:
-    """Read CSV, TSV or Parquet, as people save them. Values keep the unit that they had.
+    """Read CSV, TSV, a workbook or Parquet, as people save them. Values keep their units.
 
     Headers stay as written, except that one which differs only in style from a standard name or
     from one in `expect` takes that name: `Power (W)` becomes `power_w`. Dates in `time_s` become
@@ -107,8 +108,10 @@ def is_text(kind: pa.DataType) -> bool:
 class TableReader:
     """Reads one table in batches, so that a log of any length needs little memory."""
 
-    def __init__(self, path: Path, expect: Iterable[str] = ()) -> None:
-        self.path, self._expect = path, [*expect, *_KNOWN]
+    def __init__(self, path: Path, expect: Iterable[str] = (), columns: Sequence[str] = ()) -> None:
+        """`columns` are the names for a file that has no header."""
+        self.path, self._columns = path, columns
+        self._expect = dict.fromkeys([*expect, *_KNOWN])
         self.notes: list[Note] = []
         self._text: set[str] = set(_LABELS)
         self._numeric: set[str] = set()
@@ -120,7 +123,7 @@ class TableReader:
         """Return the columns' names, without reading the rows."""
         if text.is_parquet(self.path):
             return list(next(self.batches()).column_names)
-        return self._names(find_layout(self.path, text.head(self.path)).names)
+        return self._names(self._layout().names)
 
     def read(self) -> pa.Table:
         """Return the whole table."""
@@ -142,6 +145,9 @@ class TableReader:
         if self._remarks:
             self._note(Note("remarks_left_out", {"count": self._remarks}))
 
+    def _layout(self) -> Layout:
+        return find_layout(self.path, text.head(self.path), self._columns)
+
     def _note(self, note: Note) -> None:
         self.notes.append(about_file(note, str(self.path)))
 
@@ -159,21 +165,24 @@ class TableReader:
 
     def _names(self, headers: list[str]) -> list[str]:
         names = list(headers)
-        for wanted in self._expect:
+        written = set(headers)
+        for wanted in (name for name in self._expect if name not in written):
             found = find_column(wanted, names)
             if found is not None and found not in self._expect:
                 names[names.index(found)] = wanted
         seen: set[str] = set()
+        counts = Counter(names)
         for i, name in enumerate(names):
-            if name in seen and (name in self._expect or quantity(name).outcome):
+            if name in seen and name in self._expect:
                 raise DataError(f"{self.path} has two columns named {name!r}", "rename one")
-            if name in seen or not name:
+            # Neither of two columns of watts keeps the plain name, so neither is chosen by it.
+            if name in seen or not name or (counts[name] > 1 and quantity(name).outcome):
                 names[i] = f"{name} ({i + 1})"
-            seen.add(names[i])
+            seen.add(name)
         return names
 
     def _delimited(self) -> Iterator[pa.Table]:
-        layout = find_layout(self.path, text.head(self.path))
+        layout = self._layout()
         names = self._names(layout.names)
         # A column with no name is a spreadsheet's margin, or the row numbers that pandas writes.
         kept = [name for name, header in zip(names, layout.names, strict=True) if header]
@@ -193,7 +202,7 @@ class TableReader:
             if (repeat := layout.header.encode() + b"\n") in chunk:
                 chunk = chunk.removeprefix(repeat).replace(b"\n" + repeat, b"\n")
             if chunk and not skip and not chunk.isspace():
-                yield self._tidy(self._parse(chunk, layout, names, kept))
+                yield self.tidy(self._parse(chunk, layout, names, kept))
 
     def _without_end(self, chunk: bytes, layout: Layout) -> bytes:
         pieces = chunk.rsplit(b"\n", 100)
@@ -264,7 +273,8 @@ class TableReader:
             ) from None
         return out.getvalue().encode() or layout.separator.encode() * (width - 1) + b"\n"
 
-    def _tidy(self, table: pa.Table) -> pa.Table:
+    def tidy(self, table: pa.Table) -> pa.Table:
+        """Return a batch with the columns of text that spell numbers as numbers."""
         columns = {}
         for name, column in zip(table.column_names, table.columns, strict=True):
             if is_text(column.type):

@@ -13,7 +13,8 @@ from harness.tables.text import locate
 
 _MISSING = (
     r"(?i)^([-\x{2013}\x{2014}?_.]*|[\[<(]?(na|n/a|n\.a\.|[-+]?nan|null|none|nil|missing|no data|"
-    r"no reading|not (supported|counted|available)|unknown error|disabled|[-+]?inf(inity)?)[\]>)]?|"
+    r"no reading|not (supported|counted|available)|unknown error|disabled|"
+    r"unavailable|unknown|undefined|[-+]?inf(inity)?)[\]>)]?|"
     r"#[a-z/0]+[!?]?)$"
 )
 _NUMBER = (
@@ -68,10 +69,10 @@ def numbers(
     fits = {mark: pc.match_substring_regex(digits, form) for mark, form in _WITH_MARK.items()}
     good = pc.fill_null(pc.or_(*fits.values()), False)
     words = [word for word in pc.unique(suffixes).to_pylist() if word]
-    if unknown := [word for word in words if unit_named(word) is None]:
+    if unknown := [word for word in words if unit_named(word, quantity(name).unit) is None]:
         # `12 MB` throughout is a number; `2d` and `4k` are names.
         spaced = pc.all(pc.equal(pc.struct_field(parts, "gap"), " ")).as_py()
-        if len(words) > 1 or not spaced or quantity(name).stated:
+        if len(words) > 1 or not spaced or quantity(name).unit:
             good = pc.and_(good, pc.invert(pc.is_in(suffixes, pa.array(unknown))))
     places = pc.index_in(column, spellings)
     bad = pc.and_(pc.is_valid(cells), pc.invert(good))
@@ -90,9 +91,7 @@ def numbers(
     digits = pc.utf8_ltrim(pc.replace_substring(digits, ",", "."), "+")
     whole = pc.all(pc.match_substring_regex(digits, r"^-?(\d{1,18}|[1-8]\d{18})$")).as_py()
     values = pc.cast(digits, pa.int64() if whole else pa.float64())
-    scales, unit = _scales(path, name, spellings, suffixes, words)
-    if scales is not None:
-        values = pc.multiply(pc.cast(values, pa.float64(), safe=False), scales)
+    values, unit = _in_one_unit(path, name, spellings, values, suffixes, words)
     return pc.take(values, places), unit
 
 
@@ -121,14 +120,14 @@ def _mark(
     )
 
 
-def _scales(
-    path: Path, name: str, cells: pa.Array, suffixes: pa.Array, words: list[str]
-) -> tuple[pa.Array | None, str]:
-    """Return what brings `1.2 kW` to the header's unit, and the unit if the header has none."""
-    units = {word: unit for word in words if (unit := unit_named(word))}
-    if not units:
-        return None, ""
+def _in_one_unit(
+    path: Path, name: str, cells: pa.Array, values: pa.Array, suffixes: pa.Array, words: list[str]
+) -> tuple[pa.Array, str]:
+    """Bring `1.2 kW` to the header's unit. Return the unit too, if the header has none."""
     header = quantity(name)
+    units = {word: unit for word in words if (unit := unit_named(word, header.unit))}
+    if not units:
+        return values, ""
     base = header.unit if header.stated else next(iter(units.values())).unit
     for word, unit in units.items():
         if unit.unit != base:
@@ -137,6 +136,8 @@ def _scales(
                 f"{locate(path, value)}: {value!r} in column {name!r} is not in {base}",
                 "correct the value or the header",
             )
-    factors = pa.array([unit.scale / header.scale for unit in units.values()])
-    scales = pc.fill_null(pc.take(factors, pc.index_in(suffixes, pa.array(list(units)))), 1.0)
-    return scales, "" if header.stated else base
+    places = pc.fill_null(pc.index_in(suffixes, pa.array(list(units))), len(units))
+    scales = [unit.scale / header.scale for unit in (*units.values(), header)]
+    offsets = [(unit.offset - header.offset) / header.scale for unit in (*units.values(), header)]
+    values = pc.multiply(pc.cast(values, pa.float64(), safe=False), pc.take(scales, places))
+    return pc.add(values, pc.take(offsets, places)), "" if header.stated else base

@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import re
 import zipfile
@@ -15,6 +16,7 @@ from typing import IO, BinaryIO
 import pyarrow as pa
 
 from harness.core.errors import DataError
+from harness.tables.workbook import is_workbook, sheet_as_text
 
 MAX_LINE_BYTES = 2**20
 MAX_EXPANSION = 500
@@ -30,7 +32,8 @@ def chunks(path: Path, size: int = CHUNK_BYTES) -> Generator[bytes, None, None]:
         while more := file.read(size):
             _check_lines(path, held)
             unpacked += len(more)
-            if unpacked >= CHUNK_BYTES and unpacked > MAX_EXPANSION * packed.tell():
+            packed_bytes = path.stat().st_size if isinstance(file, io.BytesIO) else packed.tell()
+            if unpacked >= CHUNK_BYTES and unpacked > MAX_EXPANSION * packed_bytes:
                 raise DataError(
                     f"{path} unpacks to more than the limit of {MAX_EXPANSION} times its size",
                     "unpack it yourself if it is real data",
@@ -62,7 +65,7 @@ def head(path: Path) -> list[str]:
             data += b"".join(piece for _, piece in zip(range(8), pieces, strict=False))
     if not data.strip():
         raise DataError(f"{path} is empty", "export it again")
-    if data.count(b"\0", 0, 4096) * 4 > min(len(data), 4096) or data[:4] == b"\xd0\xcf\x11\xe0":
+    if data.count(b"\0", 0, 4096) * 4 > min(len(data), 4096):
         raise DataError(f"{path} is not UTF-8 text", "save it as CSV in UTF-8")
     return decode(data).split("\n")
 
@@ -112,14 +115,15 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, IO[bytes]]]:
 
 
 def _unpacking(path: Path, magic: bytes, packed: BinaryIO) -> IO[bytes]:
+    if magic.startswith(b"\xd0\xcf\x11\xe0"):
+        return io.BytesIO(sheet_as_text(path))
     if magic.startswith(b"PK\3\4"):
         with zipfile.ZipFile(packed) as archive:
+            if is_workbook(path, archive):
+                return io.BytesIO(sheet_as_text(path))
             names = [n for n in archive.namelist() if not re.search("/$|^__MACOSX", n)]
             if len(names) != 1:
-                raise DataError(
-                    f"{path} is a workbook or an archive of several files",
-                    "save the sheet as CSV, or unpack the archive",
-                )
+                raise DataError(f"{path} is an archive of several files", "unpack it")
             try:
                 return archive.open(names[0])
             except RuntimeError as error:  # a password, or a rare method of compression

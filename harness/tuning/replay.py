@@ -169,11 +169,13 @@ def _parameters(frame: pd.DataFrame, notes: list[Note]) -> list[str]:
     """Tell settings from outcomes. A column of many fractions, such as GFLOP/s, was measured."""
     names: list[str] = []
     measured: list[str] = []
+    # Only samples lie in a sync pattern. Elsewhere `sync` is a program's setting.
+    not_parameters = _NOT_PARAMETERS - (set() if "time_s" in frame else {"sync"})
     for name in frame.columns:
         column = frame[name]
         levels = column.nunique()
         role = classify(name, is_setting=data.is_setting(column)).role
-        if name in _NOT_PARAMETERS or not levels or role in ("outcome", "time", "label"):
+        if name in not_parameters or not levels or role in ("outcome", "time", "label"):
             continue
         varied = not data.is_whole(column) or levels > 0.9 * len(frame)
         unique = levels > data.MAX_LEVELS and varied

@@ -1,7 +1,5 @@
 """The `psu` step: a power supply's loss, from a calibration and never from a guess."""
 
-import csv
-import io
 import re
 from pathlib import Path
 
@@ -11,8 +9,10 @@ from harness.core.arrays import Floats
 from harness.core.errors import ConfigError, DataError
 from harness.core.remedies import option
 from harness.dataset.metadata import Supply
+from harness.tables.reading import TableReader, is_number
 
 MAX_TABLE_BYTES = 4 * 2**20
+_COLUMNS = ["wall_w", "dc_w"]
 FORMS = (
     "give a CSV file with the columns wall_w and dc_w, a datasheet's rating and efficiencies "
     "such as 750W:20=90,50=94,100=91, or `rails`"
@@ -43,21 +43,13 @@ def calibration_points(text: str) -> list[tuple[float, float]]:
 def _table_points(path: Path) -> list[tuple[float, float]]:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise ConfigError(f"{path} is larger than the limit of {MAX_TABLE_BYTES >> 20} MiB")
-    text = path.read_text(encoding="utf-8-sig", errors="replace").lower()
-    header = re.search(r"(?m)^(?=.{0,999}dc_w)(?=.{0,999}wall_w).*", text)
-    if header is None:
+    reader = TableReader(path, _COLUMNS)
+    if not set(_COLUMNS) <= set(reader.names()):
         raise ConfigError(f"{option('psu')}: {path} has no columns wall_w and dc_w")
-    separator = max(",;\t", key=header[0].count)
-    try:
-        lines = csv.reader(io.StringIO(text[header.start() :]), delimiter=separator)
-        names = [name.strip() for name in next(lines)]
-        wall, dc = names.index("wall_w"), names.index("dc_w")
-        rows = [[cell.replace(",", ".") for cell in row] for row in lines if "".join(row).strip()]
-        return [(float(row[wall]), float(row[dc])) for row in rows]
-    except (ValueError, IndexError, csv.Error) as error:
-        raise ConfigError(
-            f"{option('psu')}: {path} needs numbers under wall_w and dc_w ({error})"
-        ) from None
+    table = reader.read().select(_COLUMNS)
+    if not all(is_number(column.type) and not column.null_count for column in table.columns):
+        raise ConfigError(f"{option('psu')}: {path} needs numbers under wall_w and dc_w")
+    return [(float(row["wall_w"]), float(row["dc_w"])) for row in table.to_pylist()]
 
 
 def fit_supply(wall_w: Floats, dc_w: Floats) -> Supply:

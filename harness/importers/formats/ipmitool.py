@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from harness.core.errors import DataError
 from harness.core.notes import Note
-from harness.importers.log import Format, Log, LogRecord, blocks
+from harness.importers.log import Format, Log, LogRecord, blocks, time_in
 from harness.tables.headers import unit_named
-from harness.tables.times import is_date
 
 _READING = re.compile(r"\|\s*(-?\d+(?:\.\d+)?)\s*[ |]\s*([A-Za-z][A-Za-z ]*?)\s*(?:\||$)")
 _DCMI = re.compile(r"\s*Instantaneous power reading:\s*(\d+) Watts")
@@ -27,15 +26,19 @@ def _ipmitool(log: Log) -> Iterator[LogRecord]:
     stamp: str | float | None = None
     values: dict[str, float | None] = {}
     seen: Counter[str] = Counter()
+    activated = any(re.search(r"state is:\s+activated", line) for line in log.lines())
+    is_frozen = len({int(m[1]) for m in map(_DCMI.match, log.lines()) if m} - {0}) < 2
     for line in log.lines():
         if len(line) > 300:
             continue
         if dcmi := _DCMI.match(line):
             values["DCMI power [W]"] = float(dcmi[1])
         elif "Power reading state" in line and "deactivated" in line:
-            values["DCMI power [W]"] = None
-            log.note(Note("dcmi_deactivated"))
-        elif (new := _time_in(line)) is not None:
+            # OpenBMC says so while it measures. Others then repeat one stale value, or 0.
+            if is_frozen or activated:
+                values["DCMI power [W]"] = None
+            log.note(Note("dcmi_deactivated" if is_frozen or activated else "dcmi_measuring"))
+        elif (new := time_in(line)) is not None:
             if values and stamp is not None:
                 yield stamp, values
             stamp, values, seen = new, {}, Counter()
@@ -54,18 +57,13 @@ def _ipmitool(log: Log) -> Iterator[LogRecord]:
     yield stamp, values
 
 
-def _time_in(line: str) -> str | float | None:
-    cell = re.sub(r"(?i)^[\s#=-]*((timestamp|time|date)\s*[|:=]?)?\s*|[\s=-]+$", "", line)
-    if re.fullmatch(r"\d{10}(\.\d+)?|\d{13}", cell):
-        return float(cell)
-    return cell if ":" in cell and is_date(cell) else None
-
-
 FORMAT = Format(
     "ipmitool",
     _is_ipmitool,
     lambda log: blocks(log.clock("Timestamp"), _ipmitool(log)),
-    total=r"((pwr|power)_(consumption|meter)|(sys|system|total|node|dcmi|avg)_"
-    r"(total_|input_)?(power|pwr)|system_level|power)_w",
+    totals=(
+        r"((pwr|power)_(consumption|meter)|(sys|system|total|node|dcmi|avg)_"
+        r"(total_|input_)?(power|pwr)|system_level|power)_w",
+    ),
     site="bmc",
 )

@@ -32,7 +32,7 @@ FORMAT = Format(
     "mllog",
     lambda head: any(":::MLLOG" in line for line in head),
     lambda log: blocks(log.clock("time_ms"), _mllog(log)),
-    total="power_reading_w",
+    totals=("power_reading_w",),
     site="wall",
     meter=True,
 )

@@ -76,4 +76,4 @@ def _perf(log: Log) -> Iterator[LogBlock]:
     yield from blocks(clock, _perf_intervals(log))
 
 
-FORMAT = Format("perf", _is_perf, _perf, total="power_energy_pkg_w", site="cpu", averaged=True)
+FORMAT = Format("perf", _is_perf, _perf, totals=("power_energy_pkg_w",), site="cpu", averaged=True)

@@ -27,6 +27,6 @@ FORMAT = Format(
     "pmt",
     _is_pmt,
     lambda log: blocks(log.clock("timestamp"), _pmt(log)),
-    total="gpu_instant_w",
+    totals=("gpu_instant_w",),
     site="gpu",
 )

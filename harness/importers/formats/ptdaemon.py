@@ -29,7 +29,7 @@ FORMAT = Format(
     "ptdaemon",
     lambda head: any(map(_PTD_LINE.match, head[:50])),
     lambda log: blocks(log.clock("Time", day_first=False), _ptdaemon(log)),
-    total="watts",
+    totals=("watts",),
     site="wall",
     meter=True,
 )

@@ -48,7 +48,7 @@ FORMAT = Format(
     "turbostat",
     lambda head: any(map(_is_turbostat_header, head[:2000])),
     lambda log: blocks(log.clock("time_s"), _turbostat(log)),
-    total="pkgwatt",
+    totals=("pkgwatt",),
     site="cpu",
     averaged=True,
 )

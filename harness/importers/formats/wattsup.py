@@ -35,7 +35,7 @@ FORMAT = Format(
     "wattsup",
     lambda head: any("#d,-,18," in line for line in head[:50]),
     lambda log: blocks(log.clock("time_s"), _watts_up(log)),
-    total="watts",
+    totals=("watts",),
     site="wall",
     meter=True,
 )

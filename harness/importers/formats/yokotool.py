@@ -24,4 +24,4 @@ def _yokotool(log: Log) -> Iterator[LogBlock]:
         yield dataclasses.replace(block, columns=columns)
 
 
-FORMAT = Format("yokotool", _is_yokotool, _yokotool, total="p_w", site="wall", meter=True)
+FORMAT = Format("yokotool", _is_yokotool, _yokotool, totals=("p_w",), site="wall", meter=True)

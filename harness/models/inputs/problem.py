@@ -187,7 +187,8 @@ def _objection(rows: Rows, name: str, target: Floats) -> str | None:
     if declared and declared.role in ("label", "flag"):
         return "a label"
     if declared is None or declared.role != "parameter":
-        role = classify(name, is_setting=rows.variants and data.is_setting(column)).role
+        is_setting = rows.variants and data.is_setting(column)
+        role = classify(name, is_setting=is_setting, of_variants=rows.variants).role
         if role == "outcome":
             return OUTCOME
         if role in ("time", "label") or column.dtype.kind in "Mm":

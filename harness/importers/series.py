@@ -1,0 +1,163 @@
+"""Finding the columns that part a table's rows into series. Two series never share a channel."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from harness.tables.columns import classify
+from harness.tables.reading import is_number, is_text
+
+MAX_ROWS = 20_000
+"""How many of a batch's rows are looked at."""
+MIN_ROUNDS = 3
+# Devices that are read in turn are stamped within this, and within a share of the period.
+MAX_TURN_NS, MAX_TURN_SHARE = 250_000_000, 0.15
+MAX_TURNS = 64
+# In one series, few rows share a moment with another.
+MAX_SHARED = 0.2
+# More equal stamps than this are a fast logger's, unless the values take turns.
+MAX_LIKE_DEVICES = 8
+
+
+def can_be_key(name: str, column: pa.ChunkedArray) -> bool:
+    """Return whether a column could name series: words or whole numbers that measure nothing."""
+    if is_text(column.type):
+        return True
+    found = classify(name)
+    if not is_number(column.type) or found.quantity.unit or "value" in found.stands_for:
+        return False
+    return bool(pc.all(pc.equal(pc.floor(column[:100]), column[:100])).as_py())
+
+
+def rounds_of(t_ns: np.ndarray) -> np.ndarray:
+    """Number the moments of sorted stamps. Rows that are a short turn apart share one."""
+    steps_ns = np.diff(t_ns)
+    turn_ns = 0.0
+    if len(steps_ns) >= 2 * MIN_ROUNDS - 1:
+        # The period is the step that the rounds have, however many short ones lie between.
+        period_ns = np.sort(steps_ns)[-max(MIN_ROUNDS - 1, len(steps_ns) // MAX_TURNS)]
+        turn_ns = min(MAX_TURN_NS, MAX_TURN_SHARE * period_ns)
+        # A device's turn comes in every round, whereas an uneven logger's bursts differ.
+        sizes = np.bincount(np.cumsum(steps_ns > turn_ns))[1:-1]
+        if not len(sizes) or np.bincount(sizes).max() < 0.7 * len(sizes):
+            turn_ns = 0
+    return np.append(0, np.cumsum(steps_ns > turn_ns))
+
+
+def find_keys(
+    t_ns: np.ndarray, values: np.ndarray, columns: Mapping[str, pa.ChunkedArray]
+) -> list[str] | None:
+    """Return the fewest `columns` that part rows into series, or None if rows stay mixed.
+
+    `values` are the readings of one column, or NaN.
+    """
+    rows = np.argsort(t_ns, kind="stable")[:MAX_ROWS]
+    rounds = rounds_of(t_ns[rows])
+    codes = {name: _codes(column.take(rows)) for name, column in columns.items()}
+    codes = {name: own for name, own in codes.items() if 0 < own.max() < len(rows) // 2}
+    worded = {name for name in codes if is_text(columns[name].type)}
+    named = [
+        name
+        for name in codes
+        if "state" not in (meanings := classify(name).stands_for)
+        and (name in worded or "series" in meanings)
+    ]
+    keys: list[str] = []
+    series = np.zeros(len(rows), np.int64)
+    while key := next((n for n in named if _takes_turns(series, codes[n], n in worded)), None):
+        keys.append(key)
+        series = _joined(series, codes[key])
+    # Any other column is a key only if the rows' times leave no other way.
+    tried, parted = list(keys), series
+    while (shared := _shared(parted, rounds)) > 0.02:
+        left = {n: _shared(_joined(parted, codes[n]), rounds) for n in codes}
+        helping = [n for n in left if left[n] < 0.99 * shared]
+        helping = [n for n in helping if n in named or _is_steady(codes[n], rounds)]
+        if not helping:
+            break
+        tried.append(min(helping, key=lambda n: (n not in named, left[n], codes[n].max())))
+        parted = _joined(parted, codes[tried[-1]])
+    if _shared(parted, rounds) <= 0.02 and _shared(series, rounds) > 0.05:
+        keys, series = tried, parted
+    order = np.argsort(series, kind="stable")
+    for own in np.split(rows[order], np.flatnonzero(np.diff(series[order])) + 1):
+        own = own[~np.isnan(values[own])]
+        if _is_mixed(t_ns[own], values[own]) or _starts_over(t_ns[np.sort(own)]):
+            return None
+    return [name for name in columns if name in keys]
+
+
+def _codes(column: pa.ChunkedArray) -> np.ndarray:
+    encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+    return np.asarray(encoded.indices.to_numpy(), np.int64)
+
+
+def _joined(series: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return np.unique(series * (codes.max() + 1) + codes, return_inverse=True)[1]
+
+
+def _shared(series: np.ndarray, rounds: np.ndarray) -> float:
+    """Return the share of rows whose series has an earlier row at the same moment."""
+    return 1 - len(np.unique(series * (rounds[-1] + 1) + rounds)) / len(rounds)
+
+
+def _takes_turns(series: np.ndarray, codes: np.ndarray, is_words: bool) -> bool:
+    """Return whether a column's values alternate within the series that are known so far."""
+    order = np.argsort(series, kind="stable")
+    own = codes[order]
+    changes = (np.diff(own) != 0) & (np.diff(series[order]) == 0)
+    if changes.sum() < max(MIN_ROUNDS, 0.25 * len(own)):
+        return False
+    # `cpu` may number processors or hold their load. Only the first comes round in order.
+    count = int(own.max()) + 1
+    return bool(
+        np.mean(own[count:] == own[:-count]) > 0.8 or (is_words and len(own) >= MIN_ROUNDS * count)
+    )
+
+
+def _is_steady(codes: np.ndarray, rounds: np.ndarray) -> bool:
+    """Return whether each value is there in nearly every round, as a reading's would not be."""
+    present = len(np.unique(codes * (rounds[-1] + 1) + rounds))
+    return bool(present >= 0.8 * (codes.max() + 1) * (rounds[-1] + 1))
+
+
+def _is_mixed(t_ns: np.ndarray, values: np.ndarray) -> bool:
+    """Return whether rows, in order of time, are of several series."""
+    if len(t_ns) < 4:
+        return False
+    # A row that was written twice is one reading, unless that happens throughout.
+    copies = np.r_[False, (np.diff(t_ns) == 0) & (np.diff(values) == 0)]
+    rounds = rounds_of(t_ns)
+    sizes = np.bincount(rounds)
+    if len(sizes) < 2 or (len(t_ns) - copies.sum() - len(sizes)) < MAX_SHARED * len(t_ns) / 2:
+        return False
+    if len(sizes) > (1 - MAX_SHARED) * len(t_ns):
+        return False
+    distinct_ns = np.unique(t_ns)
+    steps_ns = np.diff(distinct_ns)
+    tick_ns = np.median(steps_ns)
+    is_coarse = tick_ns in (60e9, *(10.0**digits for digits in range(10)))
+    if len(distinct_ns) > len(sizes) or not is_coarse or (steps_ns % tick_ns).any():
+        return True
+    # A clock that ticks more slowly than the logger reads also gives equal stamps.
+    count = int(np.median(sizes))
+    moves = np.abs(np.diff(values))
+    a_round_apart = np.abs(values[count:] - values[:-count]).mean()
+    if a_round_apart < 0.6 * moves.mean():
+        return True
+    inner = sizes[1:-1]
+    if count > MAX_LIKE_DEVICES or not len(inner) or (inner != count).mean() > 0.02:
+        return False
+    within = np.diff(rounds) == 0
+    is_smooth = moves.mean() < 0.85 * a_round_apart
+    return not (is_smooth and moves[within].mean() > 0.5 * moves[~within].mean())
+
+
+def _starts_over(t_ns: np.ndarray) -> bool:
+    """Return whether long stretches of rows, as the file has them, cover the same time."""
+    backs = np.flatnonzero(np.diff(t_ns) < 0) + 1
+    if not 0 < len(backs) < len(t_ns) / 10:
+        return False
+    return bool(sum(np.ptp(own) for own in np.split(t_ns, backs)) > 1.7 * np.ptp(t_ns))
