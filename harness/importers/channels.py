@@ -124,7 +124,7 @@ def describe(log: Log, form: Format, node: str, name: str, first: LogBlock) -> L
         found = replace(found, unit="")
     if found.unit == "s":  # such as time spent in I/O: no reason to convert it
         found = Quantity()
-    reading = _Reading(log, header, found, is_told=told_unit is not None)
+    reading = _Reading(log, header, name, found, is_told=told_unit is not None)
     if found.unknown:
         reading.doubt = DataError(
             f"{log.path}: the unit of {header!r}, {found.unknown!r}, is not known",
@@ -162,6 +162,7 @@ class _Reading:
 
     log: Log
     header: str
+    name: str
     found: Quantity
     is_told: bool
     kind: EnergyKind | None = None
@@ -172,7 +173,10 @@ class _Reading:
         """Settle whether it is a counter, and check the watts that this gives."""
         joules, period_s = sample * self.found.scale, _period_s(t_ns)
         stated = known or kind_named(self.header)
-        self.kind = stated or kind_shown(joules, period_s)
+        # The series of one column are alike, and an idle one may show nothing by itself.
+        self.kind = stated or kind_shown(joules, period_s) or self.log.energy_kinds.get(self.name)
+        if self.kind and len(joules) > 1:
+            self.log.energy_kinds[self.name] = self.kind
         where = f"{self.log.path}: {self.header!r}"
         if self.kind is None:
             self.doubt = DataError(
@@ -191,8 +195,11 @@ class _Reading:
         self.is_told &= known is not None
         self.check(watts, usual if self.found.stated else UNSTATED_JOULES_W)
         if not self.found.stated:
-            self.doubt = self.doubt or self.too_small
+            # A small part has the unit that a larger series of its column has shown.
+            if self.name not in self.log.in_joules:
+                self.doubt = self.doubt or self.too_small
             if not self.doubt:
+                self.log.in_joules.add(self.name)
                 self.log.note(Note("taken_as_joules", {"column": self.header}))
         if self.kind == "interval" and not (stated or self.doubt):
             self.log.note(Note("energy_per_row", {"column": self.header}))

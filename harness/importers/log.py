@@ -93,6 +93,10 @@ class Log:
     clocks: list[TimeParser] = field(default_factory=list)
     simulated: bool = False
     """Whether it says of any row that it is simulated, as harness's own tables do."""
+    energy_kinds: dict[str, EnergyKind] = field(default_factory=dict)
+    """What earlier series have shown of each column of energy."""
+    in_joules: set[str] = field(default_factory=set)
+    """The columns with no unit that are taken as joules."""
     shift_ns: int = 0
     """How much later than other logs it starts, if it has no dates."""
     _noted: set[str] = field(default_factory=set)

@@ -205,10 +205,9 @@ def _notes(
         yield from log.notes
     if not targets:
         yield Note("no_power_column")
-    for part in parts:
-        for column in part.columns:
-            if column.doubt:
-                yield Note("kept_without_unit", {"problem": column.doubt.problem})
+    doubts = [c.doubt.problem for part in parts for c in part.columns if c.doubt]
+    if doubts:
+        yield Note("kept_without_unit", {"count": len(doubts), "problem": doubts[0]})
 
 
 def _check_options(logs: list[Log], parts: list[StreamFile]) -> None:

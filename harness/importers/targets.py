@@ -9,7 +9,7 @@ from harness.core.channel import WHOLE_NODE_SITES
 from harness.core.errors import ConfigError
 from harness.core.remedies import option, quoted_option
 from harness.importers.channels import LogColumn
-from harness.importers.log import NODE
+from harness.importers.log import NODE, fits
 from harness.importers.streams import StreamFile
 from harness.tables.headers import fold, is_limit
 
@@ -76,6 +76,8 @@ def _named(
     for name in wanted:
         exact = [one for one in found if name in (one.name, one.column.channel.key)]
         fitting = exact or [one for one in found if one.column.answers_to(name)]
+        if "*" in name and not is_limit(name):
+            fitting = [one for one in fitting if not is_limit(one.column.name)]
         if not fitting:
             raise _no_such_column(name, found, every)
         chosen = {one.column.channel.key: one.column.channel for one in fitting}
@@ -99,6 +101,12 @@ def _no_such_column(name: str, found: list[_Candidate], every: list[_Candidate])
     problem = f"{option('power', name)} is none of the power columns"
     if not found:
         return ConfigError(problem, "there are none")
+    # `n0_energy` may mean all of `n0_package_energy` and `n0_ram_energy`.
+    pattern = f"*{fold(name).replace('_', '*')}"
+    if len(parts := {one.name for one in found if fits(f"{pattern}*", one.name)}) > 1:
+        every_part = quoted_option("power", f"{pattern}*")
+        hint = f"if it means the sum of {', '.join(sorted(parts)[:MAX_LISTED])}, give {every_part}"
+        return ConfigError(f"{problem}: {_listing(found)}", hint)
     nearest = difflib.get_close_matches(name, {one.name for one in found}, n=1)
     hint = f"did you mean {nearest[0]!r}? Or " if nearest else ""
     return ConfigError(f"{problem}: {_listing(found)}", hint + _how_to_choose(found))
@@ -154,7 +162,7 @@ def _listing(found: list[_Candidate]) -> str:
     ]
     more = f" and {len(ranked) - MAX_LISTED} more" if len(ranked) > MAX_LISTED else ""
     keys = dict.fromkeys(key for one in found for key in one.part.log.keys)
-    parted = f". The rows are parted into series by {' and '.join(keys)}" if keys else ""
+    parted = f". The rows are parted into series by {', '.join(keys)}" if keys else ""
     return f"{', '.join(shown)}{more}{parted}"
 
 

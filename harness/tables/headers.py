@@ -136,6 +136,8 @@ def quantity(header: str) -> Quantity:
     name = "_".join(words)
     setting = bool(_SETTINGS.search(name))
     tells_power = not setting and bool(re.search("power|pwr|watt|energy|joule", name))
+    if name.endswith("_yes_no"):  # a flag, such as `Power Limit Exceeded [Yes/No]`
+        return Quantity(outcome=tells_power)
     usual = next((unit for unit, form in _QUANTITIES.items() if re.search(form, name)), None)
     stated = _stated(header, words, usual or "")
     if "btu" in words and (heat := unit_named("".join(words[words.index("btu") :]))):

@@ -1,56 +1,16 @@
 """From files to a recording. The logs written here are invented, in each tool's layout."""
 
-import itertools
 import json
 import tarfile
 
-import pandas as pd
 import pytest
 
 from harness.core.errors import ConfigError, DataError
-from harness.core.journal import Phase, RunStart, Stream
-from harness.core.notes import Note
-from harness.core.recording import read_recording
-from harness.importers.log import ImportOptions
-from harness.importers.recording import LogFile, write_recording
+from harness.core.journal import Phase, Stream
+from tests.importers.conftest import T0
 from tests.support import shared
 
-T0 = 1_800_000_000
 METER = f"time_s,power_w\n{T0},100\n{T0 + 1},110\n{T0 + 2},120\n{T0 + 3},130\n"
-
-
-class Imported:
-    def __init__(self, path):
-        self.recording = read_recording(path)
-        self.targets = self.recording.header.targets
-        self.channels = {channel.name: channel for channel in self.recording.channels()}
-        self.notes = " ".join(note.text for note in self.recording.of(Note))
-        self.runs = [(run.workload, run.run) for run in self.recording.of(RunStart)]
-        self.raw = pd.concat(pd.read_csv(path / s.file) for s in self.recording.of(Stream))
-
-    def values(self, name, node="node"):
-        return self.raw[f"{node}/{name}"].dropna().tolist()
-
-    def seconds(self):
-        return [(stamp - T0 * 10**9) / 1e9 for stamp in self.raw["t_ns"]]
-
-
-@pytest.fixture
-def run(tmp_path):
-    numbers = itertools.count()
-
-    def as_path(content):
-        if not isinstance(content, str):
-            return content
-        (path := tmp_path / f"log{next(numbers)}.txt").write_text(content)
-        return path
-
-    def imported(*logs, nodes=(), **settings):
-        sources = [LogFile(as_path(log), node) for log, node in itertools.zip_longest(logs, nodes)]
-        write_recording(sources, out := tmp_path / f"out{next(numbers)}", ImportOptions(**settings))
-        return Imported(out)
-
-    return imported
 
 
 def test_other_tools_logs_give_the_published_counts_and_means(run):
@@ -86,7 +46,7 @@ def test_microwatts_do_not_pass_as_watts(run, tmp_path):
 def test_units_are_converted_and_no_power_is_a_feature(run):
     log = f"Time,Power [mW],Fan (kW),Energy (Wh),I (mA),Temp\n{T0},127033,0.02,1,500,40\n"
     with pytest.raises(
-        ConfigError, match=r"several power columns: power_w, fan_w.*power='power_w'"
+        ConfigError, match=r"columns: power_w \(mean 127 W\), fan_w \(mean 20 W\).*power='power_w'"
     ):
         run(log)
     result = run(log, power=("Power [mW]",))

@@ -33,8 +33,8 @@ def _tables(log: Log) -> Iterator[pa.Table]:
             hopping = [name for name in table.column_names if _hops(name, table)]
             if hopping:
                 log.note(Note("counter_hops", {"columns": [*hopping]}))
-            # The first row is taken before the clock starts, and has the second's time.
-            if len(table) > 1 and table["Time"][0] == table["Time"][1]:
+            # The first row is read some time before its stamp, which is all but the second's.
+            if len(table) > 1 and table["Delta"][0].as_py() == 0:
                 table = table[1:]
         table = table.drop_columns(["Delta", *hopping])
         yield table.rename_columns([_header(name) for name in table.column_names])

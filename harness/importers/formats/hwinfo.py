@@ -16,13 +16,13 @@ def _is_hwinfo(head: list[str]) -> bool:
 
 
 def _names(headers: list[str]) -> Iterator[str]:
-    """Number a name from its second use on. A flag such as `Power Limit [Yes/No]` is no power."""
+    """Number a name from its second use on."""
     seen: Counter[str] = Counter()
     for header in headers:
         seen[header] += 1
         if header and seen[header] > 1:
             header = re.sub(r"( \[[^\[]*\])?$", rf" {seen[header]}\1", header, count=1)
-        yield "" if re.search(r"(?i)(power|current|energy).*\[yes/no\]", header) else header
+        yield header
 
 
 def _hwinfo(log: Log) -> Iterator[LogRecord]:
@@ -43,6 +43,6 @@ FORMAT = Format(
     "hwinfo",
     _is_hwinfo,
     lambda log: blocks(log.clock("Time"), _hwinfo(log)),
-    totals=(r"cpu_package_power(_smu)?_w",),
+    totals=(r"cpu_package_power(_smu)?_w", "cpu_total_power_w"),
     site="cpu",
 )

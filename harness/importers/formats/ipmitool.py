@@ -32,7 +32,7 @@ def _ipmitool(log: Log) -> Iterator[LogRecord]:
         if len(line) > 300:
             continue
         if dcmi := _DCMI.match(line):
-            values["DCMI power [W]"] = float(dcmi[1])
+            values["DCMI power [W]"] = float(dcmi[1]) or None  # 0 stands for no reading
         elif "Power reading state" in line and "deactivated" in line:
             # OpenBMC says so while it measures. Others then repeat one stale value, or 0.
             if is_frozen or activated:
