@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+import harness
 from benchmarks.figures import Figure, timed
 from harness.tables.reading import read_table
 
@@ -48,7 +49,43 @@ def run(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - start_s, usage.ru_maxrss / 1024
 
 
+def write_sized(folder: Path, what: str, count: int) -> list[Path]:
+    """Write a short log with `count` columns or nodes, or a long one with as many events."""
+    rng, rows = np.random.default_rng(0), {"columns": 30, "nodes": 30 * count, "events": 3 * count}
+    ticks = np.arange(rows[what])
+    log = {"time_s": 1_800_000_000 + ticks, "power_w": 100 + rng.random(len(ticks)).round(2)}
+    tables = {"log": log}
+    if what == "columns":
+        log |= {f"c{number}": rng.integers(0, 99, len(ticks)) for number in range(count)}
+    elif what == "nodes":
+        log |= {"time_s": 1_800_000_000 + ticks // count, "node": ticks % count}
+    else:
+        starts_s = log["time_s"][::3]
+        tables["events"] = {"start_s": starts_s, "end_s": starts_s + 2, "workload": ["a"] * count}
+    for name, table in tables.items():
+        pa.csv.write_csv(pa.table(table), folder / f"{name}.csv")
+    return [folder / f"{name}.csv" for name in tables]
+
+
+def import_cpu_s(what: str, count: int) -> float:
+    """Return the processor time that an import takes, with its dataset and report."""
+    with tempfile.TemporaryDirectory() as scratch:
+        files = write_sized(Path(scratch), what, count)
+        start_s = time.process_time()
+        harness.import_logs(files, out=Path(scratch, "out"))
+        return time.process_time() - start_s
+
+
+def growth() -> Iterator[Figure]:
+    import_cpu_s("columns", 1)  # loads the libraries
+    for what, count in {"columns": 9000, "nodes": 1000, "events": 50_000}.items():
+        small_s, large_s = import_cpu_s(what, count // 10), import_cpu_s(what, count)
+        name, met = f"Import {count:,} {what}, CPU time", large_s <= 12 * small_s
+        yield Figure(name, large_s, "s", "a tenth of them", small_s, "in proportion", met)
+
+
 def measure(quick: bool) -> Iterator[Figure]:
+    yield from growth()
     rows = 10**6 if quick else 10**7
     with tempfile.TemporaryDirectory() as scratch:
         log, out = Path(scratch, "meter.csv"), Path(scratch, "out")

@@ -107,6 +107,7 @@ def channel_columns(
     names: dict[str, str] = {}
     columns: dict[str, Column] = {}
     reserved = {*SAMPLES, *SAMPLE_FLAGS, *PSU_FLAG, "source"}
+    taken = reserved | set(alike)
     for name, (channel, *others) in alike.items():
         if name == "power_w" and own_power:
             continue
@@ -116,8 +117,10 @@ def channel_columns(
             if channel.unit == "J":
                 column, unit = name.removesuffix("_j") + "_w", "W"
             meaning = f"The rate of the counter {name}. {meaning}".strip()
-        taken = reserved | set(columns) | (set(alike) - {name})
-        names[name] = unused(column, taken, "counted" if channel.kind == "counter" else "meter")
+        if column != name or name in reserved or name in columns:
+            column = unused(column, taken, "counted" if channel.kind == "counter" else "meter")
+        names[name] = column
+        taken.add(column)
         roles = {other.role for other in (channel, *others)}
         columns[names[name]] = Column(
             role="feature" if roles == {"feature"} and unit not in ("W", "J") else "outcome",

@@ -26,6 +26,7 @@ STATED_W = (0.01, MAX_NODE_W)
 INFERRED_W = (0.5, 1e4)
 UNSTATED_JOULES_W = (2.0, 1500.0)
 _MAX_UNSTATED = {"C": 500.0, "V": 2000.0}
+_SPAN = re.compile(r"(?i)(duration|runtime|interval)[_ ]?[\[(]?([mun]?s|sec(onds)?)?[\])]?")
 _SUFFIXES = {"%": "pct"}
 _LIKELY_UNITS = {
     "W": {"mW": ("milliwatts", 1e-3), "uW": ("microwatts", 1e-6), "kW": ("kilowatts", 1e3)},
@@ -54,6 +55,8 @@ class LogColumn:
     """Why its values cannot be put in any unit. They are stored as they are."""
     too_small: DataError | None = None
     """Why it cannot be a whole computer's power."""
+    span: tuple[str, float] | None = None
+    """The column that says how long each row's energy took, and its unit in seconds."""
     last_ns: int | None = None
     _sum_w: float = 0.0
     _count: int = 0
@@ -68,8 +71,9 @@ class LogColumn:
         spellings = (self.header, self.name, self.channel.name)
         return name == self.channel.key or any(fits(name, spelling) for spelling in spellings)
 
-    def convert(self, log: Log, t_ns: pa.Array, values: pa.Array) -> pa.Array:
+    def convert(self, log: Log, block: LogBlock) -> pa.Array:
         """Return a block's values in the channel's unit."""
+        t_ns, values = block.t_ns, block.columns[self.name]
         if pa.types.is_boolean(values.type):
             return values.cast(pa.int8())
         if self.doubt:
@@ -80,7 +84,10 @@ class LogColumn:
             values = apply(values.cast(pa.float64(), safe=False), float(f"{by:.15g}"))
         if self.given.offset:
             values = pc.add(values.cast(pa.float64(), safe=False), self.given.offset)
-        if self.per_interval:
+        if self.span:
+            spans_s = block.columns[self.span[0]].to_numpy(False).astype(float) * self.span[1]
+            values = pc.divide(values.cast(pa.float64()), pa.array(spans_s, mask=~(spans_s > 0)))
+        elif self.per_interval:
             values = self._watts(t_ns.to_numpy(), values.to_numpy(False).astype(float))
         if self.channel.unit in ("W", "J"):
             self._add_to_mean(log, t_ns.to_numpy(), values.to_numpy(False).astype(float))
@@ -125,13 +132,15 @@ def describe(log: Log, form: Format, node: str, name: str, first: LogBlock) -> L
     if found.unit == "s":  # such as time spent in I/O: no reason to convert it
         found = Quantity()
     reading = _Reading(log, header, name, found, is_told=told_unit is not None)
+    span, span_s = _span(first, _period_s(t_ns)) if found.unit == "J" else (None, 0.0)
     if found.unknown:
         reading.doubt = DataError(
             f"{log.path}: the unit of {header!r}, {found.unknown!r}, is not known",
             f"give the unit of its values, as in {quoted_option('unit', f'{header}={found.unit}')}",
         )
     elif found.unit == "J":
-        reading.as_energy(told(log.settings.energy, header, name) or form.energy, t_ns, sample)
+        known = told(log.settings.energy, header, name) or form.energy
+        reading.as_energy(known, t_ns, sample, span_s)
     elif found.unit == "W":
         usual = STATED_W if found.stated else INFERRED_W
         reading.check(sample[~looks_like_code(sample)] * found.scale, usual)
@@ -153,7 +162,20 @@ def describe(log: Log, form: Format, node: str, name: str, first: LogBlock) -> L
     )
     if found.unit in ("W", "J") and form.total_rank(channel_name) is not None:
         channel = msgspec.structs.replace(channel, site=form.site)
-    return LogColumn(header, name, channel, found, per_interval, reading.doubt, reading.too_small)
+    doubts = reading.doubt, reading.too_small
+    return LogColumn(
+        header, name, channel, found, per_interval, *doubts, span if per_interval else None
+    )
+
+
+def _span(first: LogBlock, period_s: float) -> tuple[tuple[str, float] | None, float]:
+    """Return the column of durations if rows cover only part of the time, and a row's seconds."""
+    for name in filter(_SPAN.fullmatch, first.columns):
+        scale = quantity(name).scale
+        median = pc.approximate_median(first.columns[name].cast(pa.float64(), safe=False)).as_py()
+        if 0 < (span_s := (median or 0) * scale) < 0.8 * period_s:
+            return (name, scale), span_s
+    return None, period_s
 
 
 @dataclass
@@ -169,7 +191,9 @@ class _Reading:
     doubt: DataError | None = None
     too_small: DataError | None = None
 
-    def as_energy(self, known: EnergyKind | None, t_ns: np.ndarray, sample: Floats) -> None:
+    def as_energy(
+        self, known: EnergyKind | None, t_ns: np.ndarray, sample: Floats, span_s: float
+    ) -> None:
         """Settle whether it is a counter, and check the watts that this gives."""
         joules, period_s = sample * self.found.scale, _period_s(t_ns)
         stated = known or kind_named(self.header)
@@ -190,7 +214,7 @@ class _Reading:
                 "write the times with more decimals",
             )
             return
-        watts = joules / period_s if self.kind == "interval" else counter_watts(t_ns / 1e9, joules)
+        watts = joules / span_s if self.kind == "interval" else counter_watts(t_ns / 1e9, joules)
         usual = STATED_W if stated else INFERRED_W
         self.is_told &= known is not None
         self.check(watts, usual if self.found.stated else UNSTATED_JOULES_W)

@@ -20,7 +20,7 @@ from harness.importers.events import labelled_events, with_verdicts
 from harness.importers.log import Format, Log, LogBlock
 from harness.importers.series import can_be_key, find_keys
 from harness.tables.columns import classify, standing_for
-from harness.tables.headers import find_column, fold, quantity
+from harness.tables.headers import find_column, fold, quantity, unit_given
 from harness.tables.reading import is_number, is_text
 from harness.tables.spelling import numbers
 from harness.tables.times import DATED_NS, TimeParser, is_date
@@ -169,7 +169,8 @@ class _Splitter:
         return DataError(
             f"{self._log.path}: several rows give {lead!r}{f' of {of}' if of else ''} for the same "
             "time, and no column is seen to tell their series apart",
-            f"name that column with {option('series')}; if two devices take turns, give "
+            f"add a node column, or name the column that parts them with {option('series')}; "
+            f"if two devices take turns, give "
             f"{option('series', 2)}; if the rows are one series, {option('series', 1)}",
         )
 
@@ -249,7 +250,14 @@ def _shape(log: Log, table: pa.Table, known: Sequence[str], *, time_first: bool)
     node = first("node", [*worded, *(name for name in names if fold(name) == "node")])
     value = first("value", names)
     metric = value and first("metric", worded)
-    unit = value and first("unit", names)
+    if value is None:  # a `unit` is then that of the only power or energy that names none
+        unstated = [n for n in names if quantity(n).unit in ("W", "J") and not quantity(n).stated]
+        value = unstated[0] if len(unstated) == 1 else None
+        units = table[unit].unique().drop_null() if (unit := first("unit", worded)) else []
+        # `unit` may also name a device.
+        unit = unit if value and any(unit_given(word.as_py()) for word in units) else None
+    else:
+        unit = first("unit", names)
     # Without a workload, `phase` is L1, L2 and L3.
     labels = LABELS if "workload" in names else ("time_s", *ORIGIN_COLUMNS)
     taken = {*times, node, metric, unit}

@@ -71,8 +71,8 @@ class Streams:
             self._nodes[node] = None
         part = self._open[key]
         columns = {"t_ns": block.t_ns}
-        for column, values in zip(part.columns, block.columns.values(), strict=True):
-            columns[column.channel.key] = values = column.convert(log, block.t_ns, values)
+        for column in part.columns:
+            columns[column.channel.key] = values = column.convert(log, block)
             if values.null_count < len(values):
                 part.filled.add(column.channel.name)
         first, last = pc.min_max(block.t_ns).values()

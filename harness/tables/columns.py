@@ -59,7 +59,7 @@ _SYNONYMS = {
     # These part rows into series only where the rows' times show that they do.
     "series": (
         r"(\w+_)?(id|idx|index|cpu|core|gpu|card|device|dev|pid|psu|rank|slot|zone|unit|phase|node|"
-        r"host|sensor|meter|rail|domain|socket|outlet|channel)(_?(id|no|num|number))?",
+        r"host|sensor|meter|rail|domain|socket|outlet|channel|plug|bank|thread)(_?(id|no|num|number))?",
     ),
     "state": (r".*(state|status|reasons?|mode|flags?|active|notes?|comments?|message)(_.*)?",),
 }

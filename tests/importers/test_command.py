@@ -66,7 +66,9 @@ def test_a_refused_alignment_keeps_the_recording_and_leaves_a_report(tmp_path):
 
 def test_repeated_timestamps_are_kept_and_named(tmp_path):
     table = shared("bsc-xeon-e5-2640/tidy.parquet")
-    document = harness_json("import", table, "--out", tmp_path / "out")
+    # A third of its rows share their time with another run's, as if of a second machine.
+    assert "--series 1" in harness("import", table, "--out", tmp_path / "out", status=2).stderr
+    document = harness_json("import", table, "--series", 1, "--out", tmp_path / "out")
     assert document["rows"]["samples"] == 11_799
     assert any("repeat a timestamp" in warning for warning in document["warnings"])
 

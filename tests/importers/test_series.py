@@ -144,3 +144,27 @@ def test_json_with_a_list_for_each_column(run):
 def test_damaged_json_is_refused(run, log):
     with pytest.raises(DataError, match="JSON|records"):
         run(log)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(T0 + 60 * t + 2 * k, k, 50 + 100 * k + t) for t in range(9) for k in range(2)],
+        [(T0 + t, k, 50 + 100 * k + t) for t in range(30) for k in range(1 + (t > 15))],
+        [(T0 + t + 0.003 * k, k, 50 + 100 * k + t) for t in range(2) for k in range(2)],
+    ],
+    ids=["polled slowly", "one starts late", "two rounds"],
+)
+def test_series_are_seen_without_a_telling_name(run, rows):
+    assert list(run(table(["time", "k", "p_w"], rows), power=("*",)).channels) == [
+        "k0_p_w",
+        "k1_p_w",
+    ]
+    with pytest.raises(DataError, match="for the same time"):
+        run(table(["time", "p_w"], (row[::2] for row in rows)))
+
+
+@pytest.mark.parametrize("step_s", [0.1, 1])
+def test_a_meter_that_logs_only_during_like_runs_is_one_series(run, step_s):
+    rows = ([T0 + 100 * step_s * (i // 20) + step_s * (i % 20), 100 + i % 20] for i in range(200))
+    assert len(run(table(["time", "power_w"], rows)).values("power_w")) == 200

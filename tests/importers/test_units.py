@@ -92,3 +92,12 @@ def test_energy_per_interval_needs_times_that_tell_the_interval(run):
     rows = "".join(f"{T0 + i // 10},{5 + i * i % 7}\n" for i in range(50))
     with pytest.raises(DataError, match="more decimals"):
         run("time_s,energy_j\n" + rows, turns=1)
+
+
+def test_a_rows_energy_is_over_its_own_duration(run):
+    result = run(log("duration_ms,energy_j", [f"100,{joules}" for joules in (9, 7, 8, 6, 9)]))
+    assert result.values("energy_w") == pytest.approx([90, 70, 80, 60, 90])
+
+
+def test_a_unit_column_is_that_of_the_power(run):
+    assert run(log("power,unit,load", ["5000,mW,3"] * 3)).mean_w() == 5
