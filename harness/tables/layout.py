@@ -235,7 +235,8 @@ def _is_footer(cells: list[str], layout: Layout) -> bool:
 def _is_total(rows: list[list[str]], layout: Layout) -> bool:
     """Judge a last row that is as full as the others. A workload may be called `sum`."""
     *earlier, last = rows
-    at, label = next((at, cell) for at, cell in enumerate(last) if cell)
+    words = ((at, cell) for at, cell in enumerate(last) if cell and not _DATUM.fullmatch(cell))
+    at, label = next(words, (0, ""))
     if not _SUMMARY.fullmatch(label.rstrip(": ")):
         return False
     if any(row[at : at + 1] == [label] for row in (*layout.rows[:50], *earlier) if row != last):

@@ -110,7 +110,7 @@ LOGS = {
     ),
     "powermetrics": (
         each_second(
-            "*** Sampled system activity (Fri Jan 15 09:00:0{t} 2027 +0100) (1004.6ms elapsed) ***\n"
+            "*** Sampled system activity (Fri Jan 15 09:00:0{t} 2027 +0100) (999ms elapsed) ***\n"
             "CPU Power: 954 mW\nCombined Power (CPU + GPU + ANE): 1500 mW\n"
         )
         + "*** Summary system activity\nCombined Power (CPU + GPU + ANE): 9 mW\n",
@@ -118,7 +118,7 @@ LOGS = {
     ),
     "powermetrics intel": (
         each_second(
-            "*** Sampled system activity (Fri Jan  1 09:00:0{t} 2027 +0100) (1004.6ms elapsed) ***\n"
+            "*** Sampled system activity (Fri Jan  1 09:00:0{t} 2027 +0100) (999ms elapsed) ***\n"
             "Intel energy model derived package power (CPUs+GT+SA): 4.25W\n"
         ),
         4.25,
@@ -126,7 +126,8 @@ LOGS = {
     "powerstat": (
         each_second(
             "08:00:0{t} 1 0 1 98 5.28 2.86 5.28 2.27 GHz\n",
-            " Time User Nice Sys Idle Watts core pkg-0 CPU Freq\n07:59:59 1 0 1 98 0.00E 1 1 2 GHz\n",
+            " Time User Nice Sys Idle Watts core pkg-0 CPU Freq\n"
+            "07:59:59 1 0 1 98 0.00E 1 1 2 GHz\n",
         ),
         5.28,
     ),

@@ -142,7 +142,7 @@ def test_json_with_a_list_for_each_column(run):
     "log", ['{"a": 1} nonsense ' * 9, '{"a":' * 50_000, '[{"a": 1}, 7]'], ids=range(3)
 )
 def test_damaged_json_is_refused(run, log):
-    with pytest.raises(DataError, match="JSON|records"):
+    with pytest.raises(DataError, match=r"JSON|records"):
         run(log)
 
 
