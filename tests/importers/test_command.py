@@ -25,7 +25,8 @@ def test_real_watts_go_from_import_to_a_scored_model(tmp_path):
 
 def test_a_refused_import_leaves_nothing(tmp_path):
     result = harness("import", H100 / "apps_meter.csv.gz", "--out", tmp_path / "out", status=2)
-    assert "power_instant_w, power_avg_w, energy_j" in result.stderr
+    for name in ("power_instant_w", "power_avg_w", "energy_j"):
+        assert f"{name} (mean 426." in result.stderr
     assert not any(tmp_path.iterdir())
 
 
