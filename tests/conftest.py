@@ -35,6 +35,13 @@ def bed(tmp_path_factory):
         yield running
 
 
+@pytest.fixture
+def bed_apart(tmp_path_factory):
+    """Four real SSH nodes that share no files, with an ordinary user."""
+    with running_bed(tmp_path_factory.mktemp("bed"), apart=True) as running:
+        yield running
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     # Only one campaign at a time may use this machine as a node, so most tests share one worker.

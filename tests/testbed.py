@@ -2,6 +2,9 @@
 
 Node i has its own host name, and a monotonic clock that is exactly i x 1000 s ahead. The controller
 runs inside the hub, so no packet leaves the namespaces.
+
+In a bed that is `apart`, no file system is shared either: each node has its own /home, /tmp and
+/var/tmp, and the login is the ordinary user `lab`, for whom MPICH is an environment module.
 """
 
 import contextlib
@@ -9,6 +12,7 @@ import ctypes
 import json
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -20,7 +24,7 @@ import pytest
 
 from harness.core.errors import DataError
 from harness.core.recording import read_recording
-from tests.support import harness, program
+from tests.support import UNPACKED, harness, program
 
 SUBNET = "10.77.0"
 PLANTED_OFFSET_S = 1000
@@ -29,6 +33,22 @@ CUT = (
     "add chain inet cut arriving { type filter hook input priority 0; policy drop; };"
     "add chain inet cut leaving { type filter hook output priority 0; policy drop; }"
 )
+LAB_ID = 47110
+# On a node that is apart, /opt holds the unpacked packages.
+LIBRARIES = f"/opt/usr/lib/{os.uname().machine}-linux-gnu"
+HEADERS = LIBRARIES.replace("lib", "include")
+SITE_LIBRARIES = f"LD_LIBRARY_PATH={LIBRARIES}"
+SITE_FILES = {
+    "home/lab/.profile": (
+        f'module() {{ eval "$(tclsh8.6 {LIBRARIES}/modulecmd.tcl sh "$@")"; }}\n'
+        "export MODULEPATH=/home/lab/modules\n"
+    ),
+    "home/lab/modules/mpich": (
+        "#%Module\nprepend-path PATH /home/lab/mpich\nsetenv UCX_TLS tcp,self\n"
+    ),
+    "home/lab/mpich/mpirun": '#!/bin/sh\nexec /opt/usr/bin/mpiexec.hydra "$@"\n',
+    "home/lab/mpich/mpicc": (f'#!/bin/sh\nexec cc -I{HEADERS}/mpich "$@" -L{LIBRARIES} -lmpich\n'),
+}
 
 
 def run(*argv, **options):
@@ -108,6 +128,7 @@ def journal(path, kind):
 class Bed:
     folder: Path
     count: int
+    apart: bool = False
     name: str = field(default_factory=lambda: f"harness-{secrets.token_hex(3)}")
     servers: dict = field(default_factory=dict)
 
@@ -122,25 +143,29 @@ class Bed:
     def harness(self, *arguments, **options):
         return harness(*arguments, prefix=self.inside(), **options)
 
-    def lab(self, path, top="", node="", meters="", nodes=None):
+    def lab(self, path, top="", node="", meters="", nodes=None, launcher=None):
         """Write an inventory: `top` first, `node` in each node's table, then `meters`.
 
         Both of those may say {node} and {index}, and `meters` is repeated for each node.
         """
+        config = self.folder / "ssh_config"
         mca = {
-            "plm_rsh_args": f"-F {self.folder}/ssh_config",
+            "plm_rsh_args": f"-F {'/home/lab/.ssh/config' if self.apart else config}",
             "btl": "tcp,self",
             "pml": "ob1",
             "btl_tcp_if_include": f"{SUBNET}.0/24",
             "oob_tcp_if_include": f"{SUBNET}.0/24",
             "mpi_yield_when_idle": "1",  # all nodes share this machine's cores
         }
-        launcher = ["mpirun", "--allow-run-as-root", "--bind-to", "none"]
-        launcher += [word for key, value in mca.items() for word in ("--mca", key, value)]
+        if launcher is None:
+            launcher = ["mpirun", *([] if self.apart else ["--allow-run-as-root"])]
+            launcher += ["--bind-to", "none"]
+            launcher += [word for key, value in mca.items() for word in ("--mca", key, value)]
         text = f'{top}\n[ssh]\nconfig = "{self.folder}/ssh_config"\n[mpi]\nlauncher = {launcher}\n'
         for name in nodes or self.nodes:
             text += f'[[node]]\nname = "{name}"\nhost = "{name}"\ncores = 1\n'
-            text += f'workdir = "{self.folder}/{name}"\n'
+            if not self.apart:
+                text += f'workdir = "{self.folder}/{name}"\n'
             text += f"{node}\n{meters}\n".replace("{node}", name).replace("{index}", name[1:])
         path.write_text(text)
         return path
@@ -184,6 +209,43 @@ class Bed:
                     found.append(Path(f"/proc/{pid}/cmdline").read_text(errors="replace"))
         return [line for line in found if line]
 
+    def home(self, node):
+        """Return where this process sees the home of `lab` on a node that is apart."""
+        return self.folder / node / "home/lab"
+
+    def _own_files(self, node):
+        """Write a node's own file systems. Return the commands that mount them."""
+        folder, root = self.folder, self.folder / node
+
+        def moved(name, target):
+            return (folder / name).read_text().replace(str(folder), target)
+
+        hosts = "".join(f"{SUBNET}.{name[1:]} {name}\n" for name in self.nodes)
+        server = moved("sshd_config", "/home/sshd").replace("HOME=/home/sshd/home", SITE_LIBRARIES)
+        account = f"lab:*:{LAB_ID}:{LAB_ID}::/home/lab:/bin/sh\n"
+        files = SITE_FILES | {
+            "passwd": Path("/etc/passwd").read_text() + account,
+            "hosts": f"127.0.0.1 localhost\n{hosts}",
+            "home/sshd/config": server,
+            "home/lab/.ssh/config": moved("ssh_config", "/home/lab/.ssh"),
+        }
+        for name, text in files.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text)
+            (root / name).chmod(0o755)
+        for target, names in (("sshd", ["host", "id.pub"]), ("lab/.ssh", ["id", "known_hosts"])):
+            for name in names:
+                shutil.copy(folder / name, root / "home" / target)
+        (folder / f"{node}.log").symlink_to(root / "home/sshd/log")
+        run("chmod", "-R", "a+rX", root / "home/sshd/id.pub", root / "home")
+        run("chmod", "600", root / "home/sshd/host", root / "home/lab/.ssh/id")
+        run("chown", "-R", f"{LAB_ID}:{LAB_ID}", self.home(node))
+        mounts = [f"--bind {UNPACKED.resolve()} /opt", f"--bind {root}/home /home"]
+        mounts += [f"--bind {root}/{name} /etc/{name}" for name in ("passwd", "hosts")]
+        mounts += [f"-t tmpfs none {path}" for path in ("/tmp", "/var/tmp", "/dev/shm")]
+        mounts.append("-t tmpfs -o noexec none /mnt")
+        return " && ".join(f"mount -n {mount}" for mount in mounts)
+
     def up(self):
         ip, folder, hub = program("ip"), self.folder, f"{self.name}-hub"
         config = sshd_config(folder)
@@ -192,6 +254,7 @@ class Bed:
         (folder / "ssh_config").write_text(
             f"{aliases}Host *\n IdentityFile {folder}/id\n IdentitiesOnly yes\n"
             f" UserKnownHostsFile {folder}/known_hosts\n BatchMode yes\n"
+            + (" User lab\n" if self.apart else "")
         )
         run(ip, "netns", "add", hub)
         bridge = ["link set lo up", "link add br0 type bridge", f"addr add {SUBNET}.254/24 dev br0"]
@@ -205,18 +268,24 @@ class Bed:
             run(ip, "-n", hub, "-batch", "-", input=wire)
             card = f"addr add {SUBNET}.{i}/24 dev eth0\nlink set eth0 up\nlink set lo up"
             run(ip, "-n", space, "-batch", "-", input=card)
-            server = f"{program('sshd')} -D -f {config} -o ListenAddress={SUBNET}.{i}"
-            server += f" -E {folder}/{node}.log"
+            server = f"exec {program('sshd')} -D -o ListenAddress={SUBNET}.{i}"
+            if self.apart:
+                server = (
+                    f"{self._own_files(node)} && {server} -f /home/sshd/config -E /home/sshd/log"
+                )
+            else:
+                server += f" -f {config} -E {folder}/{node}.log"
             clock = ["--time", "--monotonic", str(i * PLANTED_OFFSET_S), "--fork"]
             self.servers[node] = subprocess.Popen(
                 [
                     *self.inside(node),
                     "unshare",
                     "--uts",
+                    *(["--mount", "--ipc"] if self.apart else []),
                     *clock,
                     "sh",
                     "-c",
-                    f"hostname {node}; exec {server}",
+                    f"hostname {node}; {server}",
                 ],
                 stdin=subprocess.DEVNULL,
             )
@@ -237,10 +306,10 @@ class Bed:
 
 
 @contextlib.contextmanager
-def running_bed(folder, count=4):
+def running_bed(folder, count=4, apart=False):
     if os.geteuid() != 0:
         pytest.skip("needs root, for network namespaces; and `make system-deps`")
-    bed = Bed(folder, count)
+    bed = Bed(folder, count, apart)
     try:
         bed.up()
         yield bed

@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from harness.lab.draft import LabDraft
 
 EMULATED_LABS = ("demo", "rack")
+ALLOCATED_LABS = ("slurm", "oar", "pbs")
 
 LabName = PathName | None
-"""A lab file, `demo`, `rack`, `slurm` or `slurm:FILE`; None is ./lab.toml. A path is a file."""
+"""A lab file, `demo`, `rack`, a scheduler or `SCHEDULER:FILE`; None is ./lab.toml."""
 
 
 @file_errors()
@@ -38,9 +39,9 @@ def init_lab(
 ) -> "LabDraft":
     """Write a commented lab file, with the sensors that the nodes have.
 
-    A host is an SSH alias, `host`, `user@host` or `user@host:port`; the first is the main node.
-    Without any, the node is this machine. A host that does not answer is commented out, and the
-    result's `ok` is then False. Nothing on the nodes is changed.
+    A host is an SSH alias, `host`, `user@host:port` or a range as `node[01-64]`; the first is the
+    main node. Without any, the node is this machine. A host that does not answer is commented out,
+    and the result's `ok` is then False. Nothing on the nodes is changed.
     """
     from harness.lab.draft import LabDraft, draft
     from harness.lab.node_survey import nodes_of, serial_ports, survey_all
@@ -83,15 +84,15 @@ def choose_lab(name: LabName, *, demo_by_default: bool = False) -> Lab:
         name = "demo"
     if name in EMULATED_LABS:
         return load_lab(bundled("inventory") / f"{name}.toml")
-    if _is_slurm(name):
-        from harness.lab.slurm import allocated
+    if scheduler := _scheduler(name):
+        from harness.lab.schedulers import allocated
 
-        file = _file_for_slurm(str(name))
-        return allocated(load_lab(file) if file else Lab())
+        file = _file_for_allocation(str(name))
+        return allocated(load_lab(file) if file else Lab(), scheduler)
     if not isinstance(name, str | os.PathLike | None):
         raise ConfigError(
             f"{option('lab')} is of the type {type(name).__name__}",
-            "give the path of a lab file, 'demo', 'rack' or 'slurm'",
+            "give the path of a lab file, 'demo', 'rack', 'slurm', 'oar' or 'pbs'",
         )
     return load_lab(Path(name or DEFAULT_LAB))
 
@@ -102,17 +103,18 @@ def reference_to(name: LabName) -> str:
         return "demo"
     if name in EMULATED_LABS:
         return str(name)
-    if _is_slurm(name):
-        file = _file_for_slurm(str(name))
-        return f"slurm:{file.resolve()}" if file else "slurm"
+    if scheduler := _scheduler(name):
+        file = _file_for_allocation(str(name))
+        return f"{scheduler}:{file.resolve()}" if file else scheduler
     return str(Path(name or DEFAULT_LAB).resolve())
 
 
-def _is_slurm(name: LabName) -> bool:
-    return isinstance(name, str) and name.partition(":")[0] == "slurm"
+def _scheduler(name: LabName) -> str | None:
+    word = name.partition(":")[0] if isinstance(name, str) else None
+    return word if word in ALLOCATED_LABS else None
 
 
-def _file_for_slurm(name: str) -> Path | None:
+def _file_for_allocation(name: str) -> Path | None:
     if file := name.partition(":")[2]:
         return Path(file)
     return DEFAULT_LAB if DEFAULT_LAB.exists() else None

@@ -187,6 +187,12 @@ def missing_programs(probe: Probe, needs: Iterable[str]) -> Iterator[Finding]:
         )
 
 
+def noexec_faults(probe: Probe, level: Level = "fault") -> Iterator[Finding]:
+    """Yield a finding if a node cannot run the programs that are built in its folder."""
+    if probe.noexec:
+        yield Finding("programs", probe.name, level, Note("workdir_noexec"))
+
+
 def processor_faults(probe: Probe, runs: Collection[PlannedRun]) -> Iterator[Finding]:
     """Yield why a node cannot give these runs the frequency and boost that they ask for."""
     frequencies_mhz = sorted({run.freq_mhz for run in runs if run.freq_mhz})

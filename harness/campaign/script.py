@@ -6,14 +6,18 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from harness.campaign.mpi import NodeRanks, command_line, family_of
 from harness.core.config import Scalar, seconds
 from harness.core.errors import ConfigError, suggest
 from harness.core.lab import Mpi
 from harness.core.workload import PLACES, Step, Workload, fill, fill_arguments, holds
+from harness.lab.environment import NodeEnvironment
 from harness.lab.remote import Probe, RemoteJob
+from harness.probe.variables import expand
 
 ScriptValues = dict[str, Scalar | list[str]]
 
+COMPILERS = ("cc", "mpicc")
 MAX_RANKS = 2**14
 RANK_RULES: dict[str, Callable[[int], bool]] = {
     "any": lambda n: True,
@@ -36,7 +40,11 @@ class ScriptNode:
     python: str = "python3"
     owner: str = ""
     local: bool = False
-    env: Mapping[str, str] = field(default_factory=dict)
+    environment: NodeEnvironment = field(default_factory=NodeEnvironment, compare=False)
+
+    def launcher_path(self, name: str, env: Mapping[str, str]) -> str:
+        """Return a launcher's path if we set PATH: by it, Open MPI finds itself on other nodes."""
+        return self.environment.locate(name, {**self.environment.variables(), **env})
 
 
 def script_node(probe: Probe) -> ScriptNode:
@@ -50,7 +58,7 @@ def script_node(probe: Probe) -> ScriptNode:
         python=probe.python,
         owner=probe.owner,
         local=probe.node.host == "local",
-        env=probe.node.env,
+        environment=probe.environment,
     )
 
 
@@ -79,6 +87,8 @@ class Script:
     needs_every_node: bool = False
     """Whether it would be another experiment with one node fewer."""
     needs_main: bool = False
+    runs_own_programs: set[str] = field(default_factory=set)
+    """The nodes on which it runs a program from their work folder."""
 
     @property
     def estimate_s(self) -> float:
@@ -159,9 +169,22 @@ class _ScriptWriter:
         script.nodes = [node.name for node in self.context.nodes if node.name in busy]
         for kind, steps in (("setup", workload.setups), ("build", workload.builds)):
             script.stages[kind] = list(self._stages(kind, steps))
-        for name in script.nodes:
-            script.needs.setdefault(name, set()).update(workload.needs)
+        for node in self.context.nodes:
+            if node.name in script.nodes:
+                env = self._modules_env(node, self._values(node, self.parameters))
+                self._need(node, workload.needs, env)
         return script
+
+    def _modules_env(self, node: ScriptNode, values: ScriptValues) -> dict[str, str]:
+        modules = " ".join(fill_arguments(self.workload.modules, values)).split()
+        return node.environment.variables(modules) if modules else {}
+
+    def _need(self, node: ScriptNode, names: Sequence[str], env: Mapping[str, str]) -> None:
+        outside = [name for name in names if name and not name.startswith(f"{node.workdir}/runs/")]
+        needs = self.script.needs.setdefault(node.name, set())
+        needs.update(node.environment.locate(name, env) for name in outside)
+        if any(name in COMPILERS for name in names):
+            self.script.runs_own_programs.add(node.name)
 
     def _stages(self, kind: str, steps: list[Step]) -> Iterator[Stage]:
         number = 0
@@ -201,7 +224,7 @@ class _ScriptWriter:
             "work": work,
             "command": list(context.command),
             "cwd": context.cwd if node.local else work,
-            **parameters,
+            **{name: _at_home(value, node) for name, value in parameters.items()},
             "ranks": self._ranks(parameters, "any"),
         }
         for case in self.workload.cases:
@@ -284,10 +307,13 @@ class _ScriptWriter:
         cwd = str(values["build"]) if kind == "build" else fill(step.cwd, values)
         wanted = [posixpath.join(cwd, argv[0]) if "/" in argv[0] else argv[0]]
         wanted += fill_arguments(step.needs, values)
-        ours = f"{node.workdir}/runs/"
-        self.script.needs.setdefault(node.name, set()).update(
-            name for name in wanted if name and not name.startswith(ours)
-        )
+        env = self._modules_env(node, values)
+        known = {**node.environment.paths, **node.environment.variables(), **env}
+        as_template = {k: v.replace("{", "{{").replace("}", "}}") for k, v in known.items()}
+        env |= {name: fill(expand(text, as_template), values) for name, text in step.env.items()}
+        self._need(node, wanted, env)
+        if wanted[0].startswith(f"{node.workdir}/runs/"):
+            self.script.runs_own_programs.add(node.name)
         stdin = self.context.stdin if "{command}" in step.run else None
         if stdin and not node.local:
             stdin = stdin_copy(node, self.attempt)
@@ -296,7 +322,7 @@ class _ScriptWriter:
             argv,
             cwd,
             f"{values['build' if kind == 'build' else 'work']}/.log/{log}",
-            {name: fill(value, values) for name, value in step.env.items()},
+            env,
             _number(step.timeout_s, values) + min_s,
             min_s,
             step.output and posixpath.join(cwd, fill(step.output, values)),
@@ -314,23 +340,36 @@ class _ScriptWriter:
         for _ in range(ranks):
             counts[min(nodes, key=lambda p: counts[p.name] / self._slots(p)).name] += 1
         used = [node for node in nodes if counts[node.name]]
-        argv = list(self.context.mpi.launcher)
+        main, launcher = jobs[nodes[0].name], list(self.context.mpi.launcher)
+        family = family_of(self.context.mpi, nodes[0].environment, main.env)
+        sections = []
         for node in used:
-            job, count = jobs[node.name], counts[node.name]
-            if ":" in job.argv:
+            job = jobs[node.name]
+            if ":" in job.argv and family != "srun":
                 raise ConfigError(
                     f"{self.workload.name}: mpirun would read the argument ':' as the start of "
                     "another program",
                     "pass it from a script",
                 )
-            # The mark lets each node's probe find ranks that it did not start itself.
-            variables = {**node.env, **job.env, "HARNESS_OWNER": node.owner}
-            env = [f"{name}={value}" for name, value in variables.items()]
-            argv += ["-np", str(count), "-host", f"{node.address}:{count}", "-wdir", job.cwd]
-            argv += ["env", *env, *job.argv, ":"]
-        self.script.needs[nodes[0].name].add(argv[0])
+            sections.append(node_ranks(node, counts[node.name], job))
+        launcher[0] = nodes[0].launcher_path(launcher[0], main.env)
+        self.script.needs[nodes[0].name].add(launcher[0])
         self.script.facts["mpi_ranks"] = ranks
-        return used, {nodes[0].name: replace(jobs[nodes[0].name], argv=argv[:-1])}
+        return used, {nodes[0].name: replace(main, argv=command_line(launcher, family, sections))}
+
+
+def node_ranks(node: ScriptNode, count: int, job: RemoteJob) -> NodeRanks:
+    """Return a node's part of an MPI job. The launcher starts it, so it needs all its variables."""
+    # The mark lets each node's probe find ranks that it did not start itself.
+    variables = {**node.environment.variables(), **job.env, "HARNESS_OWNER": node.owner}
+    return NodeRanks(node.name, node.address, count, job.cwd, variables, job.argv)
+
+
+def _at_home(value: Scalar, node: ScriptNode) -> Scalar:
+    """Return a parameter with the node's home in place of a leading `~/`."""
+    if isinstance(value, str) and value.startswith("~/"):
+        return node.environment.paths.get("HOME", "~") + value[1:]
+    return value
 
 
 def _number(template: float | str, values: ScriptValues) -> float:

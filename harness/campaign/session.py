@@ -25,9 +25,9 @@ from harness.core.progress import OnProgress
 from harness.core.recording import read_recording
 from harness.core.remedies import command, option
 from harness.core.writer import StreamRow, Writer, with_fallbacks
-from harness.lab import slurm
 from harness.lab.cluster import PARALLEL_LOGINS, Cluster, in_parallel
 from harness.lab.remote import NodeLostError, Probe, ProbeUsage
+from harness.lab.schedulers import time_limit
 from harness.meters.driver import configure
 from harness.recorder.recorder import Recorder, Tolerance
 from harness.recorder.watch import Watch
@@ -36,8 +36,8 @@ METER_PATIENCE_S = 20
 # A killed job may take this long to give back a large memory.
 DYING_S = 120
 RECONNECT_PAUSES_S = (0, 2, 5)
-# Time to stop the jobs, restore the nodes and build the dataset before Slurm ends us.
-SLURM_MARGIN_S = 30
+# Time to stop the jobs, restore the nodes and build the dataset before a scheduler ends us.
+LIMIT_MARGIN_S = 30
 # These show whether the cores hold a pinned frequency.
 CORE_COUNTER = re.compile(r"cpu\d+_(freq_mhz|busy_mhz|util_pct|c0_pct)")
 
@@ -126,9 +126,9 @@ class Session:
         )
         """Of the slowest target meter; 0 if no node has one."""
         self.min_run_s = min_run_s(self.lab, self.period_s)
-        in_slurm = any(node.host == "slurm" for node in self.lab.nodes)
-        left_s = slurm.seconds_left() if in_slurm and not self._is_survey else None
-        self._deadline_s = time.monotonic() + left_s - SLURM_MARGIN_S if left_s else math.inf
+        limit = None if self._is_survey else time_limit(self.lab)
+        self._scheduler, left_s = limit or ("", math.inf)
+        self._deadline_s = time.monotonic() + left_s - LIMIT_MARGIN_S
 
     @property
     def probes(self) -> list[Probe]:
@@ -328,7 +328,7 @@ class Session:
         self.writer.check()
         if time.monotonic() + needed_s > self._deadline_s:
             raise LabError(
-                "stopped before Slurm's time limit",
+                f"stopped before {self._scheduler}'s time limit",
                 f"in a new allocation of the same nodes, run {command('resume', self.writer.path)}",
             )
 

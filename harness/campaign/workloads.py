@@ -106,6 +106,8 @@ class WorkloadExecutor(Executor):
         def inspect(probe: Probe) -> list[preflight.Finding]:
             needs = {need for script in scripts for need in script.needs.get(probe.name, ())}
             found = list(preflight.missing_programs(probe, needs))
+            if any(probe.name in script.runs_own_programs for script in scripts):
+                found += preflight.noexec_faults(probe)
             if needs:
                 found += preflight.processor_faults(probe, runs)
             return found

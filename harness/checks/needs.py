@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.campaign import preflight
+from harness.campaign.mpi import command_line, family_of
 from harness.campaign.plan import distinct_runs
 from harness.campaign.preflight import Finding, Level
-from harness.campaign.script import ScriptContext, script_node, write_script
-from harness.core.errors import ConfigError
+from harness.campaign.script import ScriptContext, node_ranks, script_node, write_script
+from harness.core.errors import ConfigError, LabError
 from harness.core.lab import Lab
 from harness.core.notes import Note
 from harness.core.plan import PlannedRun
@@ -44,6 +45,8 @@ def inspect_needs(lab: Lab, probes: Sequence[Probe], want: Wanted) -> Iterator[F
     """Check each node's programs and frequencies, and MPI between them."""
     context = ScriptContext([script_node(probe) for probe in probes], lab.mpi, 1, STAND_IN)
     users: dict[str, dict[str, set[str]]] = {probe.name: {} for probe in probes}
+    building = set(users) if want.kernels else set()
+    launches: dict[str, Mapping[str, str]] = {}
     for run in want.runs:
         workload = load_workload(find(run.source))
         try:
@@ -53,6 +56,14 @@ def inspect_needs(lab: Lab, probes: Sequence[Probe], want: Wanted) -> Iterator[F
                 note = Note("workload_does_not_fit", {"error": str(error)})
                 yield Finding("programs", run.label, "fault", note)
             continue
+        except LabError as error:  # a module that it names
+            note = Note("with_remedy", {"problem": error.problem, "remedy": error.remedy})
+            yield Finding("programs", run.label, "fault", note)
+            continue
+        building |= script.runs_own_programs
+        if "mpi_ranks" in script.facts:
+            env = script.stages["phase"][-1].jobs.get(probes[0].name, RemoteJob([], "", "")).env
+            launches[env.get("PATH", "")] = env
         for node, programs in script.needs.items():
             for program in programs:
                 users[node].setdefault(program, set()).add(workload.name)
@@ -61,10 +72,15 @@ def inspect_needs(lab: Lab, probes: Sequence[Probe], want: Wanted) -> Iterator[F
             needs.setdefault(KERNEL_COMPILER, set()).add("kernels")
     for found in in_parallel(lambda probe: list(_node(probe, users[probe.name], want)), probes):
         yield from found
-    launcher = lab.mpi.launcher[0]
-    in_use = launcher in users[probes[0].name] or (not want.named and len(probes) > 1)
-    if in_use and probes[0].which([launcher])[0]:
-        yield _mpi(lab, probes, "fault" if want.named else "warning")
+    level: Level = "fault" if want.named else "warning"
+    for probe in probes:
+        if probe.name in building:
+            yield from preflight.noexec_faults(probe, level)
+    if not launches and not want.named and len(probes) > 1:
+        launches[""] = {}
+    for path, env in launches.items():
+        if probes[0].which(lab.mpi.launcher[:1], path)[0]:
+            yield _mpi(lab, probes, env, level)
 
 
 def _node(probe: Probe, users: Mapping[str, set[str]], want: Wanted) -> Iterator[Finding]:
@@ -82,20 +98,21 @@ def _node(probe: Probe, users: Mapping[str, set[str]], want: Wanted) -> Iterator
         yield from preflight.processor_faults(probe, want.runs)
 
 
-def _mpi(lab: Lab, probes: Sequence[Probe], level: Level) -> Finding:
+def _mpi(lab: Lab, probes: Sequence[Probe], env: Mapping[str, str], level: Level) -> Finding:
     """Start one empty rank on each node, which needs SSH from the main node to the others."""
-    main, argv = probes[0], list(lab.mpi.launcher)
-    for probe in probes:
-        argv += ["-np", "1", "-host", f"{probe.address}:1"]
-        argv += ["env", f"HARNESS_OWNER={probe.owner}", "true", ":"]
-    job = RemoteJob(argv[:-1], main.workdir, f"{main.workdir}/runs/mpi", timeout_s=MPI_START_S)
+    main, nodes = probes[0], list(map(script_node, probes))
+    name, *options = lab.mpi.launcher
+    ranks = [node_ranks(node, 1, RemoteJob(["true"], node.workdir, "")) for node in nodes]
+    family = family_of(lab.mpi, main.environment, env)
+    argv = command_line([nodes[0].launcher_path(name, env), *options], family, ranks)
+    job = RemoteJob(argv, main.workdir, f"{main.workdir}/runs/mpi", env, MPI_START_S)
     ended = main.run(job)
     if ended.status == 0:
-        return Finding("mpi", main.name, "ok", Note("mpi_starts", {"launcher": argv[0]}))
+        return Finding("mpi", main.name, "ok", Note("mpi_starts", {"launcher": name}))
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "err")
         text = log.read_text(errors="replace") if main.fetch(job.log + ".err", log) else ""
     lines = [line.strip() for line in text.splitlines() if line.strip("- ")]
     said = min(lines, key=lambda line: "Warning:" in line, default="")[:200]
-    note = Note("mpi_fails", {"launcher": argv[0], "reason": ended.problem or said or ended.status})
+    note = Note("mpi_fails", {"launcher": name, "reason": ended.problem or said or ended.status})
     return Finding("mpi", main.name, level, note)

@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., object])
 lab_option = click.option(
     "--lab",
     metavar="FILE",
-    help="The lab file (default ./lab.toml), `demo` or `rack` (simulated), or `slurm`.",
+    help="The lab file (default ./lab.toml); `demo`, `rack` (simulated); `slurm`, `oar`, `pbs`.",
 )
 out_option = click.option(
     "--out",

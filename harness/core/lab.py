@@ -10,12 +10,16 @@ import msgspec
 from harness.core.channel import Channel, targets
 from harness.core.config import MOVE_UP, Record, Scalar, convert, read_toml
 from harness.core.errors import ConfigError, suggest
+from harness.core.hostranges import MAX_HOSTS, expand_table
 from harness.core.remedies import command
 
 DEFAULT_LAB = Path("lab.toml")
+RANGE_KEYS = {"node": ("name", "host", "address"), "meter": ("node", "host", "name", "device")}
 
 # Names become file names and column names.
 Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,79}\Z")]
+ModuleName = Annotated[str, msgspec.Meta(pattern=r"^[^\s-]\S*\Z")]
+LauncherFamily = Literal["openmpi", "hydra", "srun"]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
 
@@ -44,6 +48,8 @@ class Node(Record, frozen=True, kw_only=True):
     sysroot: str = "/"
     """Where /proc, /sys and /dev are found, as in a container that mounts the host's."""
     env: dict[str, str] = {}
+    modules: list[ModuleName] = []
+    """Environment modules to load for all its jobs."""
 
     @property
     def target_names(self) -> list[str]:
@@ -69,7 +75,11 @@ class Ssh(Record, frozen=True, kw_only=True):
 
 
 class Mpi(Record, frozen=True, kw_only=True):
-    launcher: list[str] = msgspec.field(default_factory=lambda: ["mpirun"])
+    launcher: Annotated[list[str], msgspec.Meta(min_length=1)] = msgspec.field(
+        default_factory=lambda: ["mpirun"]
+    )
+    family: LauncherFamily | None = None
+    """Whose options the launcher takes. The default is to ask it."""
     ranks_per_node: Annotated[int, msgspec.Meta(gt=0)] | None = None
 
 
@@ -122,9 +132,42 @@ class Lab(Record, frozen=True, kw_only=True):
             raise ConfigError(f"{where}: unknown node {name!r}", suggest(str(name), known))
 
 
+def _with_ranges(document: dict[str, object]) -> dict[str, object]:
+    """Replace each node's and each meter's table that has host ranges with one for each host."""
+    for kind, keys in RANGE_KEYS.items():
+        tables = document.get(kind)
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            continue
+        expanded: list[dict[str, object]] = []
+        for table in tables:
+            first, *others = expand_table(table, keys)
+            if others:
+                _require_own_hosts(table, first, kind)
+            expanded += [first, *({k: v for k, v in t.items() if k != "main"} for t in others)]
+            if others and len(expanded) > 8 * MAX_HOSTS:
+                raise ConfigError(f"its ranges are past the limit of {8 * MAX_HOSTS} {kind}s")
+        document[kind] = expanded
+    return document
+
+
+def _require_own_hosts(table: dict[str, object], first: dict[str, object], kind: str) -> None:
+    """Raise if a range would make one machine or meter stand for several nodes, or the reverse."""
+    for key in (*RANGE_KEYS[kind], *(["port"] if "host" not in table else [])):
+        if key in table and first[key] == table[key] and table[key] not in ("local", "slurm"):
+            raise ConfigError(
+                f"a [[{kind}]] table has a range, but {key} = {table[key]!r} has none",
+                "give it a range of the same length, or write a table for each node",
+            )
+
+
 def load_lab(path: Path) -> Lab:
     """Read and check a lab file. Its relative paths start at its own folder."""
-    lab = convert(read_toml(path), Lab, str(path))
+    document = read_toml(path)
+    try:
+        document = _with_ranges(document)
+    except ConfigError as error:
+        raise error.within(str(path)) from None
+    lab = convert(document, Lab, str(path))
     if not lab.nodes:
         raise ConfigError(f"{path} has no [[node]] table", f"{command('init')} writes an example")
     for name, count in Counter(node.name for node in lab.nodes).items():

@@ -95,6 +95,8 @@ class Workload(Record, frozen=True, kw_only=True):
     label: str = ""
     """Such as `npb_{kernel}_{size}`. Parameters that it omits are added unless at their default."""
     needs: list[str] = []
+    modules: list[str] = []
+    """Environment modules to load for all its steps."""
     parameters: dict[str, Scalar | list[Scalar] | Parameter] = {}
     cases: list[Case] = msgspec.field(name="case", default_factory=list)
     builds: list[Step] = msgspec.field(name="build", default_factory=list)

@@ -1,14 +1,17 @@
 """Writing a recording: any thread hands over rows, and one thread puts them on disk."""
 
+import errno
 import fcntl
 import hashlib
 import itertools
 import math
 import os
 import queue
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -138,16 +141,33 @@ class Writer:
         self._queue = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._drain, name="writer", daemon=True)
         self._error: OSError | None = None
+        self._locks = ExitStack()
         self._naming = threading.Lock()
         self._stream_names: dict[str, None] = {}
         self._closing = threading.Event()
         self._sleep_watch = threading.Thread(target=self._log_sleeps, name="sleeps", daemon=True)
 
+    def _lock(self, journal: BinaryIO) -> None:
+        """Raise `BlockingIOError` if another process holds the journal."""
+        try:
+            fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            # The file system has no locks. An abstract socket is one for this machine at least.
+            status = os.fstat(journal.fileno())
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as lock:
+                try:
+                    lock.bind(f"\0harness-file-{status.st_dev}-{status.st_ino}")
+                except OSError:
+                    raise BlockingIOError from None
+                self._locks.enter_context(lock.dup())
+
     def __enter__(self) -> Self:
         (self.path / "raw").mkdir(parents=True, exist_ok=True)
         journal = self._files[JOURNAL] = (self.path / JOURNAL).open("ab", buffering=0)
         try:
-            fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock(journal)
         except BlockingIOError:
             journal.close()
             raise ConfigError(
@@ -186,6 +206,7 @@ class Writer:
         self._thread.join()
         for file in self._files.values():
             file.close()
+        self._locks.close()
         if kind is None:
             self.check()
 

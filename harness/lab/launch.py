@@ -11,7 +11,7 @@ from harness.core.errors import LabError
 from harness.core.files import PACKAGE
 from harness.core.lab import Node, Ssh
 from harness.lab.link import Link, ProcessLink, last_lines
-from harness.lab.slurm import srun
+from harness.lab.schedulers import srun
 from harness.lab.sshconfig import destination, resolve
 
 START_TIMEOUT_S = 30.0

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, LabError
+from harness.core.hostranges import MAX_HOSTS, expand_range
 from harness.core.lab import Node, Ssh
 from harness.core.machine import ProbedMachine
 from harness.core.notes import Note
@@ -18,8 +19,6 @@ from harness.core.remedies import option
 from harness.lab.cluster import PARALLEL_LOGINS, in_parallel
 from harness.lab.remote import Probe
 from harness.lab.sshconfig import destination
-
-MAX_HOSTS = 1024
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,9 @@ class NodeSurvey:
 
 
 def nodes_of(hosts: Sequence[str]) -> list[Node]:
-    """Read `host`, `user@host:port` and `[::1]:22`. Without any, the node is this machine."""
+    """Read `host`, `user@host:port`, `[::1]:22` and `node[01-64]`. None is this machine."""
+    if len(hosts) <= MAX_HOSTS:
+        hosts = [host for text in hosts for host in expand_range(text)]
     if len(hosts) > MAX_HOSTS:
         raise ConfigError(f"{len(hosts)} hosts are past the limit of {MAX_HOSTS}", "give fewer")
     nodes: dict[str, Node] = {}

@@ -23,12 +23,14 @@ from harness.core.redaction import SecretMasker
 from harness.core.suspend import SLEPT, sleep_since_ns, total_sleep_ns
 from harness.core.writer import StreamRow
 from harness.lab.clock import NodeClock
+from harness.lab.environment import NodeEnvironment, Printed
 from harness.lab.launch import open_link, send_program
 from harness.lab.link import EXIT_WAIT_S, last_lines
-from harness.lab.slurm import allocation_env
+from harness.lab.schedulers import allocation_env
 
 HEARTBEAT_S = 2.0
 LOST_AFTER_S = 8.0
+QUERY_S = 120.0
 CHUNK_BYTES = 192 * 1024
 
 T = TypeVar("T")
@@ -94,6 +96,8 @@ class _Hello(msgspec.Struct):
     workdir: str
     owner: str
     python: str
+    paths: dict[str, str]
+    noexec: bool
 
 
 class _Sampling(msgspec.Struct):
@@ -164,12 +168,18 @@ class Probe:
                 run_as=node.run_as,
             ).result()
             self.measure_clock()
+            self.workdir, self.owner, self.python = hello.workdir, hello.owner, hello.python
+            self.environment = NodeEnvironment(node, hello.paths, self._output, self.which)
+            if node.modules and not watch_only:
+                loaded = self._request("set_env", str | None, env=self.environment.variables())
+                hello.facts = msgspec.structs.replace(hello.facts, compiler=loaded.result())
         except BaseException:
             self.close()
             raise
         self.cores = node.cores or hello.facts.cores
         self.facts = msgspec.structs.replace(hello.facts, cores=self.cores)
-        self.workdir, self.owner, self.python = hello.workdir, hello.owner, hello.python
+        self.noexec = hello.noexec
+        """Whether its folder's file system forbids running programs."""
         self.address = node.address or self._link.address
 
     def _start(self) -> None:
@@ -211,6 +221,15 @@ class Probe:
         """Run a job to its end."""
         return self.start(job).result()
 
+    def _output(self, argv: Sequence[str], env: Mapping[str, str]) -> Printed:
+        folder = f"{self.workdir}/runs/query-{next(self._numbers)}"
+        ended = self.run(RemoteJob(argv, folder, f"{folder}/log", env, QUERY_S))
+        out, err = (
+            self.read(f"{folder}/log.{end}").decode(errors="replace") for end in ("out", "err")
+        )
+        self.remove(folder)  # it may have printed the environment's secrets
+        return Printed(ended.status, out, ended.problem.text if ended.problem else err)
+
     def sweep(self) -> Future[list[int]]:
         """End every job and all that it started. The result is the processes that survive."""
         return self._request("sweep", list[int])
@@ -227,9 +246,9 @@ class Probe:
         """Ask what tells a program or file from another, and when it was written, in Unix ns."""
         return self._request("fingerprint", tuple[str, int] | None, name=name)
 
-    def which(self, names: Sequence[str]) -> list[str | None]:
+    def which(self, names: Sequence[str], path: str | None = None) -> list[str | None]:
         """Return the path of each program, or None for one that jobs would not find."""
-        return self._request("which", list[str | None], names=names).result()
+        return self._request("which", list[str | None], names=names, path=path).result()
 
     def usage(self) -> ProbeUsage:
         """Return the processor time and memory that the probe has used."""

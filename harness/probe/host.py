@@ -2,6 +2,7 @@
 
 import _socket
 import binascii
+import errno
 import fcntl
 import os
 import re
@@ -17,6 +18,8 @@ from .sysfs import CPUS
 CHUNK_BYTES = 256 * 1024
 # A probe whose controller has just died needs this long to stop its jobs and leave.
 PATIENCE_S = 4.0
+# From a file system without flock, such as Lustre with `noflock`.
+NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 PID_FILE = "probe.pid"
 ELSEWHERE = "give this node another `workdir`"
 # Reading more would keep the probe from answering for too long.
@@ -78,6 +81,11 @@ def _lock(descriptor: int) -> bool:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError as error:
+        if error.errno not in NO_FLOCK:
+            raise
+        status = os.fstat(descriptor)
+        return _bind("harness-file-%d-%d" % (status.st_dev, status.st_ino))
     return True
 
 
@@ -89,11 +97,9 @@ def _wait_for(acquire: Callable[[], bool]) -> None:
         time.sleep(0.05)
 
 
-def facts(search: Discovery, workdir: str, path: str) -> Dict[str, object]:
+def facts(search: Discovery, workdir: str, environment: Dict[str, str]) -> Dict[str, object]:
     """Describe the node, with the keys of the controller's `Machine`."""
     model = re.search(r"(?m)^(?:model name|cpu)\s*: (.*)", text(search.path("proc/cpuinfo")))
-    compiler = which("cc", path)
-    said = subprocess.run([compiler, "--version"], stdout=subprocess.PIPE) if compiler else None
     disk = os.statvfs(workdir)
     return {
         "cpu": model.group(1) if model else os.uname().machine,
@@ -102,11 +108,20 @@ def facts(search: Discovery, workdir: str, path: str) -> Dict[str, object]:
         "smt": text(search.path(CPUS, "smt/active")) == "1",
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         "kernel": os.uname().release,
-        "compiler": said.stdout.decode(errors="replace").partition("\n")[0] if said else None,
+        "compiler": compiler_version(environment),
         "python": "%d.%d.%d" % sys.version_info[:3],
         "disk_free_bytes": disk.f_bavail * disk.f_frsize,
         "utc_minus_monotonic_ns": int((time.time() - time.monotonic()) * 1e9),
     }
+
+
+def compiler_version(environment: Dict[str, str]) -> Optional[str]:
+    """Return the first line that `cc --version` prints, if there is a `cc`."""
+    compiler = which("cc", environment["PATH"])
+    if not compiler:
+        return None
+    said = subprocess.run([compiler, "--version"], stdout=subprocess.PIPE, env=environment)
+    return said.stdout.decode(errors="replace").partition("\n")[0]
 
 
 def which(name: str, path: str) -> Optional[str]:

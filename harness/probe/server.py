@@ -20,9 +20,11 @@ from .jobs import Ending, Job
 from .messages import RefusalError, note
 from .processes import OWNER_VARIABLE, left_by_ranks, stop_all
 from .sampler import Sampler
+from .variables import PATH_NAME, expand
 
 SILENCE_S = 10.0
 PR_SET_CHILD_SUBREAPER = 36
+SYSTEM_PATH = ":/usr/sbin:/sbin"
 GREETING = b"harness-probe\n"
 
 
@@ -41,6 +43,7 @@ class Server:
         self._operations: Dict[str, Callable[..., object]] = {
             "hello": self._hello,
             "sample": self._sample,
+            "set_env": self._as_user(self._set_env),
             "ping": lambda: int(time.monotonic() * 1e9),
             "rows": lambda: self._sampler.rows() if self._sampler else [],
             "usage": _usage,
@@ -71,8 +74,10 @@ class Server:
         self._account = Account(user)
         inherited = {k: v for k, v in os.environ.items() if not re.fullmatch(hidden, k)}
         self._environment = self._account.environment(inherited)
-        self._environment.update(env)
-        self._environment["PATH"] = self._environment.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
+        self._environment.setdefault("PATH", os.defpath)
+        paths = {k: v for k, v in self._environment.items() if re.fullmatch(PATH_NAME, k)}
+        self._environment.update({name: expand(value, paths) for name, value in env.items()})
+        self._environment["PATH"] += SYSTEM_PATH
         home = user.home if user else None
         with self._account.acting():
             self._workdir = "/" if watch_only else host.claim(workdir, node, campaign, home)
@@ -84,11 +89,19 @@ class Server:
             self._operations["frequency"] = frequency.set
             self._clean_up()  # after a probe that was killed
         with self._account.acting():
-            facts = host.facts(Discovery(root), self._workdir, self._environment["PATH"])
+            facts = host.facts(Discovery(root), self._workdir, self._environment)
         cpufreq = facts["cpufreq"] = frequency.describe()
         facts["governor"] = cpufreq["governor"] if cpufreq else None
         where = {"workdir": self._workdir, "owner": self._owner, "python": sys.executable}
-        return {"facts": facts, **where}
+        noexec = bool(os.statvfs(self._workdir).f_flag & os.ST_NOEXEC)
+        return {"facts": facts, "paths": paths, "noexec": noexec, **where}
+
+    def _set_env(self, env: Dict[str, str]) -> Optional[str]:
+        """Give all later jobs these variables. Return the version of their compiler."""
+        self._environment.update(env)
+        if "PATH" in env:
+            self._environment["PATH"] += SYSTEM_PATH
+        return host.compiler_version(self._environment)
 
     def _sample(
         self, period_s: float, names: Optional[List[str]], all_events: bool = False
@@ -145,8 +158,8 @@ class Server:
 
         return acting
 
-    def _which(self, names: List[str]) -> List[Optional[str]]:
-        return [host.which(name, self._environment["PATH"]) for name in names]
+    def _which(self, names: List[str], path: Optional[str] = None) -> List[Optional[str]]:
+        return [host.which(name, path or self._environment["PATH"]) for name in names]
 
     def _add_job(self, request: Dict[str, Any]) -> None:
         job = Job(request, self._environment, self._account, os.path.join(self._workdir, "runs"))

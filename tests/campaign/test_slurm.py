@@ -103,8 +103,11 @@ def test_a_campaign_stops_before_the_limit_and_resumes_in_the_next_allocation(al
     assert runs["step"].notna().all()
 
 
-def test_mpi_spans_the_allocation(allocate, tmp_path):
-    launcher = ["mpirun", "--allow-run-as-root", "--mca", "oob_tcp_if_include", f"{SUBNET}.0/24"]
+OPEN_MPI = ["mpirun", "--allow-run-as-root", "--mca", "oob_tcp_if_include", f"{SUBNET}.0/24"]
+
+
+@pytest.mark.parametrize("launcher", [OPEN_MPI, ["srun"]])
+def test_mpi_spans_the_allocation(allocate, tmp_path, launcher):
     nodes = "".join(f'[[node]]\nname = "{name}"\ncores = 1\n' for name in ("n1", "n2"))
     (tmp_path / "lab.toml").write_text(f"[mpi]\nlauncher = {launcher}\n{nodes}")
     more = 'metrics.addresses = { pattern = "10.77.0.(.)/", combine = "sum" }'

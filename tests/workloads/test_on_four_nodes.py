@@ -1,4 +1,4 @@
-"""Every workload, on four real SSH nodes."""
+"""Every workload, on four real SSH nodes that share no files."""
 
 import re
 import shutil
@@ -55,11 +55,18 @@ def campaign(bed, folder, *arguments, status=0):
     return pd.read_parquet(out / "dataset/runs.parquet")
 
 
-def test_every_workload_runs_at_its_smallest_size(bed, tmp_path):
+def test_every_workload_runs_at_its_smallest_size(bed_apart, tmp_path):
+    bed = bed_apart
     for name in ("mpirun", "hpcc", "gmx", "gmx_mpi", "apache2", "ab", "stress", "stress-ng"):
         program(name)
     (tmp_path / "suite.toml").write_text(EVERYTHING)
-    mark = ["sh", "-c", 'printf %s "$1" > "$0/ran-on-$(hostname)"', tmp_path, "a; touch x"]
+    mark = [
+        "sh",
+        "-c",
+        'printf %s "$1" > "$HOME/ran-on-$(hostname)-as-$(id -un)"',
+        "sh",
+        "a; touch x",
+    ]
     runs = campaign(bed, tmp_path, tmp_path, "--", *mark)
 
     assert set(runs["status"]) == {"ok"}
@@ -76,7 +83,9 @@ def test_every_workload_runs_at_its_smallest_size(bed, tmp_path):
     # Each program counts four ranks itself, and the same launcher reaches four host names.
     assert list(main.loc[["gromacs_S_dist", "hpcc_S_dist"], "processes"]) == [4, 4]
     assert [main.loc["npb_all_S_dist", f"{k}_processes"] for k in ("ep", "cg", "is")] == [4, 4, 4]
-    assert {(tmp_path / f"ran-on-{node}").read_text() for node in NODES} == {"a; touch x"}
+    for node in NODES:
+        marks = {file.name: file.read_text() for file in bed.home(node).glob("ran-on-*")}
+        assert marks == {f"ran-on-{node}-as-lab": "a; touch x"}
     peak = runs[runs["workload"] == "apache_peak_S"].set_index("node")["requests"]
     assert peak["n1"] == peak[NODES[1:]].sum()
     journal = (tmp_path / "out/journal.jsonl").read_text()

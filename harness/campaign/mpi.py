@@ -1,0 +1,72 @@
+"""One MPI job over several nodes, in the words of each family of launchers."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from harness.core.lab import LauncherFamily, Mpi
+from harness.lab.environment import NodeEnvironment
+
+_LAUNCHER = re.compile(r"(mpirun|mpiexec|orterun|prterun|srun)\b.*")
+_HYDRA = re.compile(r"HYDRA|Intel\(R\) MPI")
+# After the script come pairs of words: the first rank that is past a node, and the node's command.
+_BY_RANK = 'while [ "$SLURM_PROCID" -ge "$1" ]; do shift 2; done; eval "$2"'
+
+
+@dataclass(frozen=True)
+class NodeRanks:
+    """The ranks on one node. Each node has its own command, since their folders differ."""
+
+    name: str
+    address: str
+    count: int
+    cwd: str
+    env: Mapping[str, str]
+    argv: Sequence[str]
+
+
+def family_of(mpi: Mpi, main: NodeEnvironment, env: Mapping[str, str]) -> LauncherFamily:
+    """Return the launcher's family, by its name or by the version that it prints on `main`."""
+    if mpi.family:
+        return mpi.family
+    known = (word for word in mpi.launcher if _LAUNCHER.fullmatch(posixpath.basename(word)))
+    program = next(known, mpi.launcher[0])
+    if posixpath.basename(program) == "srun":
+        return "srun"
+    printed = main.output([program, "--version"], env)
+    return "hydra" if _HYDRA.search(printed.stdout + printed.stderr) else "openmpi"
+
+
+def command_line(
+    launcher: Sequence[str], family: LauncherFamily, nodes: Sequence[NodeRanks]
+) -> list[str]:
+    """Return the command that starts the job from the first of `nodes`."""
+    argv = list(launcher)
+    # Some launchers hand on their own environment, with a pipe that only their node has.
+    programs = [
+        ["env", *(["-u", "HARNESS_PHASES"] if index else []), *_settings(node), *node.argv]
+        for index, node in enumerate(nodes)
+    ]
+    if family == "srun":
+        places = [node.name for node in nodes for _ in range(node.count)]
+        argv += [f"--ntasks={len(places)}", f"--nodelist={','.join(places)}"]
+        argv += ["--distribution=arbitrary", "--overlap", "--chdir=/", "sh", "-c", _BY_RANK, "sh"]
+        ends = accumulate(node.count for node in nodes)
+        for node, program, end in zip(nodes, programs, ends, strict=True):
+            argv += [str(end), f"cd {shlex.quote(node.cwd)} && exec {shlex.join(program)}"]
+        return argv
+    if family == "hydra":  # it takes one list of hosts, and deals the ranks to them in order
+        argv += ["-hosts", ",".join(f"{node.address}:{node.count}" for node in nodes)]
+        if not {"-iface", "-localhost"} & set(launcher):
+            argv += ["-localhost", nodes[0].address]
+    for node, program in zip(nodes, programs, strict=True):
+        host = ["-host", f"{node.address}:{node.count}"] if family == "openmpi" else []
+        argv += ["-np", str(node.count), *host, "-wdir", node.cwd, *program, ":"]
+    return argv[:-1]
+
+
+def _settings(node: NodeRanks) -> list[str]:
+    return [f"{name}={value}" for name, value in node.env.items()]
