@@ -35,19 +35,21 @@ CUT = (
 )
 LAB_ID = 47110
 # On a node that is apart, /opt holds the unpacked packages.
-LIBRARIES = f"/opt/usr/lib/{os.uname().machine}-linux-gnu"
-HEADERS = LIBRARIES.replace("lib", "include")
-SITE_LIBRARIES = f"LD_LIBRARY_PATH={LIBRARIES}"
+MODULE_COMMAND = f"/opt/usr/lib/{os.uname().machine}-linux-gnu/modulecmd.tcl"
 SITE_FILES = {
     "home/lab/.profile": (
-        f'module() {{ eval "$(tclsh8.6 {LIBRARIES}/modulecmd.tcl sh "$@")"; }}\n'
+        f'module() {{ eval "$(tclsh8.6 {MODULE_COMMAND} sh "$@")"; }}\n'
         "export MODULEPATH=/home/lab/modules\n"
     ),
     "home/lab/modules/mpich": (
-        "#%Module\nprepend-path PATH /home/lab/mpich\nsetenv UCX_TLS tcp,self\n"
+        "#%Module\nprepend-path PATH /home/lab/mpich\n"
+        "setenv MPIR_CVAR_CH4_NETMOD ofi\nsetenv FI_PROVIDER tcp\n"
     ),
-    "home/lab/mpich/mpirun": '#!/bin/sh\nexec /opt/usr/bin/mpiexec.hydra "$@"\n',
-    "home/lab/mpich/mpicc": (f'#!/bin/sh\nexec cc -I{HEADERS}/mpich "$@" -L{LIBRARIES} -lmpich\n'),
+    "home/lab/mpich/mpirun": '#!/bin/sh\nexec /opt/mpich/bin/mpiexec.hydra "$@"\n',
+    "home/lab/mpich/mpicc": (
+        '#!/bin/sh\nexec cc -I/opt/mpich/include "$@" '
+        "-L/opt/mpich/lib -Wl,-rpath,/opt/mpich/lib -lmpi\n"
+    ),
 }
 
 
@@ -221,7 +223,7 @@ class Bed:
             return (folder / name).read_text().replace(str(folder), target)
 
         hosts = "".join(f"{SUBNET}.{name[1:]} {name}\n" for name in self.nodes)
-        server = moved("sshd_config", "/home/sshd").replace("HOME=/home/sshd/home", SITE_LIBRARIES)
+        server = moved("sshd_config", "/home/sshd").replace("/home/sshd/home", "/home/lab")
         account = f"lab:*:{LAB_ID}:{LAB_ID}::/home/lab:/bin/sh\n"
         files = SITE_FILES | {
             "passwd": Path("/etc/passwd").read_text() + account,

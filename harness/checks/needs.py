@@ -62,7 +62,7 @@ def inspect_needs(lab: Lab, probes: Sequence[Probe], want: Wanted) -> Iterator[F
             continue
         building |= script.runs_own_programs
         if "mpi_ranks" in script.facts:
-            env = script.stages["phase"][-1].jobs.get(probes[0].name, RemoteJob([], "", "")).env
+            env = next(iter(script.stages["phase"][-1].jobs.values())).env
             launches[env.get("PATH", "")] = env
         for node, programs in script.needs.items():
             for program in programs:

@@ -25,7 +25,8 @@ _START = (
 
 # In order of dependence. They become modules in the node's memory, and are never written there.
 _MODULES = (
-    "messages discovery procfs sysfs hardware sampler frequency account processes host jobs server"
+    "messages variables discovery procfs sysfs hardware sampler frequency account processes host "
+    "jobs server"
 )
 _LOADER = """
 import sys

@@ -1,8 +1,8 @@
 """What a meter driver is, and how the lab file's `[[meter]]` tables find theirs."""
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from importlib.metadata import entry_points
 from typing import Annotated, ClassVar, NamedTuple, Protocol
 
@@ -76,6 +76,17 @@ def secret(variable: str) -> str:
             f"the environment variable {variable} is not set", "export the secret in it"
         )
     return os.environ[variable]
+
+
+@contextmanager
+def missing_library(extra: str) -> Iterator[None]:
+    """Turn a failed import into the command that installs the extra."""
+    try:
+        yield
+    except ImportError as error:
+        raise ConfigError(
+            f"this meter needs {error.name}", f"run `pip install 'power-harness[{extra}]'`"
+        ) from None
 
 
 def meter_name(table: Mapping[str, object], number: int) -> str:

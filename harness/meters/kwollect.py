@@ -6,20 +6,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 from urllib.parse import urlencode, urlsplit
-
-import msgspec
 
 from harness.core.errors import ConfigError, TransientError
 from harness.core.lab import Name
 from harness.meters import bmc, web
 from harness.meters.driver import Driver, Reading, secret
-from harness.meters.network import Period, Timeout, dig, number, polarity, total, wall_channel
+from harness.meters.network import Period, Timeout, Url, dig, number, polarity, total, wall_channel
 
 PERIODS_S = {"wattmetre_power_watt": 1, "pdu_outlet_power_watt": 1, "bmc_node_power_watt": 5}
 
-Url = Annotated[str, msgspec.Meta(pattern=r"^https?://[A-Za-z0-9_.:\[\]-]+(/[\w./-]*)?\Z")]
 Ports = frozenset[str]
 ValuesByTime = dict[int, dict[Ports, float | None]]
 """By Unix nanosecond: the watts, by the meter ports that each figure covers."""

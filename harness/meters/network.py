@@ -12,6 +12,7 @@ from harness.core.notes import Field, Note
 
 # A bare name or address. A URL could carry a password into the journal.
 Host = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_.:-]{1,253}\Z")]
+Url = Annotated[str, msgspec.Meta(pattern=r"^https?://[A-Za-z0-9_.:\[\]-]+(/[\w./-]*)?\Z")]
 Port = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 Index = Annotated[int, msgspec.Meta(ge=0, le=9999)]
 Period = Annotated[float, msgspec.Meta(ge=0.001, le=3600)]

@@ -1,4 +1,4 @@
-"""Bench power meters that speak SCPI, over a serial port or a plain TCP socket."""
+"""Bench power meters that speak SCPI, over a serial port, a TCP socket, VXI-11 or USBTMC."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import msgspec
 
 from harness.core.errors import ConfigError, TransientError, suggest
 from harness.core.notes import Note
-from harness.meters import lines
+from harness.meters import lines, visa
 from harness.meters.driver import Driver, Reading
 from harness.meters.network import (
     NUMBER,
@@ -168,6 +168,11 @@ class Scpi(Driver, frozen=True, kw_only=True):
     host: Host | None = None
     port: Port | str | None = None
     """A serial port's path, or the TCP port on `host`."""
+    vxi11: bool = False
+    usb: (
+        Annotated[str, msgspec.Meta(pattern=r"^[0-9A-Fa-f]{4}:[0-9A-Fa-f]{4}(:[\w.-]+)?\Z")] | None
+    ) = None
+    """A USBTMC device's vendor and product, as `lsusb` shows them, and maybe its serial number."""
     element: Annotated[int, msgspec.Meta(ge=1, le=7)] = 1
     period_s: Period | None = None
     timeout_s: Timeout = 2
@@ -175,11 +180,18 @@ class Scpi(Driver, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.profile not in PROFILES:
             raise ConfigError(f"unknown profile {self.profile!r}", suggest(self.profile, PROFILES))
-        if isinstance(self.port, str) == bool(self.host):
-            raise ConfigError('give either a serial port, as port = "/dev/ttyUSB0", or `host`')
-        if self.host and not (self.port or self.commands.port):
+        if sum(map(bool, (isinstance(self.port, str), self.host, self.usb))) != 1:
             raise ConfigError(
-                "this meter has no plain socket", "add the `port` of its serial server"
+                'give either a serial port, as port = "/dev/ttyUSB0", `host` or `usb`'
+            )
+        if self.vxi11 and not self.host:
+            raise ConfigError("vxi11 = true needs a `host`")
+        if (self.vxi11 or self.usb) and not self.commands.query:
+            raise ConfigError("this meter streams, which needs a serial port or a plain socket")
+        if self.host and not (self.port or self.commands.port or self.vxi11):
+            raise ConfigError(
+                "this meter has no plain socket",
+                "set vxi11 = true, or add the `port` of its serial server",
             )
         if (periods_s := self.commands.periods_s) and self.update_s not in periods_s:
             raise ConfigError(
@@ -240,6 +252,13 @@ class Scpi(Driver, frozen=True, kw_only=True):
         if isinstance(self.port, str):
             with open_port(self.port, self.baud or profile.baud, rtscts=profile.rtscts) as port:
                 yield lines.Lines(port.read, port.write, profile.end)
+        elif self.usb or self.vxi11:
+            if self.usb:
+                resource = visa.usb_resource(self.usb)
+            else:
+                resource = visa.vxi11_resource(str(self.host), self.port)
+            with visa.instrument(resource, self.timeout_s, profile.end) as link:
+                yield link
         else:
             address = str(self.host), self.port or profile.port or 0
             with lines.tcp(*address, self.timeout_s, profile.end) as link:

@@ -29,6 +29,7 @@ class Discovery:
         self, root: str = "/", wanted: Optional[List[str]] = None, all_events: bool = False
     ) -> None:
         self.root = root
+        self.period_s = 1.0
         self.may_multiplex = all_events or wanted is not None
         self.event_descriptors: List[int] = []
         self.wanted = None if wanted is None else set(wanted)

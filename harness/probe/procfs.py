@@ -24,13 +24,13 @@ def processor(search: Discovery) -> Iterator[CounterFile]:
         lines = head.split(b"\n")
         if len(lines) != len(cores) + 1:
             raise ValueError("a core went on or off line")
-        ticks = [list(map(int, line.split()[1:9])) for line in lines[: len(each) + 1]]
+        ticks = [list(map(int, line.split(None, 9)[1:9])) for line in lines[: len(each) + 1]]
         switches = tail[tail.index(b"\nctxt ") + 6 :]
         return ticks, [int(tail.split(None, 1)[0]), int(switches.split(None, 1)[0])]
 
     def derive(before: Ticks, after: Ticks, elapsed_s: float) -> List[MaybeFloat]:
-        loads = list(map(_shares_pct, before[0], after[0]))
-        return loads[0] + rates(before[1], after[1], elapsed_s) + [load[0] for load in loads[1:]]
+        whole = _shares_pct(before[0][0], after[0][0]) + rates(before[1], after[1], elapsed_s)
+        return whole + list(map(_busy_pct, before[0][1:], after[0][1:]))
 
     yield CounterFile(channels + each, reader(path, 2 * len(text(path)) + 4096), parse, derive)
 
@@ -46,6 +46,13 @@ def _shares_pct(a: List[int], b: List[int]) -> List[MaybeFloat]:
     # The kernel may move time from I/O wait to idle after the fact.
     ticks = (user + system, user, system, waiting if waiting > 0 else 0)
     return [1000 * part // total / 10 for part in ticks]
+
+
+def _busy_pct(a: List[int], b: List[int]) -> MaybeFloat:
+    """Return only the busy share, which is cheaper over hundreds of cores."""
+    total = sum(b) - sum(a)
+    busy = total - (b[3] + b[4] + b[7] - a[3] - a[4] - a[7])
+    return 1000 * busy // total / 10 if 0 <= busy <= total and total else None
 
 
 def memory(search: Discovery) -> Iterator[CounterFile]:

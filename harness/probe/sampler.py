@@ -26,6 +26,7 @@ FINDERS = (
 class Sampler:
     def __init__(self, search: Discovery, period_s: float) -> None:
         self.sources: List[CounterFile] = []
+        search.period_s = period_s
         for finder in FINDERS:
             try:
                 for source in finder(search):

@@ -1,5 +1,6 @@
 """Frequency, idle states, hardware monitors, RAPL and Cray's counters, from sysfs."""
 
+import itertools
 import os
 import re
 import time
@@ -22,6 +23,8 @@ CPUS = "sys/devices/system/cpu"
 ACPI_UNKNOWN_UW = 4294967295000
 CRAY = "sys/cray/pm_counters"
 CRAY_SITES = {"node": "node", "cpu": "cpu", "memory": "dimm", "accel": "gpu"}
+CORES_A_TICK = 32
+MAX_CORES_AT_ONCE = 64
 SLOW_READ_S = 0.002
 # A counter read a moment after its mirror has moved on by a few updates at most.
 MIRROR_TOLERANCE_UJ = 2000000
@@ -33,10 +36,26 @@ def _gauge(declared: Declared, read: Callable[[], bytes], divisor: float) -> Cou
 
 def frequency(search: Discovery) -> Iterator[CounterFile]:
     """Yield each core's frequency, as cpufreq states it."""
+    channels, descriptors, pread = [], [], os.pread
     for cpu in search.entries(CPUS, r"cpu\d+"):
         name, path = os.path.basename(cpu) + "_freq_mhz", cpu + "/cpufreq/scaling_cur_freq"
         if search.wants(name) and text(path).isdigit():
-            yield _gauge(channel(name, "MHz", "instant", group="core_freq"), reader(path), 1000)
+            channels.append(channel(name, "MHz", "instant", group="core_freq"))
+            descriptors.append(os.open(path, os.O_RDONLY))
+
+    def read() -> List[bytes]:
+        files = []
+        for descriptor in descriptors:
+            try:
+                files.append(pread(descriptor, 32, 0))
+            except OSError:  # that core is off line
+                files.append(b"")
+        return files
+
+    def parse(files: List[bytes]) -> List[MaybeFloat]:
+        return [int(data) / 1000 if data[:1].isdigit() else None for data in files]
+
+    yield CounterFile(channels, read, parse, latest)
 
 
 def idle_states(search: Discovery) -> Iterator[CounterFile]:
@@ -48,7 +67,11 @@ def idle_states(search: Discovery) -> Iterator[CounterFile]:
             if search.wants(name) and text(state, "time"):
                 states.setdefault(name, []).append(state + "/time")
     for name, paths in states.items():
-        yield _residency(name, [reader(path) for path in paths])
+        readers = [reader(path) for path in paths]
+        if len(readers) <= MAX_CORES_AT_ONCE:
+            yield _residency(name, readers)
+        else:
+            yield _residency_in_turns(name, readers, search.period_s)
 
 
 def _residency(name: str, readers: List[Callable[[], bytes]]) -> CounterFile:
@@ -59,6 +82,34 @@ def _residency(name: str, readers: List[Callable[[], bytes]]) -> CounterFile:
         lambda files: sum(map(int, files)) / len(files),
         lambda a_us, b_us, s: [round((b_us - a_us) / s / 1e4, 2) if b_us >= a_us else None],
     )
+
+
+def _residency_in_turns(
+    name: str, readers: List[Callable[[], bytes]], period_s: float
+) -> CounterFile:
+    """Read a large node's cores in turns, and average each core's share over its latest turn."""
+    groups = [readers[at : at + CORES_A_TICK] for at in range(0, len(readers), CORES_A_TICK)]
+    turns, clock_s = itertools.cycle(enumerate(groups)), 0.0
+    last: Dict[int, Tuple[float, int]] = {}
+    shares_pct: List[MaybeFloat] = [None] * len(groups)
+
+    def read() -> Tuple[int, List[bytes]]:
+        turn, group = next(turns)
+        return turn, [read_one() for read_one in group]
+
+    def derive(_: object, after: Tuple[int, int], elapsed_s: float) -> List[MaybeFloat]:
+        nonlocal clock_s
+        clock_s, (turn, idle_us) = clock_s + elapsed_s, after
+        then_s, was_us = last.get(turn, (0.0, idle_us + 1))
+        last[turn] = clock_s, idle_us
+        is_known = idle_us >= was_us
+        shares_pct[turn] = (idle_us - was_us) / (clock_s - then_s) / 1e4 if is_known else None
+        if None in shares_pct:
+            return [None]
+        return [round(sum(filter(None, shares_pct)) / len(readers), 2)]
+
+    declared = channel(name, "%", group="cstate", window_s=round(len(groups) * period_s, 6))
+    return CounterFile([declared], read, lambda raw: (raw[0], sum(map(int, raw[1]))), derive)
 
 
 def hwmon(search: Discovery) -> Iterator[CounterFile]:

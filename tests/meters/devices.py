@@ -115,6 +115,34 @@ def line_device(answer):
     return _serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler))
 
 
+def vxi11_device(answer):
+    """A VXI-11 core channel (ONC RPC) for a `line_device`'s answers. A read out of turn fails."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        disable_nagle_algorithm = True
+
+        def handle(self):
+            due = None
+            while mark := self.rfile.read(4):
+                call = self.rfile.read(int.from_bytes(mark) & 0x7FFFFFFF)
+                procedure, arguments, data = int.from_bytes(call[20:24]), call[40:], b""
+                if procedure == 10:  # create_link
+                    fields = [0, 1, 0, 1024]
+                elif procedure == 11:  # device_write
+                    size = int.from_bytes(arguments[16:20])
+                    due, fields = answer(arguments[20 : 20 + size].decode().strip()), [0, size]
+                elif procedure == 12:  # device_read
+                    data = (due or "").encode()
+                    due, fields = None, [0 if due else 17, 4, len(data)]
+                else:
+                    fields = [0]
+                words = b"".join(field.to_bytes(4) for field in [1, 0, 0, 0, 0, *fields])
+                reply = call[:4] + words + data + bytes(-len(data) % 4)
+                self.wfile.write((len(reply) | 1 << 31).to_bytes(4) + reply)
+
+    return _serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler))
+
+
 def converse(commands, replies, answer):
     with suppress(OSError):
         for line in commands:

@@ -5,12 +5,13 @@ import tty
 from contextlib import suppress
 
 import pytest
+import pyvisa
 from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.core.errors import ConfigError, TransientError
-from harness.meters import contract, scpi
-from tests.meters.devices import converse, line_device, meter
+from harness.meters import contract, scpi, visa
+from tests.meters.devices import converse, free_port, line_device, meter, vxi11_device
 
 GOOD = "230.00E+00,500.00E-03,100.00E+00"
 EXPECTED = {"n1/wall_w": 100, "n1/wall_v": 230, "n1/wall_a": 0.5}
@@ -58,6 +59,26 @@ def readings(count, *values, **settings):
 def test_contract(profile):
     with line_device(bench(profile)) as address:
         assert contract.check(driver(profile, address), readings=1) == EXPECTED
+
+
+def test_over_vxi11():
+    with vxi11_device(bench("wt310")) as address:
+        assert contract.check(driver("wt310", address, vxi11=True), readings=2) == EXPECTED
+    closed = driver("wt310", {"host": "127.0.0.1", "port": free_port()}, vxi11=True, timeout_s=1)
+    assert isinstance(contract.check_failure(closed), TransientError)
+
+
+def test_a_usb_meter_is_opened_by_its_ids(monkeypatch):
+    asked, really_open = [], pyvisa.ResourceManager.open_resource
+    with vxi11_device(bench("gpm8213")) as address:
+
+        def open_ours(manager, name, **options):
+            asked.append(pyvisa.rname.parse_resource_name(name))
+            return really_open(manager, visa.vxi11_resource(**address), **options)
+
+        monkeypatch.setattr(pyvisa.ResourceManager, "open_resource", open_ours)
+        assert contract.check(driver("gpm8213", {"usb": "0b21:0025:C2"}), readings=1) == EXPECTED
+    assert (asked[0].manufacturer_id, asked[0].serial_number) == ("0x0b21", "C2")
 
 
 def test_over_a_serial_port():

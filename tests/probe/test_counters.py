@@ -89,6 +89,17 @@ def test_frequency_idle_states_and_temperatures(tmp_path):
     assert "cpu1_freq_mhz" not in row
 
 
+def test_a_large_nodes_idle_states_are_read_in_turns(tmp_path):
+    states = [f"{CPUS}/cpu{n}/cpuidle/state2" for n in range(80)]
+    write(tmp_path, {f"{s}/{k}": v for s in states for k, v in (("name", "C6"), ("time", 0))})
+    sampler = Sampler(Discovery(str(tmp_path), ["cstate_c6_pct"]), 0.1)
+    for tick in range(9):  # a quarter of the cores sleep
+        write(tmp_path, {f"{state}/time": tick * 10**5 for state in states[:20]})
+        sampler.tick(tick / 10)
+    assert [value for _, [value] in sampler.rows()] == [None] * 5 + [25] * 3
+    assert sampler.channels[0]["window_s"] == 0.3
+
+
 def test_a_failed_read_is_missing_and_not_zero(tmp_path):
     before = zone(0, "package-0", 5000000)
     row, _, _ = sample(tmp_path, before, zone(0, "package-0", ""))

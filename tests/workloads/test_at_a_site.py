@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from tests.support import harness_json, program
+from tests.support import UNPACKED, harness_json, program
 from tests.testbed import running_bed
 
 pytestmark = pytest.mark.system
@@ -34,6 +34,7 @@ build = [{ run = ["mpicc", "-o", "ranks", "{source}/ranks.c"] }]
 
 [[phase]]
 on = "mpi"
+timeout_s = 60
 run = ["sh", "-c", "exec ranks"]
 env.PATH = "{build}:$PATH"
 metrics.hosts = { pattern = 'hosts=(\\d+)' }
@@ -43,7 +44,8 @@ metrics.library = { pattern = 'library=(\\w+)', combine = "text" }
 
 @pytest.fixture(scope="module")
 def bed(tmp_path_factory):
-    program("mpirun"), program("mpiexec.hydra"), program("modulecmd")
+    for name in ("mpirun", "modulecmd", str(UNPACKED / "mpich/bin/mpiexec.hydra")):
+        program(name)
     with running_bed(tmp_path_factory.mktemp("bed"), apart=True) as running:
         yield running
 
