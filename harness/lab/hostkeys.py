@@ -84,10 +84,15 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
                 f"the host key of {self.name} has changed to {key.fingerprint}",
                 f"if it was reinstalled, run `ssh-keygen -R '{self.name}'` and then `{self.login}`",
             )
-        raise LabError(
-            f"the host key of {self.name} is not in known_hosts",
-            f"run `{self.login}` once, and accept the key if {key.fingerprint} is that machine's",
+        remedy = (
+            f"run `{self.login}` once, and accept the key if {key.fingerprint} is that machine's"
         )
+        if Path(os.devnull) in self.files:
+            remedy = (
+                "your SSH configuration keeps no keys for it: give it a UserKnownHostsFile, or "
+                'leave the check to OpenSSH with [ssh] command = ["ssh"]'
+            )
+        raise LabError(f"the host key of {self.name} is not in known_hosts", remedy)
 
 
 def _certificate_fault(blob: PublicBlob, principal: str, known: KnownKeys) -> str:

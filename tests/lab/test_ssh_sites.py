@@ -188,6 +188,7 @@ def test_a_host_that_openssh_refuses_is_refused(configure, known, port, message)
         ),
         ("IdentityFile {f}/lab_key\nIdentityAgent none", "lab_key is encrypted.*ssh-add"),
         ("ProxyCommand ./proxy -W far:%p", 'ProxyCommand said "no route to far:'),
+        ("UserKnownHostsFile /dev/null\nStrictHostKeyChecking no", "keeps no keys for it"),
         ("Colour blue", "Bad configuration option: colour"),
         ("ProxyJump gate", "circle|loop"),
     ],
