@@ -46,6 +46,7 @@ def compare(
     target: str = "power_w",
     features: Names | None = None,
     without: Names = (),
+    workload: str | None = None,
     settings: SettingValues | None = None,
     split: Names = (),
     folds: int = FOLDS,
@@ -69,6 +70,8 @@ def compare(
         None if features is None else name_list(features, "features"),
         whole_number(seed, "seed", 0, MAX_SEED),
         name_list(without, "without"),
+        None if workload is None else one_name(workload, "workload"),
+        splits,
     )
     comparison = compare_models(
         problem,

@@ -41,6 +41,7 @@ def train(
     target: str = "power_w",
     features: Names | None = None,
     without: Names = (),
+    workload: str | None = None,
     settings: SettingValues | None = None,
     evaluate: bool = True,
     split: Names = (),
@@ -54,6 +55,7 @@ def train(
     """Fit a model on all usable rows, score it on held-out ones, and save it if `out` is given.
 
     `data` is a result directory, a table's path, a DataFrame or a Dataset, or a list of them.
+    `workload` names a table's column of workloads, and `split` may name any column to hold out by.
     A learning `case` of 1, 2 or 3 fits only on that case's runs, and scores on the later ones.
     """
     inputs, file = data_inputs(data), _output(out, "out")
@@ -66,6 +68,7 @@ def train(
         target=one_name(target, "target"),
         features=None if features is None else name_list(features, "features"),
         without=name_list(without, "without"),
+        workload=None if workload is None else one_name(workload, "workload"),
         options=model_options(settings),
         evaluate=evaluate,
         splits=name_list(split, "split"),

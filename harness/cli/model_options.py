@@ -17,6 +17,7 @@ class FittingOptions(TypedDict):
     target: str
     features: list[str] | None
     without: list[str]
+    workload: str | None
     settings: dict[str, list[str]]
     split: list[str]
     folds: int
@@ -40,14 +41,19 @@ _FITTING = [
         metavar="A,B",
         help="Leave these columns out. A name may be a pattern, such as '*_temp_c'.",
     ),
+    click.option(
+        "--workload",
+        metavar="COLUMN",
+        help="The column that names the workloads. Default: one such as application or benchmark.",
+    ),
     settings_option("An option of the model, such as load=COLUMN.", "KEY=VALUE"),
     click.option(
         "--split",
         multiple=True,
         callback=comma_separated,
         metavar="NAME",
-        help="What to hold out: workload, run, node, time, blocks, points, published, or "
-        "shuffled (optimistic).",
+        help="What to hold out: workload, clusters, run, node, time, blocks, points, published, "
+        "shuffled (optimistic), or the values of any column.",
     ),
     click.option("--folds", type=click.IntRange(2, 100), default=5, help="Default: 5."),
     click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Default: 0."),

@@ -43,6 +43,8 @@ class Task:
     """The node that stays idle, where the dataset names one."""
     variants: bool = False
     """Whether a row is one whole run of a configuration, and not a reading in time."""
+    in_order: bool = True
+    """Whether a node's rows are in order of time. With no column of times, they are not."""
     seed: int = 0
     progress: CountDone | None = None
 
@@ -58,8 +60,8 @@ class Estimator:
     and `source` (text, empty if unknown), under a RangeIndex. It never holds the target.
     """
 
-    splits: ClassVar[tuple[str, ...]] = ("workload", "run", "node", "time")
-    """The ways of holding rows out that suit it, most telling first; see `splits.SPLITS`."""
+    splits: ClassVar[tuple[str, ...]] = ("workload", "clusters", "run", "node", "time")
+    """The ways of holding rows out that suit it; `splits.choose` puts the hardest before them."""
     score: ClassVar[str] = "mae"
     """The headline score: `mae` or `mape_pct`."""
     baselines: ClassVar[tuple[str, ...]] = ("mean", "load")

@@ -30,6 +30,7 @@ from harness.models.scoring.splits import split_title
 
 FORMAT = 1
 MODEL_FILE = signed("a model", rb'\{\s*"format":\s*\d+,\s*"written_by":\s*"harness ')
+SKETCH_ROWS = 1000
 MAX_BYTES = 128 * 2**20
 # A value counts as outside the training range when it passes it by this share of its width.
 RANGE_MARGIN = 0.1
@@ -60,6 +61,8 @@ class _Description(msgspec.Struct, kw_only=True):
     rows: int
     mean: float
     workloads: list[str] = []
+    workload_columns: list[str] = []
+    """The columns that named the workloads, if `workload` did not."""
     nodes: list[str] = []
     left_out: dict[str, str] = {}
     rows_left_out: dict[str, int] = {}
@@ -82,6 +85,8 @@ class Card(_Description, kw_only=True):
     """All that the file says of a model, beside what it has learnt."""
 
     held_out: Points | None = None
+    row_sketch: list[int] = []
+    """The least hashes of the training rows, by which `evaluate` knows those rows again."""
 
     @property
     def warnings(self) -> list[Note]:
@@ -162,6 +167,8 @@ class Model(Summarised):
         values, names = data.encoded(frame, self.features, self.card.categories)
         if len(values) > 1 and len(names) and np.isnan(values).all():
             raise DataError(f"the model's features ({', '.join(names[:6])}) hold no number here")
+        if labelled and (named := [n for n in self.card.workload_columns if n in frame]):
+            frame = frame.assign(workload=frame[named[0]])
         return data.assembled(values, names, data.labels(frame) if labelled else None)
 
     def _is_tidy(self, frame: pd.DataFrame, labelled: bool) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from harness.core.arrays import Mask
 from harness.core.errors import DataError
@@ -17,8 +18,9 @@ from harness.dataset.store import Dataset
 from harness.models.estimator import Estimator, Task, create, kind
 from harness.models.inputs import history
 from harness.models.inputs.data import Data
+from harness.models.inputs.pooling import row_hashes
 from harness.models.inputs.problem import Problem, build_problem
-from harness.models.model import MODEL_FILE, Card, Model
+from harness.models.model import MODEL_FILE, SKETCH_ROWS, Card, Model
 from harness.models.parallel import cluster, one_thread
 from harness.models.scoring import splits as holding
 from harness.models.scoring.cross_validation import cross_validate
@@ -37,6 +39,7 @@ def train_model(
     target: str = "power_w",
     features: Sequence[str] | None = None,
     without: Sequence[str] = (),
+    workload: str | None = None,
     evaluate: bool = True,
     options: Mapping[str, object] | None = None,
     splits: Sequence[str] = (),
@@ -52,7 +55,7 @@ def train_model(
         create(model, options)  # A misspelling is refused before any data is read.
     if out is not None:
         require_replaceable(Path(out), MODEL_FILE)
-    problem = build_problem(data, target, features, seed, without)
+    problem = build_problem(data, target, features, seed, without, workload, splits)
     name, notes = (model, []) if model and model != "auto" else default_model(problem.task)
     estimator, learnt = create(name, options), problem.usable
     if case is not None:
@@ -78,6 +81,10 @@ def train_model(
             card.scores, card.held_out = scored.scores, scored.points
             if name in scored.skipped:
                 card.notes.append(f"Not scored in every split: {scored.skipped[name]}")
+            if "clusters" in held_out and not splits:
+                card.notes.append(
+                    Note("model_scored_on_clusters", {"how": option("workload")}).text
+                )
             card.notes += [f"WARNING: {note}" for note in card.warnings]
             card.notes += map(str, _narrow_intervals(card))
         if curve:
@@ -109,7 +116,7 @@ def _narrow_intervals(card: Card) -> list[Note]:
     shares = [
         Note(
             "model_interval_share",
-            {"coverage_pct": score.coverage_pct, "split": holding.SPLITS[score.split]},
+            {"coverage_pct": score.coverage_pct, "split": holding.split_title(score.split)},
         )
         for score in card.scores
         if score.model == card.model
@@ -136,6 +143,7 @@ def _card(
     features = list(dict.fromkeys(encoded.get(column, column) for column in estimator.inputs))
     known = [c for c in estimator.inputs if c not in encoded and frame[c].notna().any()]
     ranges = {column: (float(frame[column].min()), float(frame[column].max())) for column in known}
+    hashes = row_hashes(frame.assign(**{task.target: target}), [task.target, *estimator.inputs])
     masked = int(rows.sum() - learnt.sum())
     return Card(
         model=name,
@@ -155,6 +163,8 @@ def _card(
         mean=float(target.mean()),
         workloads=sorted(set(frame["workload"].unique()) - {""}),
         nodes=sorted(set(frame["node"].unique()) - {""}),
+        workload_columns=list(problem.workload_columns),
+        row_sketch=np.unique(hashes)[:SKETCH_ROWS].tolist(),
         left_out=problem.left_out,
         rows_left_out=problem.rows_left_out | ({"near transients": masked} if masked else {}),
         notes=estimator.notes(),

@@ -21,7 +21,10 @@ _SYNONYMS = {
     "start": (rf"(t_|time_)?(start|started|begin|from){_MOMENT}",),
     "end": (rf"(t_|time_)?(end|ended|stop|finish|finished|to){_MOMENT}",),
     "duration": ("duration|runtime|elapsed",),
-    "workload": ("workload|benchmark|bench|application|app|program|job|job_?name|test|name|label",),
+    "workload": (
+        "(workload|benchmark|bench|application|app|program)(_?(name|id))?",
+        "job|(job|test|kernel)_?name|test|name|label",
+    ),
     "run": ("run|repetition|repeat|rep|iteration|trial",),
     "phase": ("phase|stage",),
     "warmup": ("warm_?up",),

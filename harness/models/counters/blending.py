@@ -13,10 +13,10 @@ import numpy as np
 from harness.core.arrays import Floats, Indices, Mask
 from harness.models.counters.members import NEEDS_PAST, PRIOR_WEIGHTS, Members, TrainingSet
 from harness.models.estimator import COVERAGE
+from harness.models.inputs.clusters import clusters, squared_distances
 from harness.models.learners.nonnegative import least_squares
 
 FOLDS = 5
-CLUSTERS = 10
 LANDMARKS = 500
 FOLD_NETWORKS = 2
 # Shrinkage towards weights by each member's own error, since a few workloads are thin evidence.
@@ -36,16 +36,9 @@ def landmarks(features: Floats) -> Floats:
     return np.asarray(np.sqrt(np.abs(features[rows])).round(3))
 
 
-def _squared_distances(points: Floats, others: Floats) -> Floats:
-    squared: Floats = points @ (-2 * others.T)
-    squared += np.einsum("ij,ij->i", others, others)
-    squared += np.einsum("ij,ij->i", points, points)[:, None]
-    return squared
-
-
 def novelty(features: Floats, landmarks: Floats) -> Floats:
     """Return each row's distance to the nearest landmark."""
-    nearest = _squared_distances(np.sqrt(np.abs(features)), landmarks).min(axis=1)
+    nearest = squared_distances(np.sqrt(np.abs(features)), landmarks).min(axis=1)
     return np.asarray(np.sqrt(np.maximum(nearest, 0) / landmarks.shape[1]))
 
 
@@ -53,16 +46,7 @@ def load_groups(workloads: Indices, features: Floats) -> Indices:
     """Number the workloads or, where they are too few, clusters of like rows (k-means)."""
     if len(np.unique(workloads)) >= FOLDS:
         return np.unique(workloads, return_inverse=True)[1]
-    points = np.sqrt(np.abs(features))
-    random = np.random.default_rng(0)
-    centres = points[random.integers(len(points), size=1)]
-    for _ in range(CLUSTERS - 1):
-        gaps = np.maximum(_squared_distances(points, centres).min(axis=1), 1e-12)
-        centres = np.vstack([centres, points[random.choice(len(points), p=gaps / gaps.sum())]])
-    for _ in range(10):
-        nearest = _squared_distances(points, centres).argmin(axis=1)
-        centres = np.array([points[nearest == k].mean(axis=0) for k in np.unique(nearest)])
-    return np.unique(nearest, return_inverse=True)[1]
+    return clusters(np.sqrt(np.abs(features)))
 
 
 def folds(groups: Indices, position: Floats, nodes: int) -> list[tuple[Mask, Mask]]:

@@ -31,6 +31,7 @@ Labels = Mapping[str, pd.api.extensions.ExtensionArray | Floats | str | float]
 
 TEXT_LABELS = ("node", "workload", "run", "source")
 RUN_KEY = ["source", "workload", "run"]
+NODE_TOTALS = ("power_w", "mean_power_w", "energy_j", "loop_energy_j")
 FAILED, SUSPECT = "in failed runs", "in suspect runs"
 # Trees work in single precision, and instruments write 9.9e37 for "no reading".
 LARGEST = 1e37
@@ -56,6 +57,22 @@ class Rows:
     """The fixed training and test rows of a deposit that is read alone."""
     datasets: Sequence[str] = ()
     """The fingerprints of the result directories that were read."""
+    folder: Path | None = None
+    """The result directory or deposit, if it is one."""
+    summed_sites: Sequence[str] = ()
+    """For each set of channels that some node's power is the sum of, their sites."""
+
+    def reordered(self, order: Indices) -> "Rows":
+        """Return the same rows in another order."""
+        if (np.diff(order) > 0).all():
+            return self
+        sides = self.published
+        return replace(
+            self,
+            frame=self.frame.iloc[order].reset_index(drop=True),
+            unusable={reason: mask[order] for reason, mask in self.unusable.items()},
+            published=(sides[0][order], sides[1][order]) if sides else None,
+        )
 
 
 def read(source: DataInput, target: str, wanted: Iterable[str] = ()) -> Rows:
@@ -99,12 +116,27 @@ def _from_dataset(dataset: Dataset, target: str) -> Rows:
     unusable = _unusable(frame) if by_run else _with_verdicts(_unusable(frame), frame, runs)
     columns = about.columns.get("runs" if by_run else "samples", {})
     rows = Rows(str(dataset.path), frame, about.origin, unusable, columns, about.reference, by_run)
+    rows = replace(rows, folder=dataset.path, summed_sites=_summed_sites(dataset, target))
     if (dataset.path / JOURNAL).is_file() and (mark := store.fingerprint(dataset.path)):
         return replace(rows, datasets=[mark])
     if {"source", "split"} <= set(columns) and columns["split"].role == "label":
         learnt, tested = (frame["split"].isin([side]).to_numpy() for side in ("train", "test"))
         return replace(rows, published=(learnt, tested))
     return rows
+
+
+def _summed_sites(dataset: Dataset, target: str) -> list[str]:
+    channels = dataset.metadata.columns.get("samples", {})
+    if target not in NODE_TOTALS or "energy_source" not in dataset.runs:
+        return []
+    if "power_w" not in channels or "dc" in channels["power_w"].site.split("+"):
+        return []  # The channels of calibrated watts are at the wall.
+    sums = (source.split("+") for source in dataset.runs["energy_source"].dropna().unique())
+    return [
+        "+".join(channels[name].site for name in names)
+        for names in sums
+        if all(name in channels and name != "power_w" for name in names)
+    ]
 
 
 def _with_verdicts(
@@ -177,8 +209,8 @@ def origin_of(frame: pd.DataFrame) -> Origin:
     return table_origin(cells)
 
 
-def combine(data: Data, target: str, wanted: Iterable[str] = ()) -> Rows:
-    """Read several sources as one. The label `source` keeps their runs apart."""
+def read_all(data: Data, target: str, wanted: Iterable[str] = ()) -> list[Rows]:
+    """Read each source, with its columns spelt as the first one spells them."""
     sources = list(data) if isinstance(data, Sequence) and not isinstance(data, str) else [data]
     if not sources:
         raise DataError("there is no data", "give a result directory or a table")
@@ -186,6 +218,11 @@ def combine(data: Data, target: str, wanted: Iterable[str] = ()) -> Rows:
     for source in sources:
         parts.append(read(source, target, [*wanted, *(parts[0].frame if parts else [])]))
         require(parts[-1], [target], f"name the column to model with {option('target')}")
+    return parts
+
+
+def combine(parts: Sequence[Rows]) -> Rows:
+    """Return several sources as one. The label `source` keeps their runs apart."""
     frames = []
     for number, part in enumerate(parts, 1):
         own = text(part.frame["source"]) if "source" in part.frame else ""
@@ -246,6 +283,13 @@ def is_setting(column: pd.Series) -> bool:
     return column.nunique() <= MAX_LEVELS and is_whole(column)
 
 
+def is_text(column: pd.Series) -> bool:
+    """Tell words from numbers. A few words among numbers, such as `n/a`, are missing values."""
+    if pd.api.types.is_numeric_dtype(column):
+        return False
+    return bool((~np.isnan(numbers(column))).sum() < column.notna().sum() / 2)
+
+
 def is_whole(column: pd.Series) -> bool:
     """Return whether a column holds no fraction."""
     return bool((np.nan_to_num(numbers(column)) % 1 == 0).all())
@@ -259,7 +303,8 @@ def text(column: pd.Series) -> pd.Series:
     return pd.Series(spelt.take(codes), index=column.index)
 
 
-def _seconds(column: pd.Series) -> Floats:
+def seconds(column: pd.Series) -> Floats:
+    """Return a column of times as seconds."""
     if isinstance(column.dtype, pd.DatetimeTZDtype) or column.dtype.kind == "M":
         since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
         return numbers(since.dt.total_seconds())
@@ -288,7 +333,7 @@ def encoded(
 def labels(frame: pd.DataFrame) -> Labels:
     """Return the labels as text, and the time in seconds."""
     found = {label: text(frame[label]).array for label in TEXT_LABELS if label in frame}
-    return {**found, "time_s": _seconds(frame["time_s"]) if "time_s" in frame else np.nan}
+    return {**found, "time_s": seconds(frame["time_s"]) if "time_s" in frame else np.nan}
 
 
 def assembled(values: Floats, names: list[str], known: Labels | None) -> pd.DataFrame:

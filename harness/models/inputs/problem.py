@@ -1,13 +1,13 @@
 """Which rows a model learns from, which columns it may use, and why not the others."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 
 import numpy as np
 import pandas as pd
 
-from harness.core.arrays import Floats, Mask
+from harness.core.arrays import Floats, Indices, Mask
 from harness.core.channel import Origin
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.notes import Note
@@ -15,7 +15,7 @@ from harness.core.redaction import is_secret
 from harness.core.remedies import option
 from harness.dataset.metadata import FLAGS, LABELS
 from harness.models.estimator import Estimator, Task
-from harness.models.inputs import columns, data
+from harness.models.inputs import columns, data, groups, pooling
 from harness.models.inputs.data import Data, Rows
 from harness.tables.columns import classify
 from harness.tables.features import unit_of, variables
@@ -44,6 +44,12 @@ class Problem:
     notes: Sequence[Note] = ()
     published: tuple[Mask, Mask] | None = None
     datasets: Sequence[str] = ()
+    workload_columns: Sequence[str] = ()
+    """The columns that gave the label `workload`, if they have other names."""
+    points: Indices | None = None
+    """Each row's variant, where the parameters show it."""
+    held_out_by: Mapping[str, Indices] = field(default_factory=dict)
+    """For each column to hold rows out by, the number of each row's value; -1 if it has none."""
 
     @property
     def usable(self) -> Mask:
@@ -77,14 +83,27 @@ def build_problem(
     features: Sequence[str] | None = None,
     seed: int = 0,
     without: Sequence[str] = (),
+    workload: str | None = None,
+    hold_out: Sequence[str] = (),
 ) -> Problem:
-    """Read the data and settle its features: those named or all safe ones, less `without`."""
-    rows = data.combine(sources, target, features or ())
+    """Read the data and settle its features: those named or all safe ones, less `without`.
+
+    `workload` names the column of workloads. Columns among `hold_out` are kept to be held out by.
+    """
+    if workload == target:
+        raise ConfigError(f"{target} is the target, so it cannot name the workloads")
+    parts = data.read_all(sources, target, [*(features or ()), *filter(None, [workload])])
+    pooling.require_distinct(parts, target)
+    pooling.require_one_boundary(parts, target)
+    parts, workload_columns = groups.with_workloads(parts, workload, [target])
+    rows = data.combine(parts)
+    del parts
     if (count := len(features or rows.frame.columns.difference([*LABELS, target]))) > MAX_FEATURES:
         raise DataError(
             f"{rows.title} offers {count} features, and the limit is {MAX_FEATURES}",
             f"name some with {option('features')}",
         )
+    rows = rows.reordered(groups.standard_order(rows, target))
     values, rows_left_out = usable_target(rows, target)
     usable = ~np.isnan(values)
     if features is None:
@@ -93,6 +112,8 @@ def build_problem(
             for name in rows.frame.columns
             if name not in (*LABELS, *FLAGS, target)
         }
+        if not rows.variants:  # among variants, the program is one more parameter
+            reasons |= dict.fromkeys(workload_columns, "the workload")
     else:
         data.require(rows, features, f"correct {option('features')}")
         if barred := [name for name in features if name in (*LABELS, target)]:
@@ -108,7 +129,7 @@ def build_problem(
     categories = {
         name: sorted(set(data.text(rows.frame[name][usable]).str.casefold()) - {""})
         for name in chosen
-        if _is_text(rows.frame[name])
+        if data.is_text(rows.frame[name])
     }
     outcomes = tuple(
         name
@@ -125,6 +146,7 @@ def build_problem(
         values = np.where(blind, np.nan, values)
     constants = tuple(name for name, reason in reasons.items() if reason == "constant")
     task = replace(_task(rows, target, inputs), outcomes=outcomes, constants=constants, seed=seed)
+    task = replace(task, in_order=groups.clock_column(rows.frame) is not None)
     sources_of = {name: rows.columns[name].source for name in inputs if name in rows.columns}
     if features is None and "probe" in sources_of.values():
         metered = tuple(name for name, source in sources_of.items() if source not in ("", "probe"))
@@ -134,7 +156,18 @@ def build_problem(
     problem = Problem(
         frame, values, transient, task, rows.origin, categories, left_out, rows_left_out, rows.notes
     )
-    return replace(problem, published=rows.published, datasets=rows.datasets)
+    return replace(
+        problem,
+        published=rows.published,
+        datasets=rows.datasets,
+        workload_columns=workload_columns,
+        points=groups.points(rows, chosen) if rows.variants else None,
+        held_out_by={
+            name: pd.factorize(data.text(rows.frame[name]).replace("", None), sort=True)[0]
+            for name in hold_out
+            if name in rows.frame
+        },
+    )
 
 
 def usable_target(
@@ -161,15 +194,15 @@ def _task(rows: Rows, target: str, inputs: tuple[str, ...]) -> Task:
     declared = {name: rows.columns[name] for name in (*inputs, target) if name in rows.columns}
     units = {name: unit_of(name) for name in (*inputs, target)}
     units |= {name: column.unit for name, column in declared.items() if column.unit}
-    groups = variables(inputs)
-    groups |= {name: name.partition("=")[0] for name in inputs if name not in rows.frame}
-    groups |= {name: column.group for name, column in declared.items() if column.group}
+    variable_of = variables(inputs)
+    variable_of |= {name: name.partition("=")[0] for name in inputs if name not in rows.frame}
+    variable_of |= {name: column.group for name, column in declared.items() if column.group}
     return Task(
         target=target,
         features=inputs,
         unit=units.pop(target),
         units=units,
-        groups=groups,
+        groups=variable_of,
         sites={name: column.site for name, column in declared.items() if column.site},
         reference=rows.reference,
         variants=rows.variants,
@@ -182,7 +215,7 @@ def _objection(rows: Rows, name: str, target: Floats) -> str | None:
     declared = rows.columns.get(name)
     if declared and (declared.role == "outcome" or declared.unit in ("W", "J", "A")):
         return OUTCOME
-    if is_secret(name, "text") and _is_text(column):
+    if is_secret(name, "text") and data.is_text(column):
         return "a secret"
     if declared and declared.role in ("label", "flag"):
         return "a label"
@@ -202,7 +235,7 @@ def _objection(rows: Rows, name: str, target: Floats) -> str | None:
 
 
 def _useless(column: "pd.Series[float]", *, text_allowed: bool) -> str | None:
-    if _is_text(column):
+    if data.is_text(column):
         levels = column.nunique()
         if not text_allowed or levels > data.MAX_LEVELS:
             return "text"
@@ -211,10 +244,3 @@ def _useless(column: "pd.Series[float]", *, text_allowed: bool) -> str | None:
     if np.isnan(values).all():
         return "empty"
     return "constant" if np.nanmin(values) == np.nanmax(values) else None
-
-
-def _is_text(column: "pd.Series[float]") -> bool:
-    """A few words among numbers, such as `n/a`, are missing values."""
-    if pd.api.types.is_numeric_dtype(column):
-        return False
-    return bool((~np.isnan(data.numbers(column))).sum() < column.notna().sum() / 2)

@@ -112,8 +112,11 @@ def compare_models(
         name: create(name, {key: settings[key] for key in option_names(name) if key in settings})
         for name in names
     }
-    held_out = holding.choose(problem, kind(names[0]).splits, splits, folds)
-    held_out = held_out if splits else dict([next(iter(held_out.items()))])
+    suitable = kind(names[0]).splits
+    if set(names) & set(PER_NODE_MODELS):  # they have no estimate for an unseen node
+        suitable = tuple(split for split in suitable if split != "node")
+    held_out = holding.choose(problem, suitable, splits, folds)
+    held_out = held_out if splits else dict(list(held_out.items())[:1])
     with cluster(scheduler), one_thread():
         scored = cross_validate(problem, estimators, held_out, counter(progress, "Comparing"))
     if not scored.scores:

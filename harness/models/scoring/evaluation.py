@@ -5,19 +5,28 @@ from dataclasses import replace
 
 import msgspec
 import numpy as np
+import pandas as pd
 
+from harness.core.arrays import Floats
 from harness.core.channel import Origin, weakest
 from harness.core.errors import DataError
+from harness.core.formatting import number
 from harness.core.notes import Note
 from harness.core.summary import Block, Summarised
 from harness.models.estimator import Task
-from harness.models.inputs.data import Data, combine, flag
+from harness.models.inputs.data import Data, combine, flag, read_all
+from harness.models.inputs.groups import with_workloads
+from harness.models.inputs.pooling import row_hashes
 from harness.models.inputs.problem import Problem, usable_target
-from harness.models.model import Card, Model
+from harness.models.model import SKETCH_ROWS, Card, Model
 from harness.models.parallel import one_thread
 from harness.models.scoring import summaries
 from harness.models.scoring.cross_validation import ScoreSet, add_scores
 from harness.models.scoring.scores import Score
+from harness.models.scoring.splits import split_title
+
+# Fewer matches than this can be chance, among coarse readings.
+LEARNT_ROWS_PCT = 5
 
 
 class EvaluationDocument(msgspec.Struct, kw_only=True):
@@ -33,6 +42,8 @@ class EvaluationDocument(msgspec.Struct, kw_only=True):
     mape_pct: float | None
     energy_error_pct: float | None
     rows_out_of_range: int
+    learnt_rows_pct: float
+    """About how many of the rows the model learnt from. Any make the errors too small."""
     scores: list[Score]
 
 
@@ -65,7 +76,8 @@ class Evaluation(EvaluationDocument, Summarised, kw_only=True):
 def evaluate_model(model: Model, data: Data) -> Evaluation:
     """Score a model beside its training mean. Workloads that it learnt from are scored apart."""
     card = model.card
-    rows = combine(data, card.target, card.features)
+    parts = read_all(data, card.target, card.features)
+    rows = combine(with_workloads(parts, None, [card.target])[0])
     target, left_out = usable_target(rows, card.target, at_least=1)
     frame = model.prepared(rows)
     task = Task(card.target, tuple(model.estimator.inputs), card.unit, reference=rows.reference)
@@ -85,6 +97,7 @@ def evaluate_model(model: Model, data: Data) -> Evaluation:
             part = replace(problem, target=np.where(chosen, target, np.nan))
             add_scores(scored, part, split, estimates)
     own = scored.scores[0]
+    learnt_pct = _learnt_rows_pct(model, frame[problem.usable], target[problem.usable])
     return Evaluation(
         model=card.model,
         target=card.target,
@@ -95,9 +108,33 @@ def evaluate_model(model: Model, data: Data) -> Evaluation:
         mape_pct=own.mape_pct,
         energy_error_pct=own.energy_error_pct,
         rows_out_of_range=int(model.out_of_range(frame)[problem.usable].sum()),
+        learnt_rows_pct=learnt_pct,
         scores=scored.scores,
         card=card,
         data_origin=rows.origin,
         rows_left_out=left_out,
-        notes=list(rows.notes),
+        notes=[*rows.notes, *_flattery(card, learnt_pct)],
     )
+
+
+def _learnt_rows_pct(model: Model, frame: pd.DataFrame, target: Floats) -> float:
+    card = model.card
+    if not card.row_sketch:  # a file of format 1 can tell only all its rows, by their mean
+        return 100.0 * (len(target) == card.rows and bool(np.isclose(target.mean(), card.mean)))
+    columns = [card.target, *model.estimator.inputs]
+    hashes, counts = np.unique(
+        row_hashes(frame.assign(**{card.target: target}), columns), return_counts=True
+    )
+    if (counts == 1).any():  # a row that recurs, as an idle node's does, can recur anywhere
+        hashes = hashes[counts == 1]
+    if len(card.row_sketch) == SKETCH_ROWS:
+        hashes = hashes[hashes <= card.row_sketch[-1]]
+    return 100 * float(np.isin(hashes, card.row_sketch).mean()) if len(hashes) else 0.0
+
+
+def _flattery(card: Card, learnt_pct: float) -> Iterator[Note]:
+    if learnt_pct >= LEARNT_ROWS_PCT:
+        yield Note("model_scored_on_training_rows", {"share_pct": learnt_pct})
+        if own := next((score for score in card.scores if score.model == card.model), None):
+            error = f"{number(own.mae, 3)} {card.unit}".strip()
+            yield Note("model_held_out_error", {"error": error, "split": split_title(own.split)})

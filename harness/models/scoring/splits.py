@@ -9,6 +9,8 @@ import pandas as pd
 from harness.core.arrays import Floats, Indices, Mask
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.remedies import option
+from harness.models.estimator import filled, matrix, medians
+from harness.models.inputs.clusters import clusters
 from harness.models.inputs.data import RUN_KEY, codes
 from harness.models.inputs.problem import Problem
 from harness.models.scoring import cases
@@ -16,6 +18,7 @@ from harness.models.scoring import cases
 SPLITS = {
     "published": "the published test set",
     "workload": "unseen workloads",
+    "clusters": "unseen clusters of like rows",
     "run": "unseen runs",
     "node": "unseen nodes",
     "time": "later time",
@@ -30,8 +33,13 @@ _NEEDS = {
     "run": "a workload that ran twice",
     "node": "two nodes",
     "time": "a column time_s",
+    "blocks": "a column time_s",
+    "clusters": "a feature that varies",
 }
+# A split by any other column is stored under this and the column's name.
+BY_COLUMN = "column:"
 FOLDS = 5
+CLUSTERED_FEATURES = 128
 TRAINING_SHARE = 0.7
 MAX_GAP_S = 300.0
 
@@ -46,26 +54,49 @@ class Fold:
 
 def split_title(split: str) -> str:
     """Return how a score's split reads in a table."""
+    if split.startswith(BY_COLUMN):
+        return f"unseen values of {split.removeprefix(BY_COLUMN)}"
     return {**SPLITS, "all": "all rows", "known": "workloads seen in training"}.get(split, split)
 
 
 def choose(
     problem: Problem, suitable: Sequence[str], named: Sequence[str] = (), count: int = FOLDS
 ) -> dict[str, list[Fold]]:
-    """Return the folds of each split that is named, or else of each suitable one that applies."""
-    for name in named:
-        if name not in SPLITS:
-            raise ConfigError(f"there is no split {name!r}", suggest(name, SPLITS))
-    if problem.task.variants and not named:
-        suitable = ["points"]
-    found = {name: folds(problem, name, count) for name in named or ["published", *suitable]}
-    for name in named:
-        if not found[name]:
-            raise DataError(
-                f"{option('split', name)} needs {_NEEDS.get(name, 'more rows')} in the data"
-            )
+    """Return the folds of each split that is named, or else of those that apply, hardest first."""
+    if named:
+        return dict(_named(problem, name, count) for name in named)
+    found = {name: folds(problem, name, count) for name in ("published", "workload")}
+    if problem.task.variants:
+        suitable = ["points" if problem.points is not None else "clusters"]
+        if _workloads_are_points(problem):
+            found["workload"] = []
+    elif not folds(problem, "node", count):
+        suitable = ["clusters", *suitable]
+    for name in suitable:
+        if name not in found and not (name == "clusters" and found["workload"]):
+            found[name] = folds(problem, name, count)
     found = {name: split for name, split in found.items() if split}
-    return found or {"blocks": folds(problem, "blocks", count)}
+    fallbacks = ({name: folds(problem, name, count)} for name in ("clusters", "blocks", "shuffled"))
+    return found or next((split for split in fallbacks if all(split.values())), {})
+
+
+def _named(problem: Problem, name: str, count: int) -> tuple[str, list[Fold]]:
+    if name not in SPLITS and name not in problem.held_out_by:
+        known = [*SPLITS, *problem.task.features, *problem.left_out]
+        raise ConfigError(f"there is no split {name!r}, and no such column", suggest(name, known))
+    split = name if name in SPLITS else BY_COLUMN + name
+    if not (found := folds(problem, split, count)):
+        needed = _NEEDS.get(name, "more rows" if name in SPLITS else "two values")
+        raise DataError(f"{option('split', name)} needs {needed} in the data")
+    return split, found
+
+
+def _workloads_are_points(problem: Problem) -> bool:
+    """Tell whether no workload has two variants, as when its label spells out the parameters."""
+    if problem.points is None:
+        return False
+    by_workload = pd.Series(problem.points).groupby(problem.frame["workload"].to_numpy())
+    return bool(by_workload.nunique().max() == 1)
 
 
 def folds(problem: Problem, name: str, count: int = FOLDS) -> list[Fold]:
@@ -84,8 +115,16 @@ def folds(problem: Problem, name: str, count: int = FOLDS) -> list[Fold]:
         pairs = _block_folds(frame, count)
     elif name == "run":
         pairs = _group_folds(_repetitions(frame), count)
+    elif name == "clusters":
+        pairs = _group_folds(_like_rows(frame, problem.task.features), count)
+    elif name.startswith(BY_COLUMN):
+        values = problem.held_out_by[name.removeprefix(BY_COLUMN)][usable]
+        ranks = np.unique(values, return_inverse=True)[1] - int(values.min() < 0)
+        pairs = _group_folds(ranks, count)
     elif name == "points":
         points = codes(frame, problem.task.features or ["source"])
+        if problem.points is not None:
+            points = np.unique(problem.points[usable], return_inverse=True)[1]
         pairs = _group_folds(random.permutation(points.max() + 1)[points], count)
     elif name == "shuffled":
         pairs = _group_folds(random.permutation(len(frame)), count)
@@ -109,6 +148,16 @@ def _group_folds(groups: Indices, count: int) -> list[tuple[Mask, Mask]]:
         return []
     tests = [(groups >= 0) & (groups % count == fold) for fold in range(count)]
     return [(~test, test) for test in tests]
+
+
+def _like_rows(frame: pd.DataFrame, features: Sequence[str]) -> Indices:
+    """Number clusters of rows, in which each feature counts alike and no outlier counts much."""
+    if not features:
+        return np.zeros(len(frame), dtype=np.intp)
+    values = matrix(frame, list(features[:: -(-len(features) // CLUSTERED_FEATURES)]))
+    values = filled(values, medians(values))
+    low, high = np.quantile(values, [0.01, 0.99], axis=0, method="nearest")
+    return clusters(np.clip((values - low) / np.where(high > low, high - low, np.inf), 0, 1))
 
 
 def _repetitions(frame: pd.DataFrame) -> Indices:
@@ -137,6 +186,8 @@ def position(frame: pd.DataFrame) -> Floats:
 
 
 def _block_folds(frame: pd.DataFrame, count: int) -> list[tuple[Mask, Mask]]:
+    if frame["time_s"].isna().any() or frame["time_s"].nunique() < FOLDS:
+        return []
     place, gap = position(frame) * count, 0.1
     return [
         ((place < k - gap) | (place >= k + 1 + gap), (place >= k) & (place < k + 1))

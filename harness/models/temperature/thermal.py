@@ -103,7 +103,7 @@ class Thermal(Estimator):
     shares: list[float] = field(init=False, repr=False)
     corrections: list[Correction] = field(init=False, repr=False)
 
-    splits = ("time", "node")
+    splits = ("node", "time")
     score = "mape_pct"
     baselines = ("mean", "linear")
     history = True
@@ -164,7 +164,7 @@ class Thermal(Estimator):
             ["source", "node", "workload", "run"] if runs_overlap(frame) else ["source", "node"]
         )
         period_s = RowHistory(frame, labels).period_s()
-        time_constants_s = [periods * period_s for periods in heat.TIME_CONSTANTS]
+        time_constants_s = [periods * period_s for periods in heat.TIME_CONSTANTS if task.in_order]
         self.transformer = ThermalInputs(
             found, reference, labels, period_s, time_constants_s
         ).fitted(frame)
@@ -229,16 +229,18 @@ class Thermal(Estimator):
         return estimate / factor, estimate * factor
 
     def memory_s(self) -> float:
-        return 5 * self.transformer.time_constants_s[-1]
+        return 5 * max(self.transformer.time_constants_s, default=0.0)
 
     def notes(self) -> list[str]:
         inputs = self.transformer
         coolant = ", ".join(inputs.sensors.coolant) or inputs.reference
         kinds = ", ".join(self._kinds)
         own, unmetered = (100 * np.expm1(width) for width in self.widths)
+        past = ", with no history since the rows have no times"
+        if spans_s := inputs.time_constants_s:
+            past = f" and their trailing means over {spans_s[0]:g} to {spans_s[-1]:g} s"
         return [
-            f"A linear fit to {len(self.inputs)} sensors and their trailing means over "
-            f"{inputs.time_constants_s[0]:g} to {inputs.time_constants_s[-1]:g} s"
+            f"A linear fit to {len(self.inputs)} sensors{past}"
             + (f", corrected by {kinds}." if kinds else "."),
             f"The coolant is read from {coolant}."
             if coolant

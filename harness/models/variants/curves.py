@@ -32,6 +32,8 @@ def learning_curve(
         raise DataError("a learning curve needs variants, one a row; this data is a time series")
     points = np.full(len(problem.frame), -1)
     points[problem.usable] = codes(problem.frame[problem.usable], problem.task.features)
+    if problem.points is not None:
+        points[problem.usable] = np.unique(problem.points[problem.usable], return_inverse=True)[1]
     count = int(points.max()) + 1
     if (most := int(count * (1 - HELD_OUT))) < FEWEST_POINTS:
         raise DataError(f"{count} variants are too few for a learning curve", "measure 20 or more")
