@@ -13,6 +13,7 @@ from harness.api.labs import DEFAULT_LAB, LabName, choose_lab
 from harness.api.paths import PathName, as_path
 from harness.core.config import seconds
 from harness.core.errors import ConfigError
+from harness.core.exporter import exporting
 from harness.core.files import file_errors
 from harness.core.formatting import number, plural
 from harness.core.lab import Lab, Node
@@ -75,6 +76,7 @@ def estimate(
     duration: str | float | None = None,
     period: str | float | None = None,
     keep: bool = True,
+    listen: str | int | None = None,
     progress: OnProgress | None = None,
 ) -> LiveEstimates:
     """Estimate a node's watts from its counters, for `duration` or until an interrupt.
@@ -82,8 +84,10 @@ def estimate(
     Times are seconds, or text such as `10m`. With no lab.toml, the node is this machine.
     `progress` gets each estimate as it is made, and can end the watch with `KeyboardInterrupt`.
     With `keep=False` the result holds only their mean, so that a long watch takes no memory.
+    `listen` is a `[HOST:]PORT` at which Prometheus can scrape the latest estimate.
     """
     from harness.lab.live_counters import live_features
+    from harness.models.exported import LatestEstimate
     from harness.models.live import LiveEstimator
     from harness.models.model import Model, load_model
 
@@ -103,11 +107,16 @@ def estimate(
         announce(progress, note)
     kept: list[Estimate] = []
     total, count = 0.0, 0
+    exported = None if listen is None else LatestEstimate(card, chosen.name, period_s)
     readings = live_features(chosen, chosen_lab.ssh, card.features, period_s)
-    with suppress(KeyboardInterrupt), closing(readings):
+    with suppress(KeyboardInterrupt), exporting(listen, progress) as exporter, closing(readings):
+        if exporter and exported:
+            exporter.sources.append(exported)
         for time_s, features in readings:
             latest = estimator.estimate(time_s, features)
             total, count = total + latest.value, count + 1
+            if exported:
+                exported.add(latest)
             if keep:
                 kept.append(latest)
             if progress:

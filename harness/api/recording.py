@@ -16,6 +16,7 @@ from harness.campaign.session import Session, open_session
 from harness.core import formatting
 from harness.core.config import convert, seconds
 from harness.core.errors import ConfigError
+from harness.core.exporter import Exporter, exporting
 from harness.core.files import file_errors, result_directory
 from harness.core.journal import Header, SessionStart
 from harness.core.lab import Lab
@@ -27,6 +28,7 @@ from harness.core.remedies import command, option
 from harness.core.summary import Block
 from harness.core.writer import last_stamp_ns, new_header
 from harness.dataset.options import Options, options_note
+from harness.recorder.exported import LatestReadings
 from harness.recorder.recorder import Tolerance
 
 LOOK_S = 0.5
@@ -70,12 +72,14 @@ def record(
     out: PathName | None = None,
     duration: str | float | None = None,
     allow_down: bool = False,
+    listen: str | int | None = None,
     progress: OnProgress | None = None,
 ) -> RecordResult:
     """Record the lab's meters and BMCs, and build a dataset and a report.
 
     `duration` is in seconds, or like `10m`; without one, Ctrl-C ends the recording. If `out` holds
-    an earlier recording of the same lab, it is continued.
+    an earlier recording of the same lab, it is continued. `listen` is a `[HOST:]PORT` at which
+    Prometheus can scrape the latest readings.
     """
     duration_s = None if duration is None else seconds(duration)
     if duration_s is not None and not 0 < duration_s < math.inf:
@@ -96,11 +100,15 @@ def record(
                 f"{path} was not made by {command('record')}", f"give another {option('out')}"
             )
         require_same_lab(earlier, the_lab)
-        return _record(the_lab, path, None, duration_s, progress)
-    path = result_directory(path, f"record-{the_lab.name}", simulated=the_lab.simulated)
-    plan = Plan(duration_s=duration_s, lab_name=reference_to(lab))
-    header = new_header("record", the_lab.name, the_lab, plan)
-    return _record(the_lab, path, header, duration_s, progress, allow_down=allow_down)
+        with exporting(listen, progress) as exporter:
+            return _record(the_lab, path, None, duration_s, progress, exporter=exporter)
+    with exporting(listen, progress) as exporter:
+        path = result_directory(path, f"record-{the_lab.name}", simulated=the_lab.simulated)
+        plan = Plan(duration_s=duration_s, lab_name=reference_to(lab))
+        header = new_header("record", the_lab.name, the_lab, plan)
+        return _record(
+            the_lab, path, header, duration_s, progress, allow_down=allow_down, exporter=exporter
+        )
 
 
 def resume_recording(
@@ -130,6 +138,7 @@ def _record(
     *,
     allow_down: bool = False,
     options: Options | None = None,
+    exporter: Exporter | None = None,
 ) -> RecordResult:
     """Start a recording, or without a header continue one; then build its dataset and report."""
     notes = [] if options is None else [options_note(options)]
@@ -143,6 +152,9 @@ def _record(
     ):
         try:
             with session.record(path, header, notes):
+                if exporter:
+                    latest = LatestReadings(session.recorder, session.watch, session.writer)
+                    exporter.sources.append(latest)
                 try:
                     _attend(session, duration_s)
                 except KeyboardInterrupt:

@@ -6,7 +6,7 @@ import click
 
 from harness.api.estimating import estimate
 from harness.cli.model_options import model_argument
-from harness.cli.options import lab_option
+from harness.cli.options import lab_option, listen_option
 from harness.cli.output import json_option, reader_has_left, say, show, tell, wants_json
 from harness.core.progress import Progress
 
@@ -17,9 +17,15 @@ from harness.core.progress import Progress
 @click.option("--node", metavar="NAME", help="Default: the lab's main node.")
 @click.option("--duration", metavar="TIME", help="Such as 30s or 10m (default: until Ctrl-C).")
 @click.option("--period", metavar="TIME", help="Default: that of the model's training data.")
+@listen_option
 @json_option
 def estimate_command(
-    model_path: Path, lab: str | None, node: str | None, duration: str | None, period: str | None
+    model_path: Path,
+    lab: str | None,
+    node: str | None,
+    duration: str | None,
+    period: str | None,
+    listen: str | None,
 ) -> None:
     """Print a node's live watts from its counters, with no meter.
 
@@ -32,6 +38,7 @@ def estimate_command(
         duration=duration,
         period=period,
         keep=wants_json(),
+        listen=listen,
         progress=_print_line,
     )
     show(result)

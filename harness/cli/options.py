@@ -16,6 +16,11 @@ lab_option = click.option(
     metavar="FILE",
     help="The lab file (default ./lab.toml); `demo`, `rack` (simulated); `slurm`, `oar`, `pbs`.",
 )
+listen_option = click.option(
+    "--listen",
+    metavar="[HOST:]PORT",
+    help="Serve Prometheus metrics there; on loopback unless a host is given.",
+)
 out_option = click.option(
     "--out",
     type=click.Path(path_type=Path),
