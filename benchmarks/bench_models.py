@@ -1,6 +1,6 @@
 """The trainer's accuracy on unseen workloads and raw streams, and its speed.
 
-The outside data is by Mauro Canuto (bsc-*), Zhang et al. (bmcdata) and Kris Nikov (xu3-cbench).
+The outside data is by Mauro Canuto (bsc-*), Zhang et al. (bmcdata) and Kris Nikov (xu3-*).
 """
 
 import tempfile
@@ -11,18 +11,30 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
-from xgboost import XGBRegressor
 
 from benchmarks.figures import Figure, timed
-from harness import load, load_model
+from harness import load, load_model, train
 from harness.models.learners import levenberg
 from harness.models.learners.levenberg import Network
 from harness.models.live import LiveEstimator
 from harness.models.parallel import one_thread
 from tests.models.planted import PLANTED, decoys
+from tests.models.real import coverage_pct
 from tests.support import H100, harness, harness_json, shared
 
-SETS = ("bsc-xeon-x5650", "bsc-opteron-6140", "bmcdata", "xu3-cbench")
+# The least error in watts of xgboost, CatBoost and extra trees, on the whole set and in blocks of
+# 60 rows. docs/figures.md gives their settings.
+BEST_PEER_W = {
+    "bsc-xeon-x5650": (5.16, 3.106),
+    "bsc-opteron-6140": (14.1, 14.37),
+    "bsc-opteron-6234": (12.4, 11.47),
+    "bsc-xeon-e5-2650": (5.67, 6.904),
+    "bmcdata": (9.08, 10.89),
+    "xu3-parsec": (0.0997, 0.08544),
+    "xu3-cbench": (0.0491, 0.05255),
+}
+SETS = tuple(BEST_PEER_W)
+LIKE_MACHINES = (("bsc-opteron-6140", "bsc-opteron-6234"), ("bsc-xeon-x5650", "bsc-xeon-e5-2650"))
 LABELS = ["time_s", "node", "workload", "run"]
 BARRED = "PSU|power_gpu0|current_a|workload_detail|fan_mode|governor|rescaled|host_dt_s"
 
@@ -30,7 +42,9 @@ BARRED = "PSU|power_gpu0|current_a|workload_detail|fan_mode|governor|rescaled|ho
 def measure(quick: bool) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        yield from unseen_workloads(folder, SETS[-1:] if quick else SETS)
+        for small in (False, True):
+            yield from unseen_workloads(SETS[-1:] if quick else SETS, small)
+        yield from new_machines(1 if quick else 10)
         yield from raw_streams(folder)
         yield from training_time(folder, quick)
         yield from selection_time(folder, 500 if quick else 5000)
@@ -49,35 +63,53 @@ def predicted(folder: Path, training: list[Path], test: Path) -> pd.DataFrame:
     return pd.read_csv(folder / "predicted.csv")
 
 
-def unseen_workloads(folder: Path, names: tuple[str, ...]) -> Iterator[Figure]:
-    ratios, coverages = [], []
+def in_blocks(frame: pd.DataFrame) -> pd.DataFrame:
+    runs = frame.groupby(LABELS[1:], observed=True)
+    blocks = frame.groupby([*LABELS[1:], (runs.cumcount() // 60).rename("block")], observed=True)
+    return blocks.mean(numeric_only=True).reset_index().drop(columns="block")
+
+
+def unseen_workloads(names: tuple[str, ...], small: bool) -> Iterator[Figure]:
+    ratios, coverages, size = [], [], " in blocks of 60 rows" if small else ""
     for name in names:
-        frame = table(name)
-        features = frame.columns.difference([*LABELS, "power_w"], sort=False)
-        workloads, results = sorted(frame["workload"].unique()), []
-        for fold in range(5):
-            held_out = frame["workload"].isin(workloads[fold::5])
-            train, test = frame[~held_out], frame[held_out]
-            train.to_parquet(folder / "train.parquet")
-            test.drop(columns="power_w").to_parquet(folder / "test.parquet")
-            ours = predicted(folder, [folder / "train.parquet"], folder / "test.parquet")
-            peer = XGBRegressor().fit(train[features], train["power_w"]).predict(test[features])
-            results.append(ours.assign(power_w=test["power_w"].to_numpy(), peer=peer))
-        pooled = pd.concat(results)
-        ours_w, peer_w = (
-            (pooled[c] - pooled["power_w"]).abs().mean() for c in ("predicted_power_w", "peer")
-        )
+        frame = in_blocks(table(name)) if small else table(name)
+        workloads = sorted(frame["workload"].unique())
+        folds = [frame["workload"].isin(workloads[fold::5]) for fold in range(5)]
+        ours = pd.concat(train(frame[~t], evaluate=False).estimates(frame[t]) for t in folds)
+        rows, peer_w = frame.join(ours), BEST_PEER_W[name][small]
+        ours_w = (rows["predicted_power_w"] - rows["power_w"]).abs().mean()
         ratios.append(ours_w / peer_w)
-        coverages.append(
-            pooled["power_w"].between(pooled["lower_power_w"], pooled["upper_power_w"]).mean()
-        )
-        what = f"auto, MAE on unseen workloads of {name}"
-        yield Figure(what, ours_w, "W", "xgboost", peer_w, "at most 1.05 of it", ratios[-1] <= 1.05)
-    mean, inside = float(np.exp(np.log(ratios).mean())), 100 * float(np.mean(coverages))
-    what = f"auto over xgboost, geometric mean of {len(names)} sets"
-    yield Figure(what, mean, "x", goal="at most 0.80; aim 0.50", met=mean <= 0.8)
-    what = "rows of unseen workloads inside the 90% interval"
-    yield Figure(what, inside, "%", goal="80 to 97", met=80 <= inside <= 97)
+        coverages.append(coverage_pct(rows, "power_w"))
+        what, goal = f"auto, MAE on unseen workloads of {name}{size}", "at most 1.10 of it"
+        yield Figure(what, ours_w, "W", "the best peer", peer_w, goal, ratios[-1] <= 1.1)
+    mean, most = float(np.exp(np.log(ratios).mean())), 0.9 if small else 0.75
+    what = f"auto over the best peer, geometric mean of {len(names)} sets{size}"
+    yield Figure(what, mean, "x", goal=f"at most {most}", met=mean <= most)
+    inside, least = float(np.mean(coverages)), min(coverages)
+    what = f"rows of unseen workloads inside the 90% interval{size}"
+    yield Figure(what, inside, "%", goal="85 to 95", met=85 <= inside <= 95)
+    yield Figure("  on the worst set", least, "%", goal="at least 75", met=least >= 75)
+
+
+def new_machines(draws: int) -> Iterator[Figure]:
+    """Adapt with three workloads, and score on every fifth row of the others."""
+    for old, new in (way for pair in LIKE_MACHINES for way in (pair, pair[::-1])):
+        earlier, frame, errors_w = train(table(old), evaluate=False), table(new), []
+        for seed in range(draws):
+            names = np.random.default_rng(seed).choice(sorted(set(frame["workload"])), 3, False)
+            given = frame["workload"].isin(names)
+            test = frame[~given][::5]
+            adapted = train(frame[given], from_model=earlier, evaluate=False)
+            estimates = [
+                adapted.predict(test),
+                earlier.predict(test.reindex(columns=earlier.features)),
+                adapted.estimator.own.predict(adapted.prepared(test)),
+            ]
+            errors_w.append([np.abs(found - test["power_w"]).mean() for found in estimates])
+        ours_w, old_w, afresh_w = np.mean(errors_w, axis=0)
+        peer, peer_w = ("the old model", old_w) if old_w < afresh_w else ("afresh", afresh_w)
+        what, goal = f"train --from {old} on {new}", "at most 1.10 of it; aim 0.7"
+        yield Figure(what, ours_w, "W", peer, peer_w, goal, ours_w <= 1.1 * peer_w)
 
 
 def raw_streams(folder: Path) -> Iterator[Figure]:

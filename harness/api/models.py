@@ -1,5 +1,6 @@
 """Training a model, scoring it on other data, and adding its estimates to a table."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -42,6 +43,7 @@ def train(
     features: Names | None = None,
     without: Names = (),
     workload: str | None = None,
+    from_model: Model | PathName | None = None,
     settings: SettingValues | None = None,
     evaluate: bool = True,
     split: Names = (),
@@ -56,6 +58,7 @@ def train(
 
     `data` is a result directory, a table's path, a DataFrame or a Dataset, or a list of them.
     `workload` names a table's column of workloads, and `split` may name any column to hold out by.
+    `from_model` is another machine's model, which is adapted to this data.
     A learning `case` of 1, 2 or 3 fits only on that case's runs, and scores on the later ones.
     """
     inputs, file = data_inputs(data), _output(out, "out")
@@ -69,6 +72,7 @@ def train(
         features=None if features is None else name_list(features, "features"),
         without=name_list(without, "without"),
         workload=None if workload is None else one_name(workload, "workload"),
+        earlier=None if from_model is None else _opened(from_model),
         options=model_options(settings),
         evaluate=evaluate,
         splits=name_list(split, "split"),
@@ -102,27 +106,29 @@ def predict(
     *,
     out: PathName | None = None,
     daily: PathName | None = None,
+    runs: PathName | None = None,
     progress: OnProgress | None = None,
 ) -> Prediction:
     """Return the rows of `data`, in order, with the model's estimate beside each.
 
-    `out` gets those rows, and `daily` the mean watts and kilowatt-hours of each node and UTC day:
-    as CSV, or as Parquet if the name ends in .parquet.
+    `out` gets those rows, `daily` the mean watts and kilowatt-hours of each node and UTC day, and
+    `runs` each run's energy: as CSV, or as Parquet if the name ends in .parquet.
     """
     opened, source = _opened(model), _data_input(data)
-    rows_file, daily_file = _output(out, "out"), _output(daily, "daily")
-    if rows_file and daily_file and rows_file.resolve() == daily_file.resolve():
-        raise ConfigError(
-            f"{option('out')} and {option('daily')} are the same file", "name another file"
-        )
+    named = {"out": out, "daily": daily, "runs": runs}
+    files = {name: as_path(path, name) for name, path in named.items() if path is not None}
+    for first, second in itertools.combinations(files, 2):
+        if files[first].resolve() == files[second].resolve():
+            raise ConfigError(
+                f"{option(first)} and {option(second)} are the same file", "name another file"
+            )
     inputs = [source] if isinstance(model, Model) else [source, Path(model)]
-    for name, file in (("out", rows_file), ("daily", daily_file)):
-        if file:
-            _refuse_input_as_output(file, name, inputs)
-            require_replaceable(file, ESTIMATES_FILE)
+    for name, file in files.items():
+        _refuse_input_as_output(file, name, inputs)
+        require_replaceable(file, ESTIMATES_FILE)
     if progress:
         progress(Progress("Estimating"))
-    return predict_rows(opened, source, rows_file, daily_file)
+    return predict_rows(opened, source, files.get("out"), files.get("daily"), files.get("runs"))
 
 
 def data_inputs(data: object) -> list[DataInput]:

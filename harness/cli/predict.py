@@ -25,13 +25,23 @@ from harness.core.errors import ConfigError
     metavar="FILE.csv",
     help="Write mean watts and kilowatt-hours for each node and UTC day.",
 )
+@click.option(
+    "--runs",
+    type=click.Path(path_type=Path),
+    metavar="FILE.csv",
+    help="Write each run's estimated energy, with its interval.",
+)
 @json_option
-def predict_command(model_path: Path, data: Path, out: Path | None, daily: Path | None) -> None:
+def predict_command(
+    model_path: Path, data: Path, out: Path | None, daily: Path | None, runs: Path | None
+) -> None:
     """Write the rows of DATA, in order, with the model's estimate beside each."""
     from harness.api.models import predict
 
-    if not (out or daily):
-        raise ConfigError("give --out FILE.csv for the rows, or --daily with another file, or both")
+    if not (out or daily or runs):
+        raise ConfigError(
+            "give --out FILE.csv for the rows, or --daily or --runs with another file"
+        )
     with shown_progress() as progress:
-        result = predict(model_path, data, out=out, daily=daily, progress=progress)
+        result = predict(model_path, data, out=out, daily=daily, runs=runs, progress=progress)
     show(result)

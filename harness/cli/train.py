@@ -20,6 +20,13 @@ from harness.core.errors import ConfigError
     help="Where to save the model. Without it, only the scores are printed.",
 )
 @click.option("--model", metavar="NAME", help="Default: auto. `harness list` names the others.")
+@click.option(
+    "--from",
+    "from_model",
+    type=click.Path(path_type=Path),
+    metavar="MODEL.json",
+    help="Adapt another machine's model, where DATA has only a few workloads.",
+)
 @click.option("--evaluate/--no-evaluate", default=True, help="Score on held-out data, or only fit.")
 @click.option(
     "--case",
@@ -33,6 +40,7 @@ def train_command(
     data: tuple[Path, ...],
     out: Path | None,
     model: str | None,
+    from_model: Path | None,
     evaluate: bool,
     case: int | None,
     curve: bool,
@@ -51,6 +59,7 @@ def train_command(
             data,
             out,
             model=model,
+            from_model=from_model,
             evaluate=evaluate,
             case=case,
             curve=curve,

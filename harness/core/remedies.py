@@ -14,7 +14,7 @@ FUNCTIONS = {
     "list": "catalogue",
     "report": "write_report",
 }
-KEYWORDS = {"set": "settings", "author": "authors"}
+KEYWORDS = {"set": "settings", "author": "authors", "from": "from_model"}
 
 # For the whole process and not a context variable, since errors also arise in other threads.
 _on_command_line = False

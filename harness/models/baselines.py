@@ -63,6 +63,7 @@ class Linear(Estimator):
         scaled = np.linalg.lstsq((terms - centre) / scale, target - target.mean(), rcond=1e-6)[0]
         self.weights = scaled / scale
         self.intercept = float(target.mean() - centre @ self.weights)
+        self.formula = self._formula(task)
         self.shares = shares(dict(zip(self.term_names(), scaled, strict=True)), task.groups)
 
     def predict(self, frame: pd.DataFrame) -> Floats:
@@ -71,15 +72,33 @@ class Linear(Estimator):
     def reads_labels(self) -> bool:
         return False
 
+    def term_units(self, task: Task) -> list[str]:
+        """Return the unit of each of `terms`; empty where it is unknown."""
+        return [task.units.get(name, "") for name in self.inputs][: len(self.term_names())]
+
+    def _formula(self, task: Task) -> str:
+        parts = [f"{task.target} = {self.intercept:.4g} {task.unit}".strip()]
+        terms = zip(self.weights, self.term_names(), self.term_units(task), strict=True)
+        for weight, name, unit in terms:
+            per = f"/{unit}" if unit.isalpha() or unit == "%" else f"/({unit})" if unit else ""
+            units = f" {task.unit or 1}{per}" if task.unit or per else ""
+            parts.append(f"{'-' if weight < 0 else '+'} {abs(weight):.4g}{units} * {name}")
+        return " ".join(parts)
+
     def notes(self) -> list[str]:
-        if len(self.weights) > 8:
-            return []
-        pairs = zip(self.weights, self.term_names(), strict=True)
-        terms = "".join(f" {'-' if w < 0 else '+'} {abs(w):.4g} * {name}" for w, name in pairs)
-        return [f"Estimate = {self.intercept:.4g}{terms}"]
+        return [self.formula]
 
     def importances(self) -> dict[str, float]:
         return self.shares
+
+    def effects(self, frame: pd.DataFrame, task: Task) -> dict[str, float]:
+        watts = filled(self.terms(frame), self.fill) * self.weights
+        moves: dict[str, Floats] = {}
+        for name, move in zip(self.term_names(), (watts - np.roll(watts, 1, 0)).T, strict=True):
+            variable = task.groups.get(name, name)
+            moves[variable] = moves.get(variable, 0) + move
+        found = {variable: float(np.abs(move).mean()) for variable, move in moves.items()}
+        return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Watts and kilowatt-hours for each server and day, from estimates at irregular times."""
+"""Energy for each server and day, or for each run, from estimates at irregular times."""
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,7 @@ from harness.core.gaps import gap_limit_s
 
 DAY_S = 86_400
 J_PER_KWH = 3.6e6
+RUN_LABELS = ["source", "workload", "run", "node"]
 
 
 def daily_energy(frame: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -15,9 +16,7 @@ def daily_energy(frame: pd.DataFrame, column: str) -> pd.DataFrame:
 
     Its bounds and the measured target, where the frame has them, are averaged beside it.
     """
-    target = column.removeprefix("predicted_")
-    if not target.endswith("_w"):
-        raise DataError(f"a daily table needs a model of watts, and this one estimates {target}")
+    target = _watts_column(column)
     days = _integral(frame, column)
     if days.empty:
         raise DataError("a daily table needs a column time_s, and two estimates of one server")
@@ -36,6 +35,40 @@ def daily_energy(frame: pd.DataFrame, column: str) -> pd.DataFrame:
     table = table.reset_index()
     dates = pd.to_datetime(table["day"] * DAY_S, unit="s").dt.strftime("%Y-%m-%d")
     return table.assign(day=dates)
+
+
+def run_energy(frame: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Integrate `column`, in watts, over each run on each node. A reading stands for one period.
+
+    A model's errors last as long as a workload does, so the bounds are integrated whole.
+    """
+    target = _watts_column(column)
+    rows = frame[(frame["workload"] != "") | (frame["run"] != "")].dropna(subset=["time_s", column])
+    rows = rows.drop_duplicates([*RUN_LABELS, "time_s"]).sort_values("time_s", kind="stable")
+    keys = [rows[label] for label in RUN_LABELS]
+    step_s = rows["time_s"].groupby(keys).diff()
+    period_s = step_s.groupby(keys).transform("median")
+    seconds = step_s.where(step_s <= period_s.map(gap_limit_s), period_s)
+    sources = {"energy_j": column, "lower_j": f"lower_{target}", "upper_j": f"upper_{target}"}
+    joules = {
+        name: rows[source] * seconds
+        for name, source in (sources | {"measured_j": target}).items()
+        if source in rows
+    }
+    parts = pd.DataFrame({"covered_s": seconds, **joules})
+    # A sum that lacks some of its rows would pass for a small energy.
+    table = parts.groupby(keys, sort=False).sum().mask(parts.isna().groupby(keys, sort=False).any())
+    table["out_of_range_pct"] = 100 * rows["out_of_range"].groupby(keys, sort=False).mean()
+    return table.dropna(subset="covered_s").reset_index()
+
+
+def _watts_column(column: str) -> str:
+    target = column.removeprefix("predicted_")
+    if not target.endswith("_w"):
+        raise DataError(
+            f"a table of energy needs a model of watts, and this one estimates {target}"
+        )
+    return target
 
 
 def _integral(frame: pd.DataFrame, column: str) -> pd.DataFrame:

@@ -19,6 +19,7 @@ State = dict[str, Any]
 
 COVERAGE = 0.9
 """The share of readings that a prediction interval is meant to hold."""
+MAX_EFFECTS = 32
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Estimator:
     history: ClassVar[bool] = False
     """If true, frames hold every row, and the target is NaN in those not to be learnt from."""
     learns_transients: ClassVar[bool] = False
+    extrapolates: ClassVar[bool] = True
+    """Whether an estimate can follow a feature any distance beyond its training range."""
 
     inputs: list[str] = field(init=False, default_factory=list)
     """Set by `fit`: exactly the features that `predict` reads. Saved and restored for you."""
@@ -132,6 +135,31 @@ class Estimator:
     def importances(self) -> dict[str, float]:
         """Return each variable's share, summing to one."""
         return {}
+
+    def effects(self, frame: pd.DataFrame, task: Task) -> dict[str, float]:
+        """Return how far estimates of these rows move when a variable takes another row's values.
+
+        They are in the target's unit, largest first. A model with a history must override this.
+        """
+        variables = [] if self.history else list(self.importances())[:MAX_EFFECTS]
+        baseline, found = self.predict(frame) if variables else np.empty(0), {}
+        for variable in variables:
+            if columns := [c for c in self.inputs if task.groups.get(c, c) == variable]:
+                moved = frame.assign(**{c: np.roll(frame[c].to_numpy(), 1) for c in columns})
+                found[variable] = float(np.nanmean(np.abs(self.predict(moved) - baseline)))
+        return dict(sorted(found.items(), key=lambda item: -item[1]))
+
+    def declines(self) -> bool:
+        """Return True if `fit` found nothing better than the mean."""
+        return False
+
+    def doubtful_margin(self) -> float:
+        """Return how far above its estimate an interval reaches before the row is flagged."""
+        return np.inf
+
+    def held_out_error(self) -> float | None:
+        """Return the mean error to expect on a new workload, if `fit` measured it."""
+        return None
 
     def details(self) -> dict[str, object]:
         """Return more for the report and `--json`, such as `learning_curve`."""

@@ -49,5 +49,6 @@ class LiveEstimator:
             values[:, 1:], model.features, labels if model.estimator.reads_labels() else None
         )
         last = np.arange(len(rows)) == len(rows) - 1
-        value, lower, upper = model.estimator.bounded(frame, last)[0].tolist()
-        return Estimate(time_s, value, lower, upper, bool(model.outside(values[-1:, 1:])[0]))
+        bounded, flags = model.bounded(frame, last)
+        value, lower, upper = bounded[0].tolist()
+        return Estimate(time_s, value, lower, upper, bool(flags[0]))

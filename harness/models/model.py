@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,15 +11,18 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from harness.core.arrays import Floats, Mask
+from harness.core.arrays import Array, Floats, Mask
 from harness.core.channel import Origin
 from harness.core.documents import read_document
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import file_errors, replacing, signed
+from harness.core.formatting import number
 from harness.core.notes import Note
 from harness.core.remedies import command
 from harness.core.summary import Block, Summarised, Table
 from harness.core.version import __version__
+from harness.models.adaptation import AdaptedModel
+from harness.models.domain import Domain, RangeCheck
 from harness.models.estimator import Estimator, State, create, matrix
 from harness.models.inputs import data
 from harness.models.inputs.data import DataInput, Rows
@@ -28,12 +31,13 @@ from harness.models.scoring import summaries
 from harness.models.scoring.scores import CurvePoint, Points, Score
 from harness.models.scoring.splits import split_title
 
-FORMAT = 1
+FORMAT = 2
 MODEL_FILE = signed("a model", rb'\{\s*"format":\s*\d+,\s*"written_by":\s*"harness ')
 SKETCH_ROWS = 1000
 MAX_BYTES = 128 * 2**20
-# A value counts as outside the training range when it passes it by this share of its width.
-RANGE_MARGIN = 0.1
+
+Readings = DataInput | Array | Mapping[str, object]
+"""Data; or an array, or a mapping from each feature to its value or values."""
 
 
 class _Description(msgspec.Struct, kw_only=True):
@@ -69,6 +73,14 @@ class _Description(msgspec.Struct, kw_only=True):
     notes: list[str] = []
     """Lines for people to read. Code reads `Card.warnings`."""
     importances: dict[str, float] = {}
+    effects: dict[str, float] = {}
+    """How far estimates move, in the target's unit, when a variable takes another row's values."""
+    lacking_loads: dict[str, str] = {}
+    """Each kind of load that the training rows lack, and a workload that has it."""
+    declined: bool = False
+    """Whether fitting found nothing better than the mean."""
+    adapted: bool = False
+    """Whether it was adapted from another machine's model."""
     headline: str = "mae"
     scores: list[Score] = []
     """Held-out scores, of this model and its baselines, by split."""
@@ -85,12 +97,15 @@ class Card(_Description, kw_only=True):
     """All that the file says of a model, beside what it has learnt."""
 
     held_out: Points | None = None
+    domain: Domain | None = None
     row_sketch: list[int] = []
     """The least hashes of the training rows, by which `evaluate` knows those rows again."""
 
     @property
     def warnings(self) -> list[Note]:
         """What the held-out scores say against using the model. They hold no text of a user's."""
+        if self.declined:
+            return [Note("model_declined")]
         of_the_mean = {score.split: score.mae for score in self.scores if score.model == "mean"}
         lost = [
             split_title(score.split)
@@ -135,29 +150,52 @@ class Model(Summarised):
         """The columns that the model needs."""
         return self.card.features
 
-    def predict(self, frame: DataInput) -> Floats:
-        """Return one estimate a row, in order. The target column need not be there."""
+    def predict(self, frame: Readings) -> Floats:
+        """Return one estimate a row, in order. The target column need not be there.
+
+        An array's columns are in the order of `features`.
+        """
         prepared = self.prepared(frame, labelled=self.estimator.reads_labels())
         with one_thread(fitting=False):
             return self.estimator.predict(prepared)
 
-    def estimates(self, source: DataInput | Rows) -> pd.DataFrame:
-        """Return `predicted_<target>`, its 90% interval if any, and the flag `out_of_range`."""
+    def estimates(self, source: Readings | Rows) -> pd.DataFrame:
+        """Return `predicted_<target>`, its 90% interval if any, and the flag `out_of_range`.
+
+        They are under a DataFrame's own index.
+        """
         frame = self.prepared(source, labelled=self.estimator.reads_labels())
         with one_thread(fitting=False):
-            estimate, low, high = self.estimator.bounded(frame).T
-        target = self.card.target
+            bounded, flags = self.bounded(frame)
+        (estimate, low, high), target = bounded.T, self.card.target
         columns = {f"predicted_{target}": estimate}
         if not np.isnan(low).all():
             columns |= {f"lower_{target}": low, f"upper_{target}": high}
-        return pd.DataFrame({**columns, "out_of_range": self.out_of_range(frame)})
+        index = source.index if isinstance(source, pd.DataFrame) else None
+        return pd.DataFrame({**columns, "out_of_range": flags}, index=index)
+
+    def bounded(self, frame: pd.DataFrame, rows: Mask | None = None) -> tuple[Floats, Mask]:
+        """Return prepared rows' estimates with their bounds, and flag those that are a guess."""
+        bounded = self.estimator.bounded(frame, rows)
+        own = frame if rows is None or rows.all() else frame[rows]
+        doubt = self._range_check.doubt(matrix(own, self._numeric))
+        flags = (doubt > 0) | (bounded[:, 2] - bounded[:, 0] > self.estimator.doubtful_margin())
+        for name, levels in self.card.categories.items():
+            flags |= ~matrix(own, [f"{name}={level}" for level in levels]).any(axis=1)
+        if self.card.domain and not self.card.variants:
+            least, most = self.card.ranges[self.card.target]
+            bounded[:, 1] -= doubt * np.maximum(bounded[:, 1] - least, 0)
+            bounded[:, 2] += doubt * np.maximum(most - bounded[:, 2], 0)
+        return bounded, flags
 
     def read(self, source: DataInput) -> Rows:
         """Read data, with its columns spelt as the model spells them."""
         return data.read(source, self.card.target, self.features)
 
-    def prepared(self, source: DataInput | Rows, *, labelled: bool = True) -> pd.DataFrame:
+    def prepared(self, source: Readings | Rows, *, labelled: bool = True) -> pd.DataFrame:
         """Return the frame that the estimator reads."""
+        if isinstance(source, np.ndarray | Mapping | pd.Series | list | tuple):
+            source = data.tabulated(source, self.features)
         if isinstance(source, pd.DataFrame) and self._is_tidy(source, labelled):
             frame = source
         else:
@@ -175,32 +213,20 @@ class Model(Summarised):
         needed = [*self.features, "time_s"] if labelled else self.features
         return frame.columns.is_unique and set(frame.columns.tolist()).issuperset(needed)
 
-    def out_of_range(self, frame: pd.DataFrame) -> Mask:
-        """Flag prepared rows unlike any in training, where an estimate is a guess."""
-        flags = self.outside(matrix(frame, self._numeric))
-        for name, levels in self.card.categories.items():
-            flags |= ~matrix(frame, [f"{name}={level}" for level in levels]).any(axis=1)
-        return flags
-
-    def outside(self, values: Floats) -> Mask:
-        """Flag rows of the numeric features that leave the training range, or are all missing."""
-        low, high = self._limits
-        blank = np.isnan(values).all(axis=1) & bool(self._numeric)
-        return np.asarray(((values < low) | (values > high)).any(axis=1) | blank)
-
     @cached_property
     def _numeric(self) -> list[str]:
         return [name for name in self.features if name not in self.card.categories]
 
     @cached_property
-    def _limits(self) -> tuple[Floats, Floats]:
-        ranges = [self.card.ranges.get(name, (np.nan, np.nan)) for name in self._numeric]
-        low, high = np.reshape(ranges, (-1, 2)).T
-        return low - RANGE_MARGIN * (high - low), high + RANGE_MARGIN * (high - low)
+    def _range_check(self) -> RangeCheck:
+        card, extrapolates = self.card, self.estimator.extrapolates
+        return RangeCheck(self._numeric, card.ranges, card.domain, extrapolates=extrapolates)
 
     def summary(self, *, brief: bool = False) -> Iterator[Block]:
         """Yield the model's size, choices and scores. `brief` omits those by workload and node."""
         card = self.card
+        warnings = [f"WARNING: {note}" for note in card.warnings]
+        yield from warnings
         counts = {"workloads": len(card.workloads), "nodes": len(card.nodes)}
         spans = "".join(f", {count} {what}" for what, count in counts.items() if count > 1)
         yield (
@@ -209,9 +235,15 @@ class Model(Summarised):
         )
         yield from self.notes
         yield from summaries.left_out_lines(card.left_out, card.rows_left_out)
-        yield from card.notes
+        yield from (line for line in card.notes if line not in warnings)
+        if card.lacking_loads:
+            lacking = (f"{load} ({workload})" for load, workload in card.lacking_loads.items())
+            yield f"The data lacks these loads, which the workload named has: {', '.join(lacking)}"
         if top := [item for item in card.importances.items() if item[1] >= 0.01][:8]:
-            yield "Variables that matter: " + ", ".join(f"{n} {share:.0%}" for n, share in top)
+            listed = [f"{name} {share:.0%}" for name, share in top]
+            effects = list(card.effects.items())[: len(top)]
+            sized = [f"{name} {number(size, 3)} {card.unit}".strip() for name, size in effects]
+            yield "Variables that matter: " + ", ".join(sized or listed)
         yield summaries.score_table(card.scores, card.unit, card.headline, "Held-out error")
         own = next((score for score in card.scores if score.model == card.model), None)
         if own and not brief:
@@ -232,7 +264,7 @@ class Model(Summarised):
     @file_errors()
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. Only an earlier model is replaced."""
-        state = msgspec.json.decode(_encode(self.estimator.state()))
+        state = msgspec.json.decode(encode(self.estimator.state()))
         inputs = self.estimator.inputs
         saved = _File(
             **msgspec.structs.asdict(self.card),
@@ -241,7 +273,7 @@ class Model(Summarised):
             checksum=_checksum(self.features, inputs, state),
         )
         with replacing(Path(path), MODEL_FILE) as scratch:
-            scratch.write_bytes(_encode(saved) + b"\n")
+            scratch.write_bytes(encode(saved) + b"\n")
 
 
 @file_errors()
@@ -257,6 +289,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         if saved.checksum != _checksum(saved.features, saved.inputs, saved.state):
             raise ValueError("its checksum does not match")
         estimator = create(saved.model, saved.options)
+        estimator = AdaptedModel(estimator) if saved.adapted else estimator
         estimator.inputs = saved.inputs
         estimator.restore(saved.state)
     except ConfigError as error:
@@ -269,7 +302,8 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     return Model(card, estimator)
 
 
-def _encode(value: object) -> bytes:
+def encode(value: object) -> bytes:
+    """Return JSON, with arrays as lists."""
     return msgspec.json.encode(value, enc_hook=lambda array: array.tolist())
 
 

@@ -11,7 +11,7 @@ from harness.core.errors import DataError
 from harness.core.files import FileKind, replacing
 from harness.core.notes import Note
 from harness.core.summary import Block, Summarised, Table
-from harness.models.daily import daily_energy
+from harness.models.daily import RUN_LABELS, daily_energy, run_energy
 from harness.models.inputs.data import DataInput, numbers
 from harness.models.model import Model
 from harness.tables.reading import TableReader, write_csv
@@ -30,6 +30,8 @@ def _holds_estimates(path: Path) -> bool:
     if names[: len(DAILY_COLUMNS)] == DAILY_COLUMNS:
         return set(names[len(DAILY_COLUMNS) :]) <= DAILY_EXTRAS
     names = [name for name in names if name != "predicted_origin"]
+    if names[: len(RUN_LABELS)] == RUN_LABELS and names[-1] == "out_of_range_pct":
+        return True
     return names[-1:] == ["out_of_range"] and any(n.startswith("predicted_") for n in names)
 
 
@@ -55,6 +57,9 @@ class Prediction(PredictionDocument, Summarised, kw_only=True):
     table: pd.DataFrame
     days: pd.DataFrame | None
     """A row for each node and day, if `daily` was asked for."""
+    runs: pd.DataFrame | None
+    """Each run's energy on each node, if `runs` was asked for."""
+    runs_path: Path | None
     notes: list[Note]
 
     def summary(self) -> Iterator[Block]:
@@ -63,13 +68,18 @@ class Prediction(PredictionDocument, Summarised, kw_only=True):
             if len(self.days) <= MAX_DAYS_SHOWN:
                 yield Table("", list(self.days.columns), self.days.to_numpy().tolist(), None)
             yield f"Wrote {len(self.days)} rows of a node and day to {self.daily}"
+        if self.runs is not None:
+            if len(self.runs) <= MAX_DAYS_SHOWN:
+                shown = self.runs.loc[:, (self.runs != "").any()]
+                yield Table("", list(shown.columns), shown.to_numpy().tolist(), None)
+            yield f"Wrote {len(self.runs)} rows of a run and node to {self.runs_path}"
         if self.path:
             yield f"Wrote {self.rows} rows with {self.column} to {self.path}"
-        elif not self.daily:
+        elif not (self.daily or self.runs_path):
             yield f"`table` has {self.rows} rows with {self.column}"
         if outside := self.rows_out_of_range:
             yield (
-                f"{outside} rows lie outside the model's training range; "
+                f"{outside} rows are unlike those that the model learnt from; "
                 "see the column out_of_range."
             )
         if missing := self.rows_without_estimate:
@@ -81,18 +91,25 @@ class Prediction(PredictionDocument, Summarised, kw_only=True):
         return msgspec.convert(self, PredictionDocument, from_attributes=True)
 
 
-def predict_rows(model: Model, data: DataInput, out: Path | None, daily: Path | None) -> Prediction:
-    """Estimate every row, and write the rows to `out` and their daily energy to `daily`."""
+def predict_rows(
+    model: Model, data: DataInput, out: Path | None, daily: Path | None, runs: Path | None
+) -> Prediction:
+    """Estimate every row, and write the rows to `out`, and their energy to `daily` and `runs`."""
     target, rows = model.card.target, model.read(data)
     estimates = model.estimates(rows)
     column = estimates.columns[0]
     mark = {"predicted_origin": "simulated"} if model.card.origin == "simulated" else {}
-    days = None
-    if daily:
+    days = by_run = None
+    if daily or runs:
         measured = {target: numbers(rows.frame[target])} if target in rows.frame else {}
-        timed = model.prepared(rows)[["time_s", "node"]].join(estimates).assign(**measured)
-        days = daily_energy(timed, column).assign(**mark)
-        _write(days, daily)
+        timed = model.prepared(rows)[["time_s", *RUN_LABELS]].join(estimates).assign(**measured)
+        days = daily_energy(timed, column).assign(**mark) if daily else None
+        by_run = run_energy(timed, column).assign(**mark) if runs else None
+        if by_run is not None and by_run.empty:
+            raise DataError("a table of runs needs time_s, and two rows of one workload or run")
+    for energies, path in ((days, daily), (by_run, runs)):
+        if energies is not None and path:
+            _write(energies, path)
     kept = rows.frame.drop(columns=estimates.columns, errors="ignore")
     table = kept.join(estimates).assign(**mark)
     if out:
@@ -107,6 +124,8 @@ def predict_rows(model: Model, data: DataInput, out: Path | None, daily: Path | 
         rows_without_estimate=int(estimates[column].isna().sum()),
         table=table,
         days=days,
+        runs=by_run,
+        runs_path=runs,
         notes=list(rows.notes),
     )
 

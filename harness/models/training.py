@@ -9,18 +9,22 @@ import msgspec
 import numpy as np
 
 from harness.core.arrays import Mask
+from harness.core.channel import weakest
 from harness.core.errors import DataError
 from harness.core.files import require_replaceable
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress, counter
 from harness.core.remedies import option
 from harness.dataset.store import Dataset
+from harness.models.adaptation import AdaptedModel, EarlierModel
+from harness.models.domain import Domain
 from harness.models.estimator import Estimator, Task, create, kind
 from harness.models.inputs import history
 from harness.models.inputs.data import Data
 from harness.models.inputs.pooling import row_hashes
 from harness.models.inputs.problem import Problem, build_problem
-from harness.models.model import MODEL_FILE, SKETCH_ROWS, Card, Model
+from harness.models.loads import lacking_loads
+from harness.models.model import MODEL_FILE, SKETCH_ROWS, Card, Model, encode
 from harness.models.parallel import cluster, one_thread
 from harness.models.scoring import splits as holding
 from harness.models.scoring.cross_validation import cross_validate
@@ -29,6 +33,7 @@ from harness.models.variants.curves import learning_curve
 # Models that take over from `auto` on the data that they say they suit.
 SPECIALISTS = ("surrogate", "thermal")
 LEAST_COVERAGE_PCT = 75
+EFFECT_ROWS = 300
 
 
 def train_model(
@@ -40,6 +45,7 @@ def train_model(
     features: Sequence[str] | None = None,
     without: Sequence[str] = (),
     workload: str | None = None,
+    earlier: Model | None = None,
     evaluate: bool = True,
     options: Mapping[str, object] | None = None,
     splits: Sequence[str] = (),
@@ -57,7 +63,12 @@ def train_model(
         require_replaceable(Path(out), MODEL_FILE)
     problem = build_problem(data, target, features, seed, without, workload, splits)
     name, notes = (model, []) if model and model != "auto" else default_model(problem.task)
-    estimator, learnt = create(name, options), problem.usable
+
+    def unfitted() -> Estimator:
+        own = create(name, options)
+        return own if earlier is None else AdaptedModel(own, _starting_point(earlier, problem))
+
+    estimator, learnt = unfitted(), problem.usable
     if case is not None:
         splits = [f"case{case}"]
         learnt = holding.choose(problem, (), splits)[splits[0]][0].train
@@ -73,9 +84,11 @@ def train_model(
             raise _with_left_out_columns(error, problem) from None
         card = _card(name, dict(options or {}), estimator, problem, learnt)
         card.notes[:0] = notes
+        if earlier:
+            card.adapted, card.origin = True, weakest([card.origin, earlier.card.origin])
         if held_out:
             baselines = {other: create(other) for other in estimator.baselines if other != name}
-            estimators = {name: create(name, options), **baselines}
+            estimators = {name: unfitted(), **baselines}
             count = counter(progress, "Scoring on held-out data")
             scored = cross_validate(problem, estimators, held_out, count)
             card.scores, card.held_out = scored.scores, scored.points
@@ -112,6 +125,20 @@ def default_model(task: Task) -> tuple[str, list[str]]:
     return "auto", []
 
 
+def _starting_point(earlier: Model, problem: Problem) -> EarlierModel:
+    card, task = earlier.card, problem.task
+    if card.categories or card.variants or task.variants:
+        raise DataError(f"{option('from')} adapts a model of readings, and not one of whole runs")
+    if card.unit != task.unit:
+        raise DataError(
+            f"the earlier model estimates {card.target}, whose unit is not that of {task.target}",
+            f"name a like column with {option('target')}",
+        )
+    estimator = earlier.estimator
+    state = msgspec.json.decode(encode(estimator.state()))
+    return EarlierModel(card.model, card.options, card.adapted, estimator.inputs, state)
+
+
 def _narrow_intervals(card: Card) -> list[Note]:
     shares = [
         Note(
@@ -144,6 +171,8 @@ def _card(
     known = [c for c in estimator.inputs if c not in encoded and frame[c].notna().any()]
     ranges = {column: (float(frame[column].min()), float(frame[column].max())) for column in known}
     hashes = row_hashes(frame.assign(**{task.target: target}), [task.target, *estimator.inputs])
+    importances = estimator.importances()
+    drawn = np.random.default_rng(task.seed).permutation(len(frame))[:EFFECT_ROWS]
     masked = int(rows.sum() - learnt.sum())
     return Card(
         model=name,
@@ -168,7 +197,11 @@ def _card(
         left_out=problem.left_out,
         rows_left_out=problem.rows_left_out | ({"near transients": masked} if masked else {}),
         notes=estimator.notes(),
-        importances=estimator.importances(),
+        importances=importances,
+        effects=estimator.effects(frame.iloc[drawn].reset_index(drop=True), task),
+        domain=Domain.of(frame, target, known, importances, task),
+        lacking_loads={} if task.variants else lacking_loads(frame, task),
+        declined=estimator.declines(),
         headline=estimator.score,
         details=estimator.details(),
     )

@@ -141,12 +141,15 @@ def _table(title: str, scores: Sequence[Score], unit: str) -> list[ReportTable]:
 
 
 def _importances(card: Card) -> list[Figure]:
-    weights = {name: weight for name, weight in card.importances.items() if weight > 0}
+    weights = {
+        name: weight for name, weight in (card.effects or card.importances).items() if weight > 0
+    }
     if len(weights) < 2:
         return []
     names = sorted(weights, key=lambda name: -weights[name])[:MAX_FEATURES]
-    shares = [100 * weights[name] / sum(weights.values()) for name in names]
-    view = dot_plot("", [DotSeries(card.model, names, shares)], "Importance", "%")
+    scale, unit = (1.0, card.unit) if card.effects else (100 / sum(weights.values()), "%")
+    sizes = [scale * weights[name] for name in names]
+    view = dot_plot("", [DotSeries(card.model, names, sizes)], "Importance", unit)
     caption = first_of(MAX_FEATURES, len(weights), "features")
     return [Figure("What the model leans on", [view], card.origin, caption)]
 

@@ -87,7 +87,7 @@ def test_our_trees_agree_with_xgboost():
         (lambda text: text.replace('"intercept":', '"intercept":1'), "m.json is damaged.*checksum"),
         (lambda text: "[]", "not a model file"),
         (lambda text: '{"format":1,"state":' + "[" * 100_000, "not a model file"),
-        (lambda text: text.replace('"format":1', '"format":2'), "format version 2.*upgrade"),
+        (lambda text: text.replace('"format":2', '"format":3'), "format version 3.*upgrade"),
         (lambda text: text.replace('"model":"linear"', '"model":"acme"'), "not installed.*acme"),
     ],
 )

@@ -64,6 +64,7 @@ def test_no_split_has_a_unit_on_both_sides(workloads, runs, nodes):
     problem = build_problem(campaign(workloads, runs, 12, nodes))
     found = splits.choose(problem, ("workload", "run", "node", "time"))
     counts = {"workload": workloads, "run": runs, "node": nodes, "time": 2}
+    assert bool(found.pop("clusters", None)) == (workloads == nodes == 1)
     assert list(found) == [name for name, count in counts.items() if count > 1]
     units = {"run": ["workload", "run"], "time": ["time_s"]}
     for name, folds in found.items():
@@ -112,7 +113,7 @@ def test_two_sources_runs_are_kept_apart():
 
 def test_rows_are_shuffled_only_by_name():
     problem = build_problem(campaign().drop(columns=["time_s", "node", "workload", "run"]))
-    assert list(splits.choose(problem, ("workload", "time"))) == ["blocks"]
+    assert list(splits.choose(problem, ("workload", "time"))) == ["clusters"]
     assert "optimistic" in splits.SPLITS["shuffled"]
     with pytest.raises(DataError, match="needs two nodes"):
         splits.choose(problem, (), ["node"])

@@ -99,6 +99,11 @@ class Cap(Linear):
         roles = list(self.columns)
         return ["load * frequency", *roles[2:]] if roles[:2] == ["load", "frequency"] else roles
 
+    def term_units(self, task: Task) -> list[str]:
+        units = {role: task.units.get(found[0], "") for role, found in self.columns.items()}
+        factors = ([units[role] for role in term.split(" * ")] for term in self.term_names())
+        return [" ".join(own) if all(own) else "" for own in factors]
+
     def notes(self) -> list[str]:
         given = "; ".join(f"{role}: {', '.join(found)}" for role, found in self.columns.items())
         absent = [role for role in self.roles if role not in self.columns]

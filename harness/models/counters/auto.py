@@ -1,4 +1,4 @@
-"""The default model: constrained fits, trees and networks, blended for workloads yet unseen."""
+"""The default model: constrained fits, kernels, trees and networks, blended for new workloads."""
 
 import operator
 from dataclasses import dataclass, field
@@ -13,7 +13,15 @@ from harness.core.gaps import gap_limit_s
 from harness.models.counters import blending
 from harness.models.counters.blending import Blend, HeldOutFold
 from harness.models.counters.features import CounterFeatures
-from harness.models.counters.members import HIGHEST, LOWEST, PRIORS, Inputs, Members, TrainingSet
+from harness.models.counters.members import (
+    FEWEST_NETWORK_ROWS,
+    HIGHEST,
+    LOWEST,
+    PRIORS,
+    Inputs,
+    Members,
+    TrainingSet,
+)
 from harness.models.counters.physical import Basis
 from harness.models.estimator import Estimator, Task, matrix, shares
 from harness.models.inputs import history
@@ -25,7 +33,7 @@ from harness.tables.features import is_slow_state
 
 # More rows than these add time and no accuracy, since neighbouring readings are near copies.
 FIT_ROWS, STACKING_ROWS, IMPORTANCE_ROWS = 20_000, 3000, 300
-NETWORKS = 10
+NETWORKS, FOLD_NETWORKS = 10, 2
 BATCH_ROWS = 2048
 # In periods between readings: the windows of a temperature's trend, and the past that is enough.
 WINDOWS, ENOUGH_PAST = np.array([1.5, 3.5, 8.5, 24.5, 64.5]), 12
@@ -34,11 +42,12 @@ MAX_TRENDS = 8
 
 @dataclass
 class Auto(Estimator):
-    """Physically constrained fits, boosted trees and networks, blended for unseen workloads."""
+    """Physically constrained fits, kernels, trees and networks, blended for unseen workloads."""
 
     history = True
     # Features are means over each reading's own window, so a transient is as good a row as any.
     learns_transients = True
+    extrapolates = False
 
     slow_state: bool = False
     """Whether to use levels such as free memory, which tell runs apart but draw no power."""
@@ -90,13 +99,18 @@ class Auto(Estimator):
         groups = blending.load_groups(workloads[subset], features[subset])
         folds = blending.folds(groups, position(labels), labels["node"].nunique())
         folds = folds or [(np.arange(len(subset)) == 0,) * 2]
-        final_fit = partial(Members.fit, training_set, NETWORKS, task.seed)
+        is_long = len(rows) >= FEWEST_NETWORK_ROWS
+        final_fit = partial(Members.fit, training_set, NETWORKS * is_long, task.seed)
         fold_fits = [
-            partial(HeldOutFold.run, stacking_set, *fold, task.seed + k)
+            partial(HeldOutFold.run, stacking_set, *fold, FOLD_NETWORKS * is_long, task.seed + k)
             for k, fold in enumerate(folds, 1)
         ]
         members, *held_out = parallel_map(operator.call, zip([final_fit, *fold_fits]), threads=True)
-        self.members, self.blend = members, Blend.fit(HeldOutFold.joined(held_out))
+        by_workload = len(np.unique(workloads[subset])) >= blending.FOLDS
+        self.members = members
+        self.blend = Blend.fit(
+            HeldOutFold.joined(held_out), members.priors, by_workload=by_workload
+        )
         self.landmarks = blending.landmarks(features[subset])
         sample = random.permutation(rows[subset])[:IMPORTANCE_ROWS]
         self._sample = self.transformer.transform(values[sample]), trends[sample], has_past[sample]
@@ -172,6 +186,16 @@ class Auto(Estimator):
     def memory_s(self) -> float:
         return float(WINDOWS[-1] * self.period_s)
 
+    def declines(self) -> bool:
+        return self.blend.is_mean and bool(self.span)
+
+    def doubtful_margin(self) -> float:
+        half = self.blend.doubtful_half
+        return np.inf if half is None else half * self.span * (1 + 1e-6)
+
+    def held_out_error(self) -> float | None:
+        return None if self.blend.novel_error is None else self.blend.novel_error * self.span
+
     def notes(self) -> list[str]:
         def listed(weights: Floats) -> str:
             ranked = shares(dict(zip(PRIORS, weights, strict=True)), {}).items()
@@ -191,7 +215,13 @@ class Auto(Estimator):
         return [*(f"Left out as {reason}: {names}" for reason, names in dropped), *notes]
 
     def importances(self) -> dict[str, float]:
-        """Return how far estimates move when one variable takes another row's values."""
+        return shares(self._effects, {})
+
+    def effects(self, frame: pd.DataFrame, task: Task) -> dict[str, float]:
+        return {name: self._effects[name] for name in self.importances()}
+
+    @cached_property
+    def _effects(self) -> dict[str, float]:
         features, trends, has_past = self._sample
         baseline = self._estimate(features, trends, has_past)[0]
         names = np.array(self.transformer.names)
@@ -203,8 +233,8 @@ class Auto(Estimator):
             estimate = self._estimate(
                 permuted, np.where(own, np.roll(trends, 1, axis=0), trends), has_past
             )[0]
-            changes[name] = float(np.abs(estimate - baseline).mean())
-        return shares(changes, {})
+            changes[name] = self.span * float(np.abs(estimate - baseline).mean())
+        return changes
 
 
 def _balanced(

@@ -11,21 +11,24 @@ import msgspec
 import numpy as np
 
 from harness.core.arrays import Floats, Indices, Mask
-from harness.models.counters.members import NEEDS_PAST, PRIOR_WEIGHTS, Members, TrainingSet
+from harness.models.counters.members import NEEDS_PAST, PRIORS_OF_FORMAT_1, Members, TrainingSet
 from harness.models.estimator import COVERAGE
 from harness.models.inputs.clusters import clusters, squared_distances
 from harness.models.learners.nonnegative import least_squares
 
 FOLDS = 5
 LANDMARKS = 500
-FOLD_NETWORKS = 2
 # Shrinkage towards weights by each member's own error, since a few workloads are thin evidence.
-FAMILIAR_SHRINKAGE, NOVEL_SHRINKAGE = 0.003, 0.2
-ERROR_EXPONENT = 5
+FAMILIAR_SHRINKAGE, NOVEL_SHRINKAGE = 0.003, 0.5
+ERROR_EXPONENT = 6
 # Members that need a node's past are kept only if they take this share off the error.
 PAST_GAIN = 0.1
 # The blend was fitted to the rows that size its interval, so they flatter it a little.
 MARGIN = 0.02
+# Clusters of one workload are more alike than workloads are, so novel rows get this much more room.
+CLUSTER_WIDENING = 1.7
+# A blend has learnt something if its held-out error is under this share of the mean's.
+USEFUL_ERROR = 0.97
 # Nine tenths of a normal distribution lie within this many deviations.
 NORMAL_90 = 1.645
 
@@ -74,10 +77,12 @@ class HeldOutFold:
     has_past: Mask
 
     @classmethod
-    def run(cls, training_set: TrainingSet, held_out: Mask, novel: Mask, seed: int) -> Self:
+    def run(
+        cls, training_set: TrainingSet, held_out: Mask, novel: Mask, networks: int, seed: int
+    ) -> Self:
         """Fit the members without the held-out rows, and estimate those."""
         seen, unseen = training_set[~held_out], training_set[held_out]
-        estimates = Members.fit(seen, FOLD_NETWORKS, seed).predict(unseen.inputs)
+        estimates = Members.fit(seen, networks, seed).predict(unseen.inputs)
         distance = novelty(unseen.inputs.features, landmarks(seen.inputs.features))
         past = unseen.inputs.has_past
         return cls(estimates, unseen.target, unseen.weights, novel[held_out], distance, past)
@@ -88,12 +93,13 @@ class HeldOutFold:
         names = cls.__dataclass_fields__
         return cls(*(np.concatenate([getattr(fold, name) for fold in folds]) for name in names))
 
-    def fit_weights(self, rows: Mask, allowed: Mask, shrinkage: float) -> tuple[Floats, float]:
+    def fit_weights(self, rows: Mask, priors: Floats, shrinkage: float) -> tuple[Floats, float]:
         """Return the weights, summing to one, of least absolute error, and that error."""
+        allowed = priors > 0
         errors = (self.estimates - self.target[:, None])[rows][:, allowed]
         shares = self.weights[rows] / self.weights[rows].sum()
         own_errors = shares @ np.abs(errors) + 1e-9
-        prior = PRIOR_WEIGHTS[allowed] * (own_errors.min() / own_errors) ** ERROR_EXPONENT
+        prior = priors[allowed] * (own_errors.min() / own_errors) ** ERROR_EXPONENT
         weights = prior = prior / prior.sum()
         penalty, sum_to_one = shrinkage / (prior + 0.02), 1e3
         for _ in range(12):
@@ -122,22 +128,33 @@ class Blend(msgspec.Struct, frozen=True):
     """Half the interval is linear in 1, the disagreement, the estimate and the distance."""
     disagreement_factor: float = msgspec.field(default=0.0, name="dissent")
     """How many of the members' deviations from the blend widen a novel row's interval."""
+    priors: Floats = msgspec.field(default_factory=lambda: np.array(PRIORS_OF_FORMAT_1))
+    novel_widening: float = 1.0
+    doubtful_half: float | None = None
+    """Half the interval that one in ten held-out novel rows passed."""
+    novel_error: float | None = None
+    """The mean error on those rows."""
 
     @classmethod
-    def fit(cls, fold: HeldOutFold) -> Self:
-        """Fit the weights and the interval to held-out estimates."""
+    def fit(cls, fold: HeldOutFold, priors: Floats, *, by_workload: bool) -> Self:
+        """Fit the weights and the interval to estimates of held-out workloads, or clusters."""
         familiar, novel = (rows if rows.any() else ~rows for rows in (~fold.novel, fold.novel))
         cases = [(familiar, FAMILIAR_SHRINKAGE), (novel, NOVEL_SHRINKAGE)]
-        weights = np.array([[fold.fit_weights(rows, ~NEEDS_PAST, c)[0] for rows, c in cases]] * 2)
+        present, mean_alone = priors * ~NEEDS_PAST, np.eye(len(priors))[0]
+        fits = [fold.fit_weights(rows, present, shrinkage) for rows, shrinkage in cases]
+        weights = np.array([[found for found, _ in fits]] * 2)
+        if all(
+            error > USEFUL_ERROR * fold.fit_weights(rows, mean_alone, shrinkage)[1]
+            for (_, error), (rows, shrinkage) in zip(fits, cases, strict=True)
+        ):
+            weights[:] = mean_alone
         if all((rows & fold.has_past).sum() >= 20 for rows, _ in cases):
-            rows, all_members = novel & fold.has_past, np.ones_like(NEEDS_PAST)
             with_past, without_past = (
-                fold.fit_weights(rows, a, NOVEL_SHRINKAGE)[1] for a in (all_members, ~NEEDS_PAST)
+                fold.fit_weights(novel & fold.has_past, allowed, NOVEL_SHRINKAGE)[1]
+                for allowed in (priors, present)
             )
             if with_past < (1 - PAST_GAIN) * without_past:
-                weights[1] = [
-                    fold.fit_weights(r & fold.has_past, all_members, c)[0] for r, c in cases
-                ]
+                weights[1] = [fold.fit_weights(r & fold.has_past, priors, c)[0] for r, c in cases]
         near = np.quantile(fold.novelty[familiar], 0.75)
         far = max(np.median(fold.novelty[novel]), 1.5 * near, 1e-3)
         blend = cls(weights, np.array([near, far]), np.zeros(4))
@@ -159,7 +176,19 @@ class Blend(msgspec.Struct, frozen=True):
             )
             for rows, _ in cases
         )
-        return cls(weights, blend.distances, widths * conformal_factor, NORMAL_90)
+        blend = cls(weights, blend.distances, widths * conformal_factor, NORMAL_90, priors)
+        halves = blend(fold.estimates, fold.novelty, fold.has_past)[1][novel]
+        return msgspec.structs.replace(
+            blend,
+            novel_widening=1.0 if by_workload else CLUSTER_WIDENING,
+            doubtful_half=float(np.quantile(halves, COVERAGE, method="higher")),
+            novel_error=float(np.average(residuals[novel], weights=fold.weights[novel])),
+        )
+
+    @property
+    def is_mean(self) -> bool:
+        """Whether nothing did better than the mean, which it therefore gives."""
+        return bool((self.weights[..., 0] == 1).all())
 
     @property
     def uses_past(self) -> bool:
@@ -190,9 +219,11 @@ class Blend(msgspec.Struct, frozen=True):
         workloads can choose wrongly. So on a novel row, those that it passed over count too.
         """
         estimate, terms = self._estimate_and_terms(estimates, distance, has_past)
-        priors = PRIOR_WEIGHTS * (~NEEDS_PAST | (has_past & self.uses_past)[:, None])
+        priors = self.priors * (~NEEDS_PAST | (has_past & self.uses_past)[:, None])
         variance = (priors * (estimates - estimate[:, None]) ** 2).sum(axis=1) / priors.sum(axis=1)
-        model_uncertainty = (
-            self.disagreement_factor * self._novel_share(distance) * np.sqrt(variance)
-        )
-        return estimate, np.hypot(terms @ self.widths, model_uncertainty)
+        novel_share = self._novel_share(distance)
+        if self.novel_widening > 1:  # and a row need not lie as far off to be as wrong
+            novel_share = np.sqrt(novel_share)
+        model_uncertainty = self.disagreement_factor * novel_share * np.sqrt(variance)
+        widening = 1 + novel_share * (self.novel_widening - 1)
+        return estimate, widening * np.hypot(terms @ self.widths, model_uncertainty)

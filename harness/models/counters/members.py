@@ -8,6 +8,7 @@ import numpy as np
 
 from harness.core.arrays import Floats, Indices, Mask
 from harness.models.counters import physical
+from harness.models.counters.kernel import KernelFit
 from harness.models.counters.physical import Terms
 from harness.models.learners import levenberg
 from harness.models.learners.forest import Forest
@@ -17,21 +18,26 @@ from harness.models.learners.levenberg import Network
 PRIORS = {
     "constant": 0.002,
     "linear": 0.05,
-    "physical": 0.15,
+    "kernel": 0.25,
     "physical committee": 0.3,
     "heat flow": 0.1,
     "heat flow with activity": 0.1,
-    "physical with trees": 0.3,
+    "committee with kernel": 0.3,
     "monotone trees": 0.1,
-    "networks": 0.05,
+    "networks": 0.1,
 }
 PRIOR_WEIGHTS = np.array(list(PRIORS.values()))
 NEEDS_PAST = np.array([name.startswith("heat flow") for name in PRIORS])
-PHYSICAL = list(PRIORS).index("physical")
+# Format 1 had `physical` in the place of `kernel`, and `physical with trees` in that of the other.
+PRIORS_OF_FORMAT_1 = (0.002, 0.05, 0.15, 0.3, 0.1, 0.1, 0.3, 0.1, 0.05)
+# Among the linear members: the one whose residuals another member learns.
+CORRECTED = 2
 
 # How far past the lowest and highest training values an estimate may go, as a share of their gap.
 LOWEST, HIGHEST = -0.02, 1.15
 TREES, TREES_FOR_FEW_ROWS, FEW_ROWS = 100, 30, 300
+# On fewer rows, networks add error and most of the time.
+FEWEST_NETWORK_ROWS = 600
 NETWORK_ROWS, NETWORK_WEIGHTS, NETWORK_EPOCHS, NETWORK_DECAY = 1200, 260, 30, 0.02
 
 
@@ -68,9 +74,11 @@ class Members(msgspec.Struct, frozen=True):
 
     weights: Floats
     """A column for each linear member: the terms' weights, then the intercept."""
-    residual_trees: Forest
     monotone_trees: Forest
     networks: list[Network]
+    kernel: KernelFit | None = None
+    residual_trees: Forest | None = None
+    """Only in a file of format 1, which has no kernel."""
 
     @classmethod
     def fit(cls, training_set: TrainingSet, networks: int, seed: int) -> Self:
@@ -79,34 +87,39 @@ class Members(msgspec.Struct, frozen=True):
         features, target = training_set.inputs.features, training_set.target
         linear = _linear(training_set, random)
         base = np.clip(
-            physical.apply(training_set.inputs.terms, linear[:, PHYSICAL]), LOWEST, HIGHEST
+            physical.apply(training_set.inputs.terms, linear[:, CORRECTED]), LOWEST, HIGHEST
         )
         return cls(
             linear,
-            _trees(np.column_stack([features, base]), target - base, training_set.weights, seed),
-            _trees(
-                features,
-                target,
-                training_set.weights,
-                seed,
-                monotone_constraints=str(training_set.monotone),
-            ),
+            _monotone_trees(training_set, seed),
             [_network(training_set, random) for _ in range(networks)],
+            KernelFit.fit(features, target, target - base, training_set.weights, random),
         )
+
+    @property
+    def priors(self) -> Floats:
+        """Each member's prior weight; zero for one that was not fitted."""
+        return np.append(PRIOR_WEIGHTS[:-1], PRIOR_WEIGHTS[-1] * bool(self.networks))
 
     def predict(self, inputs: Inputs) -> Floats:
         """Return a column for each member."""
-        linear = physical.apply(inputs.terms, self.weights)
-        base = np.clip(linear[:, PHYSICAL], LOWEST, HIGHEST)
-        scaled = _network_inputs(inputs.features)
+        linear, features = physical.apply(inputs.terms, self.weights), inputs.features
+        corrected = np.clip(linear[:, CORRECTED], LOWEST, HIGHEST)
+        if self.kernel:
+            like_rows, residuals = self.kernel.predict(features).T
+            linear = np.column_stack([linear[:, :CORRECTED], like_rows, linear[:, CORRECTED:]])
+            corrected = corrected + residuals
+        elif self.residual_trees:
+            corrected += self.residual_trees.predict(np.column_stack([features, corrected]))
+        networks = self._networks(features) if self.networks else corrected
+        columns = [linear, corrected, self.monotone_trees.predict(features), networks]
+        return np.clip(np.column_stack(columns), LOWEST, HIGHEST)
+
+    def _networks(self, features: Floats) -> Floats:
+        scaled = _network_inputs(features)
         outputs = np.sort([net.output(scaled) for net in self.networks], axis=0)
         quarter = len(outputs) // 4
-        others = [
-            base + self.residual_trees.predict(np.column_stack([inputs.features, base])),
-            self.monotone_trees.predict(inputs.features),
-            (outputs[quarter : len(outputs) - quarter].mean(axis=0) + 1) / 2,
-        ]
-        return np.clip(np.column_stack([linear, *others]), LOWEST, HIGHEST)
+        return np.asarray((outputs[quarter : len(outputs) - quarter].mean(axis=0) + 1) / 2)
 
 
 def _linear(training_set: TrainingSet, random: np.random.Generator) -> Floats:
@@ -119,7 +132,6 @@ def _linear(training_set: TrainingSet, random: np.random.Generator) -> Floats:
     fits = [
         np.append(np.zeros(len(present)), training_set.target.mean()),
         current.solve(terms, present & (terms.penalty <= 1), signed=everything),
-        current.solve(terms, present),
         physical.bagged(current, terms, present, random),
     ]
     if terms.trend.any() and training_set.inputs.has_past.sum() > 2 * terms.trend.sum():
@@ -131,7 +143,12 @@ def _linear(training_set: TrainingSet, random: np.random.Generator) -> Floats:
     return np.column_stack(fits)
 
 
-def _trees(values: Floats, target: Floats, weights: Floats, seed: int, **more: str) -> Forest:
+def _monotone_trees(training_set: TrainingSet, seed: int) -> Forest:
+    values, target, weights = (
+        training_set.inputs.features,
+        training_set.target,
+        training_set.weights,
+    )
     count = TREES if len(target) > FEW_ROWS else TREES_FOR_FEW_ROWS
     settings = {
         "max_depth": 4,
@@ -140,8 +157,9 @@ def _trees(values: Floats, target: Floats, weights: Floats, seed: int, **more: s
         "subsample": 0.7,
         "min_child_weight": min(10, len(target) / 50),
         "seed": seed,
+        "monotone_constraints": str(training_set.monotone),
     }
-    return Forest.grow(values, target, count, settings | more, weights / weights.mean(), bins=64)
+    return Forest.grow(values, target, count, settings, weights / weights.mean(), bins=64)
 
 
 def _network_inputs(features: Floats) -> Floats:
@@ -158,5 +176,4 @@ def _network(training_set: TrainingSet, random: np.random.Generator) -> Network:
     inputs = _network_inputs(training_set.inputs.features[rows]).astype(np.float32)
     target = (2 * training_set.target[rows] - 1).astype(np.float32)
     start = Network.initial((width, units), random)
-    epochs = NETWORK_EPOCHS if count > FEW_ROWS else NETWORK_EPOCHS // 2
-    return levenberg.fit(start, inputs, target, decay=NETWORK_DECAY, epochs=epochs)[0]
+    return levenberg.fit(start, inputs, target, decay=NETWORK_DECAY, epochs=NETWORK_EPOCHS)[0]

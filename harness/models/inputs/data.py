@@ -13,6 +13,7 @@ import pandas as pd
 from harness.core.arrays import Floats, Indices, Mask
 from harness.core.channel import ORIGIN_COLUMNS, Origin, table_origin, weakest
 from harness.core.errors import DataError, suggest
+from harness.core.formatting import plural
 from harness.core.journal import Status
 from harness.core.notes import Note
 from harness.core.recording import JOURNAL, is_simulated_stream
@@ -95,6 +96,28 @@ def read(source: DataInput, target: str, wanted: Iterable[str] = ()) -> Rows:
     if path.stem != "runs":
         unusable = _with_verdicts(unusable, rows.frame, whole.runs)
     return replace(rows, unusable=unusable, columns=whole.metadata.columns[path.stem])
+
+
+def tabulated(readings: object, features: Sequence[str]) -> pd.DataFrame:
+    """Return an array of these features, a mapping, or a list of mappings as a table."""
+    try:
+        if isinstance(readings, Mapping | pd.Series):
+            one_row = not any(np.ndim(value) for _, value in readings.items())
+            return pd.DataFrame([dict(readings)] if one_row else dict(readings))
+        if isinstance(readings, list | tuple) and readings and isinstance(readings[0], Mapping):
+            return pd.DataFrame(readings)
+        values = np.asarray(readings)
+        if values.dtype.names:
+            return pd.DataFrame(values)
+        is_column = values.ndim == 1 and len(features) == 1
+        return pd.DataFrame(
+            values[:, None] if is_column else np.atleast_2d(values), columns=features
+        )
+    except ValueError as error:
+        raise DataError(
+            f"these values do not form a table of {plural(len(features), 'feature')} ({error})",
+            f"give as many of each, in the order {', '.join(features[:10])}",
+        ) from None
 
 
 def _from_table(title: str, frame: pd.DataFrame, target: str, wanted: Iterable[str]) -> Rows:

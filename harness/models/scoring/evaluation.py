@@ -65,7 +65,7 @@ class Evaluation(EvaluationDocument, Summarised, kw_only=True):
         if own.by_workload and all(group.name in self.card.workloads for group in own.by_workload):
             yield "\nThe model learnt from these workloads; expect more error on a new one."
         if outside := self.rows_out_of_range:
-            yield f"\n{outside} rows lie outside the range that the model was trained on."
+            yield f"\n{outside} rows are unlike those that the model learnt from."
         if self.origin == "simulated":
             yield summaries.SIMULATED
 
@@ -84,7 +84,8 @@ def evaluate_model(model: Model, data: Data) -> Evaluation:
     transient = flag(rows.frame, "transient")
     problem = Problem(frame, target, transient, task, rows.origin, {}, {}, left_out)
     with one_thread(fitting=False):
-        estimates = {card.model: problem.estimate(model.estimator, np.ones(len(frame), bool))}
+        bounded, flags = model.bounded(frame)
+    estimates = {card.model: bounded}
     if np.isnan(estimates[card.model][problem.usable, 0]).all():
         raise DataError(f"the model applies to no row of {rows.title}; it knows {card.nodes}")
     estimates.setdefault("mean", np.tile([card.mean, np.nan, np.nan], (len(frame), 1)))
@@ -107,7 +108,7 @@ def evaluate_model(model: Model, data: Data) -> Evaluation:
         mae=own.mae,
         mape_pct=own.mape_pct,
         energy_error_pct=own.energy_error_pct,
-        rows_out_of_range=int(model.out_of_range(frame)[problem.usable].sum()),
+        rows_out_of_range=int(flags[problem.usable].sum()),
         learnt_rows_pct=learnt_pct,
         scores=scored.scores,
         card=card,
