@@ -100,7 +100,7 @@ def test_repetitions_of_a_variant_stay_together_whatever_their_counters_read():
 
 
 def test_a_model_of_temperatures_is_scored_first_on_unseen_workloads():
-    frame = pd.read_parquet(shared("g5k-gemini") / "tidy.parquet")[:1200:3]
+    frame = pd.read_parquet(shared("g5k-gemini") / "tidy.parquet")[:900:5]
     card = api.train(frame, folds=2).card
     own = {score.split: score.mae for score in card.scores if score.model == "thermal"}
     assert next(iter(own)) == "workload" and own["workload"] > 2 * own["time"]

@@ -67,7 +67,7 @@ class KernelFit(msgspec.Struct, frozen=True):
             np.einsum("rka,ka->rk", np.exp(-self.rates[:, None] * block[:, None]), self.weights)
             for block in _distances(points, self.anchors)
         ]
-        return np.vstack([np.empty((0, 2)), *blocks]) + np.array([self.level, 0])
+        return np.add(np.vstack([np.empty((0, 2)), *blocks]), [self.level, 0], dtype=float)
 
 
 def _roots(features: Floats) -> Floats:

@@ -98,7 +98,7 @@ def read(source: DataInput, target: str, wanted: Iterable[str] = ()) -> Rows:
     return replace(rows, unusable=unusable, columns=whole.metadata.columns[path.stem])
 
 
-def tabulated(readings: object, features: Sequence[str]) -> pd.DataFrame:
+def tabulated(readings: object, features: list[str]) -> pd.DataFrame:
     """Return an array of these features, a mapping, or a list of mappings as a table."""
     try:
         if isinstance(readings, Mapping | pd.Series):
