@@ -23,6 +23,9 @@ class Mean(Estimator):
 
     mean: float = field(init=False, repr=False)
 
+    def wants(self, task: Task) -> list[str]:
+        return []
+
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         self.mean = float(target.mean())
 
@@ -44,6 +47,9 @@ class Linear(Estimator):
     def choose(self, task: Task) -> list[str]:
         """Return the columns to read."""
         return all_features(task)
+
+    def wants(self, task: Task) -> list[str]:
+        return self.choose(task)
 
     def terms(self, frame: pd.DataFrame) -> Floats:
         """Return the columns that get a weight each."""

@@ -58,12 +58,13 @@ class Domain(msgspec.Struct, frozen=True):
         busy = float(frame[load][target >= np.median(target)].median())
         busy = busy if np.isfinite(busy) else float(frame[load].max())
 
-        def floors(rows: pd.Series, share: float) -> dict[str, float]:
-            least = {name: frame[name][rows].quantile(USUAL_LEAST) for name in features}
-            return {name: share * float(value) for name, value in least.items() if value > 0}
+        def floors(rows: pd.DataFrame, share: float) -> dict[str, float]:
+            least = zip(features, rows.quantile(USUAL_LEAST).tolist(), strict=True)
+            return {name: share * value for name, value in least if value > 0}
 
-        everywhere = floors(pd.Series(True, frame.index), FLOOR)
-        return cls(weights, everywhere, floors(frame[load] >= busy, BUSY_FLOOR), load, busy)
+        frame = frame[features].copy()  # in one block, which is quick to search
+        everywhere = floors(frame, FLOOR)
+        return cls(weights, everywhere, floors(frame[frame[load] >= busy], BUSY_FLOOR), load, busy)
 
 
 class RangeCheck:

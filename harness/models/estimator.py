@@ -1,6 +1,6 @@
 """What every kind of model provides, and how one is found by its name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from harness.core.arrays import Floats, Mask
+from harness.core.arrays import Floats, Indices, Mask
 from harness.core.errors import ConfigError, suggest
 from harness.core.progress import CountDone
 from harness.models.learners.storage import from_stored, to_stored
@@ -20,6 +20,7 @@ State = dict[str, Any]
 COVERAGE = 0.9
 """The share of readings that a prediction interval is meant to hold."""
 MAX_EFFECTS = 32
+BATCH_ROWS, BATCH_VALUES = 2048, 2**21
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,10 @@ class Estimator:
     @classmethod
     def suits(cls, task: Task) -> str | None:
         """Say why this should be the default for such data, if it should."""
+        return None
+
+    def wants(self, task: Task) -> list[str] | None:
+        """Return the only features that `fit` will read, which spares copying the others."""
         return None
 
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
@@ -214,6 +219,16 @@ def matrix(frame: pd.DataFrame, columns: Sequence[str]) -> Floats:
     else:
         chosen = frame[list(columns)]
     return np.array(chosen.to_numpy(dtype=np.float64), order="C")
+
+
+def batches(frame: pd.DataFrame, columns: Sequence[str], rows: Indices) -> Iterator[Floats]:
+    """Yield these rows of these columns a few at a time, so that a wide frame is never copied."""
+    step = min(BATCH_ROWS, BATCH_VALUES // max(len(columns), 1))
+    whole = matrix(frame, columns) if len(frame) * len(columns) <= BATCH_VALUES else None
+    apart = [frame[name].to_numpy(dtype=np.float64) for name in columns] if whole is None else []
+    for start in range(0, max(len(rows), 1), step):
+        batch = rows[start : start + step]
+        yield np.column_stack([c[batch] for c in apart]) if whole is None else whole[batch]
 
 
 def medians(values: Floats) -> Floats:

@@ -23,7 +23,7 @@ from harness.core.summary import Block, Summarised, Table
 from harness.core.version import __version__
 from harness.models.adaptation import AdaptedModel
 from harness.models.domain import Domain, RangeCheck
-from harness.models.estimator import Estimator, State, create, matrix
+from harness.models.estimator import Estimator, State, batches, create, matrix
 from harness.models.inputs import data
 from harness.models.inputs.data import DataInput, Rows
 from harness.models.parallel import one_thread
@@ -177,11 +177,13 @@ class Model(Summarised):
     def bounded(self, frame: pd.DataFrame, rows: Mask | None = None) -> tuple[Floats, Mask]:
         """Return prepared rows' estimates with their bounds, and flag those that are a guess."""
         bounded = self.estimator.bounded(frame, rows)
-        own = frame if rows is None or rows.all() else frame[rows]
-        doubt = self._range_check.doubt(matrix(own, self._numeric))
+        wanted = np.arange(len(frame)) if rows is None else np.flatnonzero(rows)
+        doubt = np.concatenate(
+            [*map(self._range_check.doubt, batches(frame, self._numeric, wanted))]
+        )
         flags = (doubt > 0) | (bounded[:, 2] - bounded[:, 0] > self.estimator.doubtful_margin())
         for name, levels in self.card.categories.items():
-            flags |= ~matrix(own, [f"{name}={level}" for level in levels]).any(axis=1)
+            flags |= ~matrix(frame, [f"{name}={level}" for level in levels])[wanted].any(axis=1)
         if self.card.domain and not self.card.variants:
             least, most = self.card.ranges[self.card.target]
             bounded[:, 1] -= doubt * np.maximum(bounded[:, 1] - least, 0)
@@ -202,12 +204,14 @@ class Model(Summarised):
             rows = source if isinstance(source, Rows) else self.read(source)
             data.require(rows, self.features, "the model needs it: record it, or train without it")
             frame = rows.frame
-        values, names = data.encoded(frame, self.features, self.card.categories)
-        if len(values) > 1 and len(names) and np.isnan(values).all():
-            raise DataError(f"the model's features ({', '.join(names[:6])}) hold no number here")
         if labelled and (named := [n for n in self.card.workload_columns if n in frame]):
             frame = frame.assign(workload=frame[named[0]])
-        return data.assembled(values, names, data.labels(frame) if labelled else None)
+        known = data.labels(frame) if labelled else None
+        prepared = data.as_inputs(frame, self.features, self.card.categories, known)
+        names = self._numeric if len(frame) > 1 and not self.card.categories else []
+        if names and data.is_blank(prepared, names).all():
+            raise DataError(f"the model's features ({', '.join(names[:6])}) hold no number here")
+        return prepared
 
     def _is_tidy(self, frame: pd.DataFrame, labelled: bool) -> bool:
         needed = [*self.features, "time_s"] if labelled else self.features

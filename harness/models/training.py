@@ -21,7 +21,7 @@ from harness.models.domain import Domain
 from harness.models.estimator import Estimator, Task, create, kind
 from harness.models.inputs import history
 from harness.models.inputs.data import Data
-from harness.models.inputs.pooling import row_hashes
+from harness.models.inputs.pooling import HASHED_COLUMNS, row_hashes
 from harness.models.inputs.problem import Problem, build_problem
 from harness.models.loads import lacking_loads
 from harness.models.model import MODEL_FILE, SKETCH_ROWS, Card, Model, encode
@@ -34,6 +34,8 @@ from harness.models.variants.curves import learning_curve
 SPECIALISTS = ("surrogate", "thermal")
 LEAST_COVERAGE_PCT = 75
 EFFECT_ROWS = 300
+# Floors, effects and lacking loads come from an even sample of about this many values.
+DESCRIBED_VALUES = 2**22
 
 
 def train_model(
@@ -165,12 +167,16 @@ def _card(
 ) -> Card:
     task = problem.task
     learnt = problem.learnable(estimator, rows)
-    frame, target = problem.frame[learnt], problem.target[learnt]
+    target, places = problem.target[learnt], np.flatnonzero(learnt)
+    labels = problem.frame[["workload", "node"]][learnt]
+    described = places[:: 1 + len(places) * len(problem.frame.columns) // DESCRIBED_VALUES]
+    frame = problem.frame.iloc[described]
     encoded = {f"{c}={level}": c for c, levels in problem.categories.items() for level in levels}
     features = list(dict.fromkeys(encoded.get(column, column) for column in estimator.inputs))
-    known = [c for c in estimator.inputs if c not in encoded and frame[c].notna().any()]
-    ranges = {column: (float(frame[column].min()), float(frame[column].max())) for column in known}
-    hashes = row_hashes(frame.assign(**{task.target: target}), [task.target, *estimator.inputs])
+    numeric = ((c, problem.frame[c][learnt]) for c in estimator.inputs if c not in encoded)
+    ranges = {c: (float(own.min()), float(own.max())) for c, own in numeric if own.notna().any()}
+    hashed = problem.frame[estimator.inputs[:HASHED_COLUMNS]][learnt]
+    hashes = row_hashes(hashed.assign(**{task.target: target}), [task.target, *estimator.inputs])
     importances = estimator.importances()
     drawn = np.random.default_rng(task.seed).permutation(len(frame))[:EFFECT_ROWS]
     masked = int(rows.sum() - learnt.sum())
@@ -190,8 +196,8 @@ def _card(
         or None,
         rows=len(target),
         mean=float(target.mean()),
-        workloads=sorted(set(frame["workload"].unique()) - {""}),
-        nodes=sorted(set(frame["node"].unique()) - {""}),
+        workloads=sorted(set(labels["workload"].unique()) - {""}),
+        nodes=sorted(set(labels["node"].unique()) - {""}),
         workload_columns=list(problem.workload_columns),
         row_sketch=np.unique(hashes)[:SKETCH_ROWS].tolist(),
         left_out=problem.left_out,
@@ -199,7 +205,7 @@ def _card(
         notes=estimator.notes(),
         importances=importances,
         effects=estimator.effects(frame.iloc[drawn].reset_index(drop=True), task),
-        domain=Domain.of(frame, target, known, importances, task),
+        domain=Domain.of(frame, problem.target[described], list(ranges), importances, task),
         lacking_loads={} if task.variants else lacking_loads(frame, task),
         declined=estimator.declines(),
         headline=estimator.score,

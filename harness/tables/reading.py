@@ -59,7 +59,10 @@ def read_table(path: str | Path, expect: Iterable[str] = ()) -> pd.DataFrame:
         stamps_ns = TimeParser(path, "time_s").stamps_ns(table["time_s"], nodes)
         seconds = pc.divide(pc.cast(stamps_ns, pa.float64(), safe=False), 1e9)
         table = table.set_column(table.column_names.index("time_s"), "time_s", seconds)
-    frame: pd.DataFrame = table.to_pandas(ignore_metadata=True)
+    # A large table is converted a column at a time, so that it is never held twice.
+    piecewise = dict.fromkeys(("split_blocks", "self_destruct"), table.nbytes > 2**27)
+    frame: pd.DataFrame = table.to_pandas(ignore_metadata=True, **piecewise)
+    pa.default_memory_pool().release_unused()
     frame.attrs["notes"] = reader.notes
     return frame
 

@@ -23,7 +23,7 @@ from harness.models.counters.members import (
     TrainingSet,
 )
 from harness.models.counters.physical import Basis
-from harness.models.estimator import Estimator, Task, matrix, shares
+from harness.models.estimator import Estimator, Task, batches, shares
 from harness.models.inputs import history
 from harness.models.inputs.columns import all_features
 from harness.models.inputs.data import codes
@@ -34,7 +34,8 @@ from harness.tables.features import is_slow_state
 # More rows than these add time and no accuracy, since neighbouring readings are near copies.
 FIT_ROWS, STACKING_ROWS, IMPORTANCE_ROWS = 20_000, 3000, 300
 NETWORKS, FOLD_NETWORKS = 10, 2
-BATCH_ROWS = 2048
+# Features are chosen and scaled on at most this many values, or that many rows.
+CHOOSING_VALUES, FEWEST_CHOOSING_ROWS = 2**22, 1000
 # In periods between readings: the windows of a temperature's trend, and the past that is enough.
 WINDOWS, ENOUGH_PAST = np.array([1.5, 3.5, 8.5, 24.5, 64.5]), 12
 MAX_TRENDS = 8
@@ -71,20 +72,19 @@ class Auto(Estimator):
     def fit(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
         random = np.random.default_rng(task.seed)
         known = np.flatnonzero(~np.isnan(target))
-        workloads = codes(frame.iloc[known], ["workload"])
+        workloads = codes(frame[["workload"]].iloc[known], ["workload"])
         drawn, weights = _balanced(workloads, FIT_ROWS, random)
         rows, workloads = known[drawn], workloads[drawn]
-        self._choose_features(frame.iloc[rows], target[rows], task)
+        self._choose_features(frame, target, rows, task)
         self.low, high = np.quantile(target[rows], [0.0005, 0.9995], method="nearest").tolist()
         self.span = high - self.low
         scaled = np.clip((target[rows] - self.low) / (self.span or 1), 0, 1)
 
-        values = matrix(frame, self.inputs)
-        features = self.transformer.transform(values[rows])
+        features = np.vstack([*map(self.transformer.transform, batches(frame, self.inputs, rows))])
         self.period_s = 0.0
         if len(self.transformer.of_kind("temperature")):
             self.period_s = history.period_s(frame["time_s"].to_numpy(), history.series(frame))
-        trends, has_past = self._past(frame, values)
+        trends, has_past = self._past(frame)
         self.trend_count = trends.shape[1]
         self.basis = Basis(self.transformer, self.trend_count)
         inputs = Inputs(features, self.basis(features, trends[rows]), has_past[rows])
@@ -112,12 +112,14 @@ class Auto(Estimator):
             HeldOutFold.joined(held_out), members.priors, by_workload=by_workload
         )
         self.landmarks = blending.landmarks(features[subset])
-        sample = random.permutation(rows[subset])[:IMPORTANCE_ROWS]
-        self._sample = self.transformer.transform(values[sample]), trends[sample], has_past[sample]
+        sample = random.permutation(subset)[:IMPORTANCE_ROWS]
+        self._sample = features[sample], trends[rows[sample]], has_past[rows[sample]]
         if not self.blend.uses_past:
             self.period_s = 0.0
 
-    def _choose_features(self, frame: pd.DataFrame, target: Floats, task: Task) -> None:
+    def _choose_features(
+        self, frame: pd.DataFrame, target: Floats, rows: Indices, task: Task
+    ) -> None:
         columns = all_features(task)
         reasons = {
             "read by a meter, which `harness estimate` lacks": list(task.metered),
@@ -127,29 +129,29 @@ class Auto(Estimator):
         }
         self.left_out = {}
         for reason, names in reasons.items():
-            if rest := [column for column in columns if column not in names]:
-                self.left_out[reason], columns = [c for c in columns if c in names], rest
-        self.transformer, self.inputs = CounterFeatures.fit(
-            matrix(frame, columns), target, columns, task
-        )
-        self.left_out["mostly missing or weak"] = [c for c in columns if c not in self.inputs]
+            unwanted = set(names)
+            if rest := [column for column in columns if column not in unwanted]:
+                self.left_out[reason], columns = [c for c in columns if c in unwanted], rest
+        rows = rows[:: -(-len(rows) // max(CHOOSING_VALUES // len(columns), FEWEST_CHOOSING_ROWS))]
+        values = np.vstack([*batches(frame, columns, rows)])
+        self.transformer, self.inputs = CounterFeatures.fit(values, target[rows], columns, task)
+        used = set(self.inputs)
+        self.left_out["mostly missing or weak"] = [c for c in columns if c not in used]
         if not self.inputs:
             raise DataError(
                 "no feature varies in the rows to learn from", "measure under more loads"
             )
 
-    def _past(self, frame: pd.DataFrame, values: Floats) -> tuple[Floats, Mask]:
+    def _past(self, frame: pd.DataFrame) -> tuple[Floats, Mask]:
         """Return how each temperature lies against its recent means, and where that is known."""
         has_past = np.zeros(len(frame), dtype=bool)
         if not self.period_s:
             return np.zeros((len(frame), 0)), has_past
         time_s = frame["time_s"].to_numpy()
         parts = history.unbroken(time_s, history.series(frame), gap_limit_s(self.period_s))
-        batches = np.array_split(values, 1 + len(values) // BATCH_ROWS)
+        pieces = batches(frame, self.inputs, np.arange(len(frame)))
         wanted = self.transformer.of_kind("temperature")[:MAX_TRENDS]
-        temperatures = np.vstack(
-            [self.transformer.transform(batch)[:, wanted] for batch in batches]
-        )
+        temperatures = np.vstack([self.transformer.transform(batch)[:, wanted] for batch in pieces])
         means = history.trailing_means(time_s, parts, temperatures, WINDOWS * self.period_s)
         for part in parts:
             has_past[part[ENOUGH_PAST:]] = True
@@ -163,17 +165,16 @@ class Auto(Estimator):
         return self.blend(estimates, blending.novelty(features, self.landmarks), has_past)
 
     def bounded(self, frame: pd.DataFrame, rows: Mask | None = None) -> Floats:
-        values = matrix(frame, self.inputs)
-        trends, has_past = self._past(frame, values)
+        trends, has_past = self._past(frame)
         wanted = np.arange(len(frame)) if rows is None else np.flatnonzero(rows)
-        result = np.empty((len(wanted), 3))
-        for start in range(0, len(wanted), BATCH_ROWS):
-            batch = wanted[start : start + BATCH_ROWS]
+        result, start = np.empty((len(wanted), 3)), 0
+        for values in batches(frame, self.inputs, wanted) if len(wanted) else ():
+            places = slice(start, start := start + len(values))
             middle, half = self._estimate(
-                self.transformer.transform(values[batch]), trends[batch], has_past[batch]
+                self.transformer.transform(values), trends[wanted[places]], has_past[wanted[places]]
             )
-            result[start : start + BATCH_ROWS] = middle[:, None] + half[:, None] * [0, -1, 1]
-        result[np.isnan(values[wanted]).all(axis=1), 1:] = LOWEST, HIGHEST
+            result[places] = middle[:, None] + half[:, None] * [0, -1, 1]
+            result[places][np.isnan(values).all(axis=1), 1:] = LOWEST, HIGHEST
         result = self.low + self.span * result
         return np.asarray(result.clip(0) if self.low >= 0 else result)
 

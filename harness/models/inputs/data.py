@@ -1,6 +1,7 @@
 """DATA of any kind becomes one table of labels, features and target."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -38,6 +39,9 @@ FAILED, SUSPECT = "in failed runs", "in suspect runs"
 LARGEST = 1e37
 MAX_LEVELS = 32
 """A column with more values than this is neither a setting nor a category."""
+# A frame of more values than this shares its columns with its source, and pandas need not say so.
+LARGE_FRAME = 2**24
+warnings.filterwarnings("ignore", "DataFrame is highly fragmented", module=r"harness\.")
 
 
 @dataclass(frozen=True)
@@ -253,7 +257,7 @@ def combine(parts: Sequence[Rows]) -> Rows:
     reasons = dict.fromkeys(reason for part in parts for reason in part.unusable)
     return Rows(
         title=", ".join(part.title for part in parts),
-        frame=pd.concat(frames, ignore_index=True),
+        frame=pd.concat(frames, ignore_index=True) if frames[1:] else frames[0],
         origin=weakest(part.origin for part in parts),
         unusable={
             reason: np.concatenate(
@@ -293,12 +297,13 @@ def respelt(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 
 
 def numbers(column: pd.Series) -> Floats:
-    """Return a column as floats. Whatever is not a finite number is missing."""
+    """Return a column as floats. Whatever is not a finite number is missing. It may be a view."""
     if not pd.api.types.is_numeric_dtype(column):
         words = column.astype("string").str.strip().str.lower()
         column = pd.to_numeric(words.replace({"true": "1", "false": "0"}), errors="coerce")
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    return np.where(np.abs(values) < LARGEST, values, np.nan)
+    wild = np.abs(values) >= LARGEST
+    return np.where(wild, np.nan, values) if wild.any() else values
 
 
 def is_setting(column: pd.Series) -> bool:
@@ -334,7 +339,29 @@ def seconds(column: pd.Series) -> Floats:
     return numbers(column)
 
 
-def encoded(
+def as_inputs(
+    frame: pd.DataFrame,
+    features: Sequence[str],
+    categories: Mapping[str, Sequence[str]],
+    known: Labels | None,
+) -> pd.DataFrame:
+    """Return the frame that estimators get: the features as numbers, then the labels if any."""
+    if categories or len(frame) * len(features) <= LARGE_FRAME:
+        return assembled(*_encoded(frame, features, categories), known)
+    shared = pd.DataFrame({name: numbers(frame[name]) for name in features}, copy=False)
+    return pd.concat([shared, assembled(np.empty((len(frame), 0)), [], known)], axis="columns")
+
+
+def is_blank(frame: pd.DataFrame, columns: Sequence[str]) -> Mask:
+    """Mark the rows in which none of these columns has a number."""
+    blank = np.ones(len(frame), dtype=bool)
+    for name in columns:
+        if not (blank := blank & np.isnan(frame[name].to_numpy())).any():
+            break
+    return blank
+
+
+def _encoded(
     frame: pd.DataFrame, features: Sequence[str], categories: Mapping[str, Sequence[str]]
 ) -> tuple[Floats, list[str]]:
     """Return the features as numbers, with their names. Text takes a column for each level."""

@@ -25,6 +25,7 @@ def series(frame: pd.DataFrame) -> list[Indices]:
 
 def runs_overlap(frame: pd.DataFrame) -> bool:
     """Tell whether each run has a clock of its own, as when all start from zero."""
+    frame = frame[["source", "node", "workload", "run", "time_s"]]
     runs = frame[(frame["workload"] != "") | (frame["run"] != "")]
     spans = runs.groupby(["source", "node", "workload", "run"])["time_s"].agg(["min", "max"])
     starts = spans.sort_values("min").groupby(level=["source", "node"])["min"].shift(-1)

@@ -22,7 +22,7 @@ from harness.tables.features import unit_of, variables
 
 MIN_ROWS = 5
 MIN_STEADY_ROWS = 20
-MAX_FEATURES = 2000
+MAX_FEATURES = 10_000
 OUTCOME = "an outcome"
 
 
@@ -70,11 +70,19 @@ class Problem:
             )
             estimator.fit(frame, np.where(learn, self.target, np.nan), self.task)
         else:
-            estimator.fit(self.frame[learn].reset_index(drop=True), self.target[learn], self.task)
+            frame = self._read_by(estimator)[learn].reset_index(drop=True)
+            estimator.fit(frame, self.target[learn], self.task)
 
     def estimate(self, estimator: Estimator, rows: Mask) -> Floats:
         """Return these rows' estimates and their lower and upper bounds, as three columns."""
-        return estimator.bounded(self.frame.drop(columns=list(self.task.outcomes)), rows)
+        frame = self._read_by(estimator)
+        outcomes = frame.columns.intersection(self.task.outcomes)
+        return estimator.bounded(frame.drop(columns=outcomes) if len(outcomes) else frame, rows)
+
+    def _read_by(self, estimator: Estimator) -> pd.DataFrame:
+        if (wanted := estimator.wants(self.task)) is None:
+            return self.frame
+        return self.frame[[*wanted, "time_s", *data.TEXT_LABELS]]
 
 
 def build_problem(
@@ -136,11 +144,9 @@ def build_problem(
         for name in rows.frame.columns
         if rows.variants and name not in (*chosen, target) and classify(name).role == "outcome"
     )
-    frame = data.assembled(
-        *data.encoded(rows.frame, [*chosen, *outcomes], categories), data.labels(rows.frame)
-    )
-    inputs = tuple(name for name in frame.columns if name not in (*LABELS, *outcomes))
-    blind = usable & frame[list(inputs)].isna().all(axis="columns").to_numpy()
+    frame = data.as_inputs(rows.frame, [*chosen, *outcomes], categories, data.labels(rows.frame))
+    inputs = tuple(frame.columns.difference([*LABELS, *outcomes], sort=False))
+    blind = usable & data.is_blank(frame, inputs)
     if inputs and blind.any():
         rows_left_out["without any feature"] = int(blind.sum())
         values = np.where(blind, np.nan, values)

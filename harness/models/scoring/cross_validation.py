@@ -10,6 +10,7 @@ from harness.core.arrays import Floats
 from harness.core.errors import DataError
 from harness.core.progress import CountDone
 from harness.models.estimator import Estimator
+from harness.models.inputs.data import LARGE_FRAME
 from harness.models.inputs.problem import Problem
 from harness.models.parallel import parallel_map
 from harness.models.scoring import scores
@@ -43,7 +44,7 @@ def cross_validate(
     results = parallel_map(
         _held_out,
         [(problem, estimators[name], fold) for _, name, fold in keys],
-        threads=problem.frame.size < SMALL_TABLE,
+        threads=not SMALL_TABLE <= problem.frame.size <= LARGE_FRAME,  # or each would get a copy
         progress=progress,
     )
     found = ScoreSet()

@@ -11,7 +11,7 @@ from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.remedies import option
 from harness.models.estimator import filled, matrix, medians
 from harness.models.inputs.clusters import clusters
-from harness.models.inputs.data import RUN_KEY, codes
+from harness.models.inputs.data import RUN_KEY, TEXT_LABELS, codes
 from harness.models.inputs.problem import Problem
 from harness.models.scoring import cases
 
@@ -39,7 +39,7 @@ _NEEDS = {
 # A split by any other column is stored under this and the column's name.
 BY_COLUMN = "column:"
 FOLDS = 5
-CLUSTERED_FEATURES = 128
+CLUSTERED_FEATURES = 64
 TRAINING_SHARE = 0.7
 MAX_GAP_S = 300.0
 
@@ -102,7 +102,7 @@ def _workloads_are_points(problem: Problem) -> bool:
 def folds(problem: Problem, name: str, count: int = FOLDS) -> list[Fold]:
     """Return a split's folds, or none if the data has nothing of the kind to hold out."""
     usable = np.flatnonzero(problem.usable)
-    frame = problem.frame.iloc[usable]
+    frame = problem.frame[["time_s", *TEXT_LABELS]].iloc[usable]
     random = np.random.default_rng(problem.task.seed)
     if name == "published":
         sides = problem.published
@@ -116,13 +116,13 @@ def folds(problem: Problem, name: str, count: int = FOLDS) -> list[Fold]:
     elif name == "run":
         pairs = _group_folds(_repetitions(frame), count)
     elif name == "clusters":
-        pairs = _group_folds(_like_rows(frame, problem.task.features), count)
+        pairs = _group_folds(_like_rows(problem.frame, problem.task.features, usable), count)
     elif name.startswith(BY_COLUMN):
         values = problem.held_out_by[name.removeprefix(BY_COLUMN)][usable]
         ranks = np.unique(values, return_inverse=True)[1] - int(values.min() < 0)
         pairs = _group_folds(ranks, count)
     elif name == "points":
-        points = codes(frame, problem.task.features or ["source"])
+        points = codes(problem.frame.iloc[usable], problem.task.features or ["source"])
         if problem.points is not None:
             points = np.unique(problem.points[usable], return_inverse=True)[1]
         pairs = _group_folds(random.permutation(points.max() + 1)[points], count)
@@ -150,11 +150,11 @@ def _group_folds(groups: Indices, count: int) -> list[tuple[Mask, Mask]]:
     return [(~test, test) for test in tests]
 
 
-def _like_rows(frame: pd.DataFrame, features: Sequence[str]) -> Indices:
+def _like_rows(frame: pd.DataFrame, features: Sequence[str], rows: Indices) -> Indices:
     """Number clusters of rows, in which each feature counts alike and no outlier counts much."""
     if not features:
-        return np.zeros(len(frame), dtype=np.intp)
-    values = matrix(frame, list(features[:: -(-len(features) // CLUSTERED_FEATURES)]))
+        return np.zeros(len(rows), dtype=np.intp)
+    values = matrix(frame, list(features[:: -(-len(features) // CLUSTERED_FEATURES)]))[rows]
     values = filled(values, medians(values))
     low, high = np.quantile(values, [0.01, 0.99], axis=0, method="nearest")
     return clusters(np.clip((values - low) / np.where(high > low, high - low, np.inf), 0, 1))
