@@ -5,20 +5,21 @@ The outside data is by Mauro Canuto (bsc-*), Zhang et al. (bmcdata) and Kris Nik
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 
-from benchmarks.figures import Figure, timed
-from harness import load, load_model, train
+from benchmarks.bench_dataset import run
+from benchmarks.figures import Figure, at_least, at_most, timed
+from harness import import_logs, load, load_model, train
 from harness.models.learners import levenberg
 from harness.models.learners.levenberg import Network
 from harness.models.live import LiveEstimator
 from harness.models.parallel import one_thread
-from tests.models.planted import PLANTED, decoys
+from tests.models.planted import PLANTED, campaign, decoys
 from tests.models.real import coverage_pct
 from tests.support import H100, harness, harness_json, shared
 
@@ -34,7 +35,8 @@ BEST_PEER_W = {
     "xu3-cbench": (0.0491, 0.05255),
 }
 SETS = tuple(BEST_PEER_W)
-LIKE_MACHINES = (("bsc-opteron-6140", "bsc-opteron-6234"), ("bsc-xeon-x5650", "bsc-xeon-e5-2650"))
+PAIRS = (("bsc-opteron-6140", "bsc-opteron-6234"), ("bsc-xeon-x5650", "bsc-xeon-e5-2650"))
+LIKE_MACHINES = [way for pair in PAIRS for way in (pair, pair[::-1])]
 LABELS = ["time_s", "node", "workload", "run"]
 BARRED = "PSU|power_gpu0|current_a|workload_detail|fan_mode|governor|rescaled|host_dt_s"
 
@@ -46,6 +48,8 @@ def measure(quick: bool) -> Iterator[Figure]:
             yield from unseen_workloads(SETS[-1:] if quick else SETS, small)
         yield from new_machines(1 if quick else 10)
         yield from raw_streams(folder)
+        yield from later_time(folder)
+        yield from sizes(folder, 8640 if quick else 86_400)
         yield from training_time(folder, quick)
         yield from selection_time(folder, 500 if quick else 5000)
         yield from one_network(1000 if quick else 5000)
@@ -91,9 +95,9 @@ def unseen_workloads(names: tuple[str, ...], small: bool) -> Iterator[Figure]:
     yield Figure("  on the worst set", least, "%", goal="at least 75", met=least >= 75)
 
 
-def new_machines(draws: int) -> Iterator[Figure]:
+def new_machines(draws: int, ways: Iterable[tuple[str, str]] = LIKE_MACHINES) -> Iterator[Figure]:
     """Adapt with three workloads, and score on every fifth row of the others."""
-    for old, new in (way for pair in LIKE_MACHINES for way in (pair, pair[::-1])):
+    for old, new in ways:
         earlier, frame, errors_w = train(table(old), evaluate=False), table(new), []
         for seed in range(draws):
             names = np.random.default_rng(seed).choice(sorted(set(frame["workload"])), 3, False)
@@ -139,6 +143,39 @@ def raw_streams(folder: Path) -> Iterator[Figure]:
         )
         inside = 100 * rows["power_w"].between(rows["lower_power_w"], rows["upper_power_w"]).mean()
         yield Figure("  rows inside its 90% interval", inside, "%")
+
+
+def later_time(folder: Path) -> Iterator[Figure]:
+    import_logs(["example:h100"], out=folder / "h100")
+    inside = train(folder / "h100", split="time").card.scores[0].coverage_pct
+    yield at_least("rows of the H100's later time inside the 90% interval", inside, "%", 80)
+
+
+def sizes(folder: Path, rows: int) -> Iterator[Figure]:
+    """Made-up tables, since only their size matters."""
+    campaign(8, 1, 5).to_csv(folder / "few.csv", index=False)
+    yield at_most("train on 40 rows, with scores", run("train", folder / "few.csv")[0], "s", 2)
+    random = np.random.default_rng(0)
+    load = np.repeat(random.random(rows // 60), 60)
+    scales = {"util_pct": 90, "freq_mhz": 2000, "c0_pct": 80, "c6_pct": -80}
+    pd.DataFrame(
+        {
+            "time_s": 1.8e9 + np.arange(rows),
+            "power_w": 100 + 200 * load + random.random(rows),
+            **{
+                f"cpu{k}_{name}": scale * load + 9 * random.random(rows)
+                for k in range(250)
+                for name, scale in scales.items()
+            },
+        }
+    ).to_parquet(folder / "day.parquet", use_dictionary=False)
+    day, model = folder / "day.parquet", folder / "day.json"
+    for arguments in (
+        ["train", day, "--no-evaluate", "--out", model],
+        ["predict", model, day, "--daily", folder / "days.csv"],
+    ):
+        what = f"{arguments[0]}, {rows} rows of 1,000 columns: memory"
+        yield at_most(what, run(*arguments)[1], "GB", 1.5)
 
 
 def training_time(folder: Path, quick: bool) -> Iterator[Figure]:

@@ -100,7 +100,7 @@ def test_repetitions_of_a_variant_stay_together_whatever_their_counters_read():
 
 
 def test_a_model_of_temperatures_is_scored_first_on_unseen_workloads():
-    frame = pd.read_parquet(shared("g5k-gemini") / "tidy.parquet")[:900:5]
+    frame = pd.read_parquet(shared("g5k-gemini") / "tidy.parquet")[:1200:3]
     card = api.train(frame, folds=2).card
     own = {score.split: score.mae for score in card.scores if score.model == "thermal"}
     assert next(iter(own)) == "workload" and own["workload"] > 2 * own["time"]
@@ -169,9 +169,13 @@ def test_counters_that_are_zero_only_when_idle_are_dead_under_load(board):
     assert model.estimates(busy.assign(**dict.fromkeys(profiled, 0)))["out_of_range"].all()
 
 
-def test_the_flag_marks_a_few_rows_whose_errors_are_larger(server):
-    model, rows = server
-    found = model.estimates(rows)
+def test_the_flag_marks_a_few_rows_whose_errors_are_larger():
+    rows = pd.read_parquet(shared("bsc-xeon-x5650") / "tidy.parquet").dropna(subset="cpu_util")[
+        ::60
+    ]
+    folds = (rows["workload"].isin(sorted(rows["workload"].unique())[k::3]) for k in range(3))
+    found = pd.concat(api.train(rows[~t], evaluate=False).estimates(rows[t]) for t in folds)
+    found = found.loc[rows.index]
     errors, flags = (found["predicted_power_w"] - rows["power_w"]).abs(), found["out_of_range"]
     assert 0 < flags.mean() < 0.3 and errors[flags].mean() > 1.3 * errors[~flags].mean()
 
