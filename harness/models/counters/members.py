@@ -36,8 +36,8 @@ CORRECTED = 2
 # How far past the lowest and highest training values an estimate may go, as a share of their gap.
 LOWEST, HIGHEST = -0.02, 1.15
 TREES, TREES_FOR_FEW_ROWS, FEW_ROWS = 100, 30, 300
-# On fewer rows, networks add error and most of the time.
-FEWEST_NETWORK_ROWS = 600
+# On fewer rows, these members take most of the time and have too little to learn from.
+FEWEST_NETWORK_ROWS, FEWEST_TREE_ROWS = 600, 60
 NETWORK_ROWS, NETWORK_WEIGHTS, NETWORK_EPOCHS, NETWORK_DECAY = 1200, 260, 30, 0.02
 
 
@@ -74,7 +74,7 @@ class Members(msgspec.Struct, frozen=True):
 
     weights: Floats
     """A column for each linear member: the terms' weights, then the intercept."""
-    monotone_trees: Forest
+    monotone_trees: Forest | None
     networks: list[Network]
     kernel: KernelFit | None = None
     residual_trees: Forest | None = None
@@ -91,7 +91,7 @@ class Members(msgspec.Struct, frozen=True):
         )
         return cls(
             linear,
-            _monotone_trees(training_set, seed),
+            _monotone_trees(training_set, seed) if len(target) >= FEWEST_TREE_ROWS else None,
             [_network(training_set, random) for _ in range(networks)],
             KernelFit.fit(features, target, target - base, training_set.weights, random),
         )
@@ -99,7 +99,8 @@ class Members(msgspec.Struct, frozen=True):
     @property
     def priors(self) -> Floats:
         """Each member's prior weight; zero for one that was not fitted."""
-        return np.append(PRIOR_WEIGHTS[:-1], PRIOR_WEIGHTS[-1] * bool(self.networks))
+        fitted = [self.monotone_trees is not None, bool(self.networks)]
+        return np.append(PRIOR_WEIGHTS[:-2], PRIOR_WEIGHTS[-2:] * fitted)
 
     def predict(self, inputs: Inputs) -> Floats:
         """Return a column for each member."""
@@ -112,8 +113,8 @@ class Members(msgspec.Struct, frozen=True):
         elif self.residual_trees:
             corrected += self.residual_trees.predict(np.column_stack([features, corrected]))
         networks = self._networks(features) if self.networks else corrected
-        columns = [linear, corrected, self.monotone_trees.predict(features), networks]
-        return np.clip(np.column_stack(columns), LOWEST, HIGHEST)
+        trees = self.monotone_trees.predict(features) if self.monotone_trees else corrected
+        return np.clip(np.column_stack([linear, corrected, trees, networks]), LOWEST, HIGHEST)
 
     def _networks(self, features: Floats) -> Floats:
         scaled = _network_inputs(features)
