@@ -26,7 +26,7 @@ PAST_GAIN = 0.1
 # The blend was fitted to the rows that size its interval, so they flatter it a little.
 MARGIN = 0.02
 # Clusters of one workload are more alike than workloads are, so novel rows get this much more room.
-CLUSTER_WIDENING = 2.2
+CLUSTER_WIDENING = 2.0
 # A blend has learnt something if its held-out error is under this share of the mean's.
 USEFUL_ERROR = 0.97
 # Nine tenths of a normal distribution lie within this many deviations.

@@ -76,7 +76,7 @@ class Problem:
     def estimate(self, estimator: Estimator, rows: Mask) -> Floats:
         """Return these rows' estimates and their lower and upper bounds, as three columns."""
         frame = self._read_by(estimator)
-        outcomes = frame.columns.intersection(self.task.outcomes)
+        outcomes = frame.columns.intersection(list(self.task.outcomes))
         return estimator.bounded(frame.drop(columns=outcomes) if len(outcomes) else frame, rows)
 
     def _read_by(self, estimator: Estimator) -> pd.DataFrame:
