@@ -9,14 +9,12 @@ from pathlib import Path
 
 import fabric
 
-import harness
 from benchmarks.figures import Figure, timed
 from harness.campaign.jobs import start
 from harness.campaign.session import open_session
-from harness.core.journal import RunEnd, RunStart
 from harness.core.lab import load_lab
 from harness.lab.remote import RemoteJob
-from tests.testbed import PLANTED_OFFSET_S, journal, running_bed
+from tests.testbed import PLANTED_OFFSET_S, running_bed
 
 COMMAND = Path(sys.executable).with_name("harness")
 
@@ -68,13 +66,7 @@ def start_skew(folder: Path, trials: int) -> Iterator[Figure]:
 def demo(out: Path) -> Iterator[Figure]:
     total_s = wall_s(COMMAND, "campaign", "npb", "--lab", "demo", "--out", out)
     yield Figure(
-        "the demo, with dataset, model and report", total_s, "s", goal="150 s", met=total_s <= 150
-    )
-    starts, ends = journal(out, RunStart), journal(out, RunEnd)
-    own_s = harness.load(out).runs.groupby("index")["duration_s"].max().sum()
-    added_s = ((ends[-1].t_ns - starts[0].t_ns) / 1e9 - own_s) / len(ends)
-    yield Figure(
-        "time added to each run, 1 Hz meter", added_s, "s", goal="12 s, aim 8", met=added_s <= 12
+        "the demo, with dataset, model and report", total_s, "s", goal="100 s", met=total_s <= 100
     )
 
 

@@ -9,7 +9,10 @@ _MODULES = {
     "api.campaigns": ("run_campaign", "resume"),
     "api.checking": ("check",),
     "api.recording": ("record",),
-    "api.datasets": ("build_dataset", "load", "summarise"),
+    "api.datasets": ("build_dataset", "load"),
+    "api.measuring": ("measure",),
+    "api.monitoring": ("monitor",),
+    "api.showing": ("summarise",),
     "api.comparing": ("ablate", "compare"),
     "api.models": ("evaluate", "predict", "train"),
     "api.tuning": ("tune",),
@@ -36,18 +39,20 @@ if TYPE_CHECKING:
     from harness.api.comparing import compare as compare
     from harness.api.datasets import build_dataset as build_dataset
     from harness.api.datasets import load as load
-    from harness.api.datasets import summarise as summarise
     from harness.api.estimating import estimate as estimate
     from harness.api.importing import import_logs as import_logs
     from harness.api.labs import init_lab as init_lab
     from harness.api.listing import catalogue as catalogue
+    from harness.api.measuring import measure as measure
     from harness.api.models import evaluate as evaluate
     from harness.api.models import predict as predict
     from harness.api.models import train as train
+    from harness.api.monitoring import monitor as monitor
     from harness.api.publishing import publish as publish
     from harness.api.publishing import verify as verify
     from harness.api.recording import record as record
     from harness.api.reports import write_report as write_report
+    from harness.api.showing import summarise as summarise
     from harness.api.tuning import tune as tune
     from harness.models.model import load_model as load_model
 

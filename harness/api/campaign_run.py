@@ -19,7 +19,7 @@ from harness.campaign.attempt import Executor
 from harness.campaign.plan import without_secrets
 from harness.campaign.resume import unfinished
 from harness.campaign.runner import Runner
-from harness.campaign.session import Session, open_session
+from harness.campaign.session import Session, open_session, require_meter
 from harness.campaign.workloads import WorkloadExecutor
 from harness.core.errors import DataError, LabError
 from harness.core.journal import Header
@@ -84,12 +84,20 @@ class CampaignRun:
         self, title: str, plan: Plan, before_run: Callable[[], None] | None
     ) -> CampaignResult:
         """Make all runs of a new plan. `before_run` may raise, to stop the campaign."""
+        self.record_workloads(title, plan, before_run)
+        return self._result(plan)
+
+    def record_workloads(
+        self, title: str, plan: Plan, before_run: Callable[[], None] | None
+    ) -> None:
+        """Make all runs of a new plan, and derive nothing from them."""
         header = new_header("campaign", title, self.lab, without_secrets(plan))
         with self._session(plan) as session:
+            if plan.invocation.shell:
+                require_meter(session)
             executor = WorkloadExecutor(session, plan, plan.runs, before_run)
             runs = dict(enumerate(plan.runs))
             self._record(session, executor, plan, runs, header, [executor.programs.note()])
-        return self._result()
 
     def draw_variants(
         self, choice: "KernelChoice", plan: Plan, sample: int, repeat: int
@@ -112,26 +120,30 @@ class CampaignRun:
             )
             runs, header = dict(enumerate(plan.runs)), new_header("variants", name, self.lab, plan)
             self._record(session, _variant_executor(session, plan, runs), plan, runs, header, notes)
-        return self._result()
+        return self._result(plan)
 
     def resume(self, recording: Recording, plan: Plan) -> CampaignResult:
         """Make the runs that a recording still lacks."""
+        notes = []
+        if plan.repeat and plan.repeat != recording.plan().repeat:
+            notes.append(Note("campaign_extended", {"repeat": plan.repeat}, "info"))
         if runs := unfinished(recording, plan):
             with self._session(plan) as session:
                 if plan.kernel:
                     self._record(
-                        session, _variant_executor(session, plan, runs), plan, runs, None, []
+                        session, _variant_executor(session, plan, runs), plan, runs, None, notes
                     )
                 else:
                     executor = WorkloadExecutor(session, plan, runs.values())
                     executor.programs.require_as_recorded(recording)
-                    self._record(session, executor, plan, runs, None, [executor.programs.note()])
-        return self._result()
+                    notes.append(executor.programs.note())
+                    self._record(session, executor, plan, runs, None, notes)
+        return self._result(plan)
 
     @contextmanager
     def _session(self, plan: Plan) -> Iterator[Session]:
         """Open the lab. If the work stops early, the finished runs still get their dataset."""
-        pinning = plan.kernel is not None or any(run.freq_mhz for run in plan.runs)
+        pinning = plan.kernel is not None or any(run.freq_mhz or run.knobs for run in plan.runs)
         lab = self.lab.with_all_events() if plan.all_events else self.lab
         try:
             with (
@@ -160,9 +172,22 @@ class CampaignRun:
         header: Header | None,
         notes: Sequence[Note],
     ) -> None:
-        steady = partial(steady_labels, self.path, plan.width_pct) if plan.width_pct else None
+        steady = partial(self._steady, session, plan) if plan.width_pct else None
         with session.record(self.path, header, [options_note(self.options), *notes]):
             Runner(session, executor, resumable=True).run_plan(runs, steady)
+
+    def _steady(self, session: Session, plan: Plan) -> list[str]:
+        """Return the workloads that need no more runs, once the analysis has left no heat."""
+        session.watch.activity = "checking the intervals"
+        if plan.invocation.shell:
+            from harness.api.measurement import settled_labels
+
+            labels = settled_labels(self.path, plan)
+        else:
+            labels = steady_labels(self.path, plan.width_pct or 0)
+        if not set(labels) >= {run.label for run in plan.runs}:
+            session.pause(session.pacing("auto").rest_s(0))
+        return labels
 
     def _salvage(self) -> None:
         notice = Note("campaign_stopped", {"command": command("resume", self.path)}, "info")
@@ -177,8 +202,8 @@ class CampaignRun:
         except (DataError, OSError) as error:  # such as the full disk that stopped it
             announce(self.progress, Note("dataset_not_built_yet", {"error": str(error)}, "info"))
 
-    def _result(self) -> CampaignResult:
-        finished = finish(self.path, train=True, options=self.options, progress=self.progress)
+    def _result(self, plan: Plan) -> CampaignResult:
+        finished = finish(self.path, train=plan.model, options=self.options, progress=self.progress)
         ends = {start.index: end for start, end in read_recording(self.path).runs()}
         failed = {index for index, end in ends.items() if end is None or end.status != "ok"}
         # The dataset can tell more: that a frequency was not held, or that a meter was unsound.

@@ -1,10 +1,10 @@
 """Running a campaign of workloads or of a kernel's variants, and resuming one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal, Unpack, overload
+from typing import Literal, Unpack, cast, overload
 
 import msgspec
 from msgspec.structs import replace
@@ -20,12 +20,14 @@ from harness.api.arguments import (
 from harness.api.campaign_run import CampaignResult, CampaignRun, simulated_notes
 from harness.api.dataset_options import DatasetOptions, parse_options
 from harness.api.dry_run import DryRun, dry_run_of_variants, dry_run_of_workloads
+from harness.api.ending import then_run
+from harness.api.invocations import InvocationOptions, parse_invocation
 from harness.api.labs import LabName, choose_lab, reference_to
 from harness.api.paths import PathName, as_path
 from harness.api.recording import RecordResult, resume_recording
 from harness.api.workload_names import as_folders
 from harness.campaign import timing
-from harness.campaign.plan import digest, distinct_runs, schedule, source_of
+from harness.campaign.plan import digest, distinct_runs, require_size, schedule, source_of
 from harness.campaign.resume import (
     require_same_lab,
     require_same_workloads,
@@ -40,9 +42,9 @@ from harness.core.documents import UNREADABLE
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import file_errors, result_directory
 from harness.core.notes import Note
-from harness.core.plan import Plan
+from harness.core.plan import Invocation, Plan, extended
 from harness.core.progress import OnProgress, announce
-from harness.core.recording import read_recording
+from harness.core.recording import Recording, read_recording
 from harness.core.remedies import option, program
 from harness.core.suite import find, is_bundled, kind_of, load_suite
 
@@ -53,7 +55,11 @@ CommandWords = Sequence[PathName]
 """A program and its arguments."""
 
 
-class CampaignOptions(DatasetOptions, total=False):
+class MoreOptions(DatasetOptions, InvocationOptions, total=False):
+    """The keywords that `run_campaign` passes on."""
+
+
+class CampaignOptions(MoreOptions, total=False):
     """The keywords of `run_campaign`, for a type checker."""
 
     command: CommandWords | None
@@ -68,6 +74,9 @@ class CampaignOptions(DatasetOptions, total=False):
     variables: Names | PathName | None
     warmup: bool | None
     seed: int
+    node: Names | None
+    model: bool
+    on_end: str | None
     progress: OnProgress | None
 
 
@@ -98,21 +107,33 @@ def run_campaign(
     variables: Names | PathName | None = None,
     warmup: bool | None = None,
     seed: int = 0,
+    node: Names | None = None,
+    model: bool = True,
+    on_end: str | None = None,
     dry_run: bool = False,
     progress: OnProgress | None = None,
-    **options: Unpack[DatasetOptions],
+    **options: Unpack[MoreOptions],
 ) -> CampaignResult | DryRun:
     """Run workloads, suites or a kernel's variants; then build the dataset, a model and a report.
 
     `names` are bundled ones, or paths of folders. The workload `command` runs `command`, which
     reads `stdin`: a file, or a descriptor of one. A run that fails is a row, and raises nothing.
+    `on_end` is a shell line that runs here afterwards.
     """
     folders, words = as_folders(names), _words(command)
     if not folders:
         raise ConfigError("no workload is named", f"see {remedies.command('list')}")
-    chosen, build_options = spelt(setting_lists(settings)), parse_options(options)
+    invocation = parse_invocation(options, 1, shell=False)
+    if invocation != Invocation() and not words:
+        raise ConfigError(
+            "a name, a prepare step, a loop and the like are for your own program",
+            f"name it, with {program(['./my-program'])}",
+        )
+    of_dataset = {k: v for k, v in options.items() if k not in InvocationOptions.__optional_keys__}
+    chosen = spelt(setting_lists(settings))
+    build_options = parse_options(cast(DatasetOptions, of_dataset))
     directory = None if out is None else as_path(out, "out")
-    count, seed = _repetitions(repeat), whole_number(seed, "seed", -MAX_SEED, MAX_SEED)
+    count, seed = repetitions(repeat), whole_number(seed, "seed", -MAX_SEED, MAX_SEED)
     width_pct = optional_amount(ci_width, "ci-width")
     max_repeat = whole_number(max_repeat, "max-repeat", 3, MAX_SEED)
     counters = _counter_names(variables)
@@ -122,7 +143,8 @@ def run_campaign(
             "only the workload `command` takes a program",
             f"name it, with {program(['./my-program'])}",
         )
-    the_lab = choose_lab(lab, demo_by_default=are_ours)
+    nodes = name_list(node, "node")
+    the_lab = choose_lab(lab, demo_by_default=are_ours).only(nodes, option("node"))
     require_hosts(the_lab)
     for note in simulated_notes(the_lab):
         announce(progress, note)
@@ -145,42 +167,44 @@ def run_campaign(
         if dry_run:
             return dry_run_of_variants(the_lab, choice, sample, count or 1, seed)
         plan = replace(choice.plan(seed, reference_to(lab)), variables=counters)
-        return new_run(choice.kernel.name).draw_variants(choice, plan, sample, count or 1)
+        plan, run = replace(plan, nodes=nodes, model=model), new_run(choice.kernel.name)
+        draw = partial(run.draw_variants, choice, plan, sample, count or 1)
+        return then_run(on_end, run.path, progress, draw)
     if sample is not None:
         raise ConfigError(
             f"{option('sample')} draws variants of one kernel, such as mm",
             f"see {remedies.command('list')}",
         )
-    of_suites = [load_suite(folder).repeat for folder in folders if kind_of(folder) == "suite"]
-    usual = max(filter(None, of_suites), default=the_lab.campaign.repeat)
-    runs = distinct_runs(folders, the_lab, chosen, words)
-    estimates_s = timing.estimates_s(the_lab, runs, words)
-    shortest = min(runs, key=lambda run: estimates_s[run.label])
-    warm = the_lab.campaign.warmup if warmup is None else warmup
-    count = max_repeat if repeat == "auto" else count or usual
+    suites = [load_suite(folder) for folder in folders if kind_of(folder) == "suite"]
+    usual = max(filter(None, (suite.repeat for suite in suites)), default=the_lab.campaign.repeat)
+    runs = distinct_runs(folders, the_lab, chosen, words, invocation)
     plan = Plan(
-        runs=schedule(runs, count, seed, shortest if warm else None),
         seed=seed,
         lab_name=reference_to(lab),
+        nodes=nodes,
+        model=model,
         variables=counters,
         all_events=any(load_suite(f).all_events for f in folders if kind_of(f) == "suite"),
         width_pct=width_pct if repeat == "auto" else None,
+        sync=next((suite.sync for suite in suites if suite.sync), None),
         digests={source: digest(find(source)) for source in {run.source for run in runs}},
         command=words,
+        invocation=invocation,
         cwd=str(Path.cwd()),
         folders=list(map(source_of, folders)),
         settings=chosen,
     )
+    estimates_s = timing.estimates_s(the_lab, runs, plan)
+    shortest = min(runs, key=lambda run: estimates_s[run.label])
+    warm = the_lab.campaign.warmup if warmup is None else warmup
+    count = max_repeat if repeat == "auto" else count or usual
+    plan = replace(plan, runs=schedule(runs, count, seed, shortest if warm else None))
     if dry_run:
         return dry_run_of_workloads(the_lab, plan, estimates_s)
-    before_run = None
-    if words and stdin is not None:
-        file, offset = _input_file(stdin)
-        plan = replace(plan, stdin=file, stdin_offset=offset)
-        if isinstance(stdin, int):  # the left side of a pipe may be slow to start
-            before_run = partial(refuse_piped_input, stdin)
-    title = "+".join(folder.name for folder in folders)
-    return new_run(title).start_workloads(title, plan, before_run)
+    plan, before_run = with_input(plan, stdin if words else None)
+    run = new_run(title := "+".join(folder.name for folder in folders))
+    start = partial(run.start_workloads, title, plan, before_run)
+    return then_run(on_end, run.path, progress, start)
 
 
 @file_errors()
@@ -190,13 +214,16 @@ def resume(
     command: CommandWords | None = None,
     lab: LabName = None,
     settings: SettingValues | None = None,
+    repeat: int | None = None,
+    model: bool | None = None,
+    on_end: str | None = None,
     progress: OnProgress | None = None,
     **options: Unpack[DatasetOptions],
 ) -> CampaignResult | RecordResult:
     """Finish an interrupted campaign or recording. Finished runs are kept and not repeated.
 
     The dataset's options hold, unless they are given again. Secrets are never stored, so
-    `settings` and `command` give them again.
+    `settings` and `command` give them again. `repeat` is how many repetitions to have in all.
     """
     from harness.dataset.build import stored_options
 
@@ -213,19 +240,52 @@ def resume(
     if header.kind != "campaign" and (secrets or words):
         raise ConfigError(f"{path} needs no {option('set')} and no program", "leave them out")
     the_lab = choose_lab(lab or header.plan.lab_name, demo_by_default=header.lab.emulate)
+    the_lab = the_lab.only(header.plan.nodes, str(path))
     require_same_lab(recording, the_lab)
     build_options = stored_options(path).updated(given)
     for note in simulated_notes(the_lab):
         announce(progress, note)
     if header.kind == "record":
+        if repeat is not None or on_end is not None:
+            raise ConfigError(
+                f"{path} has no runs", f"drop {option('repeat')} and {option('on-end')}"
+            )
         return resume_recording(recording, the_lab, build_options, progress)
     require_same_workloads(recording)
-    plan, left = header.plan, len(unfinished(recording, header.plan))
-    if left:
-        plan = with_secrets(recording, the_lab, secrets, words)
-    total = len(plan.runs)
+    plan = _with_repetitions(recording, repeat)
+    plan = plan if model is None else replace(plan, model=model)
+    if left := len(unfinished(recording, plan)):
+        plan = with_secrets(recording, plan, the_lab, secrets, words)
+    total = sum(run.repetition <= (plan.repeat or run.repetition) for run in plan.runs)
     announce(progress, Note("runs_finished", {"finished": total - left, "total": total}, "info"))
-    return CampaignRun(the_lab, path, build_options, progress).resume(recording, plan)
+    go_on = partial(CampaignRun(the_lab, path, build_options, progress).resume, recording, plan)
+    return then_run(on_end, path, progress, go_on)
+
+
+def _with_repetitions(recording: Recording, repeat: int | None) -> Plan:
+    plan = recording.plan()
+    if repeat is None:
+        return plan
+    made = max((start.run for start, _ in recording.runs()), default=0)
+    if (count := whole_number(repeat, "repeat", 1, MAX_SEED)) < made:
+        raise ConfigError(
+            f"{recording.path} has {made} repetitions already",
+            f"{option('repeat')} is how many to have in all",
+        )
+    if not plan.runs:
+        raise ConfigError(f"{recording.path} has no planned runs to repeat")
+    require_size(count * sum(run.repetition == 1 for run in plan.runs))
+    return extended(plan, count)
+
+
+def with_input(plan: Plan, stdin: PathName | int | None) -> tuple[Plan, Callable[[], None] | None]:
+    """Return the plan with its program's input, and what must be checked before each run."""
+    if stdin is None:
+        return plan, None
+    file, offset = _input_file(stdin)
+    # The left side of a pipe may be slow to start.
+    before_run = partial(refuse_piped_input, stdin) if isinstance(stdin, int) else None
+    return replace(plan, stdin=file, stdin_offset=offset), before_run
 
 
 def _words(command: object) -> list[str]:
@@ -241,7 +301,8 @@ def _words(command: object) -> list[str]:
     return words
 
 
-def _repetitions(repeat: int | str | None) -> int | None:
+def repetitions(repeat: int | str | None) -> int | None:
+    """Return the count that `repeat` gives; None if it gives none, or is `auto`."""
     if repeat is None or repeat == "auto":
         return None
     if not str(repeat).isdecimal() or not int(repeat):

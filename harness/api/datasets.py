@@ -1,4 +1,4 @@
-"""Building, opening and summarising datasets."""
+"""Building and opening datasets."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -9,11 +9,10 @@ from harness.api.finish import require_aligned
 from harness.api.paths import PathName, as_path
 from harness.api.reports import Report, refresh_report
 from harness.core.files import file_errors
-from harness.core.progress import OnProgress, Progress, announce
+from harness.core.progress import OnProgress, Progress
 from harness.core.summary import Block
 from harness.dataset import build
 from harness.dataset.current import load_current
-from harness.dataset.describe import WorkloadCosts
 from harness.dataset.store import Dataset
 
 
@@ -60,12 +59,3 @@ def load(path: PathName) -> Dataset:
     """
     dataset, notes = load_current(as_path(path, "path"), or_stored=True)
     return replace(dataset, opening_notes=notes)
-
-
-@file_errors()
-def summarise(data: PathName | Dataset, *, progress: OnProgress | None = None) -> WorkloadCosts:
-    """Return what one solution of each workload costs, in a result directory or a deposit."""
-    dataset = data if isinstance(data, Dataset) else load(as_path(data, "data"))
-    for note in dataset.opening_notes:
-        announce(progress, note)
-    return replace(dataset.costs, notes=dataset.notes)

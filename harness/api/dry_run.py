@@ -63,7 +63,8 @@ def dry_run_of_workloads(lab: Lab, plan: Plan, estimates_s: Mapping[str, float])
         )
         cells.append([number, run.label, run.repetition or "warm-up", estimate_s])
     own_s = [estimates_s[run.label] for run in plan.runs]
-    measured, total_s = sum(run.repetition > 0 for run in plan.runs), timing.total_s(lab, own_s)
+    measured = sum(run.repetition > 0 for run in plan.runs)
+    total_s = timing.total_s(lab, plan, own_s)
     warmup = " and a warm-up" if measured < len(rows) else ""
     bound = "about" if all(own_s) else "at least"
     if plan.width_pct:

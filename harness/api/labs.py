@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from harness.api.arguments import as_list, one_name
 from harness.api.paths import PathName, as_path
-from harness.core.errors import ConfigError
+from harness.core.errors import ConfigError, LabError
 from harness.core.files import bundled, file_errors
 from harness.core.lab import DEFAULT_LAB as DEFAULT_LAB
 from harness.core.lab import Lab, Ssh, load_lab
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 EMULATED_LABS = ("demo", "rack")
 ALLOCATED_LABS = ("slurm", "oar", "pbs")
+THIS_MACHINE = "this-machine"
 
 LabName = PathName | None
 """A lab file, `demo`, `rack`, a scheduler or `SCHEDULER:FILE`; None is ./lab.toml."""
@@ -84,6 +85,8 @@ def choose_lab(name: LabName, *, demo_by_default: bool = False) -> Lab:
         name = "demo"
     if name in EMULATED_LABS:
         return load_lab(bundled("inventory") / f"{name}.toml")
+    if name == THIS_MACHINE:
+        return _this_machine()
     if scheduler := _scheduler(name):
         from harness.lab.schedulers import allocated
 
@@ -97,11 +100,41 @@ def choose_lab(name: LabName, *, demo_by_default: bool = False) -> Lab:
     return load_lab(Path(name or DEFAULT_LAB))
 
 
+def lab_or_this_machine(name: LabName) -> Lab:
+    """Load the lab that is named. Without ./lab.toml, it is this machine with its own sensors."""
+    return choose_lab(reference_to_own(name) if name is None else name)
+
+
+def reference_to_own(name: LabName) -> str:
+    """Spell the lab of `lab_or_this_machine`, as `reference_to` does."""
+    return THIS_MACHINE if name is None and not DEFAULT_LAB.exists() else reference_to(name)
+
+
+def _this_machine() -> Lab:
+    from harness.lab.node_survey import nodes_of, survey
+
+    found = survey(nodes_of([])[0], Ssh())
+    if found.error:
+        raise LabError(found.error)
+    for problem in found.problems:
+        # A GPU alone would pass for the whole measurement.
+        if problem.code == "rapl_closed":
+            raise LabError(problem.problem, problem.remedy)
+    if not found.target:
+        raise ConfigError(
+            "there is no lab.toml here, and this machine has no power sensor (RAPL or NVML)",
+            f"run {command('init')} and add a [[meter]] or a node that has one, "
+            f"or pass `{option('lab', 'demo')}` to try this with simulated watts",
+        )
+    target = [channel.name for channel in found.target]
+    return Lab(name=THIS_MACHINE, nodes=[replace(found.node, target=target)])
+
+
 def reference_to(name: LabName) -> str:
     """Spell a lab's name so that `resume` finds the same lab from any directory."""
     if name is None and not DEFAULT_LAB.exists():
         return "demo"
-    if name in EMULATED_LABS:
+    if name in (*EMULATED_LABS, THIS_MACHINE):
         return str(name)
     if scheduler := _scheduler(name):
         file = _file_for_allocation(str(name))
@@ -121,17 +154,22 @@ def _file_for_allocation(name: str) -> Path | None:
 
 
 @contextmanager
-def powered(lab: Lab) -> Iterator[Lab]:
-    """Yield the lab as it is, or, if it says `emulate`, wired to running emulators."""
+def powered(lab: Lab, pids: Mapping[str, int] | None = None) -> Iterator[Lab]:
+    """Yield the lab as it is, or, if it says `emulate`, wired to running emulators.
+
+    The emulated power of a node in `pids` follows that process, in place of the node's probe.
+    """
     if not lab.emulate:
         yield lab
         return
-    from harness.sim.lab import emulated
+    from harness.sim.lab import Simulator
 
     # The emulators find each node's probe through its folder.
     with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
         if user := job_user(None):  # under `sudo harness`, the probes' folders are that user's
             os.chown(scratch, user.uid, user.gid)
         nodes = [replace(n, workdir=n.workdir or f"{scratch}/{n.name}") for n in lab.nodes]
-        with emulated(replace(lab, nodes=nodes)) as wired:
-            yield wired
+        with Simulator(replace(lab, nodes=nodes)) as simulator:
+            for node, pid in (pids or {}).items():
+                simulator.follow(node, pid)
+            yield simulator.lab

@@ -14,11 +14,15 @@ from harness.core.errors import LabError
 from harness.core.files import PACKAGE
 from harness.core.journal import Phase
 from harness.core.notes import Note
+from harness.core.plan import PlannedRun
+from harness.core.recording import LATEST_OUTPUT
 from harness.core.writer import Timeline, Writer
 from harness.lab.remote import Outcome, Probe, RemoteJob
 
 # What a program does before it announces its first phase is that phase, if it is this short.
 STARTUP_NS = 100_000_000
+
+LATEST_OUTPUT_EVERY_S, LATEST_OUTPUT_BYTES, LATEST_OUTPUT_LINES = 3.0, 4096, 5
 
 PhaseSpan = tuple[str, int, int]
 """A phase, and its start and end on the timeline."""
@@ -37,19 +41,26 @@ def run(
     *,
     together: bool = True,
     needing: Collection[Probe] = (),
+    shown: bool = False,
 ) -> dict[Probe, Outcome]:
     """Run jobs to their end. If they belong `together`, one that fails stops the rest.
 
-    `needing` are nodes that take part without a job of their own, such as MPI's.
+    `needing` are nodes that take part without a job of their own, such as MPI's. The
+    output of a job that is `shown` is copied now and then, for `harness show`.
     """
     replies = start(jobs)
-    pending = set(replies.values())
+    pending, copied_s = set(replies.values()), time.monotonic()
     while pending:
         session.check()
         require_present(needing)
         done, pending = wait(pending, 0.5, FIRST_COMPLETED)
         if together and pending and any(r.exception() or r.result().status != 0 for r in done):
             sweep(jobs)
+        if shown and pending and time.monotonic() - copied_s > LATEST_OUTPUT_EVERY_S:
+            _copy_latest_output(session, *next(iter(jobs.items())))
+            copied_s = time.monotonic()
+    if shown:
+        (session.writer.path / LATEST_OUTPUT).unlink(missing_ok=True)
     ended = {probe: reply.result() for probe, reply in replies.items()}
     # A job's own probe waits for its background, but cannot see that of a rank elsewhere.
     others = [probe for probe in needing if probe not in jobs]
@@ -57,6 +68,20 @@ def run(
         for probe in [probe for probe, result in ended.items() if result.status == 0]:
             ended[probe] = replace(ended[probe], status=None, problem=problem)
     return ended
+
+
+def _copy_latest_output(session: Session, probe: Probe, job: RemoteJob) -> None:
+    text = ""
+    for suffix in (".out", ".err"):
+        tail = probe.read(job.log + suffix, -LATEST_OUTPUT_BYTES)
+        lines = tail.decode(errors="replace").splitlines()
+        # A line that was cut may hold part of a secret, which the mask would not know.
+        lines = lines[len(tail) == LATEST_OUTPUT_BYTES :][-LATEST_OUTPUT_LINES:]
+        text += "".join(f"{line}\n" for line in lines)
+    file = session.writer.path / LATEST_OUTPUT
+    scratch = file.with_suffix(".new")
+    scratch.write_text(session.cluster.mask.text(text), encoding="utf-8")
+    scratch.replace(file)
 
 
 def _left_by_ranks(probes: Iterable[Probe]) -> Note | None:
@@ -67,11 +92,19 @@ def _left_by_ranks(probes: Iterable[Probe]) -> Note | None:
 
 
 def set_frequency(
-    probes: Iterable[Probe], mhz: int | None, boost: bool | None = None
+    probes: Iterable[Probe],
+    mhz: int | None,
+    boost: bool | None = None,
+    knobs: Mapping[str, int | str] | None = None,
 ) -> dict[str, int]:
     """Pin the frequency, or with None restore it. Return the kHz that each node reads back."""
-    replies = {probe.name: probe.set_frequency(mhz and mhz * 1000, boost) for probe in probes}
+    replies = {p.name: p.set_frequency(mhz and mhz * 1000, boost, knobs) for p in probes}
     return {node: khz for node, reply in replies.items() if (khz := reply.result())}
+
+
+def set_knobs(probes: Iterable[Probe], run: PlannedRun) -> dict[str, int]:
+    """Give nodes all of a run's settings. Return the kHz that each reads back, if it is pinned."""
+    return set_frequency(probes, run.freq_mhz, run.boost, run.knobs)
 
 
 def spans(timeline: Timeline, probe: Probe, ended: Outcome, label: str) -> list[PhaseSpan]:

@@ -4,17 +4,25 @@ import hashlib
 import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from harness.campaign.settings import PROCESSOR_SETTINGS, frequency_mhz, like
+from harness.campaign import commands
+from harness.campaign.knobs import KNOB_SETTINGS, knob_sweep
+from harness.campaign.settings import (
+    PROCESSOR_SETTINGS,
+    frequency_mhz,
+    like,
+    typed,
+    with_ranges,
+)
 from harness.core import remedies
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, suggest
 from harness.core.lab import Lab
-from harness.core.plan import Plan, PlannedRun
+from harness.core.plan import Invocation, Plan, PlannedRun, path_names
 from harness.core.redaction import STAND_IN, conceal, is_secret
 from harness.core.remedies import option, program
 from harness.core.suite import find, is_bundled, kind_of, load_suite
@@ -24,6 +32,8 @@ MAX_RUNS = 100_000
 MAX_SUITE_DEPTH = 8
 MAX_FOLDER_BYTES = 256 * 2**20
 COMMAND = "--"
+PLAIN = Invocation()
+NODE_SETTINGS = (*PROCESSOR_SETTINGS, *KNOB_SETTINGS)
 
 Settings = Mapping[str, Scalar | Sequence[Scalar]]
 
@@ -91,15 +101,21 @@ def members(folder: Path, settings: Settings, depth: int = 0) -> Iterator[tuple[
 
 
 def distinct_runs(
-    folders: Sequence[Path], lab: Lab, chosen: Mapping[str, Sequence[Scalar]], command: list[str]
+    folders: Sequence[Path],
+    lab: Lab,
+    chosen: Mapping[str, Sequence[Scalar]],
+    command: list[str],
+    invocation: Invocation = PLAIN,
 ) -> list[PlannedRun]:
     """Return one repetition. `--set` wins over a suite, and a suite over the lab's defaults."""
     runs: dict[str, PlannedRun] = {}
-    known = set(PROCESSOR_SETTINGS)
+    known = set(NODE_SETTINGS)
     listed = itertools.chain.from_iterable(members(folder, {}) for folder in folders)
     for folder, from_suite in listed:
         workload = load_workload(folder)
-        names = [*workload.parameters, *PROCESSOR_SETTINGS]
+        names = [*workload.parameters, *NODE_SETTINGS]
+        if commands.takes_command(workload):
+            names += sorted(commands.sweepable(command, invocation))
         known |= {prefix + name for name in names for prefix in ("", f"{workload.name}.")}
         given = {**lab.workloads.get(workload.name, {}), **from_suite}
         for name in given:
@@ -110,7 +126,11 @@ def distinct_runs(
         for name in names:
             if values := chosen.get(f"{workload.name}.{name}", chosen.get(name)):
                 given[name] = values
-        for run in _sweep(workload, source_of(folder), given, command):
+        for run in _sweeps(workload, source_of(folder), given, command, invocation):
+            other = runs.get(run.label)
+            if other and (other.program != run.program or _differ_by_paths(run, other)):
+                labels = (f"{run.label} #{count}" for count in itertools.count(2))
+                run = replace(run, label=next(label for label in labels if label not in runs))
             if runs.setdefault(run.label, run) != run:
                 raise ConfigError(f"two different runs would both be labelled {run.label!r}")
             require_size(len(runs))
@@ -123,14 +143,56 @@ def distinct_runs(
     return list(runs.values())
 
 
+def _differ_by_paths(run: PlannedRun, other: PlannedRun) -> bool:
+    """Return whether two runs differ in a path, of which their labels show only the end."""
+    return run.source == other.source and any(
+        "/" in spell(value) and value != other.parameters.get(name)
+        for name, value in run.parameters.items()
+    )
+
+
+def _sweeps(
+    workload: Workload, source: str, given: Settings, command: list[str], invocation: Invocation
+) -> Iterator[PlannedRun]:
+    """Yield a workload's runs: for each of the user's programs, if it takes them."""
+    if not commands.takes_command(workload):
+        yield from _sweep(workload, source, given, {})
+        return
+    if not command:
+        example = remedies.command("campaign", source, options=[program(["./my-program"])])
+        raise ConfigError(f"{source} has no program to run", f"name one, as in {example}")
+    public = commands.programs_of(conceal(command)[0], invocation)
+    for number, words in enumerate(public):
+        true_words = commands.programs_of(command, invocation)[number]
+        in_braces = commands.sweepable(true_words, invocation) - set(workload.parameters)
+        # What stands where a secret would, as in `--password {p}`, is filled with one.
+        hidden = commands.names_in(conceal(true_words)[1])
+        own = {name: given[name] for name in given if name in in_braces}
+        axes = {name: typed(with_ranges(_listed(own[name], name))) for name in own}
+        title = words[0] if invocation.shell else ""
+        title = invocation.names[number] if number < len(invocation.names) else title
+        others = {name: values for name, values in given.items() if name not in own}
+        suffix = "" if title else f"_{Path(words[0]).name}"
+        for run in _sweep(workload, source, others, axes, title, suffix, hidden):
+            yield replace(run, program=number)
+
+
 def _sweep(
-    workload: Workload, source: str, given: Settings, command: list[str]
+    workload: Workload,
+    source: str,
+    given: Settings,
+    command_axes: Mapping[str, list[Scalar]],
+    title: str = "",
+    ending: str = "",
+    hidden: Collection[str] = (),
 ) -> Iterator[PlannedRun]:
     axes: dict[str, list[Scalar]] = {}
     for name in workload.parameters:
         parameter = workload.parameter(name)
         defaults = _listed(parameter.default, name)
-        axes[name] = [like(defaults[0], v, name) for v in _listed(given.get(name, defaults), name)]
+        listed = _listed(given.get(name, defaults), name)
+        listed = listed if isinstance(defaults[0], str) else with_ranges(listed)
+        axes[name] = [like(defaults[0], value, name) for value in listed]
         in_parts = any(step.each == name for step in workload.phases)
         parts = axes[name]
         if in_parts:
@@ -139,32 +201,34 @@ def _sweep(
             if parameter.choices and part not in parameter.choices:
                 remedy = suggest(str(part), map(spell, parameter.choices))
                 raise ConfigError(f"{workload.name}: {name} cannot be {part!r}", remedy)
+    axes |= command_axes
     clocks_mhz: list[int | None] = [None]
     boosts: list[bool | None] = [None]
     if "freq" in given:
         clocks_mhz = [frequency_mhz(value) for value in _listed(given["freq"], "freq")]
     if "boost" in given:
         boosts = [bool(like(True, value, "boost")) for value in _listed(given["boost"], "boost")]
-    processor = list(itertools.product(clocks_mhz, boosts))
-    require_size(math.prod(map(len, axes.values())) * len(processor))
-    takes_command = any("{command}" in step.run for step in workload.phases)
-    if takes_command and not command:
-        example = remedies.command("campaign", source, options=[program(["./my-program"])])
-        raise ConfigError(f"{source} has no program to run", f"name one, as in {example}")
+    # A workload's own parameter keeps its name, even if a knob has it too.
+    knobs = {n: _listed(given[n], n) for n in KNOB_SETTINGS if n in given and n not in axes}
+    if "freq" in given and "governor" in knobs:
+        raise ConfigError("a pinned frequency takes the place of the governor", "set one of them")
+    every: list[Sized] = [*axes.values(), *knobs.values(), clocks_mhz, boosts]
+    require_size(math.prod(map(len, every)))
+    processor = list(itertools.product(knob_sweep(knobs), clocks_mhz, boosts))
     dropping = [case for case in workload.cases if case.leave_out and case.leave_out not in given]
     for values in itertools.product(*axes.values()):
         parameters = dict(zip(axes, values, strict=True))
         if any(holds(case.when, parameters) for case in dropping):
             continue
-        secrets = {n: v for n, v in parameters.items() if _is_secret(workload, n, v)}
+        secrets = {n: v for n, v in parameters.items() if n in hidden or _is_secret(workload, n, v)}
         stand_ins = {name: f"{STAND_IN}{axes[name].index(v) + 1}" for name, v in secrets.items()}
-        for name, value in (parameters | stand_ins).items():
+        for name in workload.parameters:
+            value = stand_ins.get(name, parameters[name])
             if value and (other := workload.parameter(name).replaces):
                 parameters[other] = Path(spell(value)).stem
-        label = _label(workload, parameters, stand_ins)
-        label += f"_{Path(command[0]).name}" if takes_command else ""
-        for mhz, boost in processor:
-            suffix = f"_{mhz}MHz" if mhz else ""
+        label = _label(workload, parameters, stand_ins, axes, title) + ending
+        for (knob_values, suffix), mhz, boost in processor:
+            suffix += f"_{mhz}MHz" if mhz else ""
             suffix += "" if boost is None else "_boost" if boost else "_noboost"
             yield PlannedRun(
                 source=source,
@@ -173,6 +237,7 @@ def _sweep(
                 secrets=secrets,
                 freq_mhz=mhz,
                 boost=boost,
+                knobs=knob_values,
             )
 
 
@@ -185,22 +250,40 @@ def _listed(value: Scalar | Sequence[Scalar], name: str) -> list[Scalar]:
 
 def _is_secret(workload: Workload, name: str, value: Scalar) -> bool:
     """Return whether a value is a secret, or holds one as `--token=X` does. A choice is none."""
-    if workload.parameter(name).choices:
+    if name in workload.parameters and workload.parameter(name).choices:
         return False
     return is_secret(name, value) or bool(conceal([spell(value)])[1])
 
 
-def _label(workload: Workload, parameters: dict[str, Scalar], stand_ins: dict[str, str]) -> str:
-    label = fill(workload.label, parameters | stand_ins) if workload.label else workload.name
+def _label(
+    workload: Workload,
+    parameters: dict[str, Scalar],
+    stand_ins: dict[str, str],
+    axes: Mapping[str, Sequence[Scalar]],
+    title: str,
+) -> str:
+    """Name a run: by the user's `title`, or else as its workload does."""
+    public = parameters | stand_ins
+    label = fill(workload.label, public) if workload.label else workload.name
+    shown = set(placeholders(workload.label))
+    if title:
+        own = commands.swept_values(workload, public)
+        label, shown = commands.filled(title, own), commands.names_in([title]) & own.keys()
     for name, value in parameters.items():
-        parameter = workload.parameter(name)
-        shown = (parameter.replaces or name) in placeholders(workload.label)
-        if not shown and value != parameter.default:
-            text = stand_ins.get(name) or spell(value)
-            if "/" in text:  # a site's path has no place in a label, but must tell runs apart
-                text = hashlib.sha256(text.encode()).hexdigest()[:6]
-            label += f"_{name}-{text}"
+        parameter = workload.parameter(name) if name in workload.parameters else None
+        is_shown = ((parameter and parameter.replaces) or name) in shown
+        if not is_shown and not (parameter and value == parameter.default):
+            label += f"_{name}-{stand_ins.get(name) or _short(spell(value), axes[name])}"
     return label
+
+
+def _short(text: str, axis: Sequence[Scalar]) -> str:
+    """Return a value for a label: of a path, as much of its end as tells it from the others."""
+    if "/" not in text:
+        return text
+    others = {name for other in map(spell, axis) if other != text for name in path_names(other)}
+    names = path_names(text)
+    return next((name for name in names if name not in others), names[-1])
 
 
 def require_size(runs: int) -> None:
@@ -213,11 +296,11 @@ def require_size(runs: int) -> None:
 
 
 def schedule(
-    runs: Sequence[PlannedRun], repeat: int, seed: int, warmup: PlannedRun | None
+    runs: Sequence[PlannedRun], repeat: int, seed: int, *warmups: PlannedRun | None
 ) -> list[PlannedRun]:
     """Return all runs in order. Each repetition is shuffled, so a drift favours no workload."""
     require_size(len(runs) * repeat)
     shuffler = random.Random(seed)
-    order = [(warmup, 0)] if warmup else []
+    order = [(warmup, 0) for warmup in warmups if warmup]
     order += [(run, n + 1) for n in range(repeat) for run in shuffler.sample(runs, len(runs))]
     return [replace(run, repetition=number) for run, number in order]

@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from harness.campaign.commands import filled, names_in
+from harness.campaign.plan import folder_files
 from harness.core.errors import ConfigError, LabError
 from harness.core.notes import Note
 from harness.core.plan import Plan
@@ -22,16 +24,31 @@ FileState = tuple[str, int] | None
 """What `fingerprint` returns."""
 
 
+def _words(plan: Plan) -> set[str]:
+    """Return the command's words, and those inside a line for a shell, as each run has them."""
+    texts = [*plan.command, plan.invocation.prepare]
+    if names_in(texts):
+        values = {tuple(run.parameters.items()) for run in plan.runs}
+        texts = [filled(text, dict(own)) for own in values for text in texts]
+    return {w for text in texts for w in (text, *re.split(r"""[\s;|&<>()='"]+""", text))} - {""}
+
+
 def copied_files(plan: Plan) -> list[str]:
-    """Return the arguments, such as `./input`, whose files go to a remote node with the command."""
-    paths = {word: Path(plan.cwd, word) for word in plan.command if word.startswith("./")}
-    return [word for word, path in paths.items() if ".." not in path.parts and path.is_file()]
+    """Return the files that go to a remote node: those named like `./input`, or to be copied."""
+    paths = {word: Path(plan.cwd, word) for word in sorted(_words(plan)) if word.startswith("./")}
+    files = [
+        word for word, path in paths.items() if ".." not in path.parts and os.path.isfile(path)
+    ]
+    for name in plan.invocation.copy:
+        path = Path(plan.cwd, name)
+        inside = folder_files(path) if path.is_dir() else [path]
+        files += [str(file.relative_to(plan.cwd)) for file in inside]
+    return files
 
 
 def _named_files(plan: Plan, probes: Iterable[Probe]) -> set[File]:
     """Return all that the command may name as a file, also inside the script of `sh -c`."""
-    words = {w for word in plan.command for w in (word, *re.split(r"""[\s;|&<>()='"]+""", word))}
-    words.discard("")
+    words = _words(plan)
     files = {(CONTROLLER, plan.stdin)} if plan.stdin else set()
     for probe in probes:
         is_local = probe.node.host == "local"
@@ -77,7 +94,7 @@ class Programs:
         named = _named_files(plan, probes)
         self._states = _states({*needs, *named}, probes)
         program = (CONTROLLER, os.path.normpath(Path(plan.cwd, *plan.command[:1])))
-        is_path = bool(plan.command) and "/" in plan.command[0]
+        is_path = bool(plan.command) and "/" in plan.command[0] and not plan.invocation.shell
         scripts = {file for file in named if file[1].lower().endswith(SCRIPT_SUFFIXES)}
         fixed = set() if rebuilt else {*needs, *scripts, *([program] if is_path else [])}
         self._fixed = {file for file in fixed if self._states.get(file)}

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
+from math import inf
 
 import msgspec
 from msgspec.structs import replace
@@ -25,7 +26,8 @@ CHANGE_BACK = "change it back, or start a new campaign"
 def unfinished(recording: Recording, plan: Plan) -> dict[int, PlannedRun]:
     """Return the runs that need a further attempt, by their position in the plan."""
     done = {start.index for start, end in recording.runs() if end and end.status in FINAL}
-    return {index: run for index, run in enumerate(plan.runs) if index not in done}
+    wanted = ((i, run) for i, run in enumerate(plan.runs) if run.repetition <= (plan.repeat or inf))
+    return {index: run for index, run in wanted if index not in done}
 
 
 def require_same_lab(recording: Recording, lab: Lab) -> None:
@@ -49,10 +51,10 @@ def require_same_workloads(recording: Recording) -> None:
 
 
 def with_secrets(
-    recording: Recording, lab: Lab, given: Mapping[str, list[str]], command: list[str]
+    recording: Recording, plan: Plan, lab: Lab, given: Mapping[str, list[str]], command: list[str]
 ) -> Plan:
     """Return a stored plan with its secrets: those `given` again, and those in the user's files."""
-    path, plan = recording.path, recording.header.plan
+    path = recording.path
     offered = [*given, COMMAND] if command else list(given)
     if extra := [key for key in offered if key not in plan.withheld]:
         what = "program" if extra[0] == COMMAND else setting(extra[0], "...")
@@ -73,7 +75,8 @@ def with_secrets(
     if not any(run.secrets for run in plan.runs):
         return plan
     folders, settings = [find(name) for name in plan.folders], {**plan.settings, **given}
-    anew = {run.label: run for run in distinct_runs(folders, lab, settings, plan.command)}
+    runs = distinct_runs(folders, lab, settings, plan.command, plan.invocation)
+    anew = {run.label: run for run in runs}
     if {n: r.parameters for n, r in anew.items()} != {r.label: r.parameters for r in plan.runs}:
         raise ConfigError(
             f"these secrets do not give the runs that {path} planned",

@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from harness.campaign.attempt import Attempt, Executor, Lane
 from harness.campaign.session import Session, require_present
@@ -104,16 +105,10 @@ class Runner:
                 return
 
     def _attempt(self, attempt: Attempt, sampled: list[Probe]) -> None:
-        self._begin(attempt)
-        try:
+        with attempting(self._session, attempt, sampled):
             self._executor.execute(attempt)
-            self._require_coverage(attempt)
-        except NodeLostError as error:
-            attempt.fail("node_lost", _lost(error))
         if self._session.stopping.is_set():
-            return  # it was cut short, so it stays without an end, and is still to be done
-        self._session.collect(sampled)
-        self._end(attempt)
+            return
         lengths_s = [(end_ns - start_ns) / 1e9 for start_ns, end_ns in attempt.extents_ns.values()]
         duration = Note("attempt_duration", {"duration_s": max(lengths_s, default=0.0)})
         outcome = attempt.fault or attempt.figure or duration
@@ -125,57 +120,73 @@ class Runner:
             )
         )
 
-    def _require_coverage(self, attempt: Attempt) -> None:
-        session = self._session
-        ends_ns = {node: end_ns for node, (_, end_ns) in attempt.extents_ns.items()}
-        attempt.meters_answer = session.await_readings(ends_ns)
-        require_present(attempt.probes)
-        for node, extent_ns in attempt.extents_ns.items():
-            if fault := session.meter_fault(node, *extent_ns):
-                attempt.fail("low_coverage", fault, node)
-
     def _give_up(self, attempt: Attempt) -> None:
         if not attempt.number:  # so that the dataset has a row for it
-            self._begin(attempt)
-            self._end(attempt)
+            _begin(self._session, attempt)
+            _end(self._session, attempt)
         if self._resumable:
             self._session.note(
                 Note("left_for_resume", {"workload": attempt.run.label, "fault": attempt.fault})
             )
 
-    def _begin(self, attempt: Attempt) -> None:
-        attempt.number, writer = next(self._session.attempt_numbers), self._session.writer
-        writer.log(
-            RunStart(
-                attempt=attempt.number,
-                index=attempt.index,
-                t_ns=writer.timeline.now_ns(),
-                workload=attempt.run.label,
-                run=attempt.run.repetition,
-                nodes=attempt.nodes,
-                warmup=attempt.run.repetition == 0,
-                parameters=dict(attempt.parameters),
-            )
-        )
 
-    def _end(self, attempt: Attempt) -> None:
-        writer = self._session.writer
-        writer.sync()  # an end in the journal promises that the run's readings are on disk
-        writer.log(
-            RunEnd(
-                attempt=attempt.number,
-                t_ns=writer.timeline.now_ns(),
-                status=attempt.status,
-                notes=[attempt.fault] if attempt.fault else [],
-                metrics=attempt.metrics,
-                units=attempt.units,
-                partial=sorted(attempt.partial),
-                outputs=sorted(attempt.outputs),
-                steps=attempt.steps,
-                one_job=attempt.one_job,
-            )
+@contextmanager
+def attempting(session: Session, attempt: Attempt, sampled: Sequence[Probe]) -> Iterator[None]:
+    """Log an attempt around the block that makes it, and require that its meters saw it."""
+    _begin(session, attempt)
+    try:
+        yield
+        _require_coverage(session, attempt)
+    except NodeLostError as error:
+        attempt.fail("node_lost", _lost(error))
+    if not session.stopping.is_set():  # one that was cut short has no end, and is still to be done
+        session.collect(sampled)
+        _end(session, attempt)
+
+
+def _require_coverage(session: Session, attempt: Attempt) -> None:
+    ends_ns = {node: end_ns for node, (_, end_ns) in attempt.extents_ns.items()}
+    attempt.meters_answer = session.await_readings(ends_ns)
+    require_present(attempt.probes)
+    for node, extent_ns in attempt.extents_ns.items():
+        if fault := session.meter_fault(node, *extent_ns):
+            attempt.fail("low_coverage", fault, node)
+
+
+def _begin(session: Session, attempt: Attempt) -> None:
+    attempt.number, writer = next(session.attempt_numbers), session.writer
+    writer.log(
+        RunStart(
+            attempt=attempt.number,
+            index=attempt.index,
+            t_ns=writer.timeline.now_ns(),
+            workload=attempt.run.label,
+            run=attempt.run.repetition,
+            nodes=attempt.nodes,
+            warmup=attempt.run.repetition == 0,
+            parameters=dict(attempt.parameters),
         )
-        writer.sync()
+    )
+
+
+def _end(session: Session, attempt: Attempt) -> None:
+    writer = session.writer
+    writer.sync()  # an end in the journal promises that the run's readings are on disk
+    writer.log(
+        RunEnd(
+            attempt=attempt.number,
+            t_ns=writer.timeline.now_ns(),
+            status=attempt.status,
+            notes=[attempt.fault] if attempt.fault else [],
+            metrics=attempt.metrics,
+            units=attempt.units,
+            partial=sorted(attempt.partial),
+            outputs=sorted(attempt.outputs),
+            steps=attempt.steps,
+            one_job=attempt.one_job,
+        )
+    )
+    writer.sync()
 
 
 def _lost(error: HarnessError) -> Note:

@@ -6,10 +6,12 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from harness.campaign import commands
 from harness.campaign.mpi import NodeRanks, command_line, family_of
 from harness.core.config import Scalar, seconds
 from harness.core.errors import ConfigError, suggest
 from harness.core.lab import Mpi
+from harness.core.plan import Plan, PlannedRun
 from harness.core.workload import PLACES, Step, Workload, fill, fill_arguments, holds
 from harness.lab.environment import NodeEnvironment
 from harness.lab.remote import Probe, RemoteJob
@@ -80,7 +82,7 @@ class Stage:
 @dataclass
 class Script:
     stages: dict[str, list[Stage]] = field(default_factory=dict)
-    """For build, setup, service and phase."""
+    """For build, setup, service, phase and teardown."""
     needs: dict[str, set[str]] = field(default_factory=dict)
     facts: dict[str, Scalar] = field(default_factory=dict)
     nodes: list[str] = field(default_factory=list)
@@ -131,6 +133,22 @@ def _short(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
+def script_of(
+    workload: Workload, run: PlannedRun, plan: Plan, context: ScriptContext, attempt: int = 0
+) -> Script:
+    """Work out the jobs of a planned run, with the user's program if it takes one."""
+    own = {n: v for n, v in (run.parameters | run.secrets).items() if n in workload.parameters}
+    context = replace(
+        context,
+        command=commands.argv_of(workload, run, plan.command, plan.invocation),
+        cwd=plan.cwd,
+        stdin=plan.stdin,
+        stdin_offset=plan.stdin_offset,
+    )
+    workload = commands.invoked(workload, run, plan.invocation)
+    return write_script(workload, run.source, own, context, attempt)
+
+
 def write_script(
     workload: Workload,
     source: str,
@@ -141,12 +159,32 @@ def write_script(
     """Work out the jobs of one run, for each node."""
     main_only = any(case.main_only and holds(case.when, parameters) for case in workload.cases)
     context = replace(context, nodes=context.nodes[:1]) if main_only else context
+    wanted = _count(workload, parameters, "nodes")
+    if wanted and not main_only:
+        if wanted > len(context.nodes):
+            have = len(context.nodes)
+            raise ConfigError(f"{workload.name}: nodes={wanted} does not fit the lab's {have}")
+        context = replace(context, nodes=context.nodes[:wanted])
     # Runs share a build folder exactly when their build commands are the same.
     draft = _ScriptWriter(workload, source, parameters, context, 0, "").write()
-    commands = [(job.argv, job.env) for s in draft.stages["build"] for job in s.jobs.values()]
-    key = _short(source + repr(commands[:: len(draft.nodes)]))
+    builds = [(job.argv, job.env) for s in draft.stages["build"] for job in s.jobs.values()]
+    key = _short(source + repr(builds[:: len(draft.nodes)]))
     script = _ScriptWriter(workload, source, parameters, context, attempt, key).write()
+    is_mpi = "mpi_ranks" in script.facts
+    if is_mpi and _count(workload, parameters, "threads") > 1:
+        raise ConfigError(f"{workload.name}: an MPI job has one thread a rank", "set `ranks`")
+    script.needs_every_node |= bool(wanted)
     return replace(script, needs_main=True, needs_every_node=False) if main_only else script
+
+
+def _count(workload: Workload, parameters: Mapping[str, Scalar], counted: str) -> int:
+    """Return how many nodes or threads a run asks for; 0 for all that there are."""
+    for name in workload.parameters:
+        if workload.parameter(name).counts == counted:
+            if not isinstance(count := parameters[name], int) or count < 0:
+                raise ConfigError(f"{workload.name}: {name} must be a whole number, not {count!r}")
+            return count
+    return 0
 
 
 @dataclass
@@ -167,7 +205,11 @@ class _ScriptWriter:
             raise ConfigError(f"{workload.name} has no phase for {self.parameters}")
         busy = {n for stages in script.stages.values() for stage in stages for n in stage.nodes}
         script.nodes = [node.name for node in self.context.nodes if node.name in busy]
-        for kind, steps in (("setup", workload.setups), ("build", workload.builds)):
+        for kind, steps in (
+            ("setup", workload.setups),
+            ("teardown", workload.teardowns),
+            ("build", workload.builds),
+        ):
             script.stages[kind] = list(self._stages(kind, steps))
         for node in self.context.nodes:
             if node.name in script.nodes:
@@ -227,6 +269,10 @@ class _ScriptWriter:
             **{name: _at_home(value, node) for name, value in parameters.items()},
             "ranks": self._ranks(parameters, "any"),
         }
+        for name in self.workload.parameters:
+            if counts := self.workload.parameter(name).counts:
+                every = len(context.nodes) if counts == "nodes" else node.cores
+                values[name] = _count(self.workload, parameters, counts) or every
         for case in self.workload.cases:
             if not holds(case.when, values):
                 continue
@@ -275,7 +321,7 @@ class _ScriptWriter:
         if on not in PLACES:
             raise ConfigError(f"{self.workload.name}: on = {on!r}", suggest(on, PLACES))
         chosen = {"main": nodes[:1], "others": nodes[1:]}.get(on, nodes)
-        if kind in ("build", "setup"):
+        if kind in ("build", "setup", "teardown"):
             chosen = [node for node in chosen if node.name in script.nodes]
         elif not chosen and kind == "phase":
             raise ConfigError(f"{self.workload.name} needs a second node, and the lab has one")

@@ -14,12 +14,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from harness.campaign.checked import earlier_check
+from harness.campaign.pacing import Pacing
 from harness.campaign.preflight import inspect_lab, require_sound
 from harness.campaign.timing import meter_period_s, min_run_s
 from harness.core.channel import Channel
 from harness.core.errors import ConfigError, HarnessError, LabError, suggest
 from harness.core.journal import PROBE, ClockOffset, Gap, Header, NodeFacts, RunStart
-from harness.core.lab import Lab, Node
+from harness.core.lab import Lab, Node, SyncMode
 from harness.core.notes import Note
 from harness.core.progress import OnProgress
 from harness.core.recording import read_recording
@@ -38,8 +39,10 @@ DYING_S = 120
 RECONNECT_PAUSES_S = (0, 2, 5)
 # Time to stop the jobs, restore the nodes and build the dataset before a scheduler ends us.
 LIMIT_MARGIN_S = 30
-# These show whether the cores hold a pinned frequency.
-CORE_COUNTER = re.compile(r"cpu\d+_(freq_mhz|busy_mhz|util_pct|c0_pct)")
+# These show whether a node holds a pinned frequency, and its other knobs.
+CORE_COUNTER = re.compile(
+    r"cpu\d+_(freq_mhz|busy_mhz|util_pct|c0_pct)|cstate_.*|rapl_package.*|gpu\d+_(energy_j|clock_mhz)"
+)
 
 T = TypeVar("T")
 
@@ -69,6 +72,16 @@ def require_hosts(lab: Lab) -> None:
     """Raise if a lab has no node to run workloads on."""
     if not lab.workload_nodes:
         raise ConfigError("no node has a `host`", 'give one an SSH host, or host = "local"')
+
+
+def require_meter(session: "Session") -> None:
+    """Raise unless the main node has a meter or a sensor."""
+    main = session.lab.workload_nodes[0].name
+    if not session.targets.get(main):
+        raise LabError(
+            f"node {main} has no meter, so there is no energy to measure",
+            "in the lab file, add a [[meter]], or name its RAPL or GPU channels as its `target`",
+        )
 
 
 def require_present(probes: Iterable[Probe]) -> None:
@@ -140,6 +153,12 @@ class Session:
         """The channels of every meter and probe that has answered."""
         sampled = (self.sampled.get(node.name, ()) for node in self.lab.nodes)
         return [*self.recorder.channels, *(channel for own in sampled for channel in own)]
+
+    def pacing(self, mode: SyncMode) -> Pacing:
+        """Return the patterns and rests that this lab's meters need."""
+        own = (c for node in self.lab.workload_nodes for c in self.targets.get(node.name, ()))
+        is_counted = not self.lab.meters and all(channel.kind == "counter" for channel in own)
+        return Pacing(mode, self.period_s, is_counted)
 
     def _for_each(
         self, step: Callable[[Node], object], nodes: Sequence[Node]

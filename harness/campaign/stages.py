@@ -3,16 +3,18 @@
 import re
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.campaign import jobs, proof
 from harness.campaign.attempt import Attempt
+from harness.campaign.cooling import Cooling
 from harness.campaign.metrics import MetricError, MetricValues, combined, read_stage, stage_metrics
+from harness.campaign.pacing import Pacing
 from harness.campaign.script import Script, Stage
 from harness.campaign.session import Session, require_present, sweep
-from harness.core import sync
 from harness.core.journal import IDLE_PHASE, MeasuredStep, Status
 from harness.core.notes import Note
 from harness.lab.cluster import in_parallel
@@ -38,9 +40,21 @@ class _Performed:
 
 
 class StageSequence:
-    """Performs a script's stages, and puts what came of them into `attempt`."""
+    """Performs a script's stages, and puts what came of them into `attempt`.
 
-    def __init__(self, session: Session, attempt: Attempt, script: Script) -> None:
+    `kept` are the files that the user's program leaves, to be copied back.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        attempt: Attempt,
+        script: Script,
+        pacing: Pacing,
+        cooling: Cooling | None = None,
+        kept: Sequence[str] = (),
+    ) -> None:
+        self._pacing, self._cooling, self._kept = pacing, cooling, kept
         self.session, self.attempt, self.script = session, attempt, script
         self.probes = {probe.name: probe for probe in attempt.probes}
         self.metrics: dict[str, MetricValues] = defaultdict(dict)
@@ -48,7 +62,7 @@ class StageSequence:
         self._services: list[tuple[Stage, Probe, Future[Outcome]]] = []
 
     def perform(self) -> None:
-        """Set up, play the pattern, run the phases, rest, and check the output."""
+        """Set up, run the phases, rest, tear down, and check the output."""
         attempt, script = self.attempt, self.script
         try:
             try:
@@ -56,7 +70,9 @@ class StageSequence:
             finally:
                 sweep(attempt.probes)
             self._settle()
+            self._tear_down()
             require_present(attempt.probes)
+            self._fetch_kept()
             self._store_metrics(self._check_outputs())
             self._store_rounds()
         finally:  # an attempt that loses a node keeps what it has
@@ -68,28 +84,62 @@ class StageSequence:
         session, attempt = self.session, self.attempt
         for node, extent_ns in attempt.extents_ns.items():
             session.watch.worked(node, [(attempt.run.label, *extent_ns)])
-        session.pause(sync.settle_s(session.period_s) if session.period_s else 0)
+        session.pause(self._pacing.rest_s(attempt.number))
         for node, (_, end_ns) in attempt.extents_ns.items():
             idle = IDLE_PHASE, end_ns, session.writer.timeline.now_ns()
             jobs.log_phases(session.writer, node, [idle], attempt.number)
 
     def _measure(self) -> None:
         session, attempt, stages = self.session, self.attempt, self.script.stages
-        pinned = jobs.set_frequency(attempt.probes, attempt.run.freq_mhz, attempt.run.boost)
+        pinned = jobs.set_knobs(attempt.probes, attempt.run)
         for node, khz in pinned.items():
             self.metrics[node]["freq_read_back_mhz"] = khz / 1000
+        for node in attempt.nodes:
+            if attempt.run.knobs:
+                self.metrics[node]["knobs_set"] = "+".join(attempt.run.knobs)
+            if own := [stage.jobs[node] for stage in stages["teardown"] if node in stage.jobs]:
+                self.probes[node].owe(own)
         is_set_up = all(map(self._succeeds, stages["setup"]))
         if not is_set_up or not all(map(self._serves, stages["service"])):
             return
-        jobs.play_sync(session, sync.short_pattern(session.period_s, attempt.number), attempt)
+        if self._cooling:
+            self._cooling.wait(attempt.nodes)
+        if self._pacing.mode == "each":
+            jobs.play_sync(session, self._pacing.before_run(attempt.number, 0), attempt)
+        elif any(stages[kind] for kind in ("setup", "service", "teardown")):
+            session.pause(self._pacing.rest_s(attempt.number))
         for stage in stages["phase"]:
             if not self._succeeds(stage, measured=True):
                 break
         self._services_alive()
 
+    def _tear_down(self) -> None:
+        """Run every teardown step. A probe that does not hear of their end runs them itself."""
+        for stage in self.script.stages["teardown"]:
+            self._succeeds(stage)
+        for node in {node for stage in self.script.stages["teardown"] for node in stage.jobs}:
+            self.probes[node].owe([])
+
+    def _fetch_kept(self) -> None:
+        attempt, root = self.attempt, self.session.writer.path
+        measured = [step.stage for step in self._performed if step.extents_ns]
+        for node, job in measured[-1].jobs.items() if measured else ():
+            for name in self._kept:
+                # A swept value may lead upwards, which its copy must not.
+                parts = [part for part in name.split("/") if part != ".."]
+                local = root.joinpath(self._output_folder(), node, *parts)
+                if self.probes[node].fetch(f"{job.cwd}/{name}", local):
+                    attempt.outputs.append(str(local.relative_to(root)))
+                else:
+                    self.session.note(Note("result_file_missing", {"name": name}, node=node))
+
+    def _output_folder(self) -> str:
+        label = re.sub(r"[^\w.+-]", "_", self.attempt.run.label)[:80]
+        return f"raw/output/{self.attempt.number:04}-{label}"
+
     def _succeeds(self, stage: Stage, *, measured: bool = False) -> bool:
         own_jobs = {self.probes[node]: job for node, job in stage.jobs.items()}
-        ended = jobs.run(self.session, own_jobs, needing=self.probes.values())
+        ended = jobs.run(self.session, own_jobs, needing=self.probes.values(), shown=measured)
         extents_ns = {}
         if measured:
             writer = self.session.writer
@@ -142,8 +192,7 @@ class StageSequence:
 
     def _fetch(self, stage: Stage, probe: Probe) -> list[Path]:
         log = stage.jobs[probe.name].log
-        label = re.sub(r"[^\w.+-]", "_", self.attempt.run.label)[:80]
-        stem = f"raw/output/{self.attempt.number:04}-{label}/{probe.name}.{Path(log).name}"
+        stem = f"{self._output_folder()}/{probe.name}.{Path(log).name}"
         files = probe.fetch_logs(log, self.session.writer.path / stem)
         self.attempt.outputs += [str(file.relative_to(self.session.writer.path)) for file in files]
         return files

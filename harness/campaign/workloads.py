@@ -1,28 +1,31 @@
 """The executor of workloads: it installs and builds them, and makes one run at a time."""
 
-import shlex
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness.campaign import jobs, preflight, proof
+from msgspec.structs import replace
+
+from harness.campaign import commands, jobs, preflight, proof
 from harness.campaign.attempt import Attempt, Executor, Lane
+from harness.campaign.cooling import Cooling
 from harness.campaign.plan import folder_files
 from harness.campaign.programs import Programs, copied_files
+from harness.campaign.runner import MIN_REPETITIONS
 from harness.campaign.script import (
     Script,
     ScriptContext,
     script_node,
+    script_of,
     source_folder,
     stdin_copy,
     work_folder,
-    write_script,
 )
 from harness.campaign.session import Session
 from harness.campaign.stages import StageSequence
-from harness.campaign.timing import added_s
+from harness.campaign.timing import READINGS_A_COMPARED_RUN, min_run_s
 from harness.core import sync
 from harness.core.config import Scalar
 from harness.core.errors import LabError
@@ -50,13 +53,25 @@ class WorkloadExecutor(Executor):
     ) -> None:
         self._session, self._plan, self._before_run = session, plan, before_run
         self._workloads = {source: load_workload(find(source)) for source in plan.digests}
+        self._pacing = session.pacing(plan.sync or session.lab.campaign.sync)
+        self._synced_s = time.monotonic()
+        within_c = session.lab.campaign.steady_temp_c
+        self._cooling = Cooling(session, within_c) if within_c else None
+        self._min_run_s = session.min_run_s
+        if plan.invocation.shell:
+            self._min_run_s = min_run_s(session.lab, session.period_s, READINGS_A_COMPARED_RUN)
+        runs = list(runs)
+        # How many runs are sure to be made decides how much pattern they are worth.
+        self._sure_runs = sum(
+            not plan.width_pct or run.repetition <= MIN_REPETITIONS for run in runs
+        )
         self._installed: set[tuple[Probe, str]] = set()
         self._probes: Sequence[Probe] = session.probes
         """The nodes that the current script is written for."""
         self._distinct = {run.label: run for run in runs}
         self._scripts = {label: self._script(run) for label, run in self._distinct.items()}
         """With every node present."""
-        extra_s = added_s(session.period_s)
+        extra_s = self._pacing.added_s()
         self._took_s = {label: s.estimate_s + extra_s for label, s in self._scripts.items()}
         session.cluster.mask.add(self._secrets())
         self._require_needs()
@@ -76,21 +91,11 @@ class WorkloadExecutor(Executor):
         return [probe for probe in self._probes if probe.name in names]
 
     def _script(self, run: PlannedRun, attempt: int = 0, port: int = 0) -> Script:
-        session, plan = self._session, self._plan
         if not self._probes:
             raise NodeLostError("every node was lost")
-        context = ScriptContext(
-            nodes=list(map(script_node, self._probes)),
-            mpi=session.lab.mpi,
-            min_run_s=session.min_run_s,
-            command=plan.command,
-            cwd=plan.cwd,
-            port=port,
-            stdin=plan.stdin,
-            stdin_offset=plan.stdin_offset,
-        )
-        values = run.parameters | run.secrets
-        return write_script(self._workloads[run.source], run.source, values, context, attempt)
+        nodes = list(map(script_node, self._probes))
+        context = ScriptContext(nodes, self._session.lab.mpi, self._min_run_s, port=port)
+        return script_of(self._workloads[run.source], run, self._plan, context, attempt)
 
     def _secrets(self) -> Iterator[str]:
         yield from conceal(self._plan.command)[1]
@@ -115,7 +120,7 @@ class WorkloadExecutor(Executor):
         preflight.require_sound(f for found in in_parallel(inspect, self._probes) for f in found)
         # Only trying tells: a frequency above the base one, for example, needs boost.
         for run, script in zip(runs, scripts, strict=True):
-            jobs.set_frequency(self._probes_of(script.nodes), run.freq_mhz, run.boost)
+            jobs.set_knobs(self._probes_of(script.nodes), run)
         jobs.set_frequency(self._probes, None)
 
     def _install(self, run: PlannedRun, nodes: Sequence[str]) -> None:
@@ -144,17 +149,17 @@ class WorkloadExecutor(Executor):
 
     @contextmanager
     def framed(self, *, is_long: bool) -> Iterator[None]:
-        period_s = self._session.period_s
-        closing = sync.full_pattern(period_s) if is_long else sync.short_pattern(period_s, 0)
-        if is_long:
-            self._play("opening pattern", closing)
+        pacing = self._pacing
+        self._play("opening pattern", pacing.opening(self._sure_runs, is_long=is_long))
         yield
-        self._play("closing pattern", closing)
+        self._play("closing pattern", pacing.closing(self._sure_runs, is_long=is_long))
 
     def _play(self, activity: str, pattern: sync.Pattern) -> None:
-        self._session.watch.activity = activity
-        with suppress(NodeLostError):
-            jobs.play_sync(self._session, pattern)
+        if pattern:
+            self._session.watch.activity = activity
+            with suppress(NodeLostError):
+                jobs.play_sync(self._session, pattern)
+            self._synced_s = time.monotonic()
 
     def assign(self, waiting: Mapping[int, PlannedRun], probes: Sequence[Probe]) -> list[Lane]:
         index, run = next(iter(waiting.items()))
@@ -164,13 +169,24 @@ class WorkloadExecutor(Executor):
         parameters: dict[str, Scalar | None] = {
             "freq_mhz": run.freq_mhz,
             "boost": run.boost,
-            "command": shlex.join(conceal(self._plan.command)[0]) or None,
+            **run.knobs,
+            "command": self._public_command(run) or None,
             **run.parameters,
         }
+        workload = self._workloads[run.source]
+        for name in workload.parameters:
+            if workload.parameter(name).counts and not run.parameters.get(name):
+                parameters[name] = None  # 0 is no count, but stands for all
         stated = {name: value for name, value in parameters.items() if value is not None}
         obstacle = self._obstacle(self._scripts[run.label])
         script = self._scripts[run.label] if obstacle else self._script(run)
         return [[Attempt(index, run, title, script.nodes, stated, obstacle)]]
+
+    def _public_command(self, run: PlannedRun) -> str:
+        plan, public = self._plan, replace(run, secrets={})
+        words = conceal(plan.command)[0]
+        argv = commands.argv_of(self._workloads[run.source], public, words, plan.invocation)
+        return commands.as_typed(argv, plan.invocation)
 
     def _obstacle(self, whole: Script) -> Note | None:
         present = {probe.name for probe in self._probes}
@@ -189,6 +205,9 @@ class WorkloadExecutor(Executor):
         self.programs.require_unedited(session.probes)
         start_s = time.monotonic()
         self._install(attempt.run, attempt.nodes)
+        if self._pacing.mode != "each":
+            since_s = time.monotonic() - self._synced_s
+            self._play(session.watch.activity, self._pacing.before_run(attempt.index, since_s))
         yield
         if written := self.programs.drop_written(session.probes):
             session.note(written)
@@ -205,7 +224,9 @@ class WorkloadExecutor(Executor):
     def execute(self, attempt: Attempt) -> None:
         in_parallel(lambda probe: self._install_inputs(probe, attempt.number), attempt.probes)
         script = self._script(attempt.run, attempt.number, self._probes[0].free_port())
-        StageSequence(self._session, attempt, script).perform()
+        values = attempt.run.parameters
+        kept = [commands.filled(name, values) for name in self._plan.invocation.fetch]
+        StageSequence(self._session, attempt, script, self._pacing, self._cooling, kept).perform()
 
     def _install_inputs(self, probe: Probe, attempt: int) -> None:
         """Make the run's folder, and copy to it a remote command's `./x` files and its input."""

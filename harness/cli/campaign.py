@@ -7,7 +7,14 @@ import click
 
 from harness.api.campaign_run import CampaignResult
 from harness.api.campaigns import CampaignOptions, run_campaign
-from harness.cli.campaign_options import WithProgram, given_program
+from harness.cli.campaign_options import (
+    WithProgram,
+    given_program,
+    invocation_options,
+    node_option,
+    on_end_option,
+    stopping_options,
+)
 from harness.cli.dataset_options import dataset_options
 from harness.cli.options import lab_option, out_option, settings_option
 from harness.cli.output import json_option, show
@@ -17,26 +24,13 @@ from harness.cli.progress import shown_progress
 @click.command(cls=WithProgram)
 @click.argument("names", nargs=-1, required=True, metavar="NAME... [-- PROGRAM ARGS]")
 @lab_option
+@node_option
 @out_option
 @click.option(
     "--repeat", metavar="N|auto", help="Repetitions of each run (default: the lab's, or 3)."
 )
-@settings_option("Sweep a parameter, freq or boost.")
-@click.option(
-    "--ci-width",
-    type=click.FloatRange(0, min_open=True),
-    default=5.0,
-    show_default=True,
-    metavar="PCT",
-    help="With --repeat auto: the full width of the energy's 95% interval to reach.",
-)
-@click.option(
-    "--max-repeat",
-    type=click.IntRange(3),
-    default=10,
-    show_default=True,
-    help="With --repeat auto: the cap.",
-)
+@settings_option("Sweep a parameter, or a knob such as freq.")
+@stopping_options("With --repeat auto", "the energy's")
 @click.option("--sample", type=click.IntRange(1), help="For a kernel: how many variants to draw.")
 @click.option(
     "--variables", metavar="MODEL.json|A,B", help="Sample only these counters, or a model's."
@@ -44,6 +38,9 @@ from harness.cli.progress import shown_progress
 @click.option("--warmup/--no-warmup", default=None, help="Begin with one flagged run.")
 @click.option("--seed", type=int, default=0, show_default=True, help="Seeds the order of the runs.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and its duration; run nothing.")
+@click.option("--model/--no-model", default=True, help="Train a model at the end.")
+@on_end_option
+@invocation_options
 @dataset_options
 @json_option
 def campaign_command(
@@ -54,7 +51,7 @@ def campaign_command(
     NAME is a bundled one (see `harness list`) or the path of your own folder.
     """
     options["command"] = given_program()
-    options["stdin"] = 0 if sys.__stdin__ else None
+    options["stdin"] = options.get("stdin") or (0 if sys.__stdin__ else None)
     with shown_progress() as progress:
         options["progress"] = progress
         result = run_campaign(names, dry_run=dry_run, **options)

@@ -1,14 +1,70 @@
-"""What `campaign`, `resume` and `record` share."""
+"""What `campaign`, `measure`, `resume` and `record` share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
 
 from harness.api.recording import StoppedEarly
+from harness.cli.options import F, comma_separated
 from harness.cli.output import show_summary
 
 _PROGRAM = "harness.program"
+
+node_option = click.option(
+    "--node", multiple=True, metavar="A,B", callback=comma_separated, help="Use only these nodes."
+)
+on_end_option = click.option(
+    "--on-end",
+    metavar="'COMMAND'",
+    help="Run this here at the end, with $HARNESS_RESULTS and $HARNESS_STATUS.",
+)
+
+
+def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def add(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+def stopping_options(when: str, whose: str) -> Callable[[F], F]:
+    """Add `--ci-width` and `--max-repeat`."""
+    return _together(
+        click.option(
+            "--ci-width",
+            type=click.FloatRange(0, min_open=True),
+            default=5.0,
+            show_default=True,
+            metavar="PCT",
+            help=f"{when}: the full width of {whose} 95% interval to reach.",
+        ),
+        click.option(
+            "--max-repeat",
+            type=click.IntRange(3),
+            default=10,
+            show_default=True,
+            help=f"{when}: the cap.",
+        ),
+    )
+
+
+def invocation_options(command: F) -> F:
+    """Add the options that say how the user's own program is started."""
+    return _together(
+        click.option("--name", "-n", multiple=True, help="A label for each program, in order."),
+        click.option(
+            "--prepare", metavar="'COMMAND'", help="Run this, unmeasured, before each run."
+        ),
+        click.option("--env", multiple=True, metavar="NAME=VALUE", help="Set a variable."),
+        click.option("--input", "stdin", metavar="FILE", help="Each start reads this file."),
+        click.option("--loop/--no-loop", default=None, help="Repeat a short program within a run."),
+        click.option("--timeout", metavar="TIME", help="End a run after this long, such as 90s."),
+        click.option("--copy", multiple=True, metavar="PATH", help="Copy this to a remote node."),
+        click.option("--fetch", multiple=True, metavar="FILE", help="Keep this file of each run."),
+    )(command)
 
 
 class WithProgram(click.Command):

@@ -8,7 +8,7 @@ import click
 from harness.api.campaign_run import CampaignResult
 from harness.api.campaigns import resume
 from harness.api.dataset_options import DatasetOptions
-from harness.cli.campaign_options import WithProgram, given_program, shown_if_stopped
+from harness.cli.campaign_options import WithProgram, given_program, on_end_option, shown_if_stopped
 from harness.cli.dataset_options import dataset_options
 from harness.cli.options import lab_option, settings_option
 from harness.cli.output import json_option, show
@@ -19,10 +19,21 @@ from harness.cli.progress import shown_progress
 @click.argument("path", type=click.Path(path_type=Path), metavar="DIR [-- PROGRAM ARGS]")
 @lab_option
 @settings_option("Give a secret parameter again, since none is stored.")
+@click.option(
+    "--repeat", type=click.IntRange(1), metavar="N", help="Go on to N repetitions in all."
+)
+@click.option("--model/--no-model", default=None, help="Train a model at the end.")
+@on_end_option
 @dataset_options
 @json_option
 def resume_command(
-    path: Path, lab: str | None, settings: dict[str, list[str]], **options: Unpack[DatasetOptions]
+    path: Path,
+    lab: str | None,
+    settings: dict[str, list[str]],
+    repeat: int | None,
+    model: bool | None,
+    on_end: str | None,
+    **options: Unpack[DatasetOptions],
 ) -> None:
     """Finish an interrupted campaign or recording. Finished runs are kept and not repeated.
 
@@ -31,7 +42,15 @@ def resume_command(
     """
     with shown_if_stopped(), shown_progress() as progress:
         result = resume(
-            path, command=given_program(), lab=lab, settings=settings, progress=progress, **options
+            path,
+            command=given_program(),
+            lab=lab,
+            settings=settings,
+            repeat=repeat,
+            model=model,
+            on_end=on_end,
+            progress=progress,
+            **options,
         )
     show(result)
     if isinstance(result, CampaignResult) and not result.ok:

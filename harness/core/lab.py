@@ -21,6 +21,7 @@ Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,79}\Z"
 ModuleName = Annotated[str, msgspec.Meta(pattern=r"^[^\s-]\S*\Z")]
 LauncherFamily = Literal["openmpi", "hydra", "srun"]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+SyncMode = Literal["auto", "short", "full", "each"]
 
 
 class Node(Record, frozen=True, kw_only=True):
@@ -91,10 +92,13 @@ class CampaignSettings(Record, frozen=True, kw_only=True):
     min_run_s: Positive | None = None
     """How long a short kernel repeats. The default is 20 readings of the slowest target meter."""
     min_coverage: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.9
-    sync: Literal["auto", "short", "full"] = "auto"
+    sync: SyncMode = "auto"
     warmup: bool = True
     all_events: bool = False
     """Open every hardware event, even if the kernel must then share the counters among them."""
+    steady_temp_c: Positive | None = None
+    """Before each run, wait until no processor's temperature moves by more in 10 s."""
+    steady_wait_s: Annotated[float, msgspec.Meta(ge=10, le=1e9)] = 300
 
 
 class Lab(Record, frozen=True, kw_only=True):
@@ -130,6 +134,24 @@ class Lab(Record, frozen=True, kw_only=True):
         known = [node.name for node in self.nodes]
         if name not in known:
             raise ConfigError(f"{where}: unknown node {name!r}", suggest(str(name), known))
+
+    def only(self, names: Sequence[str], where: str) -> "Lab":
+        """Return the part of the lab that has these nodes; all of it if none is named."""
+        for name in names:
+            self.require_node(name, where)
+        if not names:
+            return self
+        replace = msgspec.structs.replace
+        meters = [meter for meter in self.meters if meter.get("node", names[0]) in names]
+        nodes = [node for node in self.nodes if node.name in names]
+        # A PDU's table may also name other nodes, which are then only watched.
+        if any("node" not in meter for meter in meters):
+            others = (node for node in self.nodes if node.name not in names)
+            nodes += [
+                replace(node, host=None, main=False, target=[], fallback_target=[])
+                for node in others
+            ]
+        return replace(self, nodes=nodes, meters=meters)
 
 
 def _with_ranges(document: dict[str, object]) -> dict[str, object]:

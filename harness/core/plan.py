@@ -1,12 +1,18 @@
 """What a recording set out to do, as its journal's header keeps it."""
 
+import random
 from collections.abc import Mapping
 
 import msgspec
 
 from harness.core.config import Scalar
+from harness.core.lab import SyncMode
 
 MAX_NAMED_IN_LABEL = 8
+KNOB_COLUMNS = (
+    *("governor", "power_cap_w", "uncore_freq_mhz", "cstate"),
+    *("gpu_freq_mhz", "gpu_mem_freq_mhz", "gpu_power_cap_w"),
+)
 
 
 class PlannedRun(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -21,8 +27,28 @@ class PlannedRun(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The true values of the secret parameters. A stored plan has only their names."""
     freq_mhz: int | None = None
     boost: bool | None = None
+    knobs: dict[str, int | str] = {}
+    """The node's other settings, by their columns in `runs`."""
+    program: int = 0
+    """Which of the plan's shell lines it runs."""
     repetition: int = 1
     """0 for the warm-up; for a kernel, that is its untransformed source."""
+
+
+class Invocation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How the user's own program is started."""
+
+    shell: bool = False
+    """Each word of the plan's `command` is a whole line for `sh`, and a workload of its own."""
+    names: list[str] = []
+    prepare: str = ""
+    env: dict[str, str] = {}
+    loop: bool = False
+    timeout_s: float | None = None
+    copy: list[str] = []
+    """Files and folders that go to a remote node before each run."""
+    fetch: list[str] = []
+    """Files that each run leaves, and that are kept with its output."""
 
 
 class Tools(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,8 +71,19 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Open every hardware event, whatever the lab file says."""
     width_pct: float | None = None
     """Stop repeating a run once its energy's confidence interval is this narrow."""
+    nodes: list[str] = []
+    """The part of the lab that it uses; all of it if empty."""
+    model: bool = True
+    """Whether a model is trained at the end."""
+    repeat: int | None = None
+    """Set when it is extended: runs of later repetitions are not made."""
 
     # Workloads
+    labels: list[str] = []
+    """In the order that they were given."""
+    sync: SyncMode | None = None
+    """A suite's, in place of the lab's."""
+    invocation: Invocation = Invocation()
     digests: dict[str, str] = {}
     """Of each workload's folder, so that a resumed campaign runs the same thing."""
     command: list[str] = []
@@ -73,6 +110,22 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Only one of its events and its counters came with a time zone."""
     labelled_rows: bool = False
     """The runs were named on the meters' own rows, so they share a clock."""
+
+
+def extended(plan: Plan, repeat: int) -> Plan:
+    """Return a plan with so many repetitions in all. Its runs keep their positions."""
+    first = [run for run in plan.runs if run.repetition == 1]
+    runs = list(plan.runs)
+    for number in range(max((run.repetition for run in runs), default=0) + 1, repeat + 1):
+        order = random.Random(f"{plan.seed} {number}").sample(first, len(first))
+        runs += [msgspec.structs.replace(run, repetition=number) for run in order]
+    return msgspec.structs.replace(plan, runs=runs, repeat=repeat, width_pct=None)
+
+
+def path_names(path: str) -> list[str]:
+    """Return what may stand for a path in a label, shortest first: `bin`, `npb+bin`..."""
+    parts = [part for part in path.split("/") if part] or ["root"]
+    return ["+".join(parts[-count:]) for count in range(1, len(parts) + 1)]
 
 
 def variant_run(kernel: str, variant: Mapping[str, Scalar], repetition: int) -> PlannedRun:

@@ -12,10 +12,13 @@ from harness.core.channel import Channel, Origin, targets, weakest
 from harness.core.documents import UNREADABLE, decode_document
 from harness.core.errors import DataError
 from harness.core.journal import FORMAT, Entry, Header, RunEnd, RunStart, Stream, TextNote
-from harness.core.plan import variant_run
+from harness.core.notes import Note
+from harness.core.plan import Plan, extended, variant_run
 
 JOURNAL = "journal.jsonl"
 RAW = "raw"
+LATEST_OUTPUT = ".latest-output"
+"""The last lines of the program that is running. It is no part of the recording."""
 MAX_JOURNAL_LINE_BYTES = 64 * 2**20
 
 RESTORE = "restore the journal from a copy"
@@ -40,6 +43,14 @@ class Recording:
     def of(self, kind: type[E]) -> list[E]:
         """Return the entries of one type, in order."""
         return [entry for entry in self.entries if isinstance(entry, kind)]
+
+    def plan(self) -> Plan:
+        """Return the header's plan, with the repetitions that `resume` has added."""
+        plan = self.header.plan
+        for note in self.of(Note):
+            if note.code == "campaign_extended" and isinstance(count := note.fields["repeat"], int):
+                plan = extended(plan, count)
+        return plan
 
     def channels(self) -> list[Channel]:
         """Return every channel, as it was last declared."""

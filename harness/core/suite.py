@@ -8,6 +8,7 @@ import msgspec
 from harness.core.config import Record, Scalar, convert, read_toml
 from harness.core.errors import ConfigError, suggest
 from harness.core.files import bundled
+from harness.core.lab import SyncMode
 from harness.core.remedies import command
 from harness.core.workload import WORKLOAD_FILE
 
@@ -27,6 +28,8 @@ class Suite(Record, frozen=True, kw_only=True):
     repeat: Annotated[int, msgspec.Meta(gt=0)] | None = None
     all_events: bool = False
     """Open every hardware event, as the lab file's key of this name does."""
+    sync: SyncMode | None = None
+    """Takes the place of the lab's."""
     members: list[SuiteMember] = msgspec.field(name="member")
 
 

@@ -1,5 +1,7 @@
 """The load pattern that lets a dataset line up each meter with its node."""
 
+from collections.abc import Iterable
+
 Pattern = list[tuple[str, float]]
 """Phases (`sync_low` or `sync_high`) and their lengths in seconds."""
 
@@ -12,13 +14,24 @@ def _unit_s(period_s: float) -> float:
     return max(1.0, period_s)
 
 
-def short_pattern(period_s: float, index: int) -> Pattern:
-    """Return the pulse before run `index`. Its length varies, so that no two runs look alike."""
-    unit_s = _unit_s(period_s)
-    high_s = (SLOT_PERIODS - 0.4 + 0.8 * (index * 0.618034 % 1)) * unit_s
+def spread(index: int) -> float:
+    """Return a number from 0 to 1, far from those of the neighbouring indices."""
+    return index * 0.618034 % 1
+
+
+def pulses(unit_s: float, indices: Iterable[int]) -> Pattern:
+    """Return a pulse for each index, between rests. Their lengths vary, so none look alike."""
     # The lead-in is long enough to hold a whole reading of the idle node, more often than not.
-    lengths_s = (1.5 * unit_s, high_s, (SLOT_PERIODS - 0.05) * unit_s)
-    return list(zip(("sync_low", "sync_high", "sync_low"), lengths_s, strict=True))
+    pattern = [("sync_low", 1.5 * unit_s)]
+    for index in indices:
+        pattern.append(("sync_high", (SLOT_PERIODS - 0.4 + 0.8 * spread(index)) * unit_s))
+        pattern.append(("sync_low", (SLOT_PERIODS - 0.05) * unit_s))
+    return pattern
+
+
+def short_pattern(period_s: float, index: int) -> Pattern:
+    """Return the pulse before run `index`."""
+    return pulses(_unit_s(period_s), [index])
 
 
 def full_pattern(period_s: float) -> Pattern:

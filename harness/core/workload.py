@@ -30,6 +30,8 @@ class Parameter(Record, frozen=True, kw_only=True):
     help: str = ""
     replaces: str | None = None
     """Another parameter. Once this one names a file, that one becomes the file's short name."""
+    counts: Literal["nodes", "threads"] | None = None
+    """Its 0 stands for every node, or each core. A count of nodes leaves the others out."""
 
 
 class Metric(Record, frozen=True, kw_only=True):
@@ -103,6 +105,8 @@ class Workload(Record, frozen=True, kw_only=True):
     """Once on each node, whatever their `on`, before anything is measured."""
     setups: list[Step] = msgspec.field(name="setup", default_factory=list)
     """Before each run, unmeasured."""
+    teardowns: list[Step] = msgspec.field(name="teardown", default_factory=list)
+    """After each run that began its set-up, however it ended."""
     services: list[Step] = msgspec.field(name="service", default_factory=list)
     phases: list[Step] = msgspec.field(name="phase")
 
@@ -121,7 +125,8 @@ def load_workload(folder: Path) -> Workload:
     for name in workload.parameters:
         if (other := workload.parameter(name).replaces) and other not in workload.parameters:
             raise ConfigError(f"{path}: {name} replaces {other!r}, which is not a parameter")
-    for step in (*workload.builds, *workload.setups, *workload.services, *workload.phases):
+    unmeasured = (*workload.builds, *workload.setups, *workload.teardowns, *workload.services)
+    for step in (*unmeasured, *workload.phases):
         if not step.run:
             raise ConfigError(f"{path}: a step's `run` is empty", "give the program and arguments")
         if step.each and step.each not in workload.parameters:

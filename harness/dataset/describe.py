@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -12,7 +12,6 @@ import pandas as pd
 
 from harness.core.channel import Origin
 from harness.core.config import Scalar
-from harness.core.notes import Note
 from harness.core.summary import Block, Summarised, Table
 from harness.dataset.columns import METRIC
 from harness.dataset.documents import CostsDocument, DatasetDocument
@@ -42,8 +41,6 @@ class WorkloadCosts(Summarised):
     origin: Origin
     several_nodes: bool
     """Whether any run was on more than one node."""
-    notes: Sequence[Note] = ()
-    """The dataset's, where this is shown without it."""
 
     @classmethod
     def of(cls, runs: pd.DataFrame, metadata: Metadata) -> Self:
@@ -61,15 +58,14 @@ class WorkloadCosts(Summarised):
         shown = self.workloads
         if self.several_nodes:
             headers["of"] = "of"
-            shown = shown.assign(of=shown["job_nodes"].fillna(0).map(_job_size))
-        title = f"One solution, with 95% intervals over repetitions{_mark(self.origin)}"
-        yield _table(title, shown, headers)
+            shown = shown.assign(of=shown["job_nodes"].fillna(0).map(job_size))
+        title = f"One solution, with 95% intervals over repetitions{simulated_mark(self.origin)}"
+        yield frame_table(title, shown, headers)
         yield from map(str, self.cheapest_frequencies)
-        yield from self.notes
 
     def document(self) -> CostsDocument:
         return CostsDocument(
-            workloads=_records(self.workloads), cheapest_frequencies=self.cheapest_frequencies
+            workloads=records(self.workloads), cheapest_frequencies=self.cheapest_frequencies
         )
 
 
@@ -88,18 +84,18 @@ def dataset_document(
         flagged=metadata.flagged,
         channels=metadata.channels,
         alignment=alignment,
-        runs=_records(runs),
-        repetitions=_records(repetitions(runs)) if len(runs) else [],
+        runs=records(runs),
+        repetitions=records(repetitions(runs)) if len(runs) else [],
         condemned=metadata.condemned,
         warnings=metadata.warnings,
-        workloads=_records(costs.workloads),
+        workloads=records(costs.workloads),
         cheapest_frequencies=costs.cheapest_frequencies,
     )
 
 
 def contents(path: Path, metadata: Metadata, runs: pd.DataFrame) -> Iterator[Block]:
     """Yield what a dataset holds: its channels, alignment, runs, samples and notes."""
-    mark = _mark(metadata.origin)
+    mark = simulated_mark(metadata.origin)
     if metadata.kind in ("import", "record"):
         rows = [
             [c.node, f"{c.name} *" if c.target else c.name, c.unit, c.samples, c.mean]
@@ -111,7 +107,7 @@ def contents(path: Path, metadata: Metadata, runs: pd.DataFrame) -> Iterator[Blo
     if len(runs):
         yield from _runs(metadata, runs)
         if (by_node := repetitions(runs))["node"].nunique() > 1:
-            yield _table(
+            yield frame_table(
                 f"Each node's means over repetitions, with 95% intervals{mark}",
                 by_node[by_node["runs"] > 1],
                 {"workload": "workload", "node": "node", **COSTS},
@@ -131,24 +127,27 @@ def _step_names(letters: str) -> str:
     return ", ".join(STEPS[step] for step in parse_steps(letters)) or "none"
 
 
-def _mark(origin: Origin) -> str:
+def simulated_mark(origin: Origin) -> str:
+    """Return what a title ends with if its watts are simulated."""
     return " (SIMULATED watts)" if origin == "simulated" else ""
 
 
-def _job_size(nodes: int) -> str | None:
+def job_size(nodes: int) -> str | None:
+    """Say how many nodes make one solution."""
     if nodes > 1:
         return f"{nodes} nodes together"
     return "one node" if nodes else None
 
 
-def _records(frame: pd.DataFrame) -> list[dict[str, Scalar | None]]:
+def records(frame: pd.DataFrame) -> list[dict[str, Scalar | None]]:
+    """Return a table's rows, with None for what is missing."""
     rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
     return [{str(name): value for name, value in row.items()} for row in rows]
 
 
-def _table(title: str, frame: pd.DataFrame, headers: dict[str, str]) -> Table:
+def frame_table(title: str, frame: pd.DataFrame, headers: dict[str, str]) -> Table:
     """Show the columns that `headers` names."""
-    rows = [list(row.values()) for row in _records(frame[list(headers)])]
+    rows = [list(row.values()) for row in records(frame[list(headers)])]
     return Table(title, list(headers.values()), rows)
 
 
@@ -157,7 +156,7 @@ def _alignment(metadata: Metadata) -> Iterator[Block]:
     if any(a.method != "declared" for a in shown) or len({a.note for a in shown}) > 1:
         headers = ["node", "channel", "lag s", "± s", "window s", "drift ppm", "R²", "from"]
         rows = [_alignment_row(found) for found in shown]
-        yield Table(f"Alignment{_mark(metadata.origin)}", headers, rows)
+        yield Table(f"Alignment{simulated_mark(metadata.origin)}", headers, rows)
     elif shown:
         yield f"\nAlignment was not fitted, and stamps are taken as they are: {shown[0].note}."
     others = [a for a in metadata.alignment if not a.target]
@@ -188,10 +187,10 @@ def _runs(metadata: Metadata, runs: pd.DataFrame) -> Iterator[Block]:
         run=runs["run"].astype(object).mask(runs["warmup"], "warm-up"),
         status=runs["status"].mask(runs["suspect"], runs["status"] + " (suspect)"),
     )
-    title = f"Runs{_mark(metadata.origin)}; time and joules are for one solution"
+    title = f"Runs{simulated_mark(metadata.origin)}; time and joules are for one solution"
     if sources := sorted(runs["energy_source"].dropna().unique()):
         title += f"; energy from {', '.join(sources)}"
-    yield _table(title, shown, headers | {"status": "status"})
+    yield frame_table(title, shown, headers | {"status": "status"})
     told = runs[runs["message"].fillna("") != ""]
     yield from (told["workload"] + ": " + told["message"]).unique()[:MAX_MESSAGES]
 

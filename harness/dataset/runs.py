@@ -26,6 +26,7 @@ from harness.dataset.columns import (
     unused,
 )
 from harness.dataset.frequency import unheld_frequencies
+from harness.dataset.knobs import unheld_knob
 from harness.dataset.metadata import Column
 from harness.dataset.schedule import ScheduledRun
 from harness.dataset.signals.energy import Energy, total_energy
@@ -165,7 +166,7 @@ def _measure(node: AlignedNode, others: dict[str, list[str]]) -> tuple[list[RunR
             row |= dict.fromkeys(row, math.nan)
         row |= _run_labels(node, run)
         withheld = _why_no_energy(node, run, row, gap)
-        row |= _status(node, run, row, withheld, fault)
+        row |= _status(node, run, row, withheld, fault or unheld_knob(node, run))
         row["idle_power_w"] = idle_w
         measured.append(NodeRun(run, row, [next(steps_j) for _ in run.steps], withheld))
     return _phase_rows(node, in_phases, idle_w), measured

@@ -25,8 +25,8 @@ _START = (
 
 # In order of dependence. They become modules in the node's memory, and are never written there.
 _MODULES = (
-    "messages variables discovery procfs sysfs hardware sampler frequency account processes host "
-    "jobs server"
+    "messages variables discovery procfs sysfs hardware sampler settings frequency gpu_knobs "
+    "knobs account processes host jobs server"
 )
 _LOADER = """
 import sys

@@ -238,9 +238,18 @@ class Probe:
         """Ask for the names of the processes that MPI ranks have left on this node."""
         return self._request("left_by_ranks", list[str])
 
-    def set_frequency(self, khz: int | None, boost: bool | None = None) -> Future[int | None]:
-        """Pin the frequency, or with None restore it. The result is the kHz that is read back."""
-        return self._request("frequency", int | None, khz=khz, boost=boost)
+    def set_frequency(
+        self,
+        khz: int | None,
+        boost: bool | None = None,
+        knobs: Mapping[str, int | str] | None = None,
+    ) -> Future[int | None]:
+        """Restore every setting, and then apply these. The result is the kHz that is read back."""
+        return self._request("knobs", int | None, khz=khz, boost=boost, others=dict(knobs or {}))
+
+    def owe(self, teardown: Sequence[RemoteJob]) -> None:
+        """Name the jobs that the probe runs if it ends before the next such call."""
+        self._request("owe", NoneType, jobs=msgspec.to_builtins(teardown)).result()
 
     def fingerprint(self, name: str) -> Future[tuple[str, int] | None]:
         """Ask what tells a program or file from another, and when it was written, in Unix ns."""

@@ -1,11 +1,11 @@
-"""Pinning the processor's frequency through cpufreq, and putting everything back."""
+"""Pinning the processor's frequency through cpufreq, and choosing its governor."""
 
-import json
 import os
 import time
 from typing import Dict, List, Optional, Tuple
 
 from .discovery import Discovery, text
+from .settings import Ledger, write
 from .sysfs import CPUS
 
 # A table such as 1600000, 1733000... is asked for as 1.6 and 1.73 GHz.
@@ -15,10 +15,10 @@ STEPPED_DRIVERS, STEP_KHZ = ("intel_pstate", "intel_cpufreq"), 100000
 
 
 class Frequency:
-    def __init__(self, search: Discovery, workdir: str) -> None:
+    def __init__(self, search: Discovery, ledger: Ledger) -> None:
         policies = search.entries(CPUS + "/cpufreq", r"policy\d+")
         self._policies = [policy for policy in policies if text(policy, "scaling_governor")]
-        self._saved = os.path.join(workdir, "settings.json")
+        self._ledger = ledger
         # Each switch, and the text that turns boost on.
         switches = (("intel_pstate/no_turbo", "0"), ("cpufreq/boost", "1"))
         found = [(search.path(CPUS, name), on) for name, on in switches]
@@ -39,20 +39,28 @@ class Frequency:
         }
 
     def set(self, khz: Optional[int], boost: Optional[bool]) -> Optional[int]:
-        """Apply both settings from the original state. Return the frequency read back."""
-        self.restore()
+        """Apply both settings. Return the frequency read back."""
         if khz is None and boost is None:
             return None
-        self._write_down()
         if self._boost:
             # A pinned frequency means nothing while the processor may boost past it.
             path, on = self._boost
-            wanted = on if boost else "10"[int(on)]
-            if text(path) != wanted:
-                _write(path, wanted)
-            if text(path) != wanted:
-                raise OSError("%s did not take the value %s" % (path, wanted))
-        return None if khz is None else min(self._pin(policy, khz) for policy in self._policies)
+            self._ledger.set_files({path: on if boost else "10"[int(on)]})
+        if khz is None:
+            return None
+        self._write_down()
+        return min(self._pin(policy, khz) for policy in self._policies)
+
+    def set_governor(self, name: str) -> None:
+        """Give every core this governor."""
+        if not self._policies:
+            raise OSError("it has no cpufreq, so no governor can be set")
+        self._write_down()
+        for policy in self._policies:
+            offered = text(policy, "scaling_available_governors").split()
+            if name not in offered:
+                raise OSError("it has no governor %s, but %s" % (name, ", ".join(offered)))
+        self._ledger.set_files({policy + "/scaling_governor": name for policy in self._policies})
 
     def _pin(self, policy: str, khz: int) -> int:
         steps = _steps_khz(policy)
@@ -61,8 +69,8 @@ class Frequency:
         _limit(policy, str(step), str(step))
         read_back = ["scaling_min_freq", "scaling_max_freq"]
         if "userspace" in text(policy, "scaling_available_governors").split():
-            _write(policy + "/scaling_governor", "userspace")
-            _write(policy + "/scaling_setspeed", str(step))
+            write(policy + "/scaling_governor", "userspace")
+            write(policy + "/scaling_setspeed", str(step))
             read_back.append("scaling_setspeed")
         for name in read_back:
             found = _settled(os.path.join(policy, name), khz)
@@ -70,29 +78,18 @@ class Frequency:
 
     def _write_down(self) -> None:
         names = ("scaling_governor", "scaling_min_freq", "scaling_max_freq", "scaling_setspeed")
-        state = {
-            "boost": [self._boost[0], text(self._boost[0])] if self._boost else None,
-            "policies": {p: [text(p, name) for name in names] for p in self._policies},
-        }
-        with open(self._saved + ".new", "w") as file:
-            json.dump(state, file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(self._saved + ".new", self._saved)
+        self._ledger.note([["policy", p, *(text(p, n) for n in names)] for p in self._policies])
 
-    def restore(self) -> None:
-        """Put back what was written down, whether by this probe or by one that was killed."""
-        if not os.path.exists(self._saved):
-            return
-        state = json.loads(text(self._saved))
-        if state["boost"] and text(state["boost"][0]) != state["boost"][1]:
-            _write(*state["boost"])
-        for policy, (governor, low, high, speed) in state["policies"].items():
-            _limit(policy, low, high)
-            _write(policy + "/scaling_governor", governor)
-            if governor == "userspace":
-                _write(policy + "/scaling_setspeed", speed)
-        os.unlink(self._saved)
+
+def restore_policy(policy: str, governor: str, low: str, high: str, speed: str) -> None:
+    """Put back what was written down of one policy."""
+    was = [text(policy, "scaling_" + name) for name in ("governor", "min_freq", "max_freq")]
+    if was == [governor, low, high] and governor != "userspace":
+        return  # also where this user could never change it
+    _limit(policy, low, high)
+    write(policy + "/scaling_governor", governor)
+    if governor == "userspace":
+        write(policy + "/scaling_setspeed", speed)
 
 
 def _steps_khz(policy: str) -> List[int]:
@@ -118,9 +115,4 @@ def _limit(policy: str, low: str, high: str) -> None:
     if int(low) > int(text(policy, "scaling_max_freq")):  # older kernels refuse min above max
         writes.reverse()
     for name, value in writes:
-        _write(os.path.join(policy, name), value)
-
-
-def _write(path: str, value: str) -> None:
-    with open(path, "w") as file:
-        file.write(value)
+        write(os.path.join(policy, name), value)

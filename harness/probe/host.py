@@ -166,11 +166,11 @@ def put(path: str, data: str, offset: int, mode: int) -> None:
 
 
 def get(path: str, offset: int) -> str:
-    """Return one chunk of a file as base64; nothing if the file is absent or ends before it."""
+    """Return one chunk of a file as base64, if it has one. A negative offset is from its end."""
     if not os.path.isfile(path):
         return ""
     with open(path, "rb") as file:
-        file.seek(offset)
+        file.seek(offset if offset >= 0 else max(0, os.path.getsize(path) + offset))
         return binascii.b2a_base64(file.read(CHUNK_BYTES), newline=False).decode()
 
 

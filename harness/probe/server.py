@@ -8,6 +8,7 @@ import re
 import resource
 import select
 import signal
+import subprocess
 import sys
 import time
 from typing import Any, Callable, Dict, List, Optional, Tuple
@@ -15,14 +16,15 @@ from typing import Any, Callable, Dict, List, Optional, Tuple
 from . import host
 from .account import Account, job_user
 from .discovery import Discovery
-from .frequency import Frequency
 from .jobs import Ending, Job
+from .knobs import Knobs
 from .messages import RefusalError, note
 from .processes import OWNER_VARIABLE, left_by_ranks, stop_all
 from .sampler import Sampler
 from .variables import PATH_NAME, expand
 
 SILENCE_S = 10.0
+OWED_TEARDOWN_S = 5.0
 PR_SET_CHILD_SUBREAPER = 36
 SYSTEM_PATH = ":/usr/sbin:/sbin"
 GREETING = b"harness-probe\n"
@@ -33,7 +35,7 @@ class Server:
         self._jobs: List[Job] = []
         self._sampler: Optional[Sampler] = None
         self._search = Discovery()
-        self._frequency: Optional[Frequency] = None
+        self._knobs: Optional[Knobs] = None
         self._account = Account(None)
         self._owner = self._workdir = ""
         self._environment: Dict[str, str] = {}
@@ -81,16 +83,16 @@ class Server:
         home = user.home if user else None
         with self._account.acting():
             self._workdir = "/" if watch_only else host.claim(workdir, node, campaign, home)
-        frequency = Frequency(Discovery(root), self._workdir)
+        knobs = Knobs(Discovery(root), self._workdir, self._tear_down)
         if not watch_only:
             self._owner = "%s:%s" % (os.uname().nodename, self._workdir)
             self._environment[OWNER_VARIABLE] = self._owner
-            self._frequency = frequency
-            self._operations["frequency"] = frequency.set
+            self._knobs = knobs
+            self._operations.update(knobs=knobs.set, owe=self._owe)
             self._clean_up()  # after a probe that was killed
         with self._account.acting():
             facts = host.facts(Discovery(root), self._workdir, self._environment)
-        cpufreq = facts["cpufreq"] = frequency.describe()
+        cpufreq = facts["cpufreq"] = knobs.frequency.describe()
         facts["governor"] = cpufreq["governor"] if cpufreq else None
         where = {"workdir": self._workdir, "owner": self._owner, "python": sys.executable}
         noexec = bool(os.statvfs(self._workdir).f_flag & os.ST_NOEXEC)
@@ -126,10 +128,28 @@ class Server:
         if self._sampler and time.monotonic() >= self._sampler.due_s:
             self._sampler.tick(time.monotonic())
 
+    def _owe(self, jobs: List[Dict[str, object]]) -> None:
+        assert self._knobs
+        self._knobs.ledger.forget("teardown")
+        self._knobs.ledger.note([["teardown", job] for job in reversed(jobs)])
+
+    def _tear_down(self, request: Dict[str, object]) -> None:
+        """Run a teardown step that the controller did not get to. Nobody is left to hear of it."""
+        folder = os.path.join(self._workdir, "runs")
+        request = dict(request, id=0, start_s=None, as_probe=False)
+        with self._account.acting():
+            host.remove(os.path.join(folder, "phases-0"))
+        job = Job(request, self._environment, self._account, folder)
+        if job.launch() is None and job.process:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                job.process.wait(OWED_TEARDOWN_S)
+        job.finish((0, None))
+        stop_all(self._owner, self._pause)
+
     def _clean_up(self) -> None:
-        if self._frequency:
+        if self._knobs:
             self._sweep()
-            self._frequency.restore()
+            self._knobs.ledger.restore()
             with self._account.acting():
                 host.remove(os.path.join(self._workdir, "runs"))
 

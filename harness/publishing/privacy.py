@@ -19,6 +19,7 @@ import msgspec
 from harness.core.config import Scalar
 from harness.core.files import bundled
 from harness.core.journal import ClockOffset, Phase
+from harness.core.plan import KNOB_COLUMNS, path_names
 from harness.core.recording import Recording
 from harness.core.redaction import conceal, is_secret
 from harness.core.workload import WORKLOAD_FILE, load_workload, spell
@@ -73,6 +74,7 @@ _VERSION = re.compile(r"(?<![\d.])\d{1,4}(\.\d{1,4}){1,2}(?!\.?\d)|^harness-\d+$
 def declared_values() -> frozenset[str]:
     """Return the bundled workloads' names, and the values of their parameters and facts."""
     values = {"harness", "none"}  # what generates a kernel's variants
+    values |= set(KNOB_COLUMNS)
     for file in bundled("workloads").glob(f"*/{WORKLOAD_FILE}"):
         workload = load_workload(file.parent)
         values.add(workload.name)
@@ -226,6 +228,8 @@ class Censor:
                     edge = r"[^\W_]" if len(spell(value)) < 6 else "(?!)"
                     spelt = f"(?<!{edge}){re.escape(spell(value))}(?!{edge})"
                     public = re.sub(spelt, str(shown).replace("\\", "/"), public)
+                    for part in reversed(path_names(spell(value))):
+                        public = public.replace(f"_{key}-{part}", f"_{key}-{shown}")
             public = self.clean(_PATH.sub(self._stand_in, public[: 4 * MAX_NAME_LENGTH]))
             while (kind, public) in self._taken:
                 public += "_"

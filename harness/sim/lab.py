@@ -4,8 +4,7 @@ import os
 import pkgutil
 import secrets
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -130,10 +129,3 @@ def _node_spec(node: Node) -> NodeSpec:
         load="idle" if node.reference else "processes" if node.host else "tenants",
         pid_file=node.workdir and f"{node.workdir}/harness-{node.name}/probe.pid",
     )
-
-
-@contextmanager
-def emulated(lab: Lab) -> Iterator[Lab]:
-    """Yield the lab with a running emulator behind every meter."""
-    with Simulator(lab) as simulator:
-        yield simulator.lab

@@ -12,6 +12,7 @@ LAB = """emulate = true
 [campaign]
 repeat = {repeat}
 warmup = false
+sync = "{sync}"
 [[node]]
 name = "a"
 host = "local"
@@ -25,14 +26,14 @@ faults = [{faults}]
 """
 
 
-def campaign(folder, faults=(), *, run_s=6, repeat=2, lag_s=0.3, status=0):
+def campaign(folder, faults=(), *, run_s=6, repeat=2, lag_s=0.3, status=0, sync="auto"):
     """Run a campaign, and return its runs with `true_j`, and the ends of all its attempts.
 
     Each fault is a kind, a start and a length in seconds.
     """
     folder.mkdir(exist_ok=True)
     tables = ", ".join(f'{{ kind = "{k}", at_s = {at}, for_s = {long} }}' for k, at, long in faults)
-    lab = LAB.format(folder=folder, repeat=repeat, lag_s=lag_s, faults=tables)
+    lab = LAB.format(folder=folder, repeat=repeat, lag_s=lag_s, faults=tables, sync=sync)
     (folder / "lab.toml").write_text(lab)
     own = workload(folder / "w", f"timeout {run_s} sh -c 'while :; do :; done'; true")
     harness("campaign", own, "--out", "out", cwd=folder, status=status)

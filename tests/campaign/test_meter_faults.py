@@ -58,7 +58,7 @@ def test_the_watch_notices_a_frozen_counter(tmp_path):
 @pytest.mark.system
 @pytest.mark.aside
 def test_a_run_with_a_stuck_meter_is_repeated_and_its_logs_import_alike(tmp_path):
-    runs, ends = campaign(tmp_path, [("stale", 19, 13)])
+    runs, ends = campaign(tmp_path, [("stale", 19, 13)], sync="each")
     assert [end.status for end in ends].count("low_coverage") == 1
     assert "stuck" in " ".join(end.text for end in ends)
     assert runs.energy_j.to_numpy() == pytest.approx(runs.true_j.to_numpy(), rel=0.03)

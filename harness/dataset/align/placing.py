@@ -13,7 +13,7 @@ from harness.core.journal import SYNC_PHASES
 from harness.core.judge.evidence import PULSE
 from harness.core.notes import Note
 from harness.dataset.align.clock_steps import Side, find_sides, stray_ends_s
-from harness.dataset.align.fitting import fit_edges, fit_pattern, work_reference
+from harness.dataset.align.fitting import LEVELS_FACTOR, fit_edges, fit_pattern, work_reference
 from harness.dataset.align.lag_search import Candidate, Lags, LagSearch, survey
 from harness.dataset.align.match import (
     CLEAR_R2,
@@ -42,6 +42,8 @@ MAX_MOVE_SCALES = 1.5
 CLEAN_SHARE, CLEAN_R2 = 0.8, 0.93
 # Where a pattern does not show, any load has a run or two that fit, but not this many edges.
 MIN_EDGES_ALONE, MIN_EDGES_NEAR = 6, 4
+# With fewer edges in all for each of a pulse, the runs have little to add to a pattern.
+EDGES_A_PULSE_EDGE = 3
 # What a ragged load needs, where only a few seconds of lag are in question.
 MIN_RAGGED_R2, MIN_RAGGED_NATS, MAX_STARTS = 0.35, 6.0, 3
 
@@ -221,6 +223,8 @@ def _fine_fit(
     least_r2 = CLEAR_R2 if len(found.edges.time_s) >= MIN_EDGES_ALONE else CLEAN_R2
     shows_pattern = any(one.fit and one.fit.r2 >= least_r2 for one in fits)
     is_exact = bool(fits) and fits[0].uncertainty_s <= EXACT_SCALES * found.scale_s
+    if is_exact and not evidence.pattern_only and not found.lags.is_own_clock:
+        fits[0] = _sharpened(fits[0], meter, found)
     if not is_exact and not evidence.pattern_only:
         is_shown = found.nats_at(start) > 0
         edges = found.edges.only(found.edges.sharp & is_shown)
@@ -246,6 +250,24 @@ def _fine_fit(
         ),
     )
     return replace(best, shows_pattern=shows_pattern)
+
+
+def _sharpened(placed: Placed, meter: MeterReadings, found: LagSearch) -> Placed:
+    """Let many runs' edges move a fit to few pulses, within its uncertainty, if they are sharp."""
+    edges, start = found.edges, placed.response
+    edges = edges.only(edges.sharp & (edges.direction != 0) & (found.nats_at(start) > 0))
+    if len(edges.time_s) < EDGES_A_PULSE_EDGE * np.count_nonzero(edges.kind == PULSE):
+        return placed
+    fit = fit_edges(meter, edges, start, found.scale_s)
+    if (
+        fit is None
+        or not fit.uncertainty_s < LEVELS_FACTOR * placed.uncertainty_s
+        or fit.response.drift
+    ):
+        return placed
+    moved_s = abs(fit.response.middle_s - start.middle_s)
+    is_within = not start.drift and moved_s < placed.uncertainty_s + fit.uncertainty_s
+    return replace(placed, response=fit.response) if is_within else placed
 
 
 def _by_sides(raw: RawChannel, found: LagSearch, evidence: Evidence, sides: list[Side]) -> Placed:
