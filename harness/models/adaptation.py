@@ -16,6 +16,8 @@ from harness.tables.features import variables
 
 MAX_ROWS = 20_000
 REWEIGHTINGS = 8
+# Each model counts by the inverse of this power of its error.
+ERROR_POWER = 4
 # The earlier model's share stays between these: a few workloads cannot rule either model out.
 LEAST_SHARE, MOST_SHARE = 0.1, 0.8
 
@@ -81,7 +83,8 @@ class AdaptedModel(Estimator):
         errors = np.abs(offset + gain * estimate - measured)
         # Two weights hardly flatter an error, so it compares with the other's held-out one.
         rival = self.own.held_out_error() or errors.mean()
-        share = np.clip(rival**2 / (rival**2 + errors.mean() ** 2 + 1e-30), LEAST_SHARE, MOST_SHARE)
+        odds = (errors.mean() / (rival or 1)) ** ERROR_POWER
+        share = np.clip(1 / (1 + odds), LEAST_SHARE, MOST_SHARE)
         half = float(np.quantile(errors, COVERAGE))
         self.calibration = Calibration(self.calibration.columns, offset, gain, float(share), half)
 
