@@ -16,6 +16,7 @@ _MODULES = {
     "api.comparing": ("ablate", "compare"),
     "api.models": ("evaluate", "predict", "train"),
     "api.tuning": ("tune",),
+    "api.variants": ("write_variant",),
     "api.reports": ("write_report",),
     "api.importing": ("import_logs",),
     "api.publishing": ("publish", "verify"),
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from harness.api.reports import write_report as write_report
     from harness.api.showing import summarise as summarise
     from harness.api.tuning import tune as tune
+    from harness.api.variants import write_variant as write_variant
     from harness.models.model import load_model as load_model
 
 

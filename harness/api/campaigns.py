@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal, Unpack, cast, overload
+from typing import TYPE_CHECKING, Literal, Unpack, cast, overload
 
 import msgspec
 from msgspec.structs import replace
@@ -47,6 +47,9 @@ from harness.core.progress import OnProgress, announce
 from harness.core.recording import Recording, read_recording
 from harness.core.remedies import option, program
 from harness.core.suite import find, is_bundled, kind_of, load_suite
+
+if TYPE_CHECKING:
+    from harness.tuning.result import Tuning
 
 DEFAULT_SAMPLE = 100
 MAX_SEED = 2**63 - 1
@@ -120,7 +123,7 @@ def run_campaign(
     reads `stdin`: a file, or a descriptor of one. A run that fails is a row, and raises nothing.
     `on_end` is a shell line that runs here afterwards.
     """
-    folders, words = as_folders(names), _words(command)
+    folders, words = as_folders(names), program_words(command)
     if not folders:
         raise ConfigError("no workload is named", f"see {remedies.command('list')}")
     invocation = parse_invocation(options, 1, shell=False)
@@ -215,29 +218,35 @@ def resume(
     lab: LabName = None,
     settings: SettingValues | None = None,
     repeat: int | None = None,
+    budget: int | None = None,
     model: bool | None = None,
     on_end: str | None = None,
     progress: OnProgress | None = None,
     **options: Unpack[DatasetOptions],
-) -> CampaignResult | RecordResult:
-    """Finish an interrupted campaign or recording. Finished runs are kept and not repeated.
+) -> "CampaignResult | RecordResult | Tuning":
+    """Finish an interrupted campaign, tuning or recording. No finished run is repeated.
 
     The dataset's options hold, unless they are given again. Secrets are never stored, so
-    `settings` and `command` give them again. `repeat` is how many repetitions to have in all.
+    `settings` and `command` give them again. `repeat` is how many repetitions to have in all,
+    and `budget` how many measurements a tuning is to have.
     """
     from harness.dataset.build import stored_options
 
-    path, words = as_path(directory, "directory"), _words(command)
+    path, words = as_path(directory, "directory"), program_words(command)
     secrets, given = spelt(setting_lists(settings)), parse_options(options)
     recording = read_recording(path)
     header = recording.header
-    if header.kind in ("import", "tune", "check"):
+    if header.kind in ("import", "check"):
         raise ConfigError(
             f"{path} comes from {remedies.command(header.kind)}, which cannot be resumed"
         )
+    if header.kind == "tune" and (repeat is not None or model is not None or any(options.values())):
+        raise ConfigError(f"{path} is a tuning", f"extend it with {option('budget')} alone")
+    if header.kind != "tune" and budget is not None:
+        raise ConfigError(f"{path} is not a tuning", f"drop {option('budget')}")
     if header.lab is None:
         raise ConfigError(f"{path} holds no lab, as in a deposit", "resume the original directory")
-    if header.kind != "campaign" and (secrets or words):
+    if header.kind not in ("campaign", "tune") and (secrets or words):
         raise ConfigError(f"{path} needs no {option('set')} and no program", "leave them out")
     the_lab = choose_lab(lab or header.plan.lab_name, demo_by_default=header.lab.emulate)
     the_lab = the_lab.only(header.plan.nodes, str(path))
@@ -252,6 +261,14 @@ def resume(
             )
         return resume_recording(recording, the_lab, build_options, progress)
     require_same_workloads(recording)
+    if header.kind == "tune":
+        from harness.api.tuning_run import resume_tuning
+        from harness.tuning.tuning import MAX_BUDGET
+
+        plan = with_secrets(recording, header.plan, the_lab, secrets, words)
+        count = None if budget is None else whole_number(budget, "budget", 1, MAX_BUDGET)
+        tune_on = partial(resume_tuning, path, plan, the_lab, count, progress)
+        return then_run(on_end, path, progress, tune_on)
     plan = _with_repetitions(recording, repeat)
     plan = plan if model is None else replace(plan, model=model)
     if left := len(unfinished(recording, plan)):
@@ -288,7 +305,8 @@ def with_input(plan: Plan, stdin: PathName | int | None) -> tuple[Plan, Callable
     return replace(plan, stdin=file, stdin_offset=offset), before_run
 
 
-def _words(command: object) -> list[str]:
+def program_words(command: object) -> list[str]:
+    """Return the user's program and its arguments as text."""
     if command is None:
         return []
     if not isinstance(command, list | tuple):

@@ -1,6 +1,6 @@
-"""Searching a kernel's variants: in a lab, or in a table of measurements."""
+"""Searching the variants of a kernel or a workload: in a lab, or in a table of measurements."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness.api.arguments import (
@@ -14,16 +14,19 @@ from harness.api.arguments import (
 )
 from harness.api.labs import LabName
 from harness.api.paths import PathName, as_path
-from harness.api.reports import first_report
+from harness.api.tuning_report import reported
+from harness.core import remedies
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError, suggest
-from harness.core.files import file_errors, replacing, result_directory
+from harness.core.files import file_errors, result_directory
+from harness.core.plan import Plan
 from harness.core.progress import OnProgress
-from harness.core.remedies import command, option
+from harness.core.remedies import option
 from harness.tuning.job import TuningJob
 from harness.tuning.replay import open_replay
-from harness.tuning.result import Tuning, require_winner
+from harness.tuning.result import Tuning
 from harness.tuning.search import Search
+from harness.tuning.state import TuningState
 from harness.tuning.tuning import MAX_BUDGET, STRATEGIES, Goal, objective_named
 
 REPLAY_POOL = 20_000
@@ -42,20 +45,25 @@ def tune(
     strategy: str = "guided",
     size: int | str | None = None,
     settings: SettingValues | None = None,
+    constraints: str | Sequence[str] = (),
+    command: Sequence[PathName] | None = None,
+    stdin: PathName | int | None = None,
     parameters: Names = (),
     lab: LabName = None,
     out: PathName | None = None,
     progress: OnProgress | None = None,
 ) -> Tuning:
-    """Search a kernel's variants, or those of a table to `replay`, for the least `objective`.
+    """Search a kernel, a workload or a table to `replay`, for the variant of least `objective`.
 
+    The workload `command` runs `command`, with each `{name}` in it filled from `settings`.
     `power_cap` is in watts and `max_slowdown` in percent. If no variant succeeds within them, the
     `NoWinnerError` has what was measured as its `result`.
     """
     names = name_list(parameters, "parameters")
     if (kernel is None) == (replay is None):
         raise ConfigError(
-            f"give either a kernel, as in {command('tune', 'mm')}, or {option('replay', 'TABLE')}"
+            f"give either a kernel or workload, as in {remedies.command('tune', 'mm')}, or "
+            f"{option('replay', 'TABLE')}"
         )
     if (lab and replay) or (names and kernel):
         raise ConfigError(
@@ -63,91 +71,62 @@ def tune(
             f"{option('replay')}",
             "drop one",
         )
+    rules = [constraints] if isinstance(constraints, str) else constraints
+    if not isinstance(rules, list | tuple) or not all(isinstance(rule, str) for rule in rules):
+        raise ConfigError("`constraints` is not a list of texts", "write it like ['a < b']")
+    if replay and (rules or command):
+        raise ConfigError("a replay takes no constraint and no program", f"use {option('set')}")
     if one_name(strategy, "strategy") not in STRATEGIES:
         raise ConfigError(f"there is no strategy {strategy!r}", suggest(strategy, STRATEGIES))
     chosen = setting_lists(settings)
     if size is not None:
         chosen.setdefault("size", []).extend(name_list(str(size), "size"))
-    request = _Request(
+    state = TuningState(
         goal=Goal(
             objective_named(one_name(objective, "objective")),
             optional_amount(power_cap, "power-cap"),
             optional_amount(max_slowdown, "max-slowdown", may_be_zero=True),
+            front=strategy == "pareto",
         ),
         budget=whole_number(budget, "budget", 1, MAX_BUDGET),
         seed=whole_number(seed, "seed", 0, 2**31),
         strategy=strategy,
-        settings=chosen,
-        out=None if out is None else as_path(out, "out"),
-        progress=progress,
+        constraints=list(rules),
     )
-    if replay is None:
-        name = kernel if isinstance(kernel, str) else str(as_path(kernel, "kernel"))
-        result = request.in_lab(name, lab)
-    else:
-        result = request.in_table(as_path(replay, "replay"), names)
-    report = first_report(result.directory)
-    result = replace(result, notes=[*result.notes, *report.notes], report=report.path)
-    require_winner(result)
-    return result
+    directory = None if out is None else as_path(out, "out")
+    if replay is not None:
+        return _replay(as_path(replay, "replay"), state, chosen, names, directory, progress)
+    from harness.api.campaigns import program_words, with_input
+    from harness.api.tuning_run import start_tuning
+
+    state.title = kernel if isinstance(kernel, str) else str(as_path(kernel, "kernel"))
+    words = program_words(command)
+    program, before_run = with_input(Plan(command=words), stdin if words else None)
+    if before_run:
+        before_run()
+    return start_tuning(state, chosen, program, lab, directory, progress)
 
 
-@dataclass(frozen=True)
-class _Request:
-    goal: Goal
-    budget: int
-    seed: int
-    strategy: str
-    settings: dict[str, list[Scalar]]
-    out: Path | None
-    progress: OnProgress | None
-
-    def in_table(self, path: Path, parameters: list[str]) -> Tuning:
-        chosen = {key: [str(v).strip() for v in values] for key, values in self.settings.items()}
-        table = open_replay(path, self.goal, chosen, parameters)
-        simulated = table.origin == "simulated"
-        directory = result_directory(self.out, f"tune-{path.stem}", simulated=simulated)
-        search = Search(
-            table,
-            table.measure,
-            self.goal,
-            self.budget,
-            self.seed,
-            noisy=table.noisy,
-            pool_size=REPLAY_POOL,
-        )
-        notes = list(table.notes)
-        job = TuningJob(
-            search, self.strategy, directory, path.name, table.origin, table.covers, notes
-        )
-        return job.run(self.progress)
-
-    def in_lab(self, kernel: str, lab: LabName) -> Tuning:
-        from harness.api.live_tuning import live_tuning
-
-        with live_tuning(
-            kernel,
-            lab=lab,
-            out=self.out,
-            settings=self.settings,
-            seed=self.seed,
-            needs_power=self.goal.needs != ["runtime_s"],
-            progress=self.progress,
-        ) as live:
-            search = Search(
-                live,
-                live.measure,
-                self.goal,
-                self.budget,
-                self.seed,
-                live.batch,
-                starts=live.starts,
-            )
-            job = TuningJob(
-                search, self.strategy, live.path, kernel, live.origin, live.covers, [*live.notes]
-            )
-            result = job.run(self.progress, live.baseline, live.recheck)
-            if best := result.best:
-                with replacing(live.path / "best.c") as scratch:
-                    scratch.write_text(live.source({name: best[name] for name in live.axes}))
-        return result
+def _replay(
+    path: Path,
+    state: TuningState,
+    settings: dict[str, list[Scalar]],
+    parameters: list[str],
+    out: Path | None,
+    progress: OnProgress | None,
+) -> Tuning:
+    chosen = {key: [str(v).strip() for v in values] for key, values in settings.items()}
+    table = open_replay(path, state.goal, chosen, parameters)
+    directory = result_directory(out, f"tune-{path.stem}", simulated=table.origin == "simulated")
+    search = Search(
+        table,
+        table.measure,
+        state.goal,
+        state.budget,
+        state.seed,
+        noisy=table.noisy,
+        pool_size=REPLAY_POOL,
+    )
+    notes = list(table.notes)
+    job = TuningJob(search, state.strategy, directory, path.name, table.origin, table.covers, notes)
+    return reported(job.run(progress))

@@ -27,6 +27,7 @@ from harness.core.redaction import STAND_IN, conceal, is_secret
 from harness.core.remedies import option, program
 from harness.core.suite import find, is_bundled, kind_of, load_suite
 from harness.core.workload import Workload, fill, holds, load_workload, placeholders, spell
+from harness.kernels.expressions import evaluate, expression
 
 MAX_RUNS = 100_000
 MAX_SUITE_DEPTH = 8
@@ -216,9 +217,12 @@ def _sweep(
     require_size(math.prod(map(len, every)))
     processor = list(itertools.product(knob_sweep(knobs), clocks_mhz, boosts))
     dropping = [case for case in workload.cases if case.leave_out and case.leave_out not in given]
+    rules = [expression(text, f"{workload.name}: a constraint") for text in workload.constraints]
     for values in itertools.product(*axes.values()):
         parameters = dict(zip(axes, values, strict=True))
         if any(holds(case.when, parameters) for case in dropping):
+            continue
+        if not all(evaluate(rule, parameters) for rule in rules):
             continue
         secrets = {n: v for n, v in parameters.items() if n in hidden or _is_secret(workload, n, v)}
         stand_ins = {name: f"{STAND_IN}{axes[name].index(v) + 1}" for name, v in secrets.items()}

@@ -92,9 +92,7 @@ def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -
                 f"give the path of CHiLL, or {BUILT_IN!r}",
             )
         tools["generator"] = found
-    is_simulated = lab.emulate and any(
-        n.host == "local" and n.sysroot == "/" for n in lab.workload_nodes
-    )
+    is_simulated = is_simulated_in(lab)
     if is_simulated and FREQUENCY in axes:
         raise ConfigError(
             "a simulated lab leaves this machine's frequency alone", "do not set freq"
@@ -105,6 +103,11 @@ def choose(kernel: Kernel, lab: Lab, settings: Mapping[str, Sequence[Scalar]]) -
         raise ConfigError(f"flags = {tools['flags']!r} cannot be read: {error}") from None
     chosen = Tools(generator=tools["generator"], compiler=tools["compiler"], flags=flags)
     return KernelChoice(kernel.with_flags(flags), chosen, axes, is_simulated)
+
+
+def is_simulated_in(lab: Lab) -> bool:
+    """Return whether this machine plays a simulated lab's nodes."""
+    return lab.emulate and any(n.host == "local" and n.sysroot == "/" for n in lab.workload_nodes)
 
 
 def _numbers(values: Sequence[Scalar]) -> list[Number]:

@@ -52,6 +52,7 @@ class WorkloadExecutor(Executor):
         before_run: Callable[[], None] | None = None,
     ) -> None:
         self._session, self._plan, self._before_run = session, plan, before_run
+        self.total = len(plan.runs)
         self._workloads = {source: load_workload(find(source)) for source in plan.digests}
         self._pacing = session.pacing(plan.sync or session.lab.campaign.sync)
         self._synced_s = time.monotonic()
@@ -85,6 +86,16 @@ class WorkloadExecutor(Executor):
             self._probes_of({node for script in scripts for node in script.nodes}),
             rebuilt=any(script.stages["setup"] for script in scripts),
         )
+
+    def admit(self, run: PlannedRun, probes: Sequence[Probe]) -> None:
+        """Check and build a run that was not known on creation, such as a search's next choice."""
+        if run.label not in self._scripts:
+            self._probes = probes
+            script = self._script(run)
+            self._install(run, script.nodes)
+            self._distinct[run.label], self._scripts[run.label] = run, script
+            self._took_s[run.label] = script.estimate_s
+            self._session.cluster.mask.add(self._secrets())
 
     def _probes_of(self, nodes: Iterable[str]) -> list[Probe]:
         names = set(nodes)
@@ -164,7 +175,7 @@ class WorkloadExecutor(Executor):
     def assign(self, waiting: Mapping[int, PlannedRun], probes: Sequence[Probe]) -> list[Lane]:
         index, run = next(iter(waiting.items()))
         which = f"run {run.repetition}" if run.repetition else "warm-up"
-        title = f"[{index + 1}/{len(self._plan.runs)}] {run.label}, {which}"
+        title = f"[{index + 1}/{self.total}] {run.label}, {which}"
         self._session.watch.activity, self._probes = title, probes
         parameters: dict[str, Scalar | None] = {
             "freq_mhz": run.freq_mhz,

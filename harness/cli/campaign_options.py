@@ -7,7 +7,8 @@ import click
 
 from harness.api.recording import StoppedEarly
 from harness.cli.options import F, comma_separated
-from harness.cli.output import show_summary
+from harness.cli.output import say, show_summary
+from harness.core.errors import LabError
 
 _PROGRAM = "harness.program"
 
@@ -99,4 +100,17 @@ def shown_if_stopped() -> Iterator[None]:
         yield
     except StoppedEarly as stop:
         show_summary(stop.result)
+        raise
+
+
+@contextmanager
+def shown_without_winner() -> Iterator[None]:
+    """Print what a tuning measured, also if no variant won."""
+    try:
+        yield
+    except LabError as error:
+        from harness.tuning.result import NoWinnerError
+
+        if isinstance(error, NoWinnerError) and error.result:
+            say(str(error.result))
         raise

@@ -8,7 +8,13 @@ import click
 from harness.api.campaign_run import CampaignResult
 from harness.api.campaigns import resume
 from harness.api.dataset_options import DatasetOptions
-from harness.cli.campaign_options import WithProgram, given_program, on_end_option, shown_if_stopped
+from harness.cli.campaign_options import (
+    WithProgram,
+    given_program,
+    on_end_option,
+    shown_if_stopped,
+    shown_without_winner,
+)
 from harness.cli.dataset_options import dataset_options
 from harness.cli.options import lab_option, settings_option
 from harness.cli.output import json_option, show
@@ -22,6 +28,9 @@ from harness.cli.progress import shown_progress
 @click.option(
     "--repeat", type=click.IntRange(1), metavar="N", help="Go on to N repetitions in all."
 )
+@click.option(
+    "--budget", type=click.IntRange(1), metavar="N", help="Tune on to N measurements in all."
+)
 @click.option("--model/--no-model", default=None, help="Train a model at the end.")
 @on_end_option
 @dataset_options
@@ -31,22 +40,24 @@ def resume_command(
     lab: str | None,
     settings: dict[str, list[str]],
     repeat: int | None,
+    budget: int | None,
     model: bool | None,
     on_end: str | None,
     **options: Unpack[DatasetOptions],
 ) -> None:
-    """Finish an interrupted campaign or recording. Finished runs are kept and not repeated.
+    """Finish an interrupted campaign, tuning or recording. No finished run is repeated.
 
     The dataset's options hold, unless they are given again. A PROGRAM is needed only if its
     command line held a secret.
     """
-    with shown_if_stopped(), shown_progress() as progress:
+    with shown_if_stopped(), shown_without_winner(), shown_progress() as progress:
         result = resume(
             path,
             command=given_program(),
             lab=lab,
             settings=settings,
             repeat=repeat,
+            budget=budget,
             model=model,
             on_end=on_end,
             progress=progress,

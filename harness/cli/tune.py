@@ -1,12 +1,14 @@
-"""`harness tune`: search a kernel's variants in a lab, or in a table of measurements."""
+"""`harness tune`: search variants in a lab, or in a table of measurements."""
 
+import sys
 from pathlib import Path
 from typing import TypedDict, Unpack
 
 import click
 
+from harness.cli.campaign_options import WithProgram, given_program, shown_without_winner
 from harness.cli.options import lab_option, out_option, settings_option
-from harness.cli.output import json_option, say, show
+from harness.cli.output import json_option, show
 from harness.cli.progress import shown_progress
 from harness.tuning.tuning import MAX_BUDGET, STRATEGIES
 
@@ -21,18 +23,19 @@ class _Options(TypedDict):
     strategy: str
     size: str | None
     settings: dict[str, list[str]]
+    constraints: tuple[str, ...]
     parameters: str
     lab: str | None
     out: Path | None
 
 
-@click.command("tune")
-@click.argument("kernel", required=False)
+@click.command("tune", cls=WithProgram)
+@click.argument("kernel", required=False, metavar="[WORKLOAD] [-- PROGRAM ARGS]")
 @click.option(
     "--replay",
     type=click.Path(path_type=Path),
     metavar="TABLE",
-    help="Search a measured table, a variant campaign or a Kernel Tuner cache instead.",
+    help="Search a measured table, a campaign, a Kernel Tuner cache or T4 results instead.",
 )
 @click.option(
     "--objective",
@@ -64,24 +67,27 @@ class _Options(TypedDict):
     type=click.Choice(STRATEGIES),
     default="guided",
     show_default=True,
-    help="paper: sample at random, predict, and measure the extremes (Tiwari et al., 2012).",
+    help="pareto: the whole front of time and energy. "
+    "paper: sample at random, predict, and measure the extremes (Tiwari et al., 2012).",
 )
 @click.option("--size", metavar="N", help="The problem size.")
-@settings_option("Narrow a parameter.")
+@settings_option("Give the values of a parameter or a knob.")
+@click.option(
+    "--constraint",
+    "constraints",
+    multiple=True,
+    metavar="CONDITION",
+    help="Try only variants that meet this, as in 'block * threads <= 64'.",
+)
 @click.option("--parameters", default="", metavar="A,B", help="A replayed table's parameters.")
 @lab_option
 @out_option
 @json_option
 def tune_command(kernel: str | None, **options: Unpack[_Options]) -> None:
-    """Search a kernel's variants for the least energy, time, power or energy-delay product."""
+    """Search a kernel or a workload for the least energy, time, power or energy-delay product."""
     from harness.api.tuning import tune
-    from harness.tuning.result import NoWinnerError
 
-    try:
-        with shown_progress() as progress:
-            result = tune(kernel, progress=progress, **options)
-    except NoWinnerError as error:
-        if error.result:
-            say(str(error.result))
-        raise
+    program, stdin = given_program(), 0 if sys.__stdin__ else None
+    with shown_without_winner(), shown_progress() as progress:
+        result = tune(kernel, command=program, stdin=stdin, progress=progress, **options)
     show(result)

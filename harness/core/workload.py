@@ -100,6 +100,8 @@ class Workload(Record, frozen=True, kw_only=True):
     modules: list[str] = []
     """Environment modules to load for all its steps."""
     parameters: dict[str, Scalar | list[Scalar] | Parameter] = {}
+    constraints: list[str] = []
+    """Conditions on the parameters. A combination that breaks one is never run."""
     cases: list[Case] = msgspec.field(name="case", default_factory=list)
     builds: list[Step] = msgspec.field(name="build", default_factory=list)
     """Once on each node, whatever their `on`, before anything is measured."""

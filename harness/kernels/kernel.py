@@ -133,6 +133,13 @@ class Kernel:
         """Return the kernel with other flags for the preprocessor and the compiler."""
         return replace(self, manifest=msgspec.structs.replace(self.manifest, flags=flags))
 
+    def constrained(self, more: Sequence[str]) -> "Kernel":
+        """Return the kernel with further constraints."""
+        constraints = [*self.manifest.constraints, *more]
+        return replace(
+            self, manifest=msgspec.structs.replace(self.manifest, constraints=constraints)
+        )
+
     def flags(self, point: Point) -> list[str]:
         """Return the compiler's flags for a variant."""
         try:

@@ -1,7 +1,7 @@
 """One search, run to its end and written to its directory, also if it is cut short."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.core.channel import Origin
@@ -10,6 +10,7 @@ from harness.core.progress import OnProgress, counter
 from harness.tuning import tuning
 from harness.tuning.result import Tuning
 from harness.tuning.search import Search
+from harness.tuning.state import BASELINE, ChosenVariant
 from harness.tuning.tuning import TuningFile, TuningRow
 
 
@@ -24,6 +25,14 @@ class TuningJob:
     origin: Origin
     covers: str
     notes: list[Note]
+    saves_often: bool = False
+    """After each batch, so that the files are current whenever the process ends."""
+    baselines: list[TuningRow] = field(default_factory=list)
+
+    def restore(self, measured: Sequence[tuple[ChosenVariant, TuningRow]]) -> None:
+        """Take these as all that has been measured."""
+        self.baselines = [row for chosen, row in measured if chosen.stage == BASELINE]
+        self.search.restore(pair for pair in measured if pair[0].stage != BASELINE)
 
     def run(
         self,
@@ -31,27 +40,40 @@ class TuningJob:
         baseline: Callable[[], TuningRow] | None = None,
         recheck: Callable[[TuningRow], str | None] | None = None,
     ) -> Tuning:
-        """Search, and write what was measured. `baseline` measures before the search and after."""
-        baselines = []
+        """Search, and write what was measured.
+
+        `baseline` measures before the search and after. `recheck` may find fault with a winner.
+        """
         search, count = self.search, counter(progress, "Measuring variants")
-        search.on_batch = lambda history: count(len(history), search.budget)
+        earlier = len(search.history)
+
+        def on_batch(history: Sequence[TuningRow]) -> None:
+            count(len(history), search.budget)
+            if self.saves_often:
+                self.save()
+
+        search.on_batch = on_batch
+        self.notes.append(cut_short := Note("search_cut_short"))
         try:
-            if baseline:
-                baselines.append(baseline())
+            if baseline and not self.baselines:
+                self.baselines.append(baseline())
             getattr(search, self.strategy)()
+            if baseline and (len(self.baselines) < 2 or len(search.history) > earlier):
+                self.baselines.append(baseline())
             while (best := self._winner()) and recheck and (fault := recheck(best)):
                 search.reject(best, fault)
+            self.notes.remove(cut_short)
             if search.noisy and best and best["measurements"] == 1:
                 self.notes.append(Note("winner_measured_once"))
-            if baseline:
-                baselines.append(baseline())
-        except BaseException:
-            self.notes.append(Note("search_cut_short"))
-            raise
         finally:
-            result = Tuning(self._file(baselines), self.directory, self.notes)
-            if search.history:
-                result.save()
+            result = self.save()
+        return result
+
+    def save(self) -> Tuning:
+        """Write what has been measured, if anything has."""
+        result = Tuning(self._file(self.baselines), self.directory, self.notes)
+        if self.search.history:
+            result.save()
         return result
 
     def _winner(self) -> TuningRow | None:

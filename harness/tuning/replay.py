@@ -1,4 +1,4 @@
-"""A measured table, or a Kernel Tuner cache, standing in for a lab.
+"""A measured table, a Kernel Tuner cache or T4 results, standing in for a lab.
 
 The space is built from the parameter columns alone. A row's outcomes are read in `measure`, and
 nowhere else.
@@ -27,6 +27,8 @@ from harness.dataset.summary import whole_runs
 from harness.models.inputs import data
 from harness.tables.columns import classify, standing_for
 from harness.tables.reading import read_table
+from harness.tuning.state import ChosenVariant
+from harness.tuning.t4 import read_t4
 from harness.tuning.tuning import EDP, Goal, TuningRow, Variant
 
 MAX_CACHE_BYTES = 128 * 2**20
@@ -70,9 +72,9 @@ class Replay:
         """Return whether the table has this variant."""
         return tuple(point.values()) in self._rows
 
-    def measure(self, points: Sequence[Variant]) -> list[TuningRow]:
+    def measure(self, chosen: Sequence[ChosenVariant]) -> list[TuningRow]:
         """Return each variant's next row. Its rows are given in turn."""
-        return [self._next_row(tuple(point.values())) for point in points]
+        return [self._next_row(tuple(each.point.values())) for each in chosen]
 
     def _next_row(self, key: tuple[Scalar, ...]) -> TuningRow:
         rows = self._rows[key]
@@ -216,7 +218,7 @@ def _narrowed(
 
 
 def _cache(path: Path) -> tuple[pd.DataFrame, list[str], str]:
-    """Return a Kernel Tuner cache's rows, its parameters and the observer of its energy."""
+    """Return the rows of a Kernel Tuner cache or of T4 results, the parameters and the observer."""
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content = file.read(MAX_CACHE_BYTES + 1).strip()
@@ -224,6 +226,8 @@ def _cache(path: Path) -> tuple[pd.DataFrame, list[str], str]:
             raise DataError(f"{path} is past the limit of {MAX_CACHE_BYTES >> 20} MiB for a cache")
         # Kernel Tuner closes the two outer braces only when a run ends cleanly.
         document = json.loads(content[:-1] + b"}}" if content.endswith(b",") else content)
+        if "results" in document and "cache" not in document:
+            return read_t4(document, path)
         keys = [str(key) for key in document["tune_params_keys"]]
         records = pd.DataFrame(list(document["cache"].values()))
         frame = records[keys].map(lambda value: str(value) if isinstance(value, list) else value)

@@ -10,11 +10,12 @@ import msgspec
 import pandas as pd
 
 from harness.core.errors import LabError
-from harness.core.files import replacing
+from harness.core.files import INTERNAL_FILE, replacing
 from harness.core.notes import Note
 from harness.core.remedies import option
 from harness.core.summary import Block, Summarised, Table
 from harness.tables.reading import write_csv
+from harness.tuning.t4 import T4_FILE, t4_bytes
 from harness.tuning.tuning import EDP, TuningFile, TuningRow
 
 OUTCOMES = ("runtime_s", "power_w", "energy_j", EDP)
@@ -41,6 +42,11 @@ class Tuning(Summarised):
         return f"<Tuning of {self.stored.title} in {self.directory}>"
 
     @property
+    def ok(self) -> bool:
+        """Whether there is a winner."""
+        return self.stored.best is not None
+
+    @property
     def best(self) -> TuningRow | None:
         """The winner's parameters and outcomes."""
         return self.stored.best
@@ -61,12 +67,17 @@ class Tuning(Summarised):
         return pd.DataFrame(self.stored.pareto).assign(origin=self.stored.origin)
 
     def save(self) -> None:
-        """Write `tuning.json`, `history.csv` and `pareto.csv`."""
-        with replacing(self.directory / "tuning.json") as scratch:
-            scratch.write_bytes(msgspec.json.encode(self.stored) + b"\n")
+        """Write `tuning.json`, `t4.json`, `history.csv` and `pareto.csv`."""
+        documents = {
+            "tuning.json": msgspec.json.encode(self.stored),
+            T4_FILE: t4_bytes(self.stored),
+        }
+        for name, content in documents.items():
+            with replacing(self.directory / name, INTERNAL_FILE) as scratch:
+                scratch.write_bytes(content + b"\n")
         for name, table in (("history", self.history), ("pareto", self.pareto)):
             if len(table):
-                write_csv(table, self.directory / f"{name}.csv")
+                write_csv(table, self.directory / f"{name}.csv", INTERNAL_FILE)
 
     def summary(self) -> Iterator[Block]:
         stored = self.stored

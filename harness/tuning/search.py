@@ -1,12 +1,12 @@
 """Choosing which variants to measure. A live lab and a replayed table drive the same code."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr
 
 from harness.core.arrays import Array
 from harness.core.config import Scalar
@@ -14,10 +14,19 @@ from harness.core.errors import ConfigError
 from harness.core.remedies import option
 from harness.models.parallel import one_thread
 from harness.models.variants.encoding import Encoding
-from harness.models.variants.gaussian import Chain, Covariance
-from harness.tuning.tuning import Goal, TuningRow, Variant, checked, variants_of
+from harness.models.variants.gaussian import Chain
+from harness.tuning.acquisition import COMPROMISE, Acquisition, with_compromise
+from harness.tuning.state import ChosenVariant
+from harness.tuning.tuning import (
+    Goal,
+    TuningRow,
+    Variant,
+    checked,
+    variants_of,
+    within,
+)
 
-MeasureVariants = Callable[[list[Variant]], Sequence[TuningRow]]
+MeasureVariants = Callable[[list[ChosenVariant]], Sequence[TuningRow]]
 """Returns each point's outcomes, in order, with a `status` other than `ok` where one failed."""
 Levels = tuple[int, ...]
 """A point, as the position of each of its values on its axis."""
@@ -28,6 +37,8 @@ RESTART_EVERY = 20
 MAX_MODELLED = 300
 # The model is surer of itself than it should be, until no budget is left to follow up a find.
 EXPLORATION, FINAL_EXPLORATION = 1.5, 0.5
+# A search has stalled if so many measurements have not gained this factor.
+PATIENCE, LEAST_GAIN = 8, 1.03
 MUTANTS = 1500
 EXTREMES = 10
 PAPER_POOL = 50_000
@@ -60,6 +71,8 @@ class Search:
     """Whether measuring a point again tells anything new."""
     pool_size: int = 5000
     starts: Sequence[Mapping[str, Scalar]] = ()
+    begun: int = 0
+    """How much of the history is from before this budget was given."""
     on_batch: Callable[[Sequence[TuningRow]], None] | None = None
     history: list[TuningRow] = field(init=False, default_factory=list)
 
@@ -81,7 +94,7 @@ class Search:
         self._try(
             initial[: min(budget, max(INITIAL_POINTS, self.batch, len(self.starts) + 5))], "random"
         )
-        while (left := budget - len(self.history)) > 0:
+        while (left := self._left()) > 0:
             # Past the model's size, choosing costs more and each measurement tells less.
             count = min(left, max(self.batch, len(self.history) // (MAX_MODELLED // 2)))
             # A slowdown limit hangs on the fastest variant, so look for that first.
@@ -94,10 +107,15 @@ class Search:
             self._try(chosen, "guided")
         self._confirm()
 
+    def pareto(self) -> None:
+        """Search as `guided` does, each time for another point of the time and energy front."""
+        self.goal = replace(self.goal, front=True)
+        self.guided()
+
     def random(self) -> None:
         """Measure variants that are drawn uniformly."""
         self._draw_pool(self.budget)
-        self._try(self._pool[: self._exploring_budget()], "random")
+        self._try(self._pool, "random")
         self._confirm()
 
     def paper(self) -> None:
@@ -125,8 +143,16 @@ class Search:
             highest = [i for i in np.argsort(-values)[:extremes].tolist() if i not in lowest]
             for stage, chosen in (("lowest", lowest), ("highest", highest)):
                 notes = [{f"predicted_{self.goal.objective}": float(values[i])} for i in chosen]
-                self._record([rest[i] for i in chosen], stage, notes)
+                self._record([rest[i] for i in chosen[: self._left()]], stage, notes)
         self._confirm()
+
+    def restore(self, measured: Iterable[tuple[ChosenVariant, TuningRow]]) -> None:
+        """Take these measurements as the whole history so far."""
+        self.history, self._tried = [], set()
+        for chosen, outcomes in measured:
+            if not self.space.valid(chosen.point) or chosen.point.keys() != self._axes.keys():
+                raise ConfigError(f"the variant {chosen.point} is no longer in the space")
+            self._add(chosen, outcomes)
 
     def reject(self, variant: TuningRow, reason: str) -> None:
         """Fail every measurement of a variant that has turned out to be wrong."""
@@ -136,20 +162,32 @@ class Search:
 
     def _finals(self) -> tuple[int, int]:
         """Return the number of finalists, and how often each is measured again."""
-        count = min(FINALISTS, -(-self.budget // 10)) if self.noisy and self.budget > 3 else 0
-        return count, 2 if self.budget < 60 else 3
+        budget = self.budget - self.begun
+        count = min(FINALISTS, -(-budget // 10)) if self.noisy and budget > 3 else 0
+        return count, 2 if budget < 60 else 3
+
+    def _left(self) -> int:
+        """Return how many more variants may be tried. None may, once the finals have begun."""
+        return 0 if self._finals_made() else max(self._exploring_budget() - len(self.history), 0)
+
+    def _finals_made(self) -> list[TuningRow]:
+        return [row for row in self.history[self.begun :] if row["stage"] == "finalist"]
 
     def _exploring_budget(self) -> int:
         return self.budget - math.prod(self._finals())
 
     def _confirm(self) -> None:
         """Measure the best again, in turns, so that drift does not favour one."""
-        (count, repeats), ranked = self._finals(), self.goal.ranked(self._variants())
+        (count, repeats), made = self._finals(), self._finals_made()
+        before = self.history[: len(self.history) - len(made)]
+        ranked = self.goal.ranked(variants_of(before, list(self._axes)))
         finalists = ranked[:count]
         if self.goal.slowdown_pct is not None and len(finalists) > 1:
             fastest = min(ranked, key=lambda row: row["runtime_s"])  # the limit hangs on it
             finalists[-1] = finalists[-1] if fastest in finalists else fastest
-        self._record([self._levels(row) for row in finalists] * repeats, "finalist")
+        # After an interruption, the finalists that were measured already keep their places.
+        places = list(dict.fromkeys(map(self._levels, [*made, *finalists])))[:count]
+        self._record((places * repeats)[len(made) :], "finalist")
 
     def _draw_pool(self, count: int) -> None:
         points = self.space.sample(count, self.seed)
@@ -162,35 +200,45 @@ class Search:
         self._whole = len(points) < count
 
     def _try(self, points: Sequence[Levels], stage: str) -> None:
-        self._record([p for p in dict.fromkeys(points) if p not in self._tried], stage)
+        new = [p for p in dict.fromkeys(points) if p not in self._tried]
+        self._record(new[: self._left()], stage)
 
     def _record(
-        self, chosen: Sequence[Levels], stage: str, notes: Sequence[TuningRow] = ()
+        self, points: Sequence[Levels], stage: str, notes: Sequence[dict[str, float]] = ()
     ) -> None:
-        if not chosen:
+        if not points:
             return
-        points = [self._point(levels) for levels in chosen]
-        measured = zip(points, self.measure(points), notes or [{}] * len(points), strict=True)
-        for point, outcomes, note in measured:
-            row = checked(outcomes, self.goal.needs)
-            self.history.append(point | {"stage": stage} | row | note | point)
-        self._tried.update(chosen)
+        pairs = zip(points, notes or [{}] * len(points), strict=False)
+        chosen = [ChosenVariant(self._point(levels), stage, note) for levels, note in pairs]
+        for each, outcomes in zip(chosen, self.measure(chosen), strict=True):
+            self._add(each, outcomes)
         if self.on_batch:
             self.on_batch(self.history)
+
+    def _add(self, chosen: ChosenVariant, outcomes: TuningRow) -> None:
+        row, point = checked(outcomes, self.goal.needs), chosen.point
+        self.history.append(point | {"stage": chosen.stage} | row | chosen.predicted | point)
+        self._tried.add(self._levels(point))
 
     def _choose(self, count: int, goal: Goal) -> list[Levels]:
         variants = self._variants()
         if len(variants) < 3:
             return [levels for levels in self._pool if levels not in self._tried][:count]
+        if goal.front:
+            weight = min(max(self._rng.uniform(-0.2, 1.2), 0), 1)  # the ends more often
+            variants = with_compromise(variants, weight)
+            goal = replace(goal, objective=COMPROMISE)
         ranked, limits = goal.ranked(variants), goal.limits(variants)
+        if rival := self._rival(ranked, goal.objective, limits):
+            ranked = [row for row in ranked if self._levels(row)[rival[0]] == rival[1]] or ranked
         acquisitions = self._acquisitions(variants, ranked, goal.objective, limits)
         incumbents = [self._levels(row) for row in (ranked or variants)[:3]]
         chosen: list[Levels] = []
         for _ in range(count):
-            found = self._best(self._pool, self._pool_x, acquisitions, chosen, 3)
+            found = self._best(self._pool, self._pool_x, acquisitions, chosen, rival)
             for _ in range(0 if self._whole else 2):
                 near = [*found, *self._mutants([*found, *incumbents])]
-                found = self._best(near, self._encode(near), acquisitions, chosen, 3)
+                found = self._best(near, self._encode(near), acquisitions, chosen, rival)
             if not found:
                 break
             chosen.append(found[0])
@@ -198,13 +246,43 @@ class Search:
                 acquisition.add_pending(self._encode(found[:1]))
         return chosen
 
+    def _rival(
+        self, ranked: list[TuningRow], objective: str, limits: Mapping[str, float]
+    ) -> tuple[int, int] | None:
+        """Return a text parameter's axis and another of its values, if the search has stalled.
+
+        Each such value may have an optimum of its own, which the model does not foresee. So two
+        steps in three then improve on the best of the value that has had the least of a chance.
+        """
+        earlier = within([row for row in self.history[:-PATIENCE] if row["status"] == "ok"], limits)
+        if not ranked or not earlier or objective == COMPROMISE or self._is_closing():
+            return None
+        best: float = ranked[0][objective]
+        if self._steps % 3 == 0 or min(row[objective] for row in earlier) > best * LEAST_GAIN:
+            return None
+        rivals = []
+        for axis, (name, values) in enumerate(self._axes.items()):
+            if self._columns[name].dtype.kind != "U":
+                continue
+            tried = Counter(levels[axis] for levels in self._tried)
+            bests: dict[Scalar, float] = {row[name]: row[objective] for row in reversed(ranked)}
+            rivals += [
+                (tried[level] * bests.get(value, best), axis, level)
+                for level, value in enumerate(values)
+                if value != ranked[0][name]
+            ]
+        return min(rivals)[1:] if rivals else None
+
+    def _is_closing(self) -> bool:
+        return len(self.history) >= 0.85 * self._exploring_budget()
+
     def _acquisitions(
         self,
         variants: list[TuningRow],
         ranked: list[TuningRow],
         objective: str,
         limits: Mapping[str, float],
-    ) -> list["_Acquisition"]:
+    ) -> list[Acquisition]:
         """Model the objective, once a variant keeps to the limits, and each limited outcome."""
         if len(variants) > MAX_MODELLED:
             best = (ranked or variants)[: MAX_MODELLED // 2]
@@ -224,8 +302,7 @@ class Search:
         if failed := failed[-MAX_MODELLED // 3 :]:
             broken = np.r_[np.zeros(len(good)), np.ones(len(failed))]
             targets["failure"] = (self._encode(good + failed), broken, 0.5, False)
-        closing = len(self.history) >= 0.85 * self._exploring_budget()
-        acquisitions, exploration = [], FINAL_EXPLORATION if closing else EXPLORATION
+        acquisitions, exploration = [], FINAL_EXPLORATION if self._is_closing() else EXPLORATION
         for name, (x, y, bound, improve) in targets.items():
             centre, scale = y.mean(), y.std() or 1.0
             y = (y - centre) / scale
@@ -235,7 +312,7 @@ class Search:
             self._chains[name].sample(x, y, 1)
             kernel = self._chains[name].kernel()
             acquisitions.append(
-                _Acquisition(kernel, x, y, (bound - centre) / scale, exploration * improve)
+                Acquisition(kernel, x, y, (bound - centre) / scale, exploration * improve)
             )
         self._steps += 1
         return acquisitions
@@ -244,17 +321,19 @@ class Search:
         self,
         points: Sequence[Levels],
         x: Array,
-        acquisitions: Sequence["_Acquisition"],
+        acquisitions: Sequence[Acquisition],
         pending: Sequence[Levels],
-        count: int,
+        rival: tuple[int, int] | None,
     ) -> list[Levels]:
+        """Return the three most promising new points; those with the `rival` value go first."""
         value = np.sum([acquisition.log_value(x) for acquisition in acquisitions], axis=0)
+        is_other = [bool(rival and levels[rival[0]] != rival[1]) for levels in points]
         found: list[Levels] = []
-        for levels in map(points.__getitem__, np.argsort(-value, kind="stable")):
+        for levels in map(points.__getitem__, np.lexsort((-value, is_other))):
             new = levels not in self._tried and levels not in pending and levels not in found
             if new and self.space.valid(self._point(levels)):
                 found.append(levels)
-                if len(found) == count:
+                if len(found) == 3:
                     break
         return found
 
@@ -285,38 +364,6 @@ class Search:
     def _encode(self, points: Iterable[Levels]) -> Array:
         pairs = zip(self._columns.items(), np.array(list(points)).T, strict=True)
         return self._encoding.encode({name: column[at] for (name, column), at in pairs})
-
-
-@dataclass
-class _Acquisition:
-    """One outcome's Gaussian process, and the bound that a new measurement should come in under."""
-
-    kernel: Covariance
-    x: Array
-    y: Array
-    bound: float
-    exploration: float
-    """For the objective, the factor on its uncertainty. Zero for a limit, which is just met."""
-
-    def log_value(self, at: Array) -> Array:
-        """Return the log of the expected improvement, or of the chance of keeping to a limit."""
-        mean, deviation = self.kernel.posterior(self.x, self.y, at)
-        if not self.exploration:
-            return np.asarray(
-                log_ndtr((self.bound - mean) / np.hypot(deviation, self.kernel.noise**0.5))
-            )
-        deviation *= self.exploration
-        z = (self.bound - mean) / deviation
-        near = z.clip(-6)
-        gain = near * ndtr(near) + np.exp(-(near**2) / 2) / np.sqrt(2 * np.pi)
-        return np.asarray(np.log(deviation * gain) - (z**2 - near**2) / 2)
-
-    def add_pending(self, point: Array) -> None:
-        """Take a pending point to come out as predicted, so that a batch spreads out."""
-        mean, _ = self.kernel.posterior(self.x, self.y, point)
-        self.x, self.y = np.vstack([self.x, point]), np.r_[self.y, mean]
-        if self.exploration:
-            self.bound = min(self.bound, float(mean[0]))
 
 
 def _column(values: Sequence[Scalar]) -> Array:

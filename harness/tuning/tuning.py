@@ -15,7 +15,7 @@ from harness.core.errors import ConfigError, suggest
 FORMAT = 1
 EDP = "edp_js"
 OBJECTIVES = {"energy": "energy_j", "time": "runtime_s", "power": "power_w", "edp": EDP}
-STRATEGIES = ("guided", "paper", "random")
+STRATEGIES = ("guided", "pareto", "paper", "random")
 """Each is a method of `Search`."""
 MAX_BUDGET = 100_000
 
@@ -70,13 +70,20 @@ class Goal:
     power_cap_w: float | None = None
     slowdown_pct: float | None = None
     """How much slower than the fastest variant measured (under the cap) the winner may be."""
+    front: bool = False
+    """Both time and energy are wanted, for their Pareto front."""
+
+    @property
+    def needs_power(self) -> bool:
+        return self.needs != ["runtime_s"]
 
     @property
     def needs(self) -> list[str]:
         """The outcomes without which a measurement is of no use."""
         limits = {"power_w": self.power_cap_w, "runtime_s": self.slowdown_pct}
         limited = [name for name, limit in limits.items() if limit is not None]
-        return list(dict.fromkeys([self.objective, *limited]))
+        both = ["runtime_s", "energy_j"] if self.front else []
+        return list(dict.fromkeys([self.objective, *limited, *both]))
 
     def limits(self, variants: Sequence[TuningRow]) -> dict[str, float]:
         """Return the greatest allowed value of each limited outcome, given these variants."""

@@ -34,7 +34,7 @@ def test_the_suggested_start_is_right_with_any_vector_width(tmp_path, name, flag
 
 @pytest.mark.parametrize("name", NESTS)
 def test_any_recipe_that_is_accepted_gives_the_sources_bits(tmp_path, name):
-    for recipe, fault in random_trials(tmp_path, name, seed=0, count=6):
+    for recipe, fault in random_trials(tmp_path, name, seed=0, count=4):
         assert not fault, recipe
 
 

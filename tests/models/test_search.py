@@ -59,7 +59,8 @@ def best_of(search):
 def test_a_huge_noisy_space_with_failures_is_searched_in_batches_within_the_budget():
     rng, sizes = np.random.default_rng(0), []
 
-    def measure(points):
+    def measure(chosen):
+        points = [each.point for each in chosen]
         sizes.append(len(points))
         return [
             {"status": "failed", "message": "no"}
@@ -83,8 +84,8 @@ def test_a_huge_noisy_space_with_failures_is_searched_in_batches_within_the_budg
 def test_a_lucky_measurement_does_not_win():
     replay, seen = Replay(grid()[:20], ["t0", "t1", "t2", "mhz"], "simulated"), Counter()
 
-    def measure(points):
-        for point in points:
+    def measure(chosen):
+        for point in (each.point for each in chosen):
             seen[key := tuple(point.values())] += 1
             lucky = len(seen) == 1 and seen[key] == 1
             yield {"runtime_s": 1e-3} if lucky else outcomes(point)
@@ -160,3 +161,46 @@ def test_a_real_space_is_searched_to_within_three_percent():
         search.guided()
         found.append(best_of(search)["energy_j"])
     assert np.mean(found) < 1.03 * pd.read_parquet(path)["energy_j"].min()
+
+
+@pytest.mark.parametrize("strategy", ["guided", "random"])
+@pytest.mark.parametrize("stop", [4, 15, 20])
+def test_a_search_that_is_cut_anywhere_goes_on_without_repeating(strategy, stop):
+    measured = []
+
+    def measure(chosen):
+        for each in chosen:
+            measured.append((each, outcomes(each.point)))
+            if len(measured) == stop:
+                raise KeyboardInterrupt
+        return [row for _, row in measured[-len(chosen) :]]
+
+    with pytest.raises(KeyboardInterrupt):
+        getattr(Search(Tiles(), measure, budget=24, batch=4, pool_size=200), strategy)()
+    search = Search(Tiles(), measure, budget=24, batch=4, pool_size=200)
+    search.restore(measured)
+    getattr(search, strategy)()
+    counts = Counter(str(each.point) for each, _ in measured)
+    assert len(search.history) == 24 and sorted(counts.values()) == [1] * 15 + [3] * 3
+
+
+def test_the_pareto_strategy_finds_the_whole_front():
+    table = grid().eval("energy_j = runtime_s * power_w")
+    search = replayed(table, budget=45)
+    search.pareto()
+    found, true = (
+        {(row["t0"], row["t1"], row["mhz"]) for row in pareto_front(rows)}
+        for rows in (search.history, table.to_dict("records"))
+    )
+    assert len(true) > 4 and len(found & true) >= len(true) - 1
+
+
+def test_the_search_leaves_a_method_whose_best_is_not_the_best():
+    methods = ["LZMA", "LZMA2", "PPMd", "BZip2", "Deflate"]
+    table = pd.read_parquet(shared("twins-7z/tidy.parquet"))
+    table = table.assign(method=table[methods].idxmax(axis=1)).drop(columns=methods)
+    names = [name for name in table if name not in ("runtime_s", "power_w", "energy_j")]
+    replay = Replay(table, names, "measured")
+    search = Search(replay, replay.measure, seed=4, noisy=False, pool_size=20_000)
+    search.guided()
+    assert best_of(search)["method"] == "LZMA2"

@@ -6,6 +6,7 @@ import pytest
 
 from harness.core.errors import ConfigError, DataError
 from harness.tuning.replay import open_replay
+from harness.tuning.state import ChosenVariant
 from harness.tuning.tuning import Goal
 from tests.support import H100, harness, harness_json, shared
 
@@ -51,7 +52,8 @@ def test_a_kernel_tuner_cache_is_read_also_when_it_was_never_closed(tmp_path):
     points = replay.sample(10_000, 0)
     assert len(points) == 5120
     tidy = pd.read_parquet(shared("kt-gemm-rtx4000ada/tidy.parquet"))
-    rows = pd.DataFrame(points[:200]).join(pd.DataFrame(replay.measure(points[:200]))).dropna()
+    measured = replay.measure([ChosenVariant(point, "random") for point in points[:200]])
+    rows = pd.DataFrame(points[:200]).join(pd.DataFrame(measured)).dropna()
     both = rows.merge(tidy, on=list(tidy.columns[:6]), suffixes=("", "_tidy"))
     assert 150 < len(both) == len(rows) < 200
     for name in ("runtime_s", "power_w", "energy_j"):
@@ -72,7 +74,8 @@ def test_repeated_rows_are_repeated_measurements(tmp_path):
     (tmp_path / "t.csv").write_text("tile,run,runtime_s\n8,1,2.0\n8,2,2.2\n16,1,1.0\n16,2,\n")
     replay = open_replay(tmp_path / "t.csv", Goal("runtime_s"))
     assert replay.noisy
-    assert [row["runtime_s"] for row in replay.measure([{"tile": 8}] * 2)] == [2.0, 2.2]
+    twice = [ChosenVariant({"tile": 8}, "random")] * 2
+    assert [row["runtime_s"] for row in replay.measure(twice)] == [2.0, 2.2]
     with pytest.raises(DataError, match="no column energy_j"):
         open_replay(tmp_path / "t.csv", Goal())
 
