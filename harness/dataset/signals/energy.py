@@ -87,8 +87,8 @@ def integrate(signal: Signal, start_s: Floats, end_s: Floats) -> Energy:
     first_s, last_s = signal.span_s
     in_log = (start_s + shifts_s >= first_s) & (end_s + shifts_s <= last_s)
     gap = energy.gap | (shifted.gap.reshape(in_log.shape) & in_log).any(axis=0)
-    usable = np.where(gap, np.nan, 1)
-    return Energy(energy.energy_j * usable, energy.uncertainty_j * usable, energy.coverage, gap)
+    energy_j, uncertainty_j = np.where(gap, np.nan, [energy.energy_j, energy.uncertainty_j])
+    return Energy(energy_j, uncertainty_j, energy.coverage, gap)
 
 
 def _as_stamped(signal: Signal, start_s: Floats, end_s: Floats) -> Energy:
