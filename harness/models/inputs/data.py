@@ -20,7 +20,6 @@ from harness.core.notes import Note
 from harness.core.recording import JOURNAL, is_simulated_stream
 from harness.core.remedies import option
 from harness.dataset import store
-from harness.dataset.current import dataset_holding, load_current
 from harness.dataset.metadata import FLAGS, LABELS, VARIANT_KINDS, Column
 from harness.dataset.store import Dataset
 from harness.dataset.summary import whole_runs
@@ -86,11 +85,13 @@ def read(source: DataInput, target: str, wanted: Iterable[str] = ()) -> Rows:
         return _from_dataset(source, target)
     if isinstance(source, pd.DataFrame):
         return _from_table("the table", source.reset_index(drop=True), target, wanted)
+    # These are slow to import, and listing the models or estimating live needs neither.
+    from harness.dataset.current import dataset_holding, load_current
+    from harness.tables.reading import read_table
+
     if (path := Path(source)).is_dir():
         dataset, notes = load_current(path)
         return replace(_from_dataset(dataset, target), notes=notes)
-    from harness.tables.reading import read_table
-
     rows = _from_table(str(path), read_table(path, [target, *wanted]), target, wanted)
     if is_simulated_stream(path):
         return replace(rows, origin="simulated")
