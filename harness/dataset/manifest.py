@@ -8,20 +8,27 @@ import msgspec
 from harness.core.channel import Origin
 from harness.core.documents import MAX_DOCUMENT_BYTES, read_document
 from harness.core.errors import DataError
+from harness.dataset.metadata import TABLE
 from harness.dataset.options import Options
 
 FORMAT = 1
 MANIFEST = "deposit.json"
 SOURCES = "sources"
 CSV = "csv"
+TABLE_FILE = "table.parquet"
 
 
 class DepositedRecording(msgspec.Struct, frozen=True, kw_only=True):
-    """One campaign, recording or import."""
+    """One campaign, recording, import or plain table."""
 
     name: Annotated[str, msgspec.Meta(pattern=r"^[a-z]+-[0-9]+\Z")]
     """Its folder under `sources`, and its value in the column `source`."""
     options: Options
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it is a `TABLE_FILE`, and not a journal with its raw streams."""
+        return self.name.startswith(f"{TABLE}-")
 
 
 class BaselineScore(msgspec.Struct, frozen=True, kw_only=True):
@@ -74,4 +81,5 @@ def recordings_of(deposit: Path) -> dict[str, Path]:
     """Return each source's recording. A directory that is not a deposit has none."""
     if not (deposit / MANIFEST).is_file():
         return {}
-    return {s.name: deposit / SOURCES / s.name for s in read_manifest(deposit).sources}
+    sources = read_manifest(deposit).sources
+    return {s.name: deposit / SOURCES / s.name for s in sources if not s.is_table}

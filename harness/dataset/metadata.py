@@ -18,6 +18,8 @@ TABLES = ("samples", "runs", "phases")
 LABELS = ("time_s", "node", "workload", "run", "phase", "origin", "source")
 FLAGS = ("sync", "transient", "repeat", "warmup")
 VARIANT_KINDS = ("variants", "tune")
+TABLE = "table"
+"""The kind of dataset whose `samples` are a plain table's rows. It may lack any column."""
 
 Method = Literal["pattern", "phases", "counters", "manual", "shared", "declared", "refused"]
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core.formatting import number
-from harness.dataset.columns import METRIC
+from harness.dataset.columns import METRIC, RUNS
 from harness.dataset.metadata import VARIANT_KINDS, Column, Metadata
 
 FREQUENCY = "freq_mhz"
@@ -100,6 +100,32 @@ def whole_runs(runs: pd.DataFrame, columns: Mapping[str, Column]) -> pd.DataFram
         message=groups["message"].max(),
     )
     return whole.reset_index(drop=True)
+
+
+def by_whole_runs(table: pd.DataFrame, columns: Mapping[str, Column]) -> pd.DataFrame:
+    """Return `whole_runs` of a table that may be a copy of `runs`. Any other table is unchanged.
+
+    Without `columns`, a copy's own names tell which of them hold joules and watts.
+    """
+    if not {"node", "index", "job_nodes", "status", "suspect", "energy_j"} <= set(table.columns):
+        return table
+    if not columns:
+        units = {"_energy_j": "J", "_power_w": "W"}
+        columns = {
+            name: Column(role="outcome", unit=unit)
+            for name in table.columns
+            for ending, unit in units.items()
+            if name.endswith(ending)
+        } | {"source": Column(role="label"), **RUNS}
+    # A CSV file does not keep types: it gives whole joules as integers, and no message as NaN.
+    outcomes = [n for n, column in columns.items() if column.unit in ("J", "W", "s") and n in table]
+    typed = table.astype({n: float for n in outcomes if table[n].dtype.kind in "iu"})
+    if "message" in typed and typed["message"].dtype.kind == "f":
+        typed = typed.assign(message="")
+    if not typed.duplicated([*_sources(typed, columns), "index"]).any():
+        return table
+    typed = typed.assign(suspect=typed["suspect"].astype(bool), message=typed.get("message", ""))
+    return whole_runs(typed, {name: columns[name] for name in columns if name in table})
 
 
 def _sources(runs: pd.DataFrame, columns: Mapping[str, Column]) -> list[str]:

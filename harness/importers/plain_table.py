@@ -321,7 +321,8 @@ def _time_columns(log: Log, table: pa.Table) -> list[str]:
     if not choices:
         raise DataError(
             f"{log.path} has no time column among {', '.join(names[:20])}",
-            f"call it time_s, or name it with {option('time')}",
+            f"call it time_s, or name it with {option('time')}; a table with no times needs no "
+            "import, so give the file itself to train, report or publish",
         )
     return choices[0]
 

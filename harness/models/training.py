@@ -15,6 +15,7 @@ from harness.core.files import require_replaceable
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress, counter
 from harness.core.remedies import option
+from harness.dataset.metadata import TABLE
 from harness.dataset.store import Dataset
 from harness.models.adaptation import AdaptedModel, EarlierModel
 from harness.models.domain import Domain
@@ -114,6 +115,9 @@ def train_model(
 
 def default_target(dataset: Dataset) -> str:
     """Return what a dataset's own model estimates: power, or the cost of a variant."""
+    if dataset.metadata.kind == TABLE:
+        held = dataset.metadata.columns["samples"]
+        return "energy_j" if "energy_j" in held and "power_w" not in held else "power_w"
     if dataset.metadata.kind != "variants":
         return "power_w"
     return "energy_j" if dataset.runs["energy_j"].notna().any() else "runtime_s"

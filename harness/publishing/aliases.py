@@ -22,13 +22,12 @@ def node_names(recording: Recording) -> set[str]:
 
 
 def assign_aliases(
-    recordings: Sequence[Recording], fixed: Mapping[str, str]
+    machines: Sequence[Mapping[str, str]], fixed: Mapping[str, str]
 ) -> list[dict[str, str]]:
-    """Return each recording's aliases. One machine has one alias, whatever each one calls it.
+    """Return each source's aliases. One machine has one alias, whatever each source calls it.
 
     They are numbers and not digests, since a digest of a host name is easily guessed.
     """
-    machines = _machines(recordings)
     names: dict[str, set[str]] = defaultdict(set)
     for found in machines:
         for name, machine in found.items():
@@ -51,7 +50,7 @@ def assign_aliases(
     return [{name: chosen[machine] for name, machine in found.items()} for found in machines]
 
 
-def _machines(recordings: Sequence[Recording]) -> list[dict[str, str]]:
+def machines_of(recordings: Sequence[Recording]) -> list[dict[str, str]]:
     """Tell machines apart by their SSH host, where the lab file gives one, or else by name."""
     hosts = [_hosts(recording) for recording in recordings]
     by_name: dict[str, set[str]] = defaultdict(set)

@@ -100,7 +100,9 @@ def _day(time_s: float) -> str:
 def _sources(contents: Contents) -> SheetRows:
     rows: SheetRows = []
     for name, part in contents.merged.parts.items():
-        recording = contents.recordings[name]
+        if (recording := contents.recordings.get(name)) is None:
+            rows.append([name, part.origin, None, None, None, None, part.rows["samples"], "none"])
+            continue
         runs = [start for start, _ in recording.runs() if not start.warmup]
         first_s = min((fit.first_s for fit in part.alignment), default=None)
         steps = ", ".join(STEPS[step] for step in part.steps) if part.steps != "raw" else "none"
@@ -123,8 +125,8 @@ def _hardware(contents: Contents) -> SheetRows:
 def _meters(contents: Contents) -> SheetRows:
     targets: SheetRows = []
     others: SheetRows = []
-    for name, part in contents.merged.parts.items():
-        streams = contents.recordings[name].of(Stream)
+    for name, recording in contents.recordings.items():
+        part, streams = contents.merged.parts[name], recording.of(Stream)
         found = {c.key: (stream, c) for stream in streams for c in stream.channels}
         for fit in part.alignment:
             stream, channel = found[f"{fit.node}/{fit.channel}"]

@@ -7,13 +7,11 @@ from pathlib import Path
 from harness.core.channel import weakest
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import FileKind, require_replaceable
-from harness.core.journal import SessionStart
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress, counter
-from harness.core.recording import JOURNAL, Recording, read_recording
+from harness.core.recording import read_recording
 from harness.core.remedies import command, option
 from harness.core.version import __version__
-from harness.dataset.build import stored_options
 from harness.dataset.manifest import (
     CSV,
     MANIFEST,
@@ -27,14 +25,13 @@ from harness.dataset.metadata import TABLES
 from harness.dataset.store import Dataset
 from harness.publishing import seal, structure
 from harness.publishing.about import About
-from harness.publishing.aliases import assign_aliases
 from harness.publishing.baseline import BaselineChoice, fit_baseline
 from harness.publishing.datasheet import write_datasheet
 from harness.publishing.descriptors import Contents, write_descriptors
 from harness.publishing.merge import Merged, build_tables, export_csv
-from harness.publishing.privacy import Censor
+from harness.publishing.plain_tables import GivenTables
+from harness.publishing.recordings import GivenRecordings
 from harness.publishing.results import Published
-from harness.publishing.sanitise import Sanitiser
 
 SIMULATED = "[SIMULATED] "
 
@@ -58,12 +55,16 @@ def write_deposit(
     occupied = out.exists() and (not out.is_dir() or any(out.iterdir()))
     if occupied and not (out / structure.SUMS).is_file():
         raise taken
-    recordings = _read(directories, allow_simulated)
-    origin = weakest(recording.origin() for recording in recordings.values())
+    given = _read(directories, about)
+    for source, origin in given.origins.items():
+        if origin == "simulated" and not allow_simulated:
+            raise ConfigError(
+                f"{given.paths[source]} holds simulated readings, which say nothing about real "
+                "hardware",
+                f"{option('allow-simulated', True)} publishes them, named as such",
+            )
+    origin, censor = weakest(given.origins.values()), given.censor
     title = SIMULATED + about.title if origin == "simulated" else about.title
-    ordered = list(recordings.values())
-    aliases = dict(zip(recordings, assign_aliases(ordered, about.aliases), strict=True))
-    censor = Censor(ordered, list(aliases.values()), keep=about.keep, redact=about.redact)
 
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as name:
@@ -71,20 +72,19 @@ def write_deposit(
         folder = scratch / "deposit"
         sources = []
         count = counter(progress, "Copying the recordings")
-        for source, recording in recordings.items():
-            sanitiser = Sanitiser(recording, source, aliases[source], censor)
-            sanitiser.write(folder / SOURCES / source)
-            options = sanitiser.options(stored_options(recording.path))
+        for source in given.paths:
+            options = given.write_public(source, folder / SOURCES / source)
             sources.append(DepositedRecording(name=source, options=options))
-            count(len(sources), len(recordings))
+            count(len(sources), len(given.paths))
         if progress:
             progress(Progress("Building the tables"))
         try:
             merged = build_tables(folder, sources, title, folder, scratch)
         except (ConfigError, DataError) as error:
-            commands = ", ".join(command("dataset", path) for path in directories)
+            commands = ", ".join(command("dataset", p) for p in directories if p.is_dir())
             reason = str(error).replace(f"{folder}/", "")
-            raise DataError(f"the tables cannot be built ({reason})", f"see {commands}") from None
+            remedy = commands and f"see {commands}"
+            raise DataError(f"the tables cannot be built ({reason})", remedy) from None
         if csv:
             for table in TABLES:
                 export_csv(folder, table, folder / CSV / f"{table}.csv")
@@ -117,12 +117,12 @@ def write_deposit(
         dataset=Dataset(out, merged.dataset.metadata),
         archive=archive,
         manifest=manifest,
-        sources={source: recording.path for source, recording in recordings.items()},
-        aliases={source: dict(sorted(found.items())) for source, found in aliases.items()},
+        sources=given.paths,
+        aliases={source: dict(sorted(found.items())) for source, found in given.aliases.items()},
         names={k: sorted(censor.published(k).values()) for k in ("workload", "phase", "channel")}
         | {"parameter or metric": sorted(censor.published("column").values())},
         withheld=sorted(censor.withheld),
-        notes=[*merged.differences, *notes],
+        notes=[*given.notes, *merged.differences, *notes],
     )
 
 
@@ -170,27 +170,14 @@ def _same(folder: Path, other: Path, names: list[str]) -> bool:
     return present and seal.digests(folder, names) == seal.digests(other, names)
 
 
-def _read(directories: Sequence[Path], allow_simulated: bool) -> dict[str, Recording]:
-    """Name the sources in the order of their recording, whatever the order that they come in."""
-    found: dict[tuple[int, str], Recording] = {}
-    for path in directories:
-        if (path / MANIFEST).is_file():
-            raise DataError(f"{path} is a deposit already", "give the result directories behind it")
-        recording = read_recording(path)
-        if recording.origin() == "simulated" and not allow_simulated:
-            raise ConfigError(
-                f"{path} holds simulated readings, which say nothing about real hardware",
-                f"{option('allow-simulated', True)} publishes them, named as such",
-            )
-        if not recording.channels():
-            raise DataError(f"{path} holds no readings", "leave it out")
-        sessions = recording.of(SessionStart)
-        key = (sessions[0].t_ns, "") if sessions else (0, seal.digest(path / JOURNAL))
-        if (twin := found.setdefault(key, recording)) is not recording:
-            raise ConfigError(
-                f"{twin.path} and {path} are the same recording, whose runs would be in both the "
-                "training and the test set",
-                "give it once",
-            )
-    ordered = (found[key] for key in sorted(found))
-    return {f"{r.header.kind}-{number}": r for number, r in enumerate(ordered, 1)}
+def _read(paths: Sequence[Path], about: About) -> GivenRecordings | GivenTables:
+    for path in paths:
+        if not path.exists():
+            raise DataError(f"{path} does not exist", "give a result directory or a table")
+    files = [path for path in paths if not path.is_dir()]
+    if files and len(files) < len(paths):
+        raise ConfigError(
+            f"the plain table {files[0]} cannot share a deposit with a result directory",
+            f"publish it apart, or, if it has times, use {command('import', files[0])} first",
+        )
+    return GivenTables(files, about) if files else GivenRecordings(paths, about)

@@ -14,16 +14,25 @@ from harness.core.channel import weakest
 from harness.core.notes import Note
 from harness.dataset.build import build_dataset
 from harness.dataset.columns import unused
-from harness.dataset.manifest import SOURCES, DepositedRecording
-from harness.dataset.metadata import DIRECTORY, METADATA, TABLES, ChannelSummary, Column, Metadata
+from harness.dataset.manifest import SOURCES, TABLE_FILE, DepositedRecording
+from harness.dataset.metadata import (
+    DIRECTORY,
+    METADATA,
+    TABLE,
+    TABLES,
+    ChannelSummary,
+    Column,
+    Metadata,
+)
 from harness.dataset.store import Dataset
-from harness.publishing.split import SPLIT, Split, choose_split
+from harness.models.inputs.table_dataset import table_dataset
+from harness.publishing.split import SPLIT, Split, choose_split, has_own_split, split_tables
 from harness.publishing.structure import write_json
 from harness.tables.reading import write_csv
 
 BATCH_CELLS = 2**23
 ADDED = {
-    "source": Column(role="label", meaning="The campaign, recording or import that it comes from"),
+    "source": Column(role="label", meaning="The folder under sources/ that the row comes from"),
     SPLIT: Column(role="label", meaning="train or test in the fixed split; missing if in neither"),
 }
 
@@ -68,14 +77,11 @@ def build_tables(
     deposit: Path, sources: Sequence[DepositedRecording], title: str, out: Path, scratch: Path
 ) -> Merged:
     """Build each source's tables under `scratch`, and join them under `out`."""
-    parts = {
-        s.name: build_dataset(deposit / SOURCES / s.name, s.options, out=scratch / s.name)
-        for s in sources
-    }
+    parts = {s.name: _build(deposit / SOURCES / s.name, s, scratch / s.name) for s in sources}
     about = {name: part.metadata for name, part in parts.items()}
     kinds = {found.kind for found in about.values()}
     variants = kinds <= {"variants", "tune"}
-    split = choose_split(parts, variants=variants)
+    split = split_tables(parts) if TABLE in kinds else choose_split(parts, variants=variants)
     (out / DIRECTORY).mkdir(parents=True, exist_ok=True)
     columns = {table: _join(table, parts, split, table_file(out, table)) for table in TABLES}
     every = about.values()
@@ -102,6 +108,12 @@ def build_tables(
     return Merged(Dataset(out, metadata), about, split, differences)
 
 
+def _build(folder: Path, source: DepositedRecording, out: Path) -> Dataset:
+    if source.is_table:
+        return table_dataset(folder / TABLE_FILE, out)
+    return build_dataset(folder, source.options, out=out)
+
+
 def _join(table: str, parts: Mapping[str, Dataset], split: Split, file: Path) -> dict[str, Column]:
     columns, types, renames = _unite(table, parts)
     schema = pa.schema(types)
@@ -114,9 +126,12 @@ def _join(table: str, parts: Mapping[str, Dataset], split: Split, file: Path) ->
         use_dictionary=[name for name in columns if name != "time_s"],
     ) as writer:
         for source, part in parts.items():
+            first_row = 0
             for rows in batches(table_file(part.path, table)):
                 own = {renames[source][name]: rows[name] for name in rows.column_names}
-                own |= {"source": pa.repeat(source, len(rows)), SPLIT: split.of(source, rows)}
+                sides = split.of(source, rows, first_row)
+                own |= {"source": pa.repeat(source, len(rows)), SPLIT: sides}
+                first_row += len(rows)
                 arrays = [
                     own[name].cast(kind, safe=False)
                     if name in own
@@ -143,6 +158,9 @@ def _unite(
         own = part.metadata.columns[table]
         for field in pq.read_schema(table_file(part.path, table)):
             column = own[field.name]
+            if field.name == SPLIT and has_own_split(part):
+                renames[source][SPLIT] = SPLIT
+                continue
             # Values in two units, or a setting and a result, never share a column.
             key = (field.name, column.unit, column.role == "parameter")
             if key not in titles:
@@ -200,6 +218,7 @@ def _differences(parts: Mapping[str, Metadata]) -> list[Note]:
         "sources_differ_in_site": {
             name: found.columns["samples"]["power_w"].site or "not stated"
             for name, found in parts.items()
+            if found.kind != TABLE
         },
         "sources_differ_in_origin": {name: str(found.origin) for name, found in parts.items()},
         "sources_differ_in_steps": {name: found.steps for name, found in parts.items()},

@@ -135,7 +135,13 @@ def private_words(recording: Recording, keep: Collection[str]) -> Iterator[str]:
         yield from (path for path in _PATH.findall(channel.meaning) if path.count("/") > 1)
     worded = [entry for entry in recording.entries if not isinstance(entry, Phase | ClockOffset)]
     texts = set(_texts(msgspec.to_builtins(worded)))
-    for key, text in texts | {("", phase.phase) for phase in recording.of(Phase)}:
+    phases = {("", phase.phase) for phase in recording.of(Phase)}
+    yield from private_in(texts | phases, keep)
+
+
+def private_in(texts: Iterable[tuple[str, str]], keep: Collection[str]) -> Iterator[str]:
+    """Yield the private words in texts, each of which comes with the key that it stands under."""
+    for key, text in texts:
         yield from _shaped(text)
         yield from conceal([text[:2000]])[1]
         if key.endswith("_env"):
@@ -176,7 +182,7 @@ class Censor:
 
     def __init__(
         self,
-        recordings: Sequence[Recording],
+        private: Iterable[str],
         aliases: Sequence[Mapping[str, str]],
         *,
         keep: Collection[str] = (),
@@ -187,7 +193,7 @@ class Censor:
         for name, alias in (item for found in aliases for item in found.items()):
             known[_fold(name)].add(alias)
         self._stand_ins = {word: min(found) for word, found in known.items() if len(found) == 1}
-        found = {*this_machine(), *known}.union(*(private_words(r, keep) for r in recordings))
+        found = {*this_machine(), *known, *private}
         harmless = set(map(_fold, declared_values()))
         words = {w for w in map(_fold, found) if not (COMMON.fullmatch(w) or w in harmless)}
         words = {word for word in words if not word.isdigit() or len(word) > 3}
@@ -206,6 +212,10 @@ class Censor:
     def is_private_number(self, key: str, value: float) -> bool:
         """Return whether a number is private, by its name or because it is a private word."""
         return bool(_PRIVATE_NUMBER.search(key)) or self.is_private(str(value))
+
+    def withholds_numbers(self, key: str) -> bool:
+        """Return whether the numbers under a name, such as `pin`, get stand-ins."""
+        return key not in self._keep and bool(_PRIVATE_NUMBER.search(key) or is_secret(key, 2))
 
     def clean(self, text: str) -> str:
         """Put a stand-in for each private word."""

@@ -2,16 +2,20 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from harness.dataset.metadata import DIRECTORY
+from harness.core.arrays import Indices
+from harness.dataset.metadata import DIRECTORY, TABLE
 from harness.dataset.store import Dataset
+from harness.models.inputs import data
+from harness.models.inputs.groups import workload_column
 
 RunKey = tuple[str, str, int]
 """Source, workload and repetition."""
@@ -30,6 +34,15 @@ BY_TIME = (
     "Where there are not two runs to divide, the last 30% of a source's time is the test set, and "
     "the 2% before it is in neither set."
 )
+BY_VARIANT = (
+    "A quarter of the variants, chosen by the SHA-256 of their parameters, is the test set, with "
+    "all their rows. The scores are for variants that the model has not seen."
+)
+AS_GIVEN = "It is the division that the table came with."
+NO_SPLIT = (
+    "It is empty: the table names neither two workloads nor two variants, and rows that are drawn "
+    "at random would flatter a model."
+)
 
 
 @dataclass(frozen=True)
@@ -41,10 +54,14 @@ class Split:
     cuts_s: Mapping[str, tuple[float, float]]
     """For a source that is divided by time, where training ends and where testing starts."""
     rule: str
+    by_row: Mapping[str, Indices] = field(default_factory=dict)
+    """For each row of a plain table, 0 for training, 1 for testing, or -1."""
 
-    def of(self, source: str, rows: pa.Table) -> pa.Array:
-        """Return `train`, `test` or null for each of a source's rows."""
-        if source in self.cuts_s and "time_s" in rows.column_names:
+    def of(self, source: str, rows: pa.Table, first_row: int) -> pa.Array:
+        """Return `train`, `test` or null for each of a source's rows, from `first_row` on."""
+        if source in self.by_row:
+            sides = self.by_row[source][first_row : first_row + len(rows)]
+        elif source in self.cuts_s and "time_s" in rows.column_names:
             time_s, (last_s, first_s) = rows["time_s"].to_numpy(), self.cuts_s[source]
             sides = np.select([time_s <= last_s, time_s > first_s], [0, 1], -1)
         else:
@@ -83,9 +100,9 @@ def choose_split(parts: Mapping[str, Dataset], *, variants: bool) -> Split:
             tested |= {key: place >= learnt for place, key in enumerate(keys)}
         rules.append(BY_REPETITION)
     elif len(runs) > 1:
-        order = sorted(runs, key=lambda label: hashlib.sha256(label.encode()).digest())
-        for place, label in enumerate(order):
-            tested |= dict.fromkeys(runs[label], place < max(1, len(order) // 4))
+        held_out = _a_quarter(runs)
+        for label, keys in runs.items():
+            tested |= dict.fromkeys(keys, label in held_out)
         rules.append(BY_WORKLOAD)
     cuts_s = {}
     for source, part in parts.items():
@@ -97,3 +114,44 @@ def choose_split(parts: Mapping[str, Dataset], *, variants: bool) -> Split:
     if cuts_s:
         rules.append(BY_TIME)
     return Split(tested, cuts_s, " ".join(rules))
+
+
+def split_tables(parts: Mapping[str, Dataset]) -> Split:
+    """Keep the division that plain tables came with, or else hold out workloads or variants."""
+    if all(map(has_own_split, parts.values())):
+        given = {source: part.samples[SPLIT] for source, part in parts.items()}
+        sides = {s: pd.Index(SIDES.to_pylist()).get_indexer(own) for s, own in given.items()}
+        return Split({}, {}, AS_GIVEN, sides)
+    for rule, labels_of in ((BY_WORKLOAD, _workloads), (BY_VARIANT, _variants)):
+        labels = {source: labels_of(part) for source, part in parts.items()}
+        if len(known := set().union(*(own.unique() for own in labels.values())) - {""}) > 1:
+            held_out = _a_quarter(known)
+            sides = {s: np.where(own == "", -1, own.isin(held_out)) for s, own in labels.items()}
+            return Split({}, {}, rule, sides)
+    return Split({}, {}, NO_SPLIT, {s: np.full(len(part.samples), -1) for s, part in parts.items()})
+
+
+def has_own_split(part: Dataset) -> bool:
+    """Return whether a plain table says itself which rows are `train` and which are `test`."""
+    if part.metadata.kind != TABLE or SPLIT not in part.samples:
+        return False
+    return set(part.samples[SPLIT].dropna()) == set(SIDES.to_pylist())
+
+
+def _workloads(part: Dataset) -> "pd.Series[str]":
+    name = workload_column(part.samples, ()) or "workload"
+    return data.text(part.samples.get(name, pd.Series("", part.samples.index)))
+
+
+def _variants(part: Dataset) -> "pd.Series[str]":
+    """Spell each row's parameters."""
+    labels = pd.Series("", part.samples.index)
+    for name, column in sorted(part.metadata.columns["samples"].items()):
+        if column.role == "parameter":
+            labels = labels + f" {name}=" + data.text(part.samples[name])
+    return labels
+
+
+def _a_quarter(labels: Iterable[str]) -> set[str]:
+    order = sorted(labels, key=lambda label: hashlib.sha256(label.encode()).digest())
+    return set(order[: max(1, len(order) // 4)])

@@ -4,6 +4,7 @@ import string
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 
 import harness as api
@@ -55,7 +56,9 @@ def lab(nodes):
     )
 
 
-def record(path, *, nodes=None, day=0, repeat=3, origin="measured", unit="%", workloads=None):
+def record(
+    path, *, nodes=None, day=0, repeat=3, origin="measured", unit="%", workloads=None, one_job=False
+):
     """Write a campaign, in which `nodes` maps names to hosts. Its second run fails."""
     nodes = nodes or {name: name for name in NODES}
     rng, load = np.random.default_rng(day), Load()
@@ -87,7 +90,7 @@ def record(path, *, nodes=None, day=0, repeat=3, origin="measured", unit="%", wo
             facts = {"cpu": "Xeon 6130", "kernel": "6.1.0-jkowalski", "mac": "02:42:ac:11:00:02"}
             writer.log(NodeFacts(node=node, facts=facts | {"compiler": "gcc (hunter2) 12.2.0"}))
         for attempt, event in enumerate(load.events):
-            _log_run(writer, attempt, event, list(nodes))
+            _log_run(writer, attempt, event, list(nodes), one_job)
         writer.log(Gap(stream=wall.name, start_ns=ns(T0 - 3), end_ns=ns(T0 - 2), reason=SPILL))
         writer.log(free_text(SPILL, figures={"who": "jkowalski"}))
         writer.log(Note("taken_as_counter", {"column": "cpu_pct", "file": SPILL}, node=node))
@@ -96,6 +99,17 @@ def record(path, *, nodes=None, day=0, repeat=3, origin="measured", unit="%", wo
     (path / "raw/output").mkdir()
     (path / "raw/output/numbat.out").write_text(SPILL)
     return path
+
+
+def readings():
+    """Return a plain table with no times, and private text in its names and cells."""
+    rng = np.random.default_rng(0)
+    cpu_pct = rng.uniform(0, 100, 80).round(1)
+    names = [*(f"app{n}" for n in range(7)), "solve on quokka-7"]
+    columns = {"host": np.resize(NODES, 80), "application": np.repeat(names, 10)}
+    columns |= {"cpu_pct": cpu_pct, "power_w": (90 + cpu_pct + rng.normal(0, 3, 80)).round(1)}
+    private = {"remark": SPILL, "user": "jkowalski", "pin": 48151623, "rx 203.0.113.77": 1}
+    return pd.DataFrame(columns | private)
 
 
 def planted_notes():
@@ -109,7 +123,7 @@ def planted_notes():
     yield inner
 
 
-def _log_run(writer, attempt, event, nodes):
+def _log_run(writer, attempt, event, nodes, one_job):
     start_s, end_s, workload, run, phase = event
     parameters = {"size": "A", "db": "numbat", "pin": 48151623, "sum": "=1+1", "source": 2}
     parameters |= {"phrase": "correct-horse", "dir": "/home/mlefevre/npb"}
@@ -129,6 +143,7 @@ def _log_run(writer, attempt, event, nodes):
             metrics=dict.fromkeys(nodes, metrics),
             units={"mops": "Mop/s"},
             partial=["mops"],
+            one_job=one_job,
             outputs=["raw/output/numbat.out"],
             **(failure if attempt == 1 else {"status": "ok"}),
         )

@@ -11,17 +11,22 @@ from harness.core.journal import NodeFacts, Stream
 from harness.core.machine import Machine
 from harness.core.notes import Note, free_text
 from harness.core.recording import read_recording
-from harness.publishing.aliases import assign_aliases
-from harness.publishing.privacy import Censor
+from harness.publishing.aliases import assign_aliases, machines_of
+from harness.publishing.privacy import Censor, private_words
 from tests.dataset.recordings import T0, Load, channel, entries_of, ns, write
 from tests.publishing import sites
 from tests.publishing.sites import publish
 
 
+def censor_of(recordings):
+    words = [word for recording in recordings for word in private_words(recording, ())]
+    return Censor(words, assign_aliases(machines_of(recordings), {}))
+
+
 @pytest.fixture(scope="module")
 def censor(campaigns):
     recordings = [read_recording(campaigns[0])]
-    return Censor(recordings, assign_aliases(recordings, {}))
+    return censor_of(recordings)
 
 
 def test_planted_text_appears_nowhere(deposit, campaigns):
@@ -52,12 +57,12 @@ def test_a_machine_has_one_alias_in_all_campaigns(deposit):
 def test_aliases_can_be_fixed_and_are_never_real_names(tmp_path):
     a = read_recording(sites.record(tmp_path / "a", nodes={"node01": "x", "node02": "y"}))
     b = read_recording(sites.record(tmp_path / "b", nodes={"node01": "z"}))
-    assert assign_aliases([a, b], {"node02": "machine01"}) == [
+    assert assign_aliases(machines_of([a, b]), {"node02": "machine01"}) == [
         {"node01": "machine02", "node02": "machine01"},
         {"node01": "machine03"},
     ]
     with pytest.raises(ConfigError, match="2 machines would be 'one'"):
-        assign_aliases([a, b], {"node01": "one"})
+        assign_aliases(machines_of([a, b]), {"node01": "one"})
 
 
 def test_keep_and_redact(campaigns, tmp_path):
@@ -99,7 +104,7 @@ def test_names_stay_distinct_and_lose_their_private_words(censor, pieces):
 def test_ordinary_names_are_left_alone(tmp_path, name):
     source = sites.record(tmp_path, nodes={"gpu": "gpu", "a": "a"}, workloads=[name], repeat=1)
     recordings = [read_recording(source)]
-    assert Censor(recordings, assign_aliases(recordings, {})).name("workload", name) == name
+    assert censor_of(recordings).name("workload", name) == name
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,9 @@ from harness.core.notes import Note
 from harness.core.recording import JOURNAL, is_simulated_stream
 from harness.core.remedies import option
 from harness.dataset import store
-from harness.dataset.metadata import FLAGS, LABELS, VARIANT_KINDS, Column
+from harness.dataset.metadata import FLAGS, LABELS, TABLE, VARIANT_KINDS, Column
 from harness.dataset.store import Dataset
-from harness.dataset.summary import whole_runs
+from harness.dataset.summary import by_whole_runs
 from harness.tables.headers import find_column, quantity
 
 DataInput = str | os.PathLike[str] | pd.DataFrame | Dataset
@@ -82,25 +82,25 @@ class Rows:
 def read(source: DataInput, target: str, wanted: Iterable[str] = ()) -> Rows:
     """Read one source. Columns that are labels, the target or `wanted` take those spellings."""
     if isinstance(source, Dataset):
-        return _from_dataset(source, target)
+        return _from_dataset(source, target, wanted)
     if isinstance(source, pd.DataFrame):
         return _from_table("the table", source.reset_index(drop=True), target, wanted)
-    # These are slow to import, and listing the models or estimating live needs neither.
+    # This is slow to import, and listing the models or estimating live does not need it.
     from harness.dataset.current import dataset_holding, load_current
-    from harness.tables.reading import read_table
 
     if (path := Path(source)).is_dir():
         dataset, notes = load_current(path)
-        return replace(_from_dataset(dataset, target), notes=notes)
+        return replace(_from_dataset(dataset, target, wanted), notes=notes)
+    rows = read_file(path, target, wanted)
+    return _as_part_of(whole, path.stem, rows) if (whole := dataset_holding(path)) else rows
+
+
+def read_file(path: Path, target: str, wanted: Iterable[str] = ()) -> Rows:
+    """Read a file's rows as they stand."""
+    from harness.tables.reading import read_table
+
     rows = _from_table(str(path), read_table(path, [target, *wanted]), target, wanted)
-    if is_simulated_stream(path):
-        return replace(rows, origin="simulated")
-    if (whole := dataset_holding(path)) is None:
-        return rows
-    unusable = _unusable(rows.frame)
-    if path.stem != "runs":
-        unusable = _with_verdicts(unusable, rows.frame, whole.runs)
-    return replace(rows, unusable=unusable, columns=whole.metadata.columns[path.stem])
+    return replace(rows, origin="simulated") if is_simulated_stream(path) else rows
 
 
 def tabulated(readings: object, features: list[str]) -> pd.DataFrame:
@@ -131,26 +131,53 @@ def _from_table(title: str, frame: pd.DataFrame, target: str, wanted: Iterable[s
     frame = respelt(frame, [*known, target, *wanted])
     of_a_run = quantity(target).unit in ("J", "s") or "runtime_s" in frame
     variants = of_a_run and "time_s" not in frame
-    unusable = _unusable(frame)
-    unusable["in runs that their deposit leaves out"] = _left_out_of_split(frame)
+    unusable = _unusable_in_table(frame)
     return Rows(title, frame, origin_of(frame), unusable, variants=variants, notes=notes)
 
 
-def _from_dataset(dataset: Dataset, target: str) -> Rows:
-    about, runs = dataset.metadata, dataset.runs
+def _from_dataset(dataset: Dataset, target: str, wanted: Iterable[str]) -> Rows:
+    about, runs, title = dataset.metadata, dataset.runs, str(dataset.path)
+    if about.kind == TABLE:
+        return _as_part_of(dataset, "samples", _from_table(title, dataset.samples, target, wanted))
     by_run = target in runs and (target not in dataset.samples or about.kind in VARIANT_KINDS)
-    frame = whole_runs(runs, about.columns["runs"]) if by_run else dataset.samples
-    frame = frame.reset_index(drop=True)
-    unusable = _unusable(frame) if by_run else _with_verdicts(_unusable(frame), frame, runs)
-    columns = about.columns.get("runs" if by_run else "samples", {})
-    rows = Rows(str(dataset.path), frame, about.origin, unusable, columns, about.reference, by_run)
-    rows = replace(rows, folder=dataset.path, summed_sites=_summed_sites(dataset, target))
+    frame = runs if by_run else dataset.samples.reset_index(drop=True)
+    rows = Rows(title, frame, about.origin, {}, variants=by_run, folder=dataset.path)
+    rows = _as_part_of(dataset, "runs" if by_run else "samples", rows)
+    rows = replace(rows, summed_sites=_summed_sites(dataset, target))
     if (dataset.path / JOURNAL).is_file() and (mark := store.fingerprint(dataset.path)):
         return replace(rows, datasets=[mark])
-    if {"source", "split"} <= set(columns) and columns["split"].role == "label":
-        learnt, tested = (frame["split"].isin([side]).to_numpy() for side in ("train", "test"))
-        return replace(rows, published=(learnt, tested))
     return rows
+
+
+def _as_part_of(dataset: Dataset, table: str, rows: Rows) -> Rows:
+    """Add to one of a dataset's tables what only the dataset knows, wherever it was read from."""
+    about, frame = dataset.metadata, rows.frame
+    columns = about.columns.get(table, {})
+    if table == "runs" and dataset.stored and len(frame) == len(dataset.runs):
+        frame = dataset.runs  # the file of an earlier format has the energy of whole loops
+    if table == "runs":
+        frame = by_whole_runs(frame, columns).reset_index(drop=True)
+    if {"source", "split"} <= {*columns} & {*frame} and columns["split"].role == "label":
+        learnt, tested = (frame["split"].isin([side]).to_numpy() for side in ("train", "test"))
+        rows = replace(rows, published=(learnt, tested))
+    if about.kind == TABLE:  # its columns are judged as in the file that it came from
+        frame = frame.drop(columns="split") if rows.published else frame
+        return replace(rows, frame=frame, unusable=_unusable(frame))
+    unusable = _unusable(frame)
+    if table != "runs":
+        unusable = _with_verdicts(unusable, frame, dataset.runs)
+    return replace(rows, frame=frame, unusable=unusable, columns=columns, reference=about.reference)
+
+
+def _with_jobs_added_up(rows: Rows) -> Rows:
+    """Give a copy of a dataset's `runs` one row a run, as the dataset itself has to a model."""
+    if rows.columns or len(frame := by_whole_runs(rows.frame, {})) == len(rows.frame):
+        return rows
+    return replace(rows, frame=frame, unusable=_unusable_in_table(frame), published=None)
+
+
+def _unusable_in_table(frame: pd.DataFrame) -> dict[str, Mask]:
+    return _unusable(frame) | {"in runs that their deposit leaves out": _left_out_of_split(frame)}
 
 
 def _summed_sites(dataset: Dataset, target: str) -> list[str]:
@@ -244,7 +271,8 @@ def read_all(data: Data, target: str, wanted: Iterable[str] = ()) -> list[Rows]:
         raise DataError("there is no data", "give a result directory or a table")
     parts: list[Rows] = []
     for source in sources:
-        parts.append(read(source, target, [*wanted, *(parts[0].frame if parts else [])]))
+        rows = read(source, target, [*wanted, *(parts[0].frame if parts else [])])
+        parts.append(_with_jobs_added_up(rows))
         require(parts[-1], [target], f"name the column to model with {option('target')}")
     return parts
 

@@ -66,7 +66,7 @@ def points(rows: Rows, features: Sequence[str]) -> Indices | None:
     declared = [
         n for n, column in rows.columns.items() if column.role == "parameter" and n in frame
     ]
-    possible = declared or [name for name in features if _may_be_parameter(name)]
+    possible = declared or [name for name in features if may_be_parameter(name)]
     for most_levels in (len(frame),) if declared else (data.MAX_LEVELS, len(frame) / 2):
         settings = [name for name in possible if frame[name].nunique() <= most_levels]
         if settings and (found := data.codes(frame, settings)).max() + 1 >= FEWEST_POINTS:
@@ -74,7 +74,8 @@ def points(rows: Rows, features: Sequence[str]) -> Indices | None:
     return None
 
 
-def _may_be_parameter(name: str) -> bool:
+def may_be_parameter(name: str) -> bool:
+    """Return whether a name can be a setting's, and is no counter's, sensor's or label's."""
     found = classify(name)
     is_measured = kind_of(name, "") in ("temperature", "fan") or _COUNTED.search(
         " ".join(words(name))
