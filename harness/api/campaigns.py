@@ -40,7 +40,7 @@ from harness.campaign.stdin import redirected_file, refuse_piped_input
 from harness.core import remedies
 from harness.core.documents import UNREADABLE
 from harness.core.errors import ConfigError, DataError
-from harness.core.files import file_errors, result_directory
+from harness.core.files import file_errors, require_writable, result_directory
 from harness.core.notes import Note
 from harness.core.plan import Invocation, Plan, extended
 from harness.core.progress import OnProgress, announce
@@ -248,6 +248,7 @@ def resume(
         raise ConfigError(f"{path} holds no lab, as in a deposit", "resume the original directory")
     if header.kind not in ("campaign", "tune") and (secrets or words):
         raise ConfigError(f"{path} needs no {option('set')} and no program", "leave them out")
+    require_writable(path)
     the_lab = choose_lab(lab or header.plan.lab_name, demo_by_default=header.lab.emulate)
     the_lab = the_lab.only(header.plan.nodes, str(path))
     require_same_lab(recording, the_lab)

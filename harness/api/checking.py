@@ -29,7 +29,7 @@ from harness.checks.meter_rules import MeterRules
 from harness.checks.needs import inspect_needs, wanted
 from harness.core.config import seconds
 from harness.core.errors import ConfigError
-from harness.core.files import file_errors, replacing, result_directory, to_json
+from harness.core.files import file_errors, replacing, result_directory, to_json, unused_directories
 from harness.core.formatting import plural
 from harness.core.journal import NodeFacts, Phase
 from harness.core.lab import Lab
@@ -166,8 +166,10 @@ def check(
         raise ConfigError(
             f"no node has a `host`, so none can run {folders[0].name}", "give one a host"
         )
-    given = None if out is None else as_path(out, "out")
-    path = result_directory(given, f"check-{the_lab.name}", simulated=the_lab.simulated)
+    if out is None:  # that it cannot be written is then a finding
+        path = next(unused_directories(f"check-{the_lab.name}", simulated=the_lab.simulated))
+    else:
+        path = result_directory(as_path(out, "out"), "")
     if the_lab.simulated:
         announce(progress, SIMULATED)
     with ExitStack() as stack:

@@ -8,7 +8,7 @@ from harness.api.dataset_options import DatasetOptions, parse_options
 from harness.api.finish import require_aligned
 from harness.api.paths import PathName, as_path
 from harness.api.reports import Report, refresh_report
-from harness.core.files import file_errors
+from harness.core.files import file_errors, require_writable
 from harness.core.progress import OnProgress, Progress
 from harness.core.summary import Block
 from harness.dataset import build
@@ -43,6 +43,8 @@ def build_dataset(
     path, chosen = as_path(directory, "directory"), parse_options(options)
     if not reset:
         chosen = build.stored_options(path).updated(chosen)
+    if path.is_dir():
+        require_writable(path)
     if progress:
         progress(Progress("Building the dataset"))
     metadata = build.build_dataset(path, chosen).metadata

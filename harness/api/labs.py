@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from harness.api.arguments import as_list, one_name
 from harness.api.paths import PathName, as_path
 from harness.core.errors import ConfigError, LabError
-from harness.core.files import bundled, file_errors
+from harness.core.files import NEW_FILE, bundled, claim_file, file_errors, replacing
 from harness.core.lab import DEFAULT_LAB as DEFAULT_LAB
 from harness.core.lab import Lab, Ssh, load_lab
 from harness.core.progress import OnProgress, counter
@@ -53,12 +53,12 @@ def init_lab(
         raise ConfigError(
             f"{path} already exists and is never overwritten", f"edit it, or use {option('out')}"
         )
+    claim_file(path, NEW_FILE)
     ssh = Ssh() if ssh_config is None else _ssh_settings(as_path(ssh_config, "ssh-config"))
     surveys = survey_all(nodes, ssh, counter(progress, "Surveying the nodes"))
     ports = serial_ports()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("x", encoding="utf-8") as file:
-        file.write(draft(surveys, ssh, ports))
+    with replacing(path) as scratch:
+        scratch.write_text(draft(surveys, ssh, ports), encoding="utf-8")
     return LabDraft(path, surveys, ports)
 
 

@@ -18,12 +18,12 @@ from harness.api.arguments import (
 from harness.api.paths import PathName, as_path
 from harness.api.reports import refresh_report
 from harness.core.errors import ConfigError
-from harness.core.files import file_errors, require_replaceable
+from harness.core.files import claim_file, file_errors
 from harness.core.progress import OnProgress, Progress
 from harness.core.remedies import option
 from harness.dataset.store import Dataset
 from harness.models.inputs.data import Data, DataInput
-from harness.models.model import Model, load_model
+from harness.models.model import MODEL_FILE, Model, load_model
 from harness.models.prediction import ESTIMATES_FILE, Prediction, predict_rows
 from harness.models.scoring.evaluation import Evaluation, evaluate_model
 from harness.models.scoring.splits import FOLDS
@@ -64,6 +64,7 @@ def train(
     inputs, file = data_inputs(data), _output(out, "out")
     if file:
         _refuse_input_as_output(file, "out", inputs)
+        claim_file(file, MODEL_FILE)
     trained = train_model(
         inputs,
         file,
@@ -125,7 +126,7 @@ def predict(
     inputs = [source] if isinstance(model, Model) else [source, Path(model)]
     for name, file in files.items():
         _refuse_input_as_output(file, name, inputs)
-        require_replaceable(file, ESTIMATES_FILE)
+        claim_file(file, ESTIMATES_FILE)
     if progress:
         progress(Progress("Estimating"))
     return predict_rows(opened, source, files.get("out"), files.get("daily"), files.get("runs"))

@@ -17,7 +17,7 @@ from harness.core import formatting
 from harness.core.config import convert, seconds
 from harness.core.errors import ConfigError
 from harness.core.exporter import Exporter, exporting
-from harness.core.files import file_errors, result_directory
+from harness.core.files import file_errors, require_writable, result_directory
 from harness.core.journal import Header, SessionStart
 from harness.core.lab import Lab
 from harness.core.notes import Note
@@ -100,6 +100,7 @@ def record(
                 f"{path} was not made by {command('record')}", f"give another {option('out')}"
             )
         require_same_lab(earlier, the_lab)
+        require_writable(path)
         with exporting(listen, progress) as exporter:
             return _record(the_lab, path, None, duration_s, progress, exporter=exporter)
     with exporting(listen, progress) as exporter:

@@ -9,7 +9,7 @@ import msgspec
 
 from harness.api.paths import PathName, as_path
 from harness.core.errors import ConfigError, HarnessError
-from harness.core.files import file_errors, why_kept
+from harness.core.files import claim_file, file_errors, why_kept
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress
 from harness.core.recording import JOURNAL
@@ -47,7 +47,7 @@ def write_report(
     """Write the report of a result directory or a deposit, as one HTML file."""
     from harness.dataset.current import load_current
     from harness.dataset.store import is_dataset
-    from harness.report.page import build_report
+    from harness.report.page import REPORT_FILE, build_report
 
     path = as_path(directory, "directory")
     file = None if out is None else as_path(out, "out")
@@ -55,6 +55,8 @@ def write_report(
         raise ConfigError(
             f"{option('out', str(file))} is not a web page", "name a file that ends in .html"
         )
+    if file or path.is_dir():
+        claim_file(file or path / REPORT, REPORT_FILE)
     if progress:
         progress(Progress("Writing the report"))
     notes = load_current(path)[1] if is_dataset(path) else []

@@ -13,7 +13,7 @@ from harness.api.campaign_state import CampaignState, state_of
 from harness.api.datasets import load
 from harness.api.paths import PathName, as_path
 from harness.core.errors import ConfigError, DataError
-from harness.core.files import file_errors, require_replaceable, signed
+from harness.core.files import claim_file, file_errors, signed
 from harness.core.notes import Note, distinct
 from harness.core.plan import Plan
 from harness.core.progress import OnProgress, announce
@@ -158,7 +158,7 @@ def summarise(
     baseline = None if baseline is None else one_name(baseline, "baseline")
     file = None if csv is None else as_path(csv, "csv")
     if file:
-        require_replaceable(file, SUMMARY_FILE)
+        claim_file(file, SUMMARY_FILE)
     if isinstance(given[0], Path) and len(given) == 1 and (inside := _results_in(given[0])):
         results = _listing(inside)
         table = pd.DataFrame([state.row() for state in results.campaigns])

@@ -116,8 +116,10 @@ def _replay(
     progress: OnProgress | None,
 ) -> Tuning:
     chosen = {key: [str(v).strip() for v in values] for key, values in settings.items()}
+    given = out and result_directory(out, "")
     table = open_replay(path, state.goal, chosen, parameters)
-    directory = result_directory(out, f"tune-{path.stem}", simulated=table.origin == "simulated")
+    is_simulated = table.origin == "simulated"
+    directory = given or result_directory(None, f"tune-{path.stem}", simulated=is_simulated)
     search = Search(
         table,
         table.measure,

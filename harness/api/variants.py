@@ -8,7 +8,7 @@ from harness.api.arguments import SettingValues, setting_lists
 from harness.api.paths import PathName, as_path
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError
-from harness.core.files import file_errors, replacing
+from harness.core.files import NEW_FILE, claim_file, file_errors, replacing
 from harness.core.lab import Lab
 from harness.core.remedies import setting
 from harness.core.suite import find, kind_of
@@ -45,6 +45,8 @@ def write_variant(
     from harness.campaign.variant_plan import choose
     from harness.kernels.kernel import FREQUENCY, load_kernel
 
+    if path := None if out is None else as_path(out, "out"):
+        claim_file(path, NEW_FILE)
     name = kernel if isinstance(kernel, str) else str(as_path(kernel, "kernel"))
     if kind_of(folder := find(name)) != "kernel":
         raise ConfigError(f"{name} has no kernel.toml, so no variants", "try mm, stencil or lu")
@@ -58,7 +60,6 @@ def write_variant(
     choice.kernel.space({key: [value] for key, value in point.items()})  # checks the constraints
     point.pop(FREQUENCY, None)
     code = choice.kernel.variant(point, choice.tools.generator)
-    path = None if out is None else as_path(out, "out")
     if path:
         with replacing(path) as scratch:
             scratch.write_text(code)

@@ -65,12 +65,14 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         from harness.cli.output import choose_json, emit, fail, interrupt_on_termination
+        from harness.core.calls import system_fault
         from harness.core.errors import HarnessError, LabError
         from harness.core.remedies import on_command_line
 
         interrupt_on_termination()
         # Bad usage stops click before it reads --json.
         asked_for_json = "--json" in takewhile(lambda word: word != "--", ctx.args)
+        arguments = list(ctx.args)
         try:
             with on_command_line():
                 return super().invoke(ctx)
@@ -81,12 +83,10 @@ class Commands(click.Group):
             raise
         except HarnessError as error:
             fail(ctx, str(error), 1 if isinstance(error, LabError) else 2)
-        except BrokenPipeError:
-            raise  # from --help; click ends quietly
-        except OSError as error:
-            if error.errno is None:
+        except Exception as error:  # outside an API function, as in loading a library
+            if (fault := system_fault(error, arguments)) is None:
                 raise
-            fail(ctx, ": ".join(map(str, filter(None, [error.filename, error.strerror]))), 2)
+            fail(ctx, str(fault), 2)
         except KeyboardInterrupt as interruption:
             fail(ctx, str(interruption) or "interrupted", 130)
 

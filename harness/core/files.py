@@ -1,10 +1,10 @@
 """Where bundled files lie, and how derived files and result directories come into being."""
 
-import errno
 import itertools
 import os
 import re
 import stat
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,21 +14,16 @@ from typing import Any
 
 import msgspec
 
+from harness.core.calls import file_errors as file_errors
+from harness.core.calls import hold
 from harness.core.errors import ConfigError
 from harness.core.recording import JOURNAL, RAW
 from harness.core.remedies import option
+from harness.core.scratch import in_use, is_scratch, locked_folder, scratch_folder
 
 PACKAGE = Path(__file__).resolve().parent.parent
 SIGNATURE_BYTES = 4096
 DEPOSIT_SUMS = "SHA256SUMS"
-_FILE_REMEDIES = {
-    errno.ENOENT: "check the path",
-    errno.ENOTDIR: "check the path",
-    errno.EISDIR: "name a file",
-    errno.EACCES: "change its permissions, or name another path",
-    errno.EROFS: "name a path that can be written",
-    errno.ENOSPC: "free some space, or name a path on another disk",
-}
 
 
 def bundled(name: str) -> Path:
@@ -88,42 +83,41 @@ def why_kept(path: Path, kind: FileKind) -> str | None:
 
 
 def require_replaceable(path: Path, kind: FileKind) -> None:
-    """Raise if writing at `path` would lose something. Call it before long work, too."""
+    """Raise if writing at `path` would lose something."""
     if why := why_kept(path, kind):
         raise ConfigError(
             f"{path} {why}, and is never overwritten", "move it, or name another file"
         )
 
 
+def claim_file(path: Path, kind: FileKind) -> None:
+    """Raise before the work if `path` cannot be written, and keep other commands from it."""
+    require_replaceable(path, kind)
+    hold(scratch_folder(path, purpose="claim"))
+
+
+def require_writable(folder: Path) -> None:
+    """Raise before the work if no file can be made in a folder that exists."""
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        error.filename = str(folder)
+        raise
+
+
 @contextmanager
 def replacing(path: Path, kind: FileKind = NEW_FILE) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` atomically if the block succeeds.
 
-    Only an earlier file of the same `kind` is replaced.
+    Only an earlier file of the same `kind` is replaced. Two writers of one path take turns.
     """
     require_replaceable(path, kind)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
-        yield scratch
+    with scratch_folder(path, wait=True) as folder:
+        yield (scratch := folder / path.name)
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
         require_replaceable(path, kind)
         scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-@contextmanager
-def file_errors() -> Iterator[None]:
-    """Turn the system's refusal of a file into a `ConfigError`. Also use as `@file_errors()`."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno is None or isinstance(error, BrokenPipeError):
-            raise
-        problem = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
-        raise ConfigError(problem, _FILE_REMEDIES.get(error.errno, "")) from error
 
 
 def to_json(document: object) -> bytes:
@@ -136,15 +130,33 @@ def _plain(value: Any) -> object:
 
 
 def result_directory(out: Path | None, title: str, *, simulated: bool = False) -> Path:
-    """Choose, but do not create, a result directory that holds nothing yet."""
-    if out is not None:
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise ConfigError(
-                f"{out} already exists and is never overwritten", f"give another {option('out')}"
-            )
-        return out
+    """Make a result directory that holds nothing yet, and keep other commands from it.
+
+    It is held until the API function returns, and then removed if nothing was put in it.
+    """
+    if out is None:
+        names = unused_directories(title, simulated=simulated)
+        return next(path for path in names if hold(locked_folder(path)) and _is_empty(path))
+    is_folder = out.is_dir() or not os.path.lexists(out)
+    if is_folder and not hold(locked_folder(out)):
+        raise in_use(out)
+    if not is_folder or not _is_empty(out):
+        raise ConfigError(
+            f"{out} already exists and is never overwritten", f"give another {option('out')}"
+        )
+    if out.exists():
+        require_writable(out)
+    return out
+
+
+def unused_directories(title: str, *, simulated: bool = False) -> Iterator[Path]:
+    """Yield the default names of a result directory that do not exist yet."""
     safe = "".join(c if c.isalnum() or c in "-_+" else "_" for c in title)[:60]
     label = f"{safe}-simulated" if simulated else safe
     stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(path for name in names if not (path := Path("results", name)).exists())
+    return (path for name in names if not os.path.lexists(path := Path("results", name)))
+
+
+def _is_empty(folder: Path) -> bool:
+    return not folder.exists() or all(map(is_scratch, folder.iterdir()))

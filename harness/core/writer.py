@@ -1,13 +1,10 @@
 """Writing a recording: any thread hands over rows, and one thread puts them on disk."""
 
-import errno
-import fcntl
 import hashlib
 import itertools
 import math
 import os
 import queue
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -42,6 +39,7 @@ from harness.core.plan import Plan
 from harness.core.recording import JOURNAL, Recording, read_recording
 from harness.core.redaction import STAND_IN, SecretMasker, is_secret
 from harness.core.remedies import command, option
+from harness.core.scratch import try_lock
 from harness.core.suspend import SLEPT, sleep_between_ns, sleep_since_ns, total_sleep_ns
 from harness.core.version import __version__
 
@@ -147,32 +145,12 @@ class Writer:
         self._closing = threading.Event()
         self._sleep_watch = threading.Thread(target=self._log_sleeps, name="sleeps", daemon=True)
 
-    def _lock(self, journal: BinaryIO) -> None:
-        """Raise `BlockingIOError` if another process holds the journal."""
-        try:
-            fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
-            # The file system has no locks. An abstract socket is one for this machine at least.
-            status = os.fstat(journal.fileno())
-            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as lock:
-                try:
-                    lock.bind(f"\0harness-file-{status.st_dev}-{status.st_ino}")
-                except OSError:
-                    raise BlockingIOError from None
-                self._locks.enter_context(lock.dup())
-
     def __enter__(self) -> Self:
         (self.path / "raw").mkdir(parents=True, exist_ok=True)
         journal = self._files[JOURNAL] = (self.path / JOURNAL).open("ab", buffering=0)
-        try:
-            self._lock(journal)
-        except BlockingIOError:
+        if not try_lock(journal.fileno(), self._locks):
             journal.close()
-            raise ConfigError(
-                f"another harness is writing to {self.path}", "stop it first"
-            ) from None
+            raise ConfigError(f"another harness is writing to {self.path}", "stop it first")
         if self._header is not None and os.fstat(journal.fileno()).st_size:
             journal.close()
             raise ConfigError(

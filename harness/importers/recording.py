@@ -1,7 +1,5 @@
 """From other tools' files to a result directory, all of it or nothing."""
 
-import os
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -10,12 +8,12 @@ from pathlib import Path
 import msgspec
 
 from harness.core.errors import ConfigError, DataError, suggest
-from harness.core.files import result_directory
 from harness.core.journal import SYNC_PHASES
 from harness.core.notes import Note
 from harness.core.plan import Plan
-from harness.core.recording import is_simulated_stream
+from harness.core.recording import JOURNAL, RAW, is_simulated_stream
 from harness.core.remedies import option, quoted_option
+from harness.core.scratch import scratch_folder
 from harness.core.writer import Writer, new_header
 from harness.dataset.options import Options, options_note
 from harness.importers import plain_table
@@ -49,17 +47,16 @@ def write_recording(
     options: Options | None = None,
 ) -> None:
     """Write a recording to `out`, which must be empty. The default title is the first log's."""
-    out = result_directory(out, "").resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    folder = out.with_name(f".{os.getpid()}.{out.name}")
-    folder.mkdir()
+    # Inside `out`, which may be the only place to write, a mount or the working directory.
     try:
-        _write(folder, sources, settings, event_files, title, options)
-        out.mkdir(exist_ok=True)  # it may be the working directory, so it is filled, not replaced
-        for item in sorted(folder.iterdir(), reverse=True):  # the journal comes last
-            shutil.move(item, out)
-    finally:
-        shutil.rmtree(folder)
+        with scratch_folder(out / RAW) as folder:
+            _write(folder, sources, settings, event_files, title, options)
+            (folder / RAW).rename(out / RAW)
+            (folder / JOURNAL).rename(out / JOURNAL)
+    except OSError as error:
+        if error.filename == str(out / RAW):
+            error.filename = str(out)
+        raise
 
 
 def _write(
