@@ -28,7 +28,7 @@ from harness.core.notes import Note
 from harness.core.plan import Plan, PlannedRun
 from harness.core.progress import OnProgress, announce
 from harness.core.recording import JOURNAL, Recording, read_recording
-from harness.core.remedies import command
+from harness.core.remedies import command, option
 from harness.core.summary import Block
 from harness.core.writer import new_header
 from harness.dataset.options import Options, options_note
@@ -58,11 +58,15 @@ class CampaignResult(Finished):
     def summary(self) -> Iterator[Block]:
         yield from super().summary()
         if self.failed_runs:
-            yield (
-                f"{self.failed_runs} of {self.total_runs} runs did not succeed; "
-                f"their output is in {self.directory}/raw/output"
-            )
+            yield f"{self.failed_runs} of {self.total_runs} runs did not succeed."
         yield from map(str, self.lab_notes)
+
+    def _suggestions(self) -> Iterator[str]:
+        yield from super()._suggestions()
+        is_single = self.dataset.costs.workloads["runs"].max() == 1
+        if self.ok and is_single and self.dataset.metadata.kind == "campaign":
+            more = command("resume", self.directory, options=[option("repeat", 3)])
+            yield f"{more} adds intervals."
 
 
 def simulated_notes(lab: Lab) -> list[Note]:

@@ -33,12 +33,12 @@ from harness.core.files import file_errors, replacing, result_directory, to_json
 from harness.core.formatting import plural
 from harness.core.journal import NodeFacts, Phase
 from harness.core.lab import Lab
-from harness.core.notes import Note
+from harness.core.notes import Note, without_repeats
 from harness.core.observed import CheckedChannel
 from harness.core.progress import OnProgress, announce
 from harness.core.recording import read_recording
-from harness.core.remedies import option
-from harness.core.summary import Block, Summarised, Table
+from harness.core.remedies import command, option
+from harness.core.summary import Block, Brief, Detail, Summarised, Table, next_step
 from harness.core.writer import new_header
 
 MIN_SLOT_S, MAX_SLOT_S = 3, 600
@@ -97,16 +97,29 @@ class CheckResult(Summarised):
     def summary(self) -> Iterator[Block]:
         if self.full:
             headers = ["channel", "meter", "feeds", *DECIMALS, "against"]
-            yield Table("", headers, list(map(_channel_row, self.channels)), None)
+            rows = list(map(_channel_row, self.channels))
+            yield Detail(Table("", headers, rows))
+            title = "Power channels: the node that each really measures, and its rise under load"
+            headers = ["channel", "meter", "measures", "idle W", "rise W", "lag s"]
+            yield Brief(Table(title, headers, [[*row[:3], *row[6:8], row[3]] for row in rows]))
         # The table above says all that these would.
         shown = [f for f in self.findings if f.level != "ok" or f.check not in ("wiring", "timing")]
-        yield Table("", ["", "check", "subject", "finding, and remedy"], _finding_rows(shown), None)
+        headers = ["", "check", "subject", "finding, and remedy"]
+        yield Detail(Table("", headers, _finding_rows(shown)))
+        for level in LEVELS[2:]:
+            notes = without_repeats(dict(enumerate(notes_of(self.findings, level))))
+            yield from (Brief(f"{_mark(level)}: {note}") for note in notes.values())
         if self.load_wanted and not self.full:
             yield "\nNo node was loaded: that takes a login, a meter and room for the results."
         totals = ", ".join(plural(self._count(level), level) for level in LEVELS[:1:-1])
-        yield f"\n{totals}. {SIMULATED}" if self.simulated else f"\n{totals}."
+        yield f"\n{totals}; {plural(self._count('ok'), 'test')} passed."
+        if self.simulated:
+            yield SIMULATED.text
         if self.directory:
             yield f"Results: {self.directory}"
+        again = f"mend each fault, and run {command('check')} again."
+        go_on = f"{command('campaign', 'npb')} runs benchmarks; {command('list')} names more."
+        yield Brief(next_step(go_on if self.ok else again))
 
     def document(self) -> CheckDocument:
         findings = [finding.document() for finding in self.findings]
@@ -129,13 +142,16 @@ def _channel_row(row: CheckedChannel) -> list[object]:
     return [*cells, row.against]
 
 
+def _mark(level: Level) -> str:
+    return "FAULT" if level == "fault" else level
+
+
 def _finding_rows(findings: Sequence[Finding]) -> list[list[str]]:
     rows = []
     for finding, subjects in merged(findings):
         if finding.level == "ok" and len(subjects) > MAX_SUBJECTS_SHOWN:
             subjects = [f"{subjects[0]} and {len(subjects) - 1} more"]
-        level = "FAULT" if finding.level == "fault" else finding.level
-        rows.append([level, finding.check, ", ".join(subjects), finding.detail])
+        rows.append([_mark(finding.level), finding.check, ", ".join(subjects), finding.detail])
         if finding.remedy:
             rows.append(["", "", "", f"-> {finding.remedy}"])
     return rows

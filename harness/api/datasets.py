@@ -13,6 +13,7 @@ from harness.core.progress import OnProgress, Progress
 from harness.core.summary import Block
 from harness.dataset import build
 from harness.dataset.current import load_current
+from harness.dataset.metadata import DIRECTORY
 from harness.dataset.store import Dataset
 
 
@@ -25,6 +26,7 @@ class BuiltDataset(Dataset):
 
     def summary(self) -> Iterator[Block]:
         yield from super().summary()
+        yield f"\nDataset: {self.path / DIRECTORY}"
         yield from self.report.summary()
 
 

@@ -70,7 +70,7 @@ def dry_run_of_workloads(lab: Lab, plan: Plan, estimates_s: Mapping[str, float])
     if plan.width_pct:
         bound = "at most"
     blocks: list[Block] = [
-        Table("", ["#", "workload", "run", "about (s)"], cells, None),
+        Table("", ["#", "workload", "run", "about (s)"], cells),
         f"\n{measured} measured runs{warmup}. "
         f"Total time: {bound} {duration(total_s)}, allowing for a 1 Hz meter.",
     ]
@@ -90,7 +90,7 @@ def dry_run_of_variants(
     turns = math.ceil(len(runs) / len(lab.workload_nodes))
     total_s = turns * timing.min_run_s(lab, timing.USUAL_METER_PERIOD_S)
     blocks: list[Block] = [
-        Table("", ["#", *rows[0]], [[n, *row.values()] for n, row in enumerate(rows, 1)], None),
+        Table("", ["#", *rows[0]], [[n, *row.values()] for n, row in enumerate(rows, 1)]),
         f"\n{len(runs)} measured runs of {len(runs) // repeat:,} variants, from a space of "
         f"{space.size:,}. Total time: at least {duration(total_s)}, with a 1 Hz meter.",
     ]

@@ -18,8 +18,8 @@ from harness.core.errors import DataError
 from harness.core.files import file_errors
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress
-from harness.core.remedies import command, option
-from harness.core.summary import Block, Summarised
+from harness.core.remedies import command, in_full, option
+from harness.core.summary import Block, Brief, Summarised, next_step
 from harness.dataset.documents import DatasetDocument
 
 if TYPE_CHECKING:
@@ -55,12 +55,19 @@ class Finished(Summarised):
         return [*self.dataset.notes, *of_model, *self.own_notes]
 
     def summary(self) -> Iterator[Block]:
-        yield from self.dataset.contents()
+        yield from self.dataset.summary()
         if self.model:
             yield from self.model.summary(brief=True)
         yield from self.own_notes
-        yield from self.dataset.costs.summary()
         yield f"\nResults: {self.directory}\nReport:  {self.report or 'not written'}"
+        yield Brief(next_step(*self._suggestions()))
+
+    def _suggestions(self) -> Iterator[str]:
+        yield f"{in_full(self.directory)} has the details."
+        channels = self.dataset.metadata.channels
+        has_features = any(channel.unit not in ("W", "J", "V", "A") for channel in channels)
+        if not self.model_wanted and has_features and any(c.target for c in channels):
+            yield f"{command('train', self.directory)} fits a power model."
 
     def document(self) -> FinishedDocument:
         fields = msgspec.structs.asdict(self.dataset.document())

@@ -1,6 +1,7 @@
 """What is bundled or installed: workloads, meter drivers, models and examples."""
 
 import sys
+import textwrap
 from collections.abc import Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -13,9 +14,15 @@ from harness.core import suite
 from harness.core.config import read_toml
 from harness.core.files import PACKAGE, file_errors
 from harness.core.progress import OnProgress, counter
-from harness.core.remedies import command
-from harness.core.summary import Block, Summarised, Table
+from harness.core.remedies import command, in_full
+from harness.core.summary import Block, Brief, Detail, Summarised, Table, next_step
 from harness.core.workload import Parameter, load_workload, spell
+
+KINDS = {
+    "workload": "Workloads",
+    "suite": "Suites of workloads",
+    "kernel": "Kernels, whose variants can be tuned",
+}
 
 
 class ListedWorkload(msgspec.Struct, Summarised, frozen=True, omit_defaults=True):
@@ -34,7 +41,7 @@ class ListedWorkload(msgspec.Struct, Summarised, frozen=True, omit_defaults=True
             default = parameter.default
             defaults = ",".join(map(spell, default if isinstance(default, list) else [default]))
             rows.append([name, defaults, ",".join(map(spell, parameter.choices)), parameter.help])
-        yield Table("", ["parameter", "default", "choices", "meaning"], rows, max_rows=None)
+        yield Table("", ["parameter", "default", "choices", "meaning"], rows)
 
     def document(self) -> "ListedWorkload":
         return self
@@ -57,15 +64,25 @@ class Catalogue(msgspec.Struct, Summarised, frozen=True):
 
     def summary(self) -> Iterator[Block]:
         workloads = [(each.name, each.kind, each.description) for each in self.workloads]
-        yield Table("Workloads", ["name", "kind", "what it is"], workloads, max_rows=None)
-        for title, plugins in (("Drivers", self.drivers), ("Models", self.models)):
+        yield Detail(Table("Workloads", ["name", "kind", "what it is"], workloads))
+        for kind, title in KINDS.items():
+            yield Brief(_names(title, [each.name for each in self.workloads if each.kind == kind]))
+        for title, plugins in (("Meter drivers", self.drivers), ("Models", self.models)):
             rows = [(plugin.name, plugin.description) for plugin in plugins]
-            yield Table(title, ["name", "what it is"], rows, max_rows=None)
+            yield Detail(Table(title, ["name", "what it is"], rows))
+            yield Brief(_names(title, [plugin.name for plugin in plugins]))
         imports = (command("import", f"example:{name}") for name in self.examples)
         yield f"\nExamples of real watts: {', '.join(imports)}"
+        parameters = f"{command('list', 'npb')} gives one workload's parameters."
+        yield Brief(next_step(f"{in_full()} says what each is.", parameters))
 
     def document(self) -> "Catalogue":
         return self
+
+
+def _names(title: str, names: list[str]) -> str:
+    lines = textwrap.wrap("  ".join(names), 76, break_on_hyphens=False)
+    return "\n  ".join([title, *lines])
 
 
 @overload

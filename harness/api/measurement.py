@@ -15,14 +15,12 @@ from harness.core.notes import Note
 from harness.core.plan import Plan
 from harness.core.progress import OnProgress, Progress
 from harness.core.recording import read_recording
-from harness.core.remedies import option
-from harness.core.summary import Block
+from harness.core.remedies import in_full, option
+from harness.core.summary import Block, Brief, next_step
 from harness.dataset.build import build_dataset
 from harness.dataset.ratios import are_known
 from harness.dataset.standings import standings
 from harness.dataset.store import Dataset
-
-MAX_MESSAGES = 5
 
 
 class MeasurementDocument(ResultsDocument, kw_only=True):
@@ -43,10 +41,9 @@ class Measurement(CostComparison):
         return bool(is_metered and (self.dataset.runs["status"] == "ok").all())
 
     def summary(self) -> Iterator[Block]:
-        yield f"Results: {self.directory}"
-        told = self.dataset.runs.query("message != ''").dropna(subset="message")
-        yield from (told["workload"] + ": " + told["message"]).unique()[:MAX_MESSAGES]
         yield from super().summary()
+        yield f"\nResults: {self.directory}"
+        yield Brief(next_step(f"{in_full(self.directory)} has every run."))
 
     def document(self) -> MeasurementDocument:
         return MeasurementDocument(**asdict(super().document()), directory=self.directory)

@@ -18,10 +18,18 @@ from harness.core.notes import Note, distinct
 from harness.core.plan import Plan
 from harness.core.progress import OnProgress, announce
 from harness.core.recording import JOURNAL, read_recording
-from harness.core.summary import Block, Summarised, Table
+from harness.core.remedies import command
+from harness.core.summary import Block, Brief, Detail, Items, Summarised, Table, details, next_step
 from harness.dataset import standings
 from harness.dataset.build import build_dataset
-from harness.dataset.describe import frame_table, job_size, records, simulated_mark
+from harness.dataset.describe import (
+    contents,
+    frame_table,
+    job_size,
+    records,
+    run_problems,
+    simulated_mark,
+)
 from harness.dataset.documents import CostsDocument
 from harness.dataset.regions import COLUMNS as REGION_COLUMNS
 from harness.dataset.regions import regions
@@ -31,7 +39,7 @@ from harness.dataset.summary import Cheapest
 from harness.tables.reading import write_csv
 
 SUMMARY_FILE = signed("a summary", rb"((campaign,)?(source,)?workload,job_nodes,runs|path,title),")
-MAX_SENTENCES = 12
+MAX_SENTENCES = 4
 HEADERS = {
     "workload": "workload",
     "runs": "runs",
@@ -79,54 +87,70 @@ class CostComparison(Summarised):
     """How far each directory has come. For a folder of them, this is all that is filled."""
     notes: list[Note]
     compared: list[Versus] = field(repr=False)
+    datasets: dict[str, Dataset] = field(default_factory=dict, repr=False)
+    """By the name of their directory. A running campaign's has no files left to read."""
     is_listing: bool = False
 
     def summary(self) -> Iterator[Block]:
         if self.is_listing:
-            headers = [
-                "directory",
-                "title",
-                "began (UTC)",
-                "state",
-                "runs",
-                "of",
-                "failed",
-                "watts",
-            ]
-            yield Table("", headers, [state.cells() for state in self.campaigns], None)
-            yield from self.notes
+            yield from self._listing()
             return
-        for state in self.campaigns:
-            yield from state.lines()
+        for name, dataset in self.datasets.items():
+            if len(self.datasets) > 1:
+                yield Detail(f"\n{name}:")
+            yield from details(contents(Path(name), dataset.metadata, dataset.runs))
         yield from self._tables()
         if self.workloads.empty:
+            for dataset in self.datasets.values():  # a recording's answer is its power
+                yield from (block for block in dataset.contents() if isinstance(block, Brief))
             yield "No measured run is finished."
-        yield from self.notes
         several = len({versus.own.campaign for versus in self.compared}) > 1
         others = [versus for versus in self.compared if versus.own is not versus.baseline]
-        lines = [versus.sentence(with_campaigns=several) for versus in others]
-        lines = lines if len(lines) <= MAX_SENTENCES else []
-        lines += map(str, self.cheapest_frequencies)
-        lines += [str(best) for best in self.best_settings if best.swept != ["freq"]]
-        if lines:
-            yield "\n" + "\n".join(lines)
+        ratios = Items("ratio", [versus.sentence(with_campaigns=several) for versus in others])
+        best = [*map(str, self.cheapest_frequencies)]
+        best += [str(best) for best in self.best_settings if best.swept != ["freq"]]
+        if best or 0 < len(others) <= MAX_SENTENCES:
+            yield ""
+        yield ratios if len(others) <= MAX_SENTENCES else Detail(ratios)
+        yield Items("sweep", best)
+        problems = (run_problems(Path(name), of.runs).rows for name, of in self.datasets.items())
+        yield Items("problem", [line for lines in problems for line in lines])
+        yield from self.notes
+        for state in self.campaigns:
+            yield from state.lines()
+
+    def _listing(self) -> Iterator[Block]:
+        headers = ["directory", "title", "began (UTC)", "state", "runs", "of", "failed", "watts"]
+        rows = [state.cells() for state in reversed(self.campaigns)]
+        yield Table("Results, the latest first", headers, rows, optional=["title", "began (UTC)"])
+        yield from self.notes
+        if self.campaigns:
+            yield Brief(next_step(f"{command('show', self.campaigns[-1].path)} opens the latest."))
 
     def _tables(self) -> Iterator[Block]:
         shown = self.workloads
         mark = simulated_mark("simulated" if (shown["origin"] == "simulated").any() else "measured")
+        if shown["origin"].nunique() > 1:
+            mark = mark.replace("(", "(some ")
         headers = {name: name for name in ("campaign", "source") if name in shown} | HEADERS
         if (shown["job_nodes"] > 1).any():
             headers["of"] = "of"
             shown = shown.assign(of=shown["job_nodes"].fillna(0).map(job_size))
+        if shown["origin"].nunique() > 1:
+            headers["origin"] = "watts"
         if shown["outliers"].any():
             headers["outliers"] = "outliers"
         title = f"One solution, with 95% intervals{mark}"
         if sources := sorted(shown["energy_source"].dropna().unique()):
             title += f"; energy from {', '.join(sources)}"
-        yield frame_table(title, shown, headers)
+        yield frame_table(
+            title, shown, headers, ["EDP J s", "± s", "outliers", "mean W", "runs", "time s"]
+        )
         leading = {"campaign": "campaign"} if "campaign" in self.regions else {}
-        yield frame_table(f"Regions, each time{mark}", self.regions, leading | REGION_HEADERS)
-        yield from (f"Withheld: {why}." for why in self.regions["message"].unique() if why)
+        title, optional = f"Regions, each time{mark}", ["from", "mean W", "times"]
+        yield frame_table(title, self.regions, leading | REGION_HEADERS, optional)
+        reasons = self.regions["message"].unique()
+        yield Items("reason", [f"Withheld: {why}." for why in reasons if why])
 
     def document(self) -> ResultsDocument:
         return ResultsDocument(
@@ -233,6 +257,7 @@ def results_of(campaigns: Sequence[OpenCampaign], baseline: str | None = None) -
         campaigns=[campaign.state for campaign in campaigns if campaign.state],
         notes=distinct([*notes, *standings.comparison_notes(compared)]),
         compared=compared,
+        datasets={each.name: each.dataset for each in campaigns if each.dataset},
     )
 
 

@@ -8,7 +8,7 @@ import click
 from harness.api.dataset_options import DatasetOptions
 from harness.cli.dataset_options import dataset_options
 from harness.cli.model_options import data_argument
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -16,7 +16,7 @@ from harness.cli.progress import shown_progress
 @data_argument
 @click.option("--model", default="auto", show_default=True, metavar="NAME", help="What to fit.")
 @dataset_options
-@json_option
+@output_options
 def ablate_command(data: tuple[Path, ...], model: str, **options: Unpack[DatasetOptions]) -> None:
     """Rebuild DATA with each combination of the cleaning steps, and score a model on each.
 

@@ -17,7 +17,7 @@ from harness.cli.campaign_options import (
 )
 from harness.cli.dataset_options import dataset_options
 from harness.cli.options import lab_option, out_option, settings_option
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -42,7 +42,7 @@ from harness.cli.progress import shown_progress
 @on_end_option
 @invocation_options
 @dataset_options
-@json_option
+@output_options
 def campaign_command(
     names: tuple[str, ...], dry_run: bool, **options: Unpack[CampaignOptions]
 ) -> None:

@@ -7,7 +7,7 @@ import click
 
 from harness.api.recording import StoppedEarly
 from harness.cli.options import F, comma_separated
-from harness.cli.output import say, show_summary
+from harness.cli.output import show_summary
 from harness.core.errors import LabError
 
 _PROGRAM = "harness.program"
@@ -112,5 +112,5 @@ def shown_without_winner() -> Iterator[None]:
         from harness.tuning.result import NoWinnerError
 
         if isinstance(error, NoWinnerError) and error.result:
-            say(str(error.result))
+            show_summary(error.result)
         raise

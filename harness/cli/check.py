@@ -6,7 +6,7 @@ import click
 
 from harness.api.checking import check
 from harness.cli.options import lab_option, out_option, settings_option
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -25,7 +25,7 @@ from harness.cli.progress import shown_progress
     help="How long a load lasts (default 7s; never under three readings of the slowest meter).",
 )
 @settings_option("As for `campaign`: check what these settings need.")
-@json_option
+@output_options
 def check_command(
     names: tuple[str, ...],
     lab: str | None,

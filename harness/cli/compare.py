@@ -7,7 +7,7 @@ import click
 
 from harness.cli.model_options import FittingOptions, data_argument, fitting_options
 from harness.cli.options import comma_separated
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -34,7 +34,7 @@ from harness.cli.progress import shown_progress
     help="Learn from generic (1), also a run of each kind (2), or a run of everything (3).",
 )
 @fitting_options
-@json_option
+@output_options
 def compare_command(
     data: tuple[Path, ...],
     models: list[str],

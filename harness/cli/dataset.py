@@ -7,7 +7,7 @@ import click
 
 from harness.api.dataset_options import DatasetOptions
 from harness.cli.dataset_options import dataset_options, shown_if_unaligned
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -15,7 +15,7 @@ from harness.cli.progress import shown_progress
 @click.argument("directory", type=click.Path(path_type=Path))
 @dataset_options
 @click.option("--reset", is_flag=True, help="Forget the options of the last build.")
-@json_option
+@output_options
 def dataset_command(directory: Path, reset: bool, **options: Unpack[DatasetOptions]) -> None:
     """Rebuild the dataset in DIRECTORY from its raw streams.
 

@@ -7,7 +7,7 @@ import click
 from harness.api.estimating import estimate
 from harness.cli.model_options import model_argument
 from harness.cli.options import lab_option, listen_option
-from harness.cli.output import json_option, reader_has_left, say, show, tell, wants_json
+from harness.cli.output import output_options, reader_has_left, say, show, tell, wants_json
 from harness.core.progress import Progress
 
 
@@ -18,7 +18,7 @@ from harness.core.progress import Progress
 @click.option("--duration", metavar="TIME", help="Such as 30s or 10m (default: until Ctrl-C).")
 @click.option("--period", metavar="TIME", help="Default: that of the model's training data.")
 @listen_option
-@json_option
+@output_options
 def estimate_command(
     model_path: Path,
     lab: str | None,

@@ -6,7 +6,7 @@ import click
 
 from harness.cli.dataset_options import dataset_options, shown_if_unaligned
 from harness.cli.options import out_option
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -46,7 +46,7 @@ from harness.cli.progress import shown_progress
 @click.option("--start", metavar="TIME", help="What time 0 stands for in a log with no dates.")
 @click.option("--period", metavar="SECONDS", help="The step of a log with no times.")
 @dataset_options
-@json_option
+@output_options
 def import_command(files: tuple[str, ...], **options: Any) -> None:
     """Turn other tools' logs into a recording and a dataset.
 

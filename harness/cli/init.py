@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from harness.api.labs import DEFAULT_LAB, init_lab
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -23,7 +23,7 @@ from harness.cli.progress import shown_progress
     type=click.Path(dir_okay=False),
     help="An OpenSSH configuration to use in place of ~/.ssh/config.",
 )
-@json_option
+@output_options
 def init_command(hosts: tuple[str, ...], out: Path, ssh_config: str | None) -> None:
     """Write a commented lab file, with the sensors that the nodes have.
 

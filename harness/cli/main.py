@@ -50,8 +50,9 @@ class Commands(click.Group):
             formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args[:1] == ["--json"] and args[1:]:
-            args = [args[1], "--json", *args[2:]]
+        early = list(takewhile(lambda word: word in ("--json", "--verbose", "-v"), args))
+        if rest := args[len(early) :]:
+            args = [rest[0], *early, *rest[1:]]
         return super().parse_args(ctx, ["--help"] if args == ["help"] else args)
 
     def resolve_command(

@@ -8,7 +8,7 @@ import click
 from harness.api.measuring import MeasureOptions, measure
 from harness.cli.campaign_options import invocation_options, node_option, stopping_options
 from harness.cli.options import lab_option, out_option, settings_option
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -23,7 +23,7 @@ from harness.cli.progress import shown_progress
 @click.option("--warmup/--no-warmup", default=None, help="Begin with an uncounted run of each.")
 @invocation_options
 @click.option("--seed", type=int, default=0, show_default=True, help="Seeds the order of the runs.")
-@json_option
+@output_options
 def measure_command(commands: tuple[str, ...], **options: Unpack[MeasureOptions]) -> None:
     """Measure the energy of programs, and compare each with the first.
 

@@ -7,22 +7,32 @@ from typing import NoReturn
 
 import click
 
+from harness.cli.options import F
 from harness.core.files import to_json
 from harness.core.formatting import printable
 from harness.core.notes import Note
-from harness.core.summary import Summarised, as_text, visible
+from harness.core.summary import Summarised, as_text, in_full, on_one_screen
 
 _JSON = "harness.json"
+_VERBOSE = "harness.verbose"
 _UNREAD = "harness.unread"
 
-json_option = click.option(
-    "--json",
-    is_flag=True,
-    expose_value=False,
-    is_eager=True,
-    callback=lambda ctx, _, value: choose_json(ctx) if value else None,
-    help="Print one JSON document on stdout.",
-)
+
+def output_options(command: F) -> F:
+    """Add `--verbose` and `--json`, which every command takes."""
+    for names, key, text in (
+        (["--json"], _JSON, "Print one JSON document on stdout."),
+        (["--verbose", "-v"], _VERBOSE, "Print everything, and not only one screen."),
+    ):
+        command = click.option(
+            *names,
+            is_flag=True,
+            expose_value=False,
+            is_eager=True,
+            callback=lambda context, _, given, key=key: context.meta.update({key: given}),
+            help=text,
+        )(command)
+    return command
 
 
 def choose_json(context: click.Context) -> None:
@@ -30,8 +40,16 @@ def choose_json(context: click.Context) -> None:
 
 
 def wants_json() -> bool:
+    return _is_set(_JSON)
+
+
+def is_verbose() -> bool:
+    return _is_set(_VERBOSE)
+
+
+def _is_set(key: str) -> bool:
     context = click.get_current_context(silent=True)
-    return bool(context and context.meta.get(_JSON))
+    return bool(context and context.meta.get(key))
 
 
 def say(text: str = "") -> None:
@@ -61,7 +79,7 @@ def _discard(descriptor: int) -> None:
 
 def reader_has_left() -> bool:
     """Return whether a pipe that the command printed to was closed."""
-    return bool(click.get_current_context().meta.get(_UNREAD))
+    return _is_set(_UNREAD)
 
 
 def show(result: Summarised) -> None:
@@ -73,8 +91,10 @@ def show(result: Summarised) -> None:
 
 def show_summary(result: Summarised) -> None:
     """Print a result without its JSON document, as before an error."""
-    for block in visible(result.summary()):
-        (tell if isinstance(block, Note) else say)(as_text(block))
+    view = in_full if is_verbose() else on_one_screen
+    for place, block in enumerate(view(result.summary())):
+        text = as_text(block)
+        (tell if isinstance(block, Note) else say)(text if place else text.lstrip("\n"))
 
 
 def emit(document: object) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from harness.cli.model_options import model_argument
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 from harness.core.errors import ConfigError
 
@@ -31,7 +31,7 @@ from harness.core.errors import ConfigError
     metavar="FILE.csv",
     help="Write each run's estimated energy, with its interval.",
 )
-@json_option
+@output_options
 def predict_command(
     model_path: Path, data: Path, out: Path | None, daily: Path | None, runs: Path | None
 ) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from harness.cli.options import F, comma_separated
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -49,7 +49,7 @@ def _words(name: str, metavar: str, text: str) -> Callable[[F], F]:
     metavar="URL",
     help="Or ZENODO_URL. To practise: https://sandbox.zenodo.org.",
 )
-@json_option
+@output_options
 def publish_command(directories: tuple[Path, ...], **options: Any) -> None:
     """Merge result directories into a deposit: a folder and an archive that others can cite.
 
@@ -68,7 +68,7 @@ def publish_command(directories: tuple[Path, ...], **options: Any) -> None:
     "--out", type=click.Path(path_type=Path), metavar="DIR", help="Keep the rebuilt tables here."
 )
 @click.option("--retrain", is_flag=True, help="Also fit the model again, and compare the scores.")
-@json_option
+@output_options
 def verify_command(deposit: Path, out: Path | None, retrain: bool) -> None:
     """Check DEPOSIT, a folder or its archive: its sums, its schema, and its tables.
 

@@ -7,7 +7,7 @@ import click
 from harness.api.recording import record
 from harness.cli.campaign_options import shown_if_stopped
 from harness.cli.options import lab_option, listen_option, out_option
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -17,7 +17,7 @@ from harness.cli.progress import shown_progress
 @click.option("--duration", metavar="TIME", help="Such as 90s, 10m or 5d (default: until Ctrl-C).")
 @click.option("--allow-down", is_flag=True, help="Start even if some meters do not answer yet.")
 @listen_option
-@json_option
+@output_options
 def record_command(
     lab: str | None, out: Path | None, duration: str | None, allow_down: bool, listen: str | None
 ) -> None:

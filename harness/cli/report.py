@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from harness.api.reports import write_report
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -17,7 +17,7 @@ from harness.cli.progress import shown_progress
     metavar="FILE.html",
     help="Default: report.html in DIRECTORY.",
 )
-@json_option
+@output_options
 def report_command(directory: Path, out: Path | None) -> None:
     """Write the report of DIRECTORY, a result directory or a deposit, as one HTML file."""
     with shown_progress() as progress:

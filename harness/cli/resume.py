@@ -17,7 +17,7 @@ from harness.cli.campaign_options import (
 )
 from harness.cli.dataset_options import dataset_options
 from harness.cli.options import lab_option, settings_option
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
 
@@ -34,7 +34,7 @@ from harness.cli.progress import shown_progress
 @click.option("--model/--no-model", default=None, help="Train a model at the end.")
 @on_end_option
 @dataset_options
-@json_option
+@output_options
 def resume_command(
     path: Path,
     lab: str | None,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 
 
 @click.command()
@@ -13,7 +13,7 @@ from harness.cli.output import json_option, show
 )
 @click.option("--baseline", metavar="WORKLOAD", help="What the ratios are to (default: the first).")
 @click.option("--csv", type=click.Path(path_type=Path), help="Also write the table to this file.")
-@json_option
+@output_options
 def show_command(directories: tuple[Path, ...], baseline: str | None, csv: Path | None) -> None:
     """Print each workload's time, energy and ratio to a baseline, with 95% intervals.
 

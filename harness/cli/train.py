@@ -6,7 +6,7 @@ from typing import Unpack
 import click
 
 from harness.cli.model_options import FittingOptions, data_argument, fitting_options, model_argument
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 from harness.core.errors import ConfigError
 
@@ -35,7 +35,7 @@ from harness.core.errors import ConfigError
 )
 @click.option("--curve", is_flag=True, help="For variants: also score growing training sets.")
 @fitting_options
-@json_option
+@output_options
 def train_command(
     data: tuple[Path, ...],
     out: Path | None,
@@ -72,7 +72,7 @@ def train_command(
 @click.command()
 @model_argument
 @data_argument
-@json_option
+@output_options
 def evaluate_command(model_path: Path, data: tuple[Path, ...]) -> None:
     """Score a trained model on DATA, which should be other data than it learnt from."""
     from harness.api.models import evaluate

@@ -8,7 +8,7 @@ import click
 
 from harness.cli.campaign_options import WithProgram, given_program, shown_without_winner
 from harness.cli.options import lab_option, out_option, settings_option
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 from harness.tuning.tuning import MAX_BUDGET, STRATEGIES
 
@@ -82,7 +82,7 @@ class _Options(TypedDict):
 @click.option("--parameters", default="", metavar="A,B", help="A replayed table's parameters.")
 @lab_option
 @out_option
-@json_option
+@output_options
 def tune_command(kernel: str | None, **options: Unpack[_Options]) -> None:
     """Search a kernel or a workload for the least energy, time, power or energy-delay product."""
     from harness.api.tuning import tune

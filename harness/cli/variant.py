@@ -6,7 +6,7 @@ import click
 
 from harness.api.variants import write_variant
 from harness.cli.options import settings_option
-from harness.cli.output import json_option, show
+from harness.cli.output import output_options, show
 
 
 @click.command("variant")
@@ -15,7 +15,7 @@ from harness.cli.output import json_option, show
 @click.option(
     "--out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="The C file."
 )
-@json_option
+@output_options
 def variant_command(kernel: str, settings: dict[str, list[str]], out: Path) -> None:
     """Write the C of one of a kernel's variants. It needs no lab, and runs nothing."""
     show(write_variant(kernel, settings=settings, out=out))

@@ -1,6 +1,11 @@
 """How numbers and times are shown to people, in the terminal, in notes and in the report."""
 
 import math
+import re
+from collections.abc import Sequence
+
+MAX_LISTED = 8
+_LONG_LIST = re.compile(rf"(?<![^\s(])(?:[^\s,]+, ){{{MAX_LISTED},}}[^\s,;)]*[^\s,;:.)]")
 
 
 def number(value: float, digits: int = 4, *, grouped: bool = False) -> str:
@@ -20,6 +25,19 @@ def cell(value: object, missing: str = "-", *, grouped: bool = False) -> str:
 def plural(count: int, noun: str) -> str:
     """Show a count with its noun: `1 run`, `2 runs`."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(names: Sequence[str], limit: int = MAX_LISTED) -> str:
+    """Join names with commas. Past the limit, show the first few and count the rest."""
+    if len(names) <= limit:
+        return ", ".join(names)
+    first = names[: (limit + 1) // 2]
+    return f"{', '.join(first)} and {len(names) - len(first):,} more"
+
+
+def shortened(text: str) -> str:
+    """Return a sentence in which each long list of names is cut to its first few and a count."""
+    return _LONG_LIST.sub(lambda names: listed(names[0].split(", ")), text)
 
 
 def duration(seconds: float) -> str:

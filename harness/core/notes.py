@@ -6,7 +6,7 @@ The wording is one table, kept in `templates/` as a file for each package that w
 import re
 import string
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -14,12 +14,18 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 
 from harness.core.config import Record
-from harness.core.formatting import number, plural
+from harness.core.formatting import listed, number, plural
 
 NoteLevel = Literal["info", "warning", "suspect"]
 Field: TypeAlias = "bool | int | float | str | Note | list[int | float | str | Note] | None"
 
 FREE_TEXT = "free_text"
+# The fields that say what a note is about, the most telling first.
+SUBJECTS = (
+    *("node", "nodes", "meter", "stream", "file", "workload", "campaign"),
+    *("channel", "channels", "column", "metric", "name"),
+)
+MIN_REPEATS = 3
 
 
 class Template(Record, frozen=True, kw_only=True):
@@ -108,6 +114,45 @@ def distinct(notes: Iterable[Note]) -> list[Note]:
     for note in notes:
         first.setdefault(note.text, note)
     return list(first.values())
+
+
+def without_repeats(notes: Mapping[int, Note]) -> dict[int, Note]:
+    """Return the notes by their keys, with those that differ only in subject and figures as one."""
+    alike: dict[object, dict[int, Note]] = {}
+    for key, note in notes.items():
+        alike.setdefault((note.level == "info", _kind(note)), {})[key] = note
+    kept: dict[int, Note] = {}
+    for group in alike.values():
+        if len(group) < MIN_REPEATS:
+            kept |= group
+            continue
+        (key, first), others = next(iter(group.items())), list(group.values())[1:]
+        own = _subjects(first)
+        names = (next((s for s in _subjects(note) if s not in own), "") for note in others)
+        where = listed([name for name in dict.fromkeys(names) if name], 5)
+        more = f"and {len(others):,} more like it" + (f": {where}" if where else "")
+        kept[key] = free_text(f"{first.text} ({more})", level=first.level)
+    return kept
+
+
+def _subjects(note: Note) -> list[str]:
+    values = [note.node, *(note.fields.get(name) for name in SUBJECTS)]
+    return [_Formatter().format_field(value, "") for value in values if value]
+
+
+def _kind(value: object, subjects: Iterable[str] = ()) -> object:
+    """Return what is left of a note or a field without its subjects and its numbers."""
+    if isinstance(value, Note):
+        subjects = [*subjects, *_subjects(value)]
+        rest = (field for name, field in value.fields.items() if name not in SUBJECTS)
+        return value.code, *(_kind(field, subjects) for field in rest)
+    if isinstance(value, list):
+        return frozenset(_kind(item, subjects) for item in value)
+    if isinstance(value, str):
+        for subject in subjects:
+            value = re.sub(rf"(?<!\w){re.escape(subject)}(?!\w)", "", value)
+        return re.sub(r"[\d.]+", "", value)
+    return None
 
 
 @cache

@@ -13,6 +13,7 @@ FUNCTIONS = {
     "init": "init_lab",
     "list": "catalogue",
     "report": "write_report",
+    "show": "summarise",
 }
 KEYWORDS = {"set": "settings", "author": "authors", "from": "from_model"}
 
@@ -54,6 +55,13 @@ def setting(key: str, value: str | float) -> str:
 def program(words: Sequence[str]) -> str:
     """Spell a campaign's program: `-- ./prog -v`, or `command=['./prog', '-v']`."""
     return shlex.join(["--", *words]) if _on_command_line else f"command={list(words)!r}"
+
+
+def in_full(directory: os.PathLike[str] | None = None) -> str:
+    """Spell how to see all of a result. Give the directory of one that is slow to make again."""
+    if not _on_command_line:
+        return "`print(result.full_text())`"
+    return command("show", directory, options=["--verbose"]) if directory else "--verbose"
 
 
 def command(name: str, *arguments: str | os.PathLike[str], options: Sequence[str] = ()) -> str:

@@ -15,7 +15,7 @@ from harness.core.notes import Note
 from harness.core.recording import JOURNAL
 from harness.core.remedies import command
 from harness.core.summary import Block, Summarised
-from harness.dataset.describe import WorkloadCosts, contents, dataset_document
+from harness.dataset.describe import WorkloadCosts, contents, dataset_document, run_problems
 from harness.dataset.documents import DatasetDocument
 from harness.dataset.metadata import DIRECTORY, FORMAT, METADATA, Metadata
 from harness.dataset.migration import migrate_metadata, migrate_tables
@@ -58,13 +58,14 @@ class Dataset(Summarised):
         return [*self.opening_notes, *self.metadata.notes]
 
     def contents(self) -> Iterator[Block]:
-        """Yield the summary's first part: the channels, the alignment, the runs and the notes."""
-        yield from self.opening_notes
-        yield from contents(self.path, self.metadata, self.runs)
+        """Yield the channels, the alignment and each run. Most are details."""
+        return contents(self.path, self.metadata, self.runs)
 
     def summary(self) -> Iterator[Block]:
         yield from self.contents()
         yield from self.costs.summary()
+        yield run_problems(self.path, self.runs)
+        yield from self.notes
 
     def document(self) -> DatasetDocument:
         return dataset_document(self.path, self.metadata, self.runs, self.costs)

@@ -107,7 +107,7 @@ class LabDraft(Summarised):
         reached = [node for node in self.document().nodes if not node.error]
         rows = [[node.name, node.host, node.cores, node.counters, node.covers] for node in reached]
         headers = ["node", "host", "cores", "counters", "its own sensors cover"]
-        yield Table("", headers, rows, max_rows=None)
+        yield Table("", headers, rows)
         yield from self.notes
         if self.serial_ports:
             yield f"\nSerial ports: {', '.join(self.serial_ports)}"

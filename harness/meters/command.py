@@ -1,4 +1,4 @@
-"""object program that prints readings, one line each."""
+"""A program that prints readings, one line each."""
 
 import os
 import re

@@ -133,6 +133,10 @@ class Estimator:
             raise NotImplementedError("declare fields with init=False, or `state` and `restore`")
         return {part.name: part.metadata.get("key", part.name) for part in kept}
 
+    def workings(self) -> list[str]:
+        """Return lines on how it is built, which only `--verbose` shows."""
+        return []
+
     def notes(self) -> list[str]:
         """Return lines for the summary: the procedure used, what was chosen, any limits."""
         return []

@@ -18,8 +18,8 @@ from harness.core.errors import ConfigError, DataError
 from harness.core.files import file_errors, replacing, signed
 from harness.core.formatting import number
 from harness.core.notes import Note
-from harness.core.remedies import command
-from harness.core.summary import Block, Summarised, Table
+from harness.core.remedies import command, option
+from harness.core.summary import Block, Brief, Detail, Summarised, Table, details, next_step
 from harness.core.version import __version__
 from harness.models.adaptation import AdaptedModel
 from harness.models.domain import Domain, RangeCheck
@@ -98,6 +98,8 @@ class Card(_Description, kw_only=True):
 
     held_out: Points | None = None
     domain: Domain | None = None
+    workings: list[str] = []
+    """Those of `notes` that only a specialist needs."""
     row_sketch: list[int] = []
     """The least hashes of the training rows, by which `evaluate` knows those rows again."""
 
@@ -227,39 +229,58 @@ class Model(Summarised):
         return RangeCheck(self._numeric, card.ranges, card.domain, extrapolates=extrapolates)
 
     def summary(self, *, brief: bool = False) -> Iterator[Block]:
-        """Yield the model's size, choices and scores. `brief` omits those by workload and node."""
+        """Yield the model's size, choices and scores. A `brief` screen has only one score."""
         card = self.card
         warnings = [f"WARNING: {note}" for note in card.warnings]
+        if brief:
+            yield Brief(summaries.in_a_sentence(card.scores, card.model, card.target, card.unit))
         yield from warnings
+        yield from details(self._description()) if brief else self._description()
+        yield from self.notes
+        yield from (line for line in card.notes if line not in [*warnings, *card.workings])
+        yield from map(Detail, card.workings)
+        if card.lacking_loads:
+            lacking = (f"{load} ({workload})" for load, workload in card.lacking_loads.items())
+            line = f"Its data lacks these loads, which the workload named has: {', '.join(lacking)}"
+            yield Detail(line) if brief else line
+        yield from details(self._scores()) if brief else self._scores()
+
+    def _description(self) -> Iterator[Block]:
+        card = self.card
         counts = {"workloads": len(card.workloads), "nodes": len(card.nodes)}
         spans = "".join(f", {count} {what}" for what, count in counts.items() if count > 1)
         yield (
             f"Model {card.model} of {card.target}: {card.rows} rows ({card.origin}), "
             f"{len(card.features)} features{spans}"
         )
-        yield from self.notes
-        yield from summaries.left_out_lines(card.left_out, card.rows_left_out)
-        yield from (line for line in card.notes if line not in warnings)
-        if card.lacking_loads:
-            lacking = (f"{load} ({workload})" for load, workload in card.lacking_loads.items())
-            yield f"The data lacks these loads, which the workload named has: {', '.join(lacking)}"
+        yield from map(Detail, summaries.left_out_lines(card.left_out, card.rows_left_out))
         if top := [item for item in card.importances.items() if item[1] >= 0.01][:8]:
-            listed = [f"{name} {share:.0%}" for name, share in top]
+            shares = [f"{name} {share:.0%}" for name, share in top]
             effects = list(card.effects.items())[: len(top)]
             sized = [f"{name} {number(size, 3)} {card.unit}".strip() for name, size in effects]
-            yield "Variables that matter: " + ", ".join(sized or listed)
-        yield summaries.score_table(card.scores, card.unit, card.headline, "Held-out error")
-        own = next((score for score in card.scores if score.model == card.model), None)
-        if own and not brief:
-            yield from summaries.group_tables(own, card.unit)
+            yield Brief("Features that matter: " + ", ".join((sized or shares)[:3]))
+            yield Detail("Features that matter: " + ", ".join(sized or shares))
+
+    def _scores(self) -> Iterator[Block]:
+        card = self.card
+        yield Detail(summaries.score_table(card.scores, card.unit, card.headline, "Held-out error"))
+        title = "Held-out error: how far off it is, on average, on data it did not learn from"
+        yield from summaries.beside_baselines(
+            card.scores, card.model, card.unit, card.headline, title
+        )
+        if own := next((score for score in card.scores if score.model == card.model), None):
+            yield from details(summaries.group_tables(own, card.unit))
         curve = [msgspec.structs.astuple(point) for point in card.learning_curve]
         yield Table("Learning curve", ["of", "variants learnt from", "MAPE %", "deviation"], curve)
         if card.origin == "simulated":
             yield summaries.SIMULATED
         if self.path:
-            yield f"\nSaved {self.path}"
+            yield f"\nModel:   {self.path}"
         if self.report:
-            yield f"Report: {self.report}"
+            yield f"Report:  {self.report}"
+        if self.path:
+            use = command("predict", self.path, "DATA", options=[option("out", "FILE.csv")])
+            yield Brief(next_step(f"{use} estimates other data."))
 
     def document(self) -> ModelDocument:
         described = {name: getattr(self.card, name) for name in _Description.__struct_fields__}

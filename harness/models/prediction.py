@@ -16,7 +16,6 @@ from harness.models.inputs.data import DataInput, numbers
 from harness.models.model import Model
 from harness.tables.reading import TableReader, write_csv
 
-MAX_DAYS_SHOWN = 100
 DAILY_COLUMNS = ["node", "day", "hours", "coverage_pct", "mean_w", "energy_kwh"]
 DAILY_EXTRAS = {"lower_w", "upper_w", "measured_w", "predicted_origin"}
 
@@ -65,13 +64,14 @@ class Prediction(PredictionDocument, Summarised, kw_only=True):
     def summary(self) -> Iterator[Block]:
         yield from self.notes
         if self.days is not None:
-            if len(self.days) <= MAX_DAYS_SHOWN:
-                yield Table("", list(self.days.columns), self.days.to_numpy().tolist(), None)
+            optional = list(self.days.columns[len(DAILY_COLUMNS) :])
+            yield Table(
+                "", list(self.days.columns), self.days.to_numpy().tolist(), optional=optional
+            )
             yield f"Wrote {len(self.days)} rows of a node and day to {self.daily}"
         if self.runs is not None:
-            if len(self.runs) <= MAX_DAYS_SHOWN:
-                shown = self.runs.loc[:, (self.runs != "").any()]
-                yield Table("", list(shown.columns), shown.to_numpy().tolist(), None)
+            shown = self.runs.loc[:, (self.runs != "").any()]
+            yield Table("", list(shown.columns), shown.to_numpy().tolist())
             yield f"Wrote {len(self.runs)} rows of a run and node to {self.runs_path}"
         if self.path:
             yield f"Wrote {self.rows} rows with {self.column} to {self.path}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 
 import msgspec
@@ -9,13 +10,13 @@ import msgspec
 from harness.core.channel import Origin
 from harness.core.formatting import plural
 from harness.core.notes import Note
-from harness.core.remedies import option
-from harness.core.summary import Block, Summarised, Table
+from harness.core.remedies import command, in_full, option
+from harness.core.summary import Block, Brief, Detail, Items, Summarised, Table, next_step
 from harness.dataset.manifest import BaselineScore, Manifest
 from harness.dataset.store import Dataset
 from harness.publishing.baseline import SCORE_TOLERANCE
 
-MAX_LISTED = 40
+MAX_NAMES_WIDTH = 150
 
 
 class ZenodoDraft(msgspec.Struct, frozen=True):
@@ -63,26 +64,30 @@ class Published(Summarised):
     def summary(self) -> Iterator[Block]:
         manifest, samples = self.manifest, self.dataset.metadata.rows["samples"]
         yield f"{manifest.title}: {samples} samples ({manifest.origin})"
+        sources = []
         for source, path in self.sources.items():
-            aliases = [f"{name} = {alias}" for name, alias in self.aliases[source].items()]
-            yield f"  {source} is {path}: {_listed(aliases)}"
+            aliases = [f"{name}={alias}" for name, alias in self.aliases[source].items()]
+            sources.append(f"  {source} is {path}: {', '.join(aliases)}")
+        yield Items("source", sources)
         if baseline := manifest.baseline:
             rows = [[s.held_out, s.model, s.mae, s.mape_pct] for s in baseline.scores]
             headers = ["scored on", "model", f"MAE {baseline.unit}", "MAPE %"]
-            yield Table(f"Baseline scores for {baseline.target}", headers, rows, None)
+            yield Detail(Table(f"Baseline scores for {baseline.target}", headers, rows))
         redact, keep = option("redact", "WORD"), option("keep", "NAME")
         yield f"\nThese names are now in the deposit. Read them; {redact} hides one."
         for kind, names in self.names.items():
             if names:
-                yield f"  {kind}: {_listed(names)}"
+                yield Detail(f"  {kind}: {', '.join(names)}")
+                yield Brief(f"  {kind}: {_first_names(names)}")
         if self.withheld:
-            yield f"Values were withheld of: {_listed(self.withheld)}. {keep} publishes them."
+            yield f"Values were withheld of: {', '.join(self.withheld)}. {keep} publishes them."
         yield from self.notes
         if manifest.origin == "simulated":
             yield "\nThe watts are SIMULATED, and the deposit says so throughout."
         yield f"\nDeposit: {self.directory}\nArchive: {self.archive}"
         if self.zenodo:
             yield f"Draft:   {self.zenodo.url} (not public: review and publish it there)"
+        yield Brief(next_step(f"{command('verify', self.archive)} checks it, as a reader would."))
 
     def document(self) -> PublishedDocument:
         manifest = self.manifest
@@ -102,11 +107,11 @@ class Published(Summarised):
         )
 
 
-def _listed(names: list[str]) -> str:
-    shown = ", ".join(names[:MAX_LISTED])
-    if len(names) <= MAX_LISTED:
-        return shown
-    return f"{shown}, and {len(names) - MAX_LISTED} more (see --json)"
+def _first_names(names: list[str]) -> str:
+    widths = accumulate(len(name) + 2 for name in names)
+    count = max(1, sum(width <= MAX_NAMES_WIDTH for width in widths))
+    more = f"  and {len(names) - count:,} more (see {in_full()})" if names[count:] else ""
+    return "  ".join(names[:count]) + more
 
 
 class VerificationDocument(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -158,8 +163,8 @@ class Verification(Summarised):
         if self.retrain:
             passed["model"] += f", and a new fit scores within {SCORE_TOLERANCE:.0%} of it"
         yield from (f"ok      {passed[check]}" for check in self.passed)
-        yield from (f"FAILED  {problem}" for problem in self.problems[:MAX_LISTED])
-        yield from (f"differs {difference}" for difference in self.differences[:MAX_LISTED])
+        yield Items("problem", [f"FAILED  {problem}" for problem in self.problems])
+        yield Items("difference", [f"differs {difference}" for difference in self.differences])
         yield from (note.text for note in self.notes)
         if self.problems:
             count = plural(len(self.problems), "problem")

@@ -11,14 +11,15 @@ import pandas as pd
 
 from harness.core.errors import LabError
 from harness.core.files import INTERNAL_FILE, replacing
+from harness.core.formatting import cell
 from harness.core.notes import Note
 from harness.core.remedies import option
-from harness.core.summary import Block, Summarised, Table
+from harness.core.summary import Block, Brief, Detail, Summarised, Table
 from harness.tables.reading import write_csv
 from harness.tuning.t4 import T4_FILE, t4_bytes
 from harness.tuning.tuning import EDP, TuningFile, TuningRow
 
-OUTCOMES = ("runtime_s", "power_w", "energy_j", EDP)
+OUTCOMES = {"runtime_s": "s", "power_w": "W", "energy_j": "J", EDP: "J s (energy x time)"}
 MAX_FRONT_SHOWN = 12
 
 
@@ -130,22 +131,36 @@ def require_winner(result: Tuning) -> None:
 
 
 def _winner(stored: TuningFile, best: TuningRow) -> Iterator[Block]:
-    columns = [*stored.parameters, *(name for name in OUTCOMES if name in best)]
+    outcomes = [name for name in OUTCOMES if name in best]
     if len(front := stored.pareto) > 1:
-        shown = front[:: math.ceil(len(front) / MAX_FRONT_SHOWN)]
-        title = f"Time-energy Pareto front ({len(shown)} of {len(front)} variants)"
-        yield Table(title, columns, [[row.get(name) for name in columns] for row in shown])
+        title = "Time-energy Pareto front: the variants that no other beats in both"
+        rows = [
+            [*(_exact(row.get(name)) for name in stored.parameters), *map(row.get, outcomes)]
+            for row in front
+        ]
+        headers = [*stored.parameters, *outcomes]
+        yield Detail(Table(title, headers, rows))
+        if stored.strategy == "pareto":
+            shown = rows[:: math.ceil(len(rows) / MAX_FRONT_SHOWN)]
+            title = f"Time-energy Pareto front ({len(shown)} of {len(front)} variants)"
+            yield Brief(Table(title, headers, shown, optional=[EDP, "power_w", *stored.parameters]))
+    yield "\nWinner: " + " ".join(f"{name}={_exact(best[name])}" for name in stored.parameters)
+    figures = ", ".join(f"{cell(best[name])} {OUTCOMES[name]}" for name in outcomes)
     count = best["measurements"]
-    title = f"Winner (median of {count} measurements)" if count > 1 else "Winner"
-    yield Table(title, columns, [[best[name] for name in columns]])
+    yield f"  {figures}" + (f" (median of {count} measurements)" if count > 1 else "")
     if baseline := stored.baseline:
         gains = [f"{baseline['runtime_s'] / best['runtime_s']:.2f} times as fast"]
         if baseline.get("energy_j") and best.get("energy_j"):
             gains.append(f"on {best['energy_j'] / baseline['energy_j']:.0%} of the energy")
-        yield f"\nBeside the untransformed source: {', '.join(gains)}."
+        yield f"Beside the untransformed source: {', '.join(gains)}."
         if baseline[stored.objective] <= best[stored.objective]:
             budget = option("budget")
             yield f"No variant beat the untransformed source; a larger {budget} may find one."
+
+
+def _exact(value: object) -> object:
+    """Keep every digit of a parameter, since it will be typed again."""
+    return f"{value:.15g}" if isinstance(value, float) else value
 
 
 def _error_on_extremes(stored: TuningFile) -> Iterator[str]:

@@ -38,14 +38,18 @@ def test_the_demo(tmp_path):
         "SIMULATED" in result.stderr.splitlines()[0]
         and "SIMULATED" in result.stdout.splitlines()[-1]
     )
-    assert len(re.findall(r"(?m)^npb_\w+ +1 +n\d .* ok$", result.stdout)) == 20
-    closing = result.stdout.partition("One solution")[2]
-    costs = re.findall(r"(?m)^npb_(\w+)_W_each +1 +(\S+) +- +(\S+)", closing)
+    screen = result.stdout.splitlines()
+    assert sum(-(-len(line) // 100) or 1 for line in screen) <= 25
+    shown = [line.split()[0] for line in block("text", "One solution").splitlines() if line]
+    assert {word for word in shown if word.strip("-")} <= set(result.stdout.split())
+    costs = re.findall(r"(?m)^npb_(\w+)_W_each +1 +(\S+) +(\S+)", result.stdout)
     joules = {kernel: float(energy_j) for kernel, _, energy_j in costs}
     assert len(joules) == 5 and joules["ep"] > 2 * joules["is"]
     assert all(60 < float(energy_j) / float(time_s) < 115 for _, time_s, energy_j in costs)
-    assert "Mop/s" in result.stdout and "Held-out error" in result.stdout
+    assert "Mop/s" in result.stdout and "Blend" not in result.stdout
     [folder] = (tmp_path / "results").glob("npb-simulated-*")
+    whole = run(["harness", "show", folder, "--verbose"], tmp_path).stdout
+    assert len(re.findall(r"(?m)^npb_\w+ +1 +n\d .* ok$", whole)) == 20
     assert {"dataset", "model.json", "report.html"} <= {path.name for path in folder.iterdir()}
 
 
@@ -66,7 +70,7 @@ def test_on_a_lab(bed, tmp_path):
     # The full campaign takes an hour, and its workloads have tests of their own.
     script = block("sh", "harness init").replace("--repeat 3", "--repeat 3 --dry-run")
     result = run([*bed.inside(), "sh", "-ec", script], tmp_path, HOME=str(tmp_path))
-    assert len(re.findall(r"(?m)^command_my-program .* node1 .* ok$", result.stdout)) == 4
+    assert re.search(r"(?m)^command_my-program\S* +3 ", result.stdout)
 
 
 def test_every_link_in_the_manual_leads_somewhere():

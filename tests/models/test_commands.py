@@ -39,13 +39,16 @@ def test_real_streams_import_and_train_with_no_power_among_the_features(tmp_path
 
 def test_the_summary_reports_each_split_beside_the_baselines(tmp_path):
     campaign(5, 2, 8, nodes=2).assign(origin="simulated").to_csv(tmp_path / "d.csv", index=False)
-    shown = harness("train", tmp_path / "d.csv", "--out", tmp_path / "m.json", "--folds", 2).stdout
+    options = ["--out", tmp_path / "m.json", "--folds", 2, "--verbose"]
+    shown = harness("train", tmp_path / "d.csv", *options).stdout
     lines = [" ".join(line.split()) for line in shown.splitlines()]
     for split in ("unseen workloads", "unseen runs", "unseen nodes", "later time"):
         for model in ("auto", "mean", "load"):
             assert any(line.startswith(f"{split} {model} ") for line in lines)
     assert "By workload" in shown and "SIMULATED" in shown
-    card = load_model(tmp_path / "m.json").card
+    model = load_model(tmp_path / "m.json")
+    assert "Blend for new loads" in shown and "Blend" not in str(model)
+    card = model.card
     assert card.origin == "simulated" and len(card.scores) == 12 and card.held_out
 
 

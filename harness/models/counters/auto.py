@@ -197,7 +197,7 @@ class Auto(Estimator):
     def held_out_error(self) -> float | None:
         return None if self.blend.novel_error is None else self.blend.novel_error * self.span
 
-    def notes(self) -> list[str]:
+    def workings(self) -> list[str]:
         def listed(weights: Floats) -> str:
             ranked = shares(dict(zip(PRIORS, weights, strict=True)), {}).items()
             return ", ".join(f"{name} {share:.0%}" for name, share in ranked if share >= 0.05)

@@ -10,7 +10,7 @@ from harness.core.channel import Origin
 from harness.core.errors import DataError
 from harness.core.notes import Note
 from harness.core.remedies import option
-from harness.core.summary import Block, Summarised, Table
+from harness.core.summary import Block, Items, Summarised, Table
 from harness.models.estimator import create
 from harness.models.inputs.problem import Problem
 from harness.models.parallel import one_thread
@@ -69,7 +69,7 @@ class Ablation(AblationDocument, Summarised, kw_only=True):
             yield "Lines with p estimate DC watts, and cannot be compared with the others."
         elif not self.calibrated:
             yield f"The psu step needs a calibration: give {option('psu')}."
-        yield from (f"{score.steps} has no score: {score.error}" for score in scores if score.error)
+        yield Items("line", [f"{s.steps} has no score: {s.error}" for s in scores if s.error])
         yield from self.notes
         if self.report:
             yield f"\nReport: {self.report}"

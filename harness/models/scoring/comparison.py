@@ -10,7 +10,7 @@ from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, counter
 from harness.core.remedies import option
-from harness.core.summary import Block, Summarised
+from harness.core.summary import Block, Detail, Items, Summarised, details
 from harness.models.estimator import create, kind, option_names
 from harness.models.inputs.problem import Problem
 from harness.models.parallel import cluster, one_thread
@@ -60,18 +60,20 @@ class Comparison(ComparisonDocument, Summarised, kw_only=True):
         size = f"{self.rows} rows ({self.origin}), {len(self.features)} features"
         yield f"Models of {self.target}: {size}"
         yield from self.notes
-        yield from summaries.left_out_lines(self.left_out, self.rows_left_out)
+        yield from map(Detail, summaries.left_out_lines(self.left_out, self.rows_left_out))
         if self.quick:
             yield (
                 "The papers' searches were cut short, which may cost them accuracy; "
                 f"{option('full', True)} runs them."
             )
-        yield from (f"Not scored, {name}: {reason}" for name, reason in self.skipped.items())
+        yield Items("model", [f"Not scored, {name}: {why}" for name, why in self.skipped.items()])
         headline = kind(self.scores[0].model).score
-        yield summaries.score_table(self.scores, self.unit, headline, "Held-out error", paired=True)
+        title = "Held-out error; MAE is the mean absolute error, and MAPE the same in percent"
+        yield summaries.score_table(self.scores, self.unit, headline, title, paired=True)
         tables = summaries.models_by_workload if headline == "mae" else summaries.models_by_node
         for split in dict.fromkeys(score.split for score in self.scores):
-            yield from tables([score for score in self.scores if score.split == split], self.unit)
+            alike = [score for score in self.scores if score.split == split]
+            yield from details(tables(alike, self.unit))
         if self.origin == "simulated":
             yield summaries.SIMULATED
         if self.report:

@@ -12,7 +12,7 @@ from harness.core.channel import Origin, weakest
 from harness.core.errors import DataError
 from harness.core.formatting import number
 from harness.core.notes import Note
-from harness.core.summary import Block, Summarised
+from harness.core.summary import Block, Detail, Summarised, details
 from harness.models.estimator import Task
 from harness.models.inputs.data import Data, combine, flag, read_all
 from harness.models.inputs.groups import with_workloads
@@ -59,13 +59,15 @@ class Evaluation(EvaluationDocument, Summarised, kw_only=True):
         own = self.scores[0]
         yield f"Model {self.model} of {self.target}, on {self.rows} rows ({self.data_origin})"
         yield from self.notes
-        yield from summaries.left_out_lines({}, self.rows_left_out)
-        yield summaries.score_table(self.scores, self.unit, self.card.headline, "Error")
-        yield from summaries.group_tables(own, self.unit)
+        yield from map(Detail, summaries.left_out_lines({}, self.rows_left_out))
+        headline, title = self.card.headline, "Error: how far off it is, on average"
+        yield Detail(summaries.score_table(self.scores, self.unit, headline, "Error"))
+        yield from summaries.beside_baselines(self.scores, self.model, self.unit, headline, title)
+        yield from details(summaries.group_tables(own, self.unit))
         if own.by_workload and all(group.name in self.card.workloads for group in own.by_workload):
-            yield "\nThe model learnt from these workloads; expect more error on a new one."
+            yield "The model learnt from these workloads; expect more error on a new one."
         if outside := self.rows_out_of_range:
-            yield f"\n{outside} rows are unlike those that the model learnt from."
+            yield f"{outside} rows are unlike those that the model learnt from."
         if self.origin == "simulated":
             yield summaries.SIMULATED
 

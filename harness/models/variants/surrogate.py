@@ -269,7 +269,7 @@ class Surrogate(Estimator):
     def reads_labels(self) -> bool:
         return False
 
-    def notes(self) -> list[str]:
+    def workings(self) -> list[str]:
         members = zip(KINDS, self.shares, self.errors, strict=True)
         listed = ", ".join(
             f"{kind} {share:.0%} ({f'{error:.1%}' if self.scale.logged else f'{error:.3g}'})"

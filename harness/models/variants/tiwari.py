@@ -118,7 +118,7 @@ class Tiwari(Estimator):
     def reads_labels(self) -> bool:
         return False
 
-    def notes(self) -> list[str]:
+    def workings(self) -> list[str]:
         first, *powers = (name for name, _ in self.networks)
         errors = ", ".join(f"{n} {m.fold_mape_pct:.1f}%" for n, m in self.networks)
         kept = (
