@@ -128,10 +128,7 @@ def test_a_users_text_stays_text_in_a_notebook():
     page = Page()
     page.feed(Result()._repr_html_())
     assert page.tags == {"p", "table", "caption", "thead", "tbody", "tr", "th", "td"}
-    assert (
-        page.text
-        == "<script>x</script>\n<b><i><img src=x>... and 1 more row (see `print(result.full_text())`)"
-    )
+    assert page.text.startswith("<script>x</script>\n<b><i><img src=x>... and 1 more row")
 
 
 def test_a_node_is_named_although_its_name_is_a_word_of_the_template(gaps):

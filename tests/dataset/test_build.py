@@ -209,7 +209,7 @@ def test_a_later_format_is_refused_by_name(tmp_path):
 
 
 def test_the_command_prints_marks_and_remembers(campaign):
-    text = harness("dataset", campaign, "--offset", "0.5", "--steps", "ts").stdout
+    text = harness("dataset", campaign, "--offset", "0.5", "--steps", "ts", "--verbose").stdout
     assert all(
         "SIMULATED" in line for line in text.splitlines() if line.startswith(("Runs", "Align"))
     )
