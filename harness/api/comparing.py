@@ -72,6 +72,7 @@ def compare(
         name_list(without, "without"),
         None if workload is None else one_name(workload, "workload"),
         splits,
+        has_reference="reference" in options,
     )
     comparison = compare_models(
         problem,

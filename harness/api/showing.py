@@ -36,7 +36,7 @@ from harness.dataset.regions import regions
 from harness.dataset.standings import BestSetting, Versus
 from harness.dataset.store import Dataset, is_dataset
 from harness.dataset.summary import Cheapest
-from harness.tables.reading import write_csv
+from harness.tables.writing import write_csv
 
 SUMMARY_FILE = signed("a summary", rb"((campaign,)?(source,)?workload,job_nodes,runs|path,title),")
 MAX_SENTENCES = 4

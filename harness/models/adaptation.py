@@ -123,6 +123,9 @@ class AdaptedModel(Estimator):
     def memory_s(self) -> float:
         return max(self.own.memory_s(), self.earlier.estimator.memory_s())
 
+    def reads_other_nodes(self) -> bool:
+        return self.own.reads_other_nodes() or self.earlier.estimator.reads_other_nodes()
+
     def importances(self) -> dict[str, float]:
         return self.own.importances()
 

@@ -114,6 +114,10 @@ class Estimator:
         """Return how far back the rows lie that an estimate depends on."""
         return 3600.0 if self.history else 0.0
 
+    def reads_other_nodes(self) -> bool:
+        """Return False if an estimate depends only on its own node's rows, up to its own time."""
+        return self.history
+
     def state(self) -> State:
         """Return what was learnt. An override may give JSON types, Structs or NumPy arrays.
 

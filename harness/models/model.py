@@ -26,6 +26,7 @@ from harness.models.domain import Domain, RangeCheck
 from harness.models.estimator import Estimator, State, batches, create, matrix
 from harness.models.inputs import data
 from harness.models.inputs.data import DataInput, Rows
+from harness.models.inputs.sources import Source, open_source
 from harness.models.parallel import one_thread
 from harness.models.scoring import summaries
 from harness.models.scoring.scores import CurvePoint, Points, Score
@@ -169,12 +170,16 @@ class Model(Summarised):
         frame = self.prepared(source, labelled=self.estimator.reads_labels())
         with one_thread(fitting=False):
             bounded, flags = self.bounded(frame)
+        table = self.tabulated(bounded, flags)
+        return table.set_axis(source.index) if isinstance(source, pd.DataFrame) else table
+
+    def tabulated(self, bounded: Floats, flags: Mask) -> pd.DataFrame:
+        """Return what `bounded` gave as the columns of `estimates`."""
         (estimate, low, high), target = bounded.T, self.card.target
         columns = {f"predicted_{target}": estimate}
-        if not np.isnan(low).all():
+        if np.isnan(estimate).all() or not np.isnan(low).all():
             columns |= {f"lower_{target}": low, f"upper_{target}": high}
-        index = source.index if isinstance(source, pd.DataFrame) else None
-        return pd.DataFrame({**columns, "out_of_range": flags}, index=index)
+        return pd.DataFrame({**columns, "out_of_range": flags})
 
     def bounded(self, frame: pd.DataFrame, rows: Mask | None = None) -> tuple[Floats, Mask]:
         """Return prepared rows' estimates with their bounds, and flag those that are a guess."""
@@ -192,28 +197,41 @@ class Model(Summarised):
             bounded[:, 2] += doubt * np.maximum(most - bounded[:, 2], 0)
         return bounded, flags
 
-    def read(self, source: DataInput) -> Rows:
-        """Read data, with its columns spelt as the model spells them."""
-        return data.read(source, self.card.target, self.features)
+    def open(self, source: DataInput) -> Source:
+        """Open data, with its columns spelt as the model spells them."""
+        return open_source(source, self.card.target, self.features)
 
     def prepared(self, source: Readings | Rows, *, labelled: bool = True) -> pd.DataFrame:
         """Return the frame that the estimator reads."""
+        prepared = self.prepared_batch(source, labelled=labelled)
+        if self.is_blank(prepared):
+            raise self.blank_error()
+        return prepared
+
+    def prepared_batch(self, source: Readings | Rows, *, labelled: bool) -> pd.DataFrame:
+        """Return that frame for some of a table's rows, whose features may all be missing."""
         if isinstance(source, np.ndarray | Mapping | pd.Series | list | tuple):
             source = data.tabulated(source, self.features)
         if isinstance(source, pd.DataFrame) and self._is_tidy(source, labelled):
             frame = source
         else:
-            rows = source if isinstance(source, Rows) else self.read(source)
+            rows = source if isinstance(source, Rows) else self.open(source).whole()
             data.require(rows, self.features, "the model needs it: record it, or train without it")
             frame = rows.frame
         if labelled and (named := [n for n in self.card.workload_columns if n in frame]):
             frame = frame.assign(workload=frame[named[0]])
         known = data.labels(frame) if labelled else None
-        prepared = data.as_inputs(frame, self.features, self.card.categories, known)
-        names = self._numeric if len(frame) > 1 and not self.card.categories else []
-        if names and data.is_blank(prepared, names).all():
-            raise DataError(f"the model's features ({', '.join(names[:6])}) hold no number here")
-        return prepared
+        return data.as_inputs(frame, self.features, self.card.categories, known)
+
+    def is_blank(self, prepared: pd.DataFrame) -> bool:
+        """Tell whether there are rows, and none has a number among its features."""
+        names = self._numeric if len(prepared) > 1 and not self.card.categories else []
+        return bool(names) and bool(data.is_blank(prepared, names).all())
+
+    def blank_error(self) -> DataError:
+        """Return the refusal of data that `is_blank`."""
+        names = ", ".join(self._numeric[:6])
+        return DataError(f"the model's features ({names}) hold no number here")
 
     def _is_tidy(self, frame: pd.DataFrame, labelled: bool) -> bool:
         needed = [*self.features, "time_s"] if labelled else self.features

@@ -92,12 +92,13 @@ def parallel_map(
     jobs: Iterable[tuple[object, ...]],
     *,
     threads: bool = False,
+    at_once: int = sys.maxsize,
     progress: CountDone | None = None,
 ) -> list[R]:
     """Return `function(*job)` for each job, in order. Inside a job, jobs run one by one.
 
     Threads start at once and suit work done inside NumPy or xgboost. Processes take about a
-    second to start, and need a function that a module defines.
+    second to start, and need a function that a module defines. `at_once` bounds the memory.
     """
     jobs = list(jobs)
     if _context.in_job or len(jobs) < 2:
@@ -105,7 +106,7 @@ def parallel_map(
     from joblib import Parallel, cpu_count, delayed, parallel_config
 
     backend = "dask" if _context.on_cluster else "threading" if threads else "loky"
-    workers = -1 if _context.on_cluster else min(len(jobs), cpu_count())
+    workers = -1 if _context.on_cluster else min(len(jobs), cpu_count(), at_once)
     calls = (delayed(_job)(function, job, backend == "threading" or workers == 1) for job in jobs)
     with one_thread(), parallel_config(backend=backend):
         results = Parallel(n_jobs=workers, batch_size=1, return_as="generator")(calls)

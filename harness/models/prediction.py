@@ -1,6 +1,8 @@
 """A table's rows with a model's estimates, and the files that hold them."""
 
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -8,13 +10,16 @@ import pandas as pd
 
 from harness.core.channel import Origin
 from harness.core.errors import DataError
-from harness.core.files import FileKind, replacing
+from harness.core.files import FileKind
 from harness.core.notes import Note
 from harness.core.summary import Block, Summarised, Table
-from harness.models.daily import RUN_LABELS, daily_energy, run_energy
+from harness.models.batches import estimated
+from harness.models.daily import RUN_LABELS, DailyEnergy, RunEnergy
 from harness.models.inputs.data import DataInput, numbers
+from harness.models.inputs.sources import only
 from harness.models.model import Model
-from harness.tables.reading import TableReader, write_csv
+from harness.tables.reading import TableReader
+from harness.tables.writing import write_batches
 
 DAILY_COLUMNS = ["node", "day", "hours", "coverage_pct", "mean_w", "energy_kwh"]
 DAILY_EXTRAS = {"lower_w", "upper_w", "measured_w", "predicted_origin"}
@@ -50,16 +55,21 @@ class PredictionDocument(msgspec.Struct, kw_only=True):
     rows_without_estimate: int
 
 
-class Prediction(PredictionDocument, Summarised, kw_only=True):
+class Prediction(PredictionDocument, Summarised, kw_only=True, dict=True):
     """The rows with their estimates, and where they were written."""
 
-    table: pd.DataFrame
+    make_table: Callable[[], pd.DataFrame]
     days: pd.DataFrame | None
     """A row for each node and day, if `daily` was asked for."""
     runs: pd.DataFrame | None
     """Each run's energy on each node, if `runs` was asked for."""
     runs_path: Path | None
     notes: list[Note]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The rows. Those that only passed through on their way to a file are estimated again."""
+        return self.make_table()
 
     def summary(self) -> Iterator[Block]:
         yield from self.notes
@@ -95,44 +105,62 @@ def predict_rows(
     model: Model, data: DataInput, out: Path | None, daily: Path | None, runs: Path | None
 ) -> Prediction:
     """Estimate every row, and write the rows to `out`, and their energy to `daily` and `runs`."""
-    target, rows = model.card.target, model.read(data)
-    estimates = model.estimates(rows)
-    column = estimates.columns[0]
+    target, source = model.card.target, model.open(data)
+    column, counts = f"predicted_{target}", Counter[str]()
     mark = {"predicted_origin": "simulated"} if model.card.origin == "simulated" else {}
-    days = by_run = None
-    if daily or runs:
-        measured = {target: numbers(rows.frame[target])} if target in rows.frame else {}
-        timed = model.prepared(rows)[["time_s", *RUN_LABELS]].join(estimates).assign(**measured)
-        days = daily_energy(timed, column).assign(**mark) if daily else None
-        by_run = run_energy(timed, column).assign(**mark) if runs else None
-        if by_run is not None and by_run.empty:
-            raise DataError("a table of runs needs time_s, and two rows of one workload or run")
-    for energies, path in ((days, daily), (by_run, runs)):
-        if energies is not None and path:
-            _write(energies, path)
-    kept = rows.frame.drop(columns=estimates.columns, errors="ignore")
-    table = kept.join(estimates).assign(**mark)
+    kinds: dict[Path | None, type[DailyEnergy | RunEnergy]] = {daily: DailyEnergy, runs: RunEnergy}
+    sums = {path: kind(column) for path, kind in kinds.items() if path}
+    energies: dict[Path | None, pd.DataFrame] = {}
+    notes: list[Note] = []
+    kept: list[pd.DataFrame] = []
+    is_whole = bool(out or not sums)
+
+    def tables() -> Iterator[pd.DataFrame]:
+        choose = list if is_whole else only(model.features, [target, *model.card.workload_columns])
+        for rows, prepared, estimates in estimated(model, source, choose, timed=bool(sums)):
+            counts.update(
+                rows=len(estimates),
+                batches=1,
+                outside=int(estimates["out_of_range"].sum()),
+                missing=int(estimates[column].isna().sum()),
+            )
+            measured = {target: numbers(rows.frame[target])} if target in rows.frame else {}
+            for energy in sums.values():
+                energy.add(prepared[["time_s", *RUN_LABELS]].join(estimates).assign(**measured))
+            table = rows.frame.drop(columns=estimates.columns, errors="ignore")
+            table = table.join(estimates).assign(**mark)
+            if is_whole and (not out or counts["batches"] == 1):
+                kept.append(table)
+            else:
+                kept.clear()
+            yield table
+        notes.extend(rows.notes)
+        # Before `out` is in place, since these may be refused.
+        energies.update({path: energy.table().assign(**mark) for path, energy in sums.items()})
+
     if out:
-        _write(table, out)
+        write_batches(tables(), out, ESTIMATES_FILE)
+    else:
+        deque(tables(), maxlen=0)
+    for path in sums:
+        write_batches([energies[path]], path, ESTIMATES_FILE)
+
+    def whole_table() -> pd.DataFrame:
+        if not kept:
+            return predict_rows(model, data, None, None, None).table
+        return pd.concat(kept, ignore_index=True) if kept[1:] else kept[0]
+
     return Prediction(
         path=out,
         daily=daily,
         column=column,
         origin=model.card.origin,
-        rows=len(table),
-        rows_out_of_range=int(estimates["out_of_range"].sum()),
-        rows_without_estimate=int(estimates[column].isna().sum()),
-        table=table,
-        days=days,
-        runs=by_run,
+        rows=counts["rows"],
+        rows_out_of_range=counts["outside"],
+        rows_without_estimate=counts["missing"],
+        make_table=whole_table,
+        days=energies.get(daily),
+        runs=energies.get(runs),
         runs_path=runs,
-        notes=list(rows.notes),
+        notes=notes,
     )
-
-
-def _write(frame: pd.DataFrame, path: Path) -> None:
-    if path.suffix.lower() == ".parquet":
-        with replacing(path, ESTIMATES_FILE) as scratch:
-            frame.to_parquet(scratch, index=False)
-    else:
-        write_csv(frame, path, ESTIMATES_FILE)

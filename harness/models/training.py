@@ -64,7 +64,10 @@ def train_model(
         create(model, options)  # A misspelling is refused before any data is read.
     if out is not None:
         require_replaceable(Path(out), MODEL_FILE)
-    problem = build_problem(data, target, features, seed, without, workload, splits)
+    has_reference = "reference" in (options or {})
+    problem = build_problem(
+        data, target, features, seed, without, workload, splits, has_reference=has_reference
+    )
     name, notes = (model, []) if model and model != "auto" else default_model(problem.task)
 
     def unfitted() -> Estimator:
@@ -86,7 +89,7 @@ def train_model(
         except DataError as error:
             raise _with_left_out_columns(error, problem) from None
         card = _card(name, dict(options or {}), estimator, problem, learnt)
-        card.notes[:0] = notes
+        card.notes[:0] = [problem.sample.text, *notes] if problem.sample else notes
         if earlier:
             card.adapted, card.origin = True, weakest([card.origin, earlier.card.origin])
         if held_out:

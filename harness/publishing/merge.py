@@ -28,7 +28,7 @@ from harness.dataset.store import Dataset
 from harness.models.inputs.table_dataset import table_dataset
 from harness.publishing.split import SPLIT, Split, choose_split, has_own_split, split_tables
 from harness.publishing.structure import write_json
-from harness.tables.reading import write_csv
+from harness.tables.writing import write_csv
 
 BATCH_CELLS = 2**23
 ADDED = {

@@ -1,4 +1,4 @@
-"""The one reader of the tables that users give, and the writer of those that they get back."""
+"""The one reader of the tables that users give."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import csv
 import io
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from harness.core.errors import DataError
-from harness.core.files import NEW_FILE, FileKind, replacing
 from harness.core.notes import Note
 from harness.core.remedies import command
 from harness.tables import text
@@ -29,7 +29,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_TABLE_BYTES = 4 * 2**30
-BATCH_ROWS = 2**19
+BATCH_ROWS, BATCH_VALUES = 2**19, 2**22
+# Reading Parquet by rows holds a few pages of every column. Up to so many rows a column may be one
+# page, so it takes less memory to read the table whole, a few columns at a time.
+PAGE_ROWS = 2**17
+
+ChooseColumns = Callable[[list[str]], list[str]]
+"""Given the names of a table's columns, returns those to read, in the same order."""
 
 # Arrow reads these at full speed; `numbers` knows many more.
 _USUAL_GAPS = ["", "NA", "N/A", "n/a", "null", "NULL", "[N/A]", " [N/A]", "-"]
@@ -47,50 +53,86 @@ def read_table(path: str | Path, expect: Iterable[str] = ()) -> pd.DataFrame:
     """
     path = Path(path)
     reader = TableReader(path, expect)
+    require_holdable(path)
+    frame = as_frame(*in_seconds(path, [reader.read()]))
+    frame.attrs["notes"] = reader.notes
+    return frame
+
+
+def require_holdable(path: Path) -> None:
+    """Refuse a file that is too large to be held whole."""
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise DataError(
             f"{path} is larger than the limit of {MAX_TABLE_BYTES >> 30} GiB for a table held in "
             "memory",
             f"split it, or use {command('import')}",
         )
-    table = reader.read()
-    if "time_s" in table.column_names and not _counts_seconds(table["time_s"]):
-        nodes = [table["node"]] if "node" in table.column_names else []
-        stamps_ns = TimeParser(path, "time_s").stamps_ns(table["time_s"], nodes)
-        seconds = pc.divide(pc.cast(stamps_ns, pa.float64(), safe=False), 1e9)
-        table = table.set_column(table.column_names.index("time_s"), "time_s", seconds)
-    # A large table is converted a column at a time, so that it is never held twice.
-    piecewise = dict.fromkeys(("split_blocks", "self_destruct"), table.nbytes > 2**27)
-    frame: pd.DataFrame = table.to_pandas(ignore_metadata=True, **piecewise)
+
+
+def in_seconds(path: Path, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Yield the batches of one table, with dates in `time_s` as Unix seconds."""
+    clock, is_dated = TimeParser(path, "time_s"), False
+    for table in batches:
+        if "time_s" in table.column_names and (is_dated or not _counts_seconds(table["time_s"])):
+            is_dated, nodes = True, [table["node"]] if "node" in table.column_names else []
+            stamps_ns = clock.stamps_ns(table["time_s"], nodes)
+            seconds = pc.divide(pc.cast(stamps_ns, pa.float64(), safe=False), 1e9)
+            table = table.set_column(table.column_names.index("time_s"), "time_s", seconds)
+        yield table
+
+
+def gathered(path: Path, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Join small batches, up to `BATCH_VALUES`, so that a usual table is one."""
+    held: list[pa.Table] = []
+    for batch in batches:
+        held.append(batch)
+        if sum(map(len, held)) >= _batch_rows(batch.num_columns):
+            yield joined(path, held)
+    if held:
+        yield joined(path, held)
+
+
+def joined(title: object, batches: list[pa.Table]) -> pa.Table:
+    """Return these batches as one table, and empty the list."""
+    try:
+        return pa.concat_tables(batches, promote_options="permissive")
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise DataError(f"{title} has a column of mixed kinds: {error}") from None
+    finally:
+        batches.clear()
+
+
+def as_frame(table: pa.Table) -> pd.DataFrame:
+    """Convert a table, which may not be used again: a large one is given up column by column."""
+    piecewise = dict.fromkeys(("split_blocks", "self_destruct"), table.nbytes > 2**24)
+    frame: pd.DataFrame = table.to_pandas(**piecewise)
     pa.default_memory_pool().release_unused()
-    frame.attrs["notes"] = reader.notes
     return frame
+
+
+def parquet_batches(path: Path, choose: ChooseColumns = list) -> Iterator[pa.Table]:
+    """Yield a Parquet file's rows as they are stored; at least one batch."""
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
+        names, rows = choose(file.schema_arrow.names), file.metadata.num_rows
+        if rows <= _batch_rows(len(names)):
+            yield file.read(names)
+        elif rows <= min(PAGE_ROWS, BATCH_ROWS):
+            groups = (file.read(names[at : at + 32]) for at in range(0, len(names), 32))
+            yield pa.table([column for group in groups for column in group.columns], names=names)
+        else:
+            for batch in file.iter_batches(_batch_rows(len(names)), columns=names):
+                yield pa.table(batch)
+
+
+def _batch_rows(columns: int) -> int:
+    return min(BATCH_ROWS, BATCH_VALUES // max(columns, 1) + 1)
 
 
 def _counts_seconds(times: pa.ChunkedArray) -> bool:
     """Unix milliseconds, and finer, would lie thousands of years ahead as seconds."""
     return is_number(times.type) and (pc.max(times).as_py() or 0) < 1e11
-
-
-def write_csv(frame: pd.DataFrame, path: Path, kind: FileKind = NEW_FILE) -> None:
-    """Write a CSV file in which a spreadsheet takes no text for a formula."""
-    table = pa.Table.from_pandas(frame, preserve_index=False)
-    columns = [_guarded(column) for column in table.columns]
-    header = io.StringIO()
-    names = _guarded(pa.array(table.column_names, pa.string())).to_pylist()
-    csv.writer(header, lineterminator="\r\n").writerow(names)
-    with replacing(path, kind) as scratch, scratch.open("wb") as file:
-        file.write(header.getvalue()[:-2].encode() + b"\n")
-        options = pa.csv.WriteOptions(include_header=False)
-        pa.csv.write_csv(pa.table(columns, names=table.column_names), file, options)
-
-
-def _guarded(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if not is_text(column.type):
-        return column
-    return pc.replace_substring_regex(column, r"^(\s*[-=+@]|[\t\r])", r"'\1")
 
 
 def about_file(note: Note, file: str) -> Note:
@@ -121,25 +163,24 @@ class TableReader:
         self._renamed: dict[str, str] = {}
         self._marks: set[str] = set()
         self._remarks = 0
+        self._is_whole = True
 
     def names(self) -> list[str]:
         """Return the columns' names, without reading the rows."""
         if text.is_parquet(self.path):
-            return list(next(self.batches()).column_names)
+            with self._parquet_errors():
+                return list(self._parquet_names())
         return self._names(self._layout().names)
 
     def read(self) -> pa.Table:
         """Return the whole table."""
-        batches = list(self.batches())
-        try:
-            return pa.concat_tables(batches, promote_options="permissive")
-        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-            raise DataError(f"{self.path} has a column of mixed kinds: {error}") from None
+        return joined(self.path, list(self.batches()))
 
-    def batches(self) -> Iterator[pa.Table]:
+    def batches(self, choose: ChooseColumns = list) -> Iterator[pa.Table]:
         """Yield at least one row. A column is numbers, text or flags; a gap in it is null."""
         rows = 0
-        for batch in self._parquet() if text.is_parquet(self.path) else self._delimited():
+        read = self._parquet if text.is_parquet(self.path) else self._delimited
+        for batch in read(choose):
             rows += len(batch)
             if len(batch):
                 yield batch
@@ -154,15 +195,25 @@ class TableReader:
     def _note(self, note: Note) -> None:
         self.notes.append(about_file(note, str(self.path)))
 
-    def _parquet(self) -> Iterator[pa.Table]:
+    def _parquet(self, choose: ChooseColumns) -> Iterator[pa.Table]:
+        with self._parquet_errors():
+            stored = self._parquet_names()
+            names = choose(list(stored))
+            for batch in parquet_batches(self.path, lambda _: [stored[name] for name in names]):
+                yield pa.table([_plain(column) for column in batch.columns], names=names)
+
+    def _parquet_names(self) -> dict[str, str]:
+        """Return each column's name in the file, by its name here."""
         from pyarrow import parquet
 
+        stored = parquet.read_schema(self.path).names
+        kept = [name for name in stored if not name.startswith("__index_level_")]
+        return dict(zip(self._names([name.strip() for name in kept]), kept, strict=True))
+
+    @contextmanager
+    def _parquet_errors(self) -> Iterator[None]:
         try:
-            file = parquet.ParquetFile(self.path)
-            kept = [n for n in file.schema_arrow.names if not n.startswith("__index_level_")]
-            names = self._names([name.strip() for name in kept])
-            for batch in file.iter_batches(BATCH_ROWS, columns=kept):
-                yield pa.table([_plain(column) for column in batch.columns], names=names)
+            yield
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"{self.path} is not a readable Parquet file: {error}") from None
 
@@ -184,13 +235,16 @@ class TableReader:
             seen.add(name)
         return names
 
-    def _delimited(self) -> Iterator[pa.Table]:
+    def _delimited(self, choose: ChooseColumns) -> Iterator[pa.Table]:
         layout = self._layout()
         names = self._names(layout.names)
         # A column with no name is a spreadsheet's margin, or the row numbers that pandas writes.
         kept = [name for name, header in zip(names, layout.names, strict=True) if header]
         if not layout.names[0] and not all(len(row[0]) < 9 for row in layout.rows):
             kept.insert(0, names[0])
+        # Among some columns only, a row of gaps need not be an empty line.
+        chosen = choose(kept)
+        self._is_whole, kept = chosen == kept, chosen
         cells = (cell for row in layout.rows for cell in row if "," in cell or "." in cell)
         self._marks = decimal_marks(itertools.islice(cells, 5000))
         pieces = itertools.pairwise(itertools.chain(text.chunks(self.path), [None]))
@@ -286,7 +340,7 @@ class TableReader:
                 self._numeric.add(name)
             columns[self._renamed.get(name, name)] = _plain(column)
         table = pa.table(columns)
-        if all(column.null_count for column in table.columns):
+        if self._is_whole and all(column.null_count for column in table.columns):
             filled = pc.is_valid(table.column(0))
             for column in table.columns[1:]:
                 filled = pc.or_(filled, pc.is_valid(column))

@@ -15,7 +15,7 @@ from harness.core.formatting import cell
 from harness.core.notes import Note
 from harness.core.remedies import option
 from harness.core.summary import Block, Brief, Detail, Summarised, Table
-from harness.tables.reading import write_csv
+from harness.tables.writing import write_csv
 from harness.tuning.t4 import T4_FILE, t4_bytes
 from harness.tuning.tuning import EDP, TuningFile, TuningRow
 

@@ -9,7 +9,7 @@ from pytest import approx
 from harness.api.campaign_run import steady_labels
 from harness.core.journal import Phase
 from harness.core.notes import free_text
-from harness.models.inputs.data import read
+from harness.models.inputs.sources import open_source
 from harness.report.page import build_report
 from tests.dataset.jobs import IDLE_W, Campaign, Loop
 from tests.dataset.recordings import T0, feature, ns
@@ -103,7 +103,7 @@ def test_a_job_is_added_up_and_copies_are_averaged(tmp_path):
     drawn = dict(zip(total["text"], total["x"], strict=True))
     assert drawn == approx({"mpi": 200, "copies": 100, "one copy": 100}, **CLOSE)
 
-    rows = read(tmp_path, "energy_j")
+    rows = open_source(tmp_path, "energy_j").whole()
     assert rows.frame.query("run == 2").set_index("workload").energy_j.to_dict() == approx(
         {"mpi": 200, "copies": 100}, **CLOSE
     )

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import harness
 from harness.core.errors import DataError
-from harness.models.daily import daily_energy
+from harness.models.daily import DailyEnergy
 from harness.models.inputs.history import RowHistory
 from harness.models.scoring.scores import mape_pct
 from tests import support
@@ -123,7 +123,9 @@ def test_trailing_means_forget_by_time_and_keep_servers_apart():
 def test_daily_energy_is_cut_at_midnight_and_bridges_no_gap():
     time_s = np.r_[np.arange(82_800 - 150, 90_000, 300), np.arange(100_000, 103_601, 300)]
     frame = pd.DataFrame({"node": "a", "time_s": time_s, "predicted_power_w": 200.0})
-    days = daily_energy(frame.sample(frac=1, random_state=0), "predicted_power_w")
+    energy = DailyEnergy("predicted_power_w")
+    energy.add(frame.sample(frac=1, random_state=0))
+    days = energy.table()
     assert days["day"].tolist() == ["1970-01-01", "1970-01-02"]
     np.testing.assert_allclose(days["hours"] * 3600, [3750, 3450 + 3600])
     np.testing.assert_allclose(days["energy_kwh"], 0.2 * days["hours"])

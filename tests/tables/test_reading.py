@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from harness.core.errors import DataError
 from harness.tables import text
 from harness.tables.headers import quantity
-from harness.tables.reading import read_table, write_csv
+from harness.tables.reading import read_table
 from harness.tables.times import TimeParser, find_zone
+from harness.tables.writing import write_csv
 
 CLEAN = "time_s,workload,power_w\n1.5,idle,41.25\n2.5,fft,1234.5\n3.5,None,80.5\n"
 EXPECTED = {

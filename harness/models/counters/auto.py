@@ -187,6 +187,9 @@ class Auto(Estimator):
     def memory_s(self) -> float:
         return float(WINDOWS[-1] * self.period_s)
 
+    def reads_other_nodes(self) -> bool:
+        return False
+
     def declines(self) -> bool:
         return self.blend.is_mean and bool(self.span)
 

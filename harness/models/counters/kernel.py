@@ -50,7 +50,7 @@ class KernelFit(msgspec.Struct, frozen=True):
         rows = random.choice(len(target), min(len(target), MAX_ANCHORS), replace=False, p=weights)
         points = (roots[rows] * scales).astype(np.float32)
         anchors = np.ascontiguousarray(points.T)
-        distances = np.vstack(list(_distances(points, anchors)))
+        distances = np.vstack(list(_distances(points, anchors)), dtype=np.float64)
         rates = np.array(RATES) / (distances.mean() or 1)
         solved = [
             cho_solve(cho_factor(np.exp(-rate * distances) + RIDGE * size * np.eye(len(rows))), y)
@@ -63,20 +63,22 @@ class KernelFit(msgspec.Struct, frozen=True):
     def predict(self, features: Floats) -> Floats:
         """Return two columns: the target, and the residual."""
         points = (_roots(features) * self.scales).astype(np.float32)
+        fits = list(zip(self.rates.tolist(), self.weights, strict=True))
+        # Single precision is three times as quick, and is all that the distances have.
         blocks = [
-            np.einsum("rka,ka->rk", np.exp(-self.rates[:, None] * block[:, None]), self.weights)
+            np.column_stack([np.exp(-rate * block) @ weights for rate, weights in fits])
             for block in _distances(points, self.anchors)
         ]
-        return np.add(np.vstack([np.empty((0, 2)), *blocks]), [self.level, 0], dtype=float)
+        return np.asarray(np.vstack([np.empty((0, 2)), *blocks]) + np.array([self.level, 0]))
 
 
 def _roots(features: Floats) -> Floats:
     return np.asarray(np.copysign(np.sqrt(np.abs(features)), features))
 
 
-def _distances(points: Singles, anchors: Singles) -> Iterator[Floats]:
+def _distances(points: Singles, anchors: Singles) -> Iterator[Singles]:
     """Yield the city-block distances from a few points at a time to every anchor."""
     step = max(1, BLOCK // anchors.size)
     for start in range(0, len(points), step):
         differences = points[start : start + step, :, None] - anchors
-        yield np.abs(differences, out=differences).sum(axis=1).astype(np.float64)
+        yield np.abs(differences, out=differences).sum(axis=1)

@@ -1,12 +1,11 @@
-"""DATA of any kind becomes one table of labels, features and target."""
+"""Rows as they were read, and their columns as the labels and numbers that models use."""
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -15,15 +14,10 @@ from harness.core.arrays import Floats, Indices, Mask
 from harness.core.channel import ORIGIN_COLUMNS, Origin, table_origin, weakest
 from harness.core.errors import DataError, suggest
 from harness.core.formatting import plural
-from harness.core.journal import Status
 from harness.core.notes import Note
-from harness.core.recording import JOURNAL, is_simulated_stream
-from harness.core.remedies import option
-from harness.dataset import store
-from harness.dataset.metadata import FLAGS, LABELS, TABLE, VARIANT_KINDS, Column
+from harness.dataset.metadata import Column
 from harness.dataset.store import Dataset
-from harness.dataset.summary import by_whole_runs
-from harness.tables.headers import find_column, quantity
+from harness.tables.headers import find_column
 
 DataInput = str | os.PathLike[str] | pd.DataFrame | Dataset
 Data = DataInput | Sequence[DataInput]
@@ -32,8 +26,6 @@ Labels = Mapping[str, pd.api.extensions.ExtensionArray | Floats | str | float]
 
 TEXT_LABELS = ("node", "workload", "run", "source")
 RUN_KEY = ["source", "workload", "run"]
-NODE_TOTALS = ("power_w", "mean_power_w", "energy_j", "loop_energy_j")
-FAILED, SUSPECT = "in failed runs", "in suspect runs"
 # Trees work in single precision, and instruments write 9.9e37 for "no reading".
 LARGEST = 1e37
 MAX_LEVELS = 32
@@ -65,6 +57,10 @@ class Rows:
     """The result directory or deposit, if it is one."""
     summed_sites: Sequence[str] = ()
     """For each set of channels that some node's power is the sum of, their sites."""
+    sampled_from: int = 0
+    """If these rows are a sample, the number of rows in all."""
+    unscored: Mask | None = None
+    """The rows that a sample has beyond their share, for learning only."""
 
     def reordered(self, order: Indices) -> "Rows":
         """Return the same rows in another order."""
@@ -76,31 +72,8 @@ class Rows:
             frame=self.frame.iloc[order].reset_index(drop=True),
             unusable={reason: mask[order] for reason, mask in self.unusable.items()},
             published=(sides[0][order], sides[1][order]) if sides else None,
+            unscored=None if self.unscored is None else self.unscored[order],
         )
-
-
-def read(source: DataInput, target: str, wanted: Iterable[str] = ()) -> Rows:
-    """Read one source. Columns that are labels, the target or `wanted` take those spellings."""
-    if isinstance(source, Dataset):
-        return _from_dataset(source, target, wanted)
-    if isinstance(source, pd.DataFrame):
-        return _from_table("the table", source.reset_index(drop=True), target, wanted)
-    # This is slow to import, and listing the models or estimating live does not need it.
-    from harness.dataset.current import dataset_holding, load_current
-
-    if (path := Path(source)).is_dir():
-        dataset, notes = load_current(path)
-        return replace(_from_dataset(dataset, target, wanted), notes=notes)
-    rows = read_file(path, target, wanted)
-    return _as_part_of(whole, path.stem, rows) if (whole := dataset_holding(path)) else rows
-
-
-def read_file(path: Path, target: str, wanted: Iterable[str] = ()) -> Rows:
-    """Read a file's rows as they stand."""
-    from harness.tables.reading import read_table
-
-    rows = _from_table(str(path), read_table(path, [target, *wanted]), target, wanted)
-    return replace(rows, origin="simulated") if is_simulated_stream(path) else rows
 
 
 def tabulated(readings: object, features: list[str]) -> pd.DataFrame:
@@ -125,128 +98,6 @@ def tabulated(readings: object, features: list[str]) -> pd.DataFrame:
         ) from None
 
 
-def _from_table(title: str, frame: pd.DataFrame, target: str, wanted: Iterable[str]) -> Rows:
-    notes = frame.attrs.pop("notes", ())
-    known = [*LABELS, *FLAGS, *ORIGIN_COLUMNS, "status", "suspect"]
-    frame = respelt(frame, [*known, target, *wanted])
-    of_a_run = quantity(target).unit in ("J", "s") or "runtime_s" in frame
-    variants = of_a_run and "time_s" not in frame
-    unusable = _unusable_in_table(frame)
-    return Rows(title, frame, origin_of(frame), unusable, variants=variants, notes=notes)
-
-
-def _from_dataset(dataset: Dataset, target: str, wanted: Iterable[str]) -> Rows:
-    about, runs, title = dataset.metadata, dataset.runs, str(dataset.path)
-    if about.kind == TABLE:
-        return _as_part_of(dataset, "samples", _from_table(title, dataset.samples, target, wanted))
-    by_run = target in runs and (target not in dataset.samples or about.kind in VARIANT_KINDS)
-    frame = runs if by_run else dataset.samples.reset_index(drop=True)
-    rows = Rows(title, frame, about.origin, {}, variants=by_run, folder=dataset.path)
-    rows = _as_part_of(dataset, "runs" if by_run else "samples", rows)
-    rows = replace(rows, summed_sites=_summed_sites(dataset, target))
-    if (dataset.path / JOURNAL).is_file() and (mark := store.fingerprint(dataset.path)):
-        return replace(rows, datasets=[mark])
-    return rows
-
-
-def _as_part_of(dataset: Dataset, table: str, rows: Rows) -> Rows:
-    """Add to one of a dataset's tables what only the dataset knows, wherever it was read from."""
-    about, frame = dataset.metadata, rows.frame
-    columns = about.columns.get(table, {})
-    if table == "runs" and dataset.stored and len(frame) == len(dataset.runs):
-        frame = dataset.runs  # the file of an earlier format has the energy of whole loops
-    if table == "runs":
-        frame = by_whole_runs(frame, columns).reset_index(drop=True)
-    if {"source", "split"} <= {*columns} & {*frame} and columns["split"].role == "label":
-        learnt, tested = (frame["split"].isin([side]).to_numpy() for side in ("train", "test"))
-        rows = replace(rows, published=(learnt, tested))
-    if about.kind == TABLE:  # its columns are judged as in the file that it came from
-        frame = frame.drop(columns="split") if rows.published else frame
-        return replace(rows, frame=frame, unusable=_unusable(frame))
-    unusable = _unusable(frame)
-    if table != "runs":
-        unusable = _with_verdicts(unusable, frame, dataset.runs)
-    return replace(rows, frame=frame, unusable=unusable, columns=columns, reference=about.reference)
-
-
-def _with_jobs_added_up(rows: Rows) -> Rows:
-    """Give a copy of a dataset's `runs` one row a run, as the dataset itself has to a model."""
-    if rows.columns or len(frame := by_whole_runs(rows.frame, {})) == len(rows.frame):
-        return rows
-    return replace(rows, frame=frame, unusable=_unusable_in_table(frame), published=None)
-
-
-def _unusable_in_table(frame: pd.DataFrame) -> dict[str, Mask]:
-    return _unusable(frame) | {"in runs that their deposit leaves out": _left_out_of_split(frame)}
-
-
-def _summed_sites(dataset: Dataset, target: str) -> list[str]:
-    channels = dataset.metadata.columns.get("samples", {})
-    if target not in NODE_TOTALS or "energy_source" not in dataset.runs:
-        return []
-    if "power_w" not in channels or "dc" in channels["power_w"].site.split("+"):
-        return []  # The channels of calibrated watts are at the wall.
-    sums = (source.split("+") for source in dataset.runs["energy_source"].dropna().unique())
-    return [
-        "+".join(channels[name].site for name in names)
-        for names in sums
-        if all(name in channels and name != "power_w" for name in names)
-    ]
-
-
-def _with_verdicts(
-    unusable: dict[str, Mask], rows: pd.DataFrame, runs: pd.DataFrame
-) -> dict[str, Mask]:
-    """Add the samples, or phases, of runs that do not count. Only `runs` says which those are."""
-    if not len(runs):
-        return unusable
-    return unusable | {
-        FAILED: _in_runs(rows, runs, (runs["status"] != "ok").to_numpy()),
-        SUSPECT: _in_runs(rows, runs, flag(runs, "suspect")),
-    }
-
-
-def _in_runs(rows: pd.DataFrame, runs: pd.DataFrame, bad: Mask) -> Mask:
-    """Mark the rows of the `bad` runs. Where a good one has the same labels, its time is kept."""
-    lost = np.zeros(len(rows), dtype=bool)
-    key = [label for label in TEXT_LABELS if label in runs and label in rows]
-    if not bad.any() or not key:
-        return lost
-    places = rows.groupby(key, observed=True).indices
-    time_s = numbers(rows["time_s" if "time_s" in rows else "start_s"])
-    for name, attempts in runs.groupby(key, observed=True).indices.items():
-        if name in places and bad[attempts].any():
-            good, own = runs.iloc[attempts][~bad[attempts]], places[name]
-            spans = zip(good["start_s"], good["end_s"], strict=True)
-            inside = [(start_s <= time_s[own]) & (time_s[own] <= end_s) for start_s, end_s in spans]
-            lost[own] = ~np.any(inside, axis=0)
-    return lost
-
-
-def _unusable(frame: pd.DataFrame) -> dict[str, Mask]:
-    sync = flag(frame, "sync")
-    if "phase" in frame:
-        sync = sync | frame["phase"].isin(["sync_high", "sync_low"]).to_numpy()
-    found = {
-        "in sync patterns": sync,
-        "in warm-ups": flag(frame, "warmup"),
-        "repeated by the meter": flag(frame, "repeat"),
-    }
-    if "status" in frame:
-        status = text(frame["status"]).str.lower()
-        # A table with no `ok` may have another word for success.
-        failed = status != "ok" if (status == "ok").any() else status.isin(get_args(Status))
-        found[FAILED] = failed.to_numpy()
-    return found | {SUSPECT: flag(frame, "suspect")}
-
-
-def _left_out_of_split(frame: pd.DataFrame) -> Mask:
-    """Mark the runs that a deposit's table, away from its folder, puts on neither side."""
-    if not {"source", "split", "workload", "origin"} <= set(frame.columns):
-        return np.zeros(len(frame), dtype=bool)
-    return ((text(frame["split"]) == "") & (text(frame["workload"]) != "")).to_numpy()
-
-
 def flag(frame: pd.DataFrame, name: str) -> Mask:
     """Return a column of flags. Numbers that count, such as a table's `repeat`, are none."""
     unset = np.zeros(len(frame), dtype=bool)
@@ -264,19 +115,6 @@ def origin_of(frame: pd.DataFrame) -> Origin:
     return table_origin(cells)
 
 
-def read_all(data: Data, target: str, wanted: Iterable[str] = ()) -> list[Rows]:
-    """Read each source, with its columns spelt as the first one spells them."""
-    sources = list(data) if isinstance(data, Sequence) and not isinstance(data, str) else [data]
-    if not sources:
-        raise DataError("there is no data", "give a result directory or a table")
-    parts: list[Rows] = []
-    for source in sources:
-        rows = read(source, target, [*wanted, *(parts[0].frame if parts else [])])
-        parts.append(_with_jobs_added_up(rows))
-        require(parts[-1], [target], f"name the column to model with {option('target')}")
-    return parts
-
-
 def combine(parts: Sequence[Rows]) -> Rows:
     """Return several sources as one. The label `source` keeps their runs apart."""
     frames = []
@@ -284,6 +122,7 @@ def combine(parts: Sequence[Rows]) -> Rows:
         own = text(part.frame["source"]) if "source" in part.frame else ""
         frames.append(part.frame.assign(source=f"{number}:" + own))
     reasons = dict.fromkeys(reason for part in parts for reason in part.unusable)
+    unscored = [part.unscored for part in parts if part.unscored is not None]
     return Rows(
         title=", ".join(part.title for part in parts),
         frame=pd.concat(frames, ignore_index=True) if frames[1:] else frames[0],
@@ -300,6 +139,8 @@ def combine(parts: Sequence[Rows]) -> Rows:
         notes=[note for part in parts for note in part.notes],
         published=parts[0].published if len(parts) == 1 else None,
         datasets=[mark for part in parts for mark in part.datasets],
+        sampled_from=sum(part.sampled_from for part in parts),
+        unscored=np.concatenate(unscored) if unscored else None,
     )
 
 

@@ -17,6 +17,8 @@ from harness.dataset.metadata import FLAGS, LABELS
 from harness.models.estimator import Estimator, Task
 from harness.models.inputs import columns, data, groups, pooling
 from harness.models.inputs.data import Data, Rows
+from harness.models.inputs.sampling import Sample
+from harness.models.inputs.sources import only, read_all
 from harness.tables.columns import classify
 from harness.tables.features import unit_of, variables
 
@@ -50,6 +52,10 @@ class Problem:
     """Each row's variant, where the parameters show it."""
     held_out_by: Mapping[str, Indices] = field(default_factory=dict)
     """For each column to hold rows out by, the number of each row's value; -1 if it has none."""
+    sample: Note | None = None
+    """Says that the rows are a sample, if they are."""
+    unscored: Mask | None = None
+    """The rows that the sample has beyond their share."""
 
     @property
     def usable(self) -> Mask:
@@ -93,14 +99,20 @@ def build_problem(
     without: Sequence[str] = (),
     workload: str | None = None,
     hold_out: Sequence[str] = (),
+    *,
+    has_reference: bool = False,
 ) -> Problem:
     """Read the data and settle its features: those named or all safe ones, less `without`.
 
     `workload` names the column of workloads. Columns among `hold_out` are kept to be held out by.
+    `has_reference` says that a model will read one node beside each of the others.
     """
     if workload == target:
         raise ConfigError(f"{target} is the target, so it cannot name the workloads")
-    parts = data.read_all(sources, target, [*(features or ()), *filter(None, [workload])])
+    wanted = [*(features or ()), *filter(None, [workload])]
+    sample = Sample(seed, same_times=has_reference, workload=workload)
+    choose = list if features is None else only([target, *wanted], hold_out)
+    parts = read_all(sources, target, wanted, sample, choose)
     pooling.require_distinct(parts, target)
     pooling.require_one_boundary(parts, target)
     parts, workload_columns = groups.with_workloads(parts, workload, [target])
@@ -166,6 +178,8 @@ def build_problem(
         problem,
         published=rows.published,
         datasets=rows.datasets,
+        sample=sample_note(rows),
+        unscored=rows.unscored,
         workload_columns=workload_columns,
         points=groups.points(rows, chosen) if rows.variants else None,
         held_out_by={
@@ -174,6 +188,12 @@ def build_problem(
             if name in rows.frame
         },
     )
+
+
+def sample_note(rows: Rows) -> Note | None:
+    """Return the note that these rows are a sample, if they are."""
+    fields = {"rows": len(rows.frame), "total": rows.sampled_from}
+    return Note("model_rows_sampled", {**fields}, level="info") if rows.sampled_from else None
 
 
 def usable_target(

@@ -18,6 +18,7 @@ from harness.dataset.store import Dataset
 from harness.models.inputs import data
 from harness.models.inputs.data import Rows
 from harness.models.inputs.groups import may_be_parameter, workload_column
+from harness.models.inputs.sources import open_file
 from harness.tables.columns import classify, standing_for
 from harness.tables.features import unit_of
 
@@ -45,7 +46,7 @@ def table_dataset(file: Path, out: Path) -> Dataset:
 
 def read_rows(file: Path) -> Rows:
     """Read a table as `train` does, but with all its rows. Each of them states its origin."""
-    rows = data.read_file(file, "power_w")
+    rows = open_file(file, ["power_w"]).whole()
     rows.frame["origin"] = rows.origin
     return rows
 

@@ -135,5 +135,5 @@ def compare_models(
         skipped=scored.skipped | passed_over,
         scores=scored.scores,
         features=list(problem.task.features),
-        notes=list(problem.notes),
+        notes=[*problem.notes, *filter(None, [problem.sample])],
     )

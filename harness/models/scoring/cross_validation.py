@@ -10,7 +10,6 @@ from harness.core.arrays import Floats
 from harness.core.errors import DataError
 from harness.core.progress import CountDone
 from harness.models.estimator import Estimator
-from harness.models.inputs.data import LARGE_FRAME
 from harness.models.inputs.problem import Problem
 from harness.models.parallel import parallel_map
 from harness.models.scoring import scores
@@ -19,6 +18,8 @@ from harness.models.scoring.splits import Fold
 
 # Below this many values, starting processes takes longer than the fits.
 SMALL_TABLE = 50_000
+# Past this many, each process would take too much memory for its copy, and so would many threads.
+LARGE_TABLE, LARGE_TABLE_THREADS = 2**22, 4
 
 
 @dataclass
@@ -41,10 +42,12 @@ def cross_validate(
 ) -> ScoreSet:
     """Fit a copy of each unfitted estimator in each fold, and score its pooled estimates."""
     keys = [(s, name, fold) for s, folds in splits.items() for name in estimators for fold in folds]
+    is_large = problem.frame.size > LARGE_TABLE or problem.sample is not None
     results = parallel_map(
         _held_out,
         [(problem, estimators[name], fold) for _, name, fold in keys],
-        threads=not SMALL_TABLE <= problem.frame.size <= LARGE_FRAME,  # or each would get a copy
+        threads=is_large or problem.frame.size < SMALL_TABLE,
+        at_once=LARGE_TABLE_THREADS if is_large else len(keys),
         progress=progress,
     )
     found = ScoreSet()

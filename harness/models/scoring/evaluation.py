@@ -14,10 +14,12 @@ from harness.core.formatting import number
 from harness.core.notes import Note
 from harness.core.summary import Block, Detail, Summarised, details
 from harness.models.estimator import Task
-from harness.models.inputs.data import Data, combine, flag, read_all
+from harness.models.inputs.data import Data, combine, flag
 from harness.models.inputs.groups import with_workloads
 from harness.models.inputs.pooling import row_hashes
-from harness.models.inputs.problem import Problem, usable_target
+from harness.models.inputs.problem import Problem, sample_note, usable_target
+from harness.models.inputs.sampling import Sample
+from harness.models.inputs.sources import only, read_all
 from harness.models.model import SKETCH_ROWS, Card, Model
 from harness.models.parallel import one_thread
 from harness.models.scoring import summaries
@@ -45,6 +47,8 @@ class EvaluationDocument(msgspec.Struct, kw_only=True):
     learnt_rows_pct: float
     """About how many of the rows the model learnt from. Any make the errors too small."""
     scores: list[Score]
+    sampled_from: int | None = None
+    """The number of rows in all, if only a random sample was scored."""
 
 
 class Evaluation(EvaluationDocument, Summarised, kw_only=True):
@@ -78,7 +82,10 @@ class Evaluation(EvaluationDocument, Summarised, kw_only=True):
 def evaluate_model(model: Model, data: Data) -> Evaluation:
     """Score a model beside its training mean. Workloads that it learnt from are scored apart."""
     card = model.card
-    parts = read_all(data, card.target, card.features)
+    estimator, choose = model.estimator, only([card.target, *card.features], card.workload_columns)
+    with_past, same_times = estimator.memory_s() > 0, estimator.reads_other_nodes()
+    sample = Sample(with_past=with_past, same_times=same_times, learning=False)
+    parts = read_all(data, card.target, card.features, sample, choose)
     rows = combine(with_workloads(parts, None, [card.target])[0])
     target, left_out = usable_target(rows, card.target, at_least=1)
     frame = model.prepared(rows)
@@ -113,10 +120,11 @@ def evaluate_model(model: Model, data: Data) -> Evaluation:
         rows_out_of_range=int(flags[problem.usable].sum()),
         learnt_rows_pct=learnt_pct,
         scores=scored.scores,
+        sampled_from=rows.sampled_from or None,
         card=card,
         data_origin=rows.origin,
         rows_left_out=left_out,
-        notes=[*rows.notes, *_flattery(card, learnt_pct)],
+        notes=[*rows.notes, *filter(None, [sample_note(rows)]), *_flattery(card, learnt_pct)],
     )
 
 

@@ -139,6 +139,8 @@ def folds(problem: Problem, name: str, count: int = FOLDS) -> list[Fold]:
         mask[usable[rows]] = True
         return mask
 
+    if problem.unscored is not None:
+        pairs = [(train, test & ~problem.unscored[usable]) for train, test in pairs]
     return [Fold(widened(a), widened(b)) for a, b in pairs if a.sum() >= 2 and b.any()]
 
 

@@ -153,6 +153,9 @@ class AbsTemp(Estimator):
                 estimate[rows] = server.forest.predict(x[rows, None])
         return np.where(np.isnan(x), np.nan, estimate)
 
+    def reads_other_nodes(self) -> bool:
+        return False
+
     def notes(self) -> list[str]:
         trees = np.median([server.settings["trees"] for server in self.servers.values()])
         how = (
@@ -197,6 +200,9 @@ class RelTemp(AbsTemp):
         if coolant := self.inputs[len(self.chips) :]:
             return own - sensors.mean_of(frame, coolant)
         return own - sensors.reference_temperature(frame, str(self.idle), own)
+
+    def reads_other_nodes(self) -> bool:
+        return self.inputs == self.chips
 
     def notes(self) -> list[str]:
         base = ", ".join(self.inputs[len(self.chips) :]) or f"{self.idle}, which was found idle"

@@ -229,7 +229,11 @@ class Thermal(Estimator):
         return estimate / factor, estimate * factor
 
     def memory_s(self) -> float:
-        return 5 * max(self.transformer.time_constants_s, default=0.0)
+        stale_s = sensors.STALE_PERIODS * self.transformer.period_s
+        return max(5 * max(self.transformer.time_constants_s, default=0.0), stale_s)
+
+    def reads_other_nodes(self) -> bool:
+        return bool(self.transformer.reference)
 
     def notes(self) -> list[str]:
         inputs = self.transformer
