@@ -19,7 +19,7 @@ from harness.publishing import seal
 from tests.dataset.recordings import T0, channel, feature, ns
 from tests.publishing import sites
 from tests.publishing.sites import publish
-from tests.support import harness, harness_json, program
+from tests.support import harness, harness_json, validator
 
 
 def _recording(path: Path, hours: float) -> Path:
@@ -82,7 +82,7 @@ def _h100(folder: Path, quick: bool) -> Iterator[Figure]:
     what = "MAE of `harness train` on the h100 deposit's test set"
     yield Figure(what, mae, "W", "as published", stated, "the same", mae == stated)
     verify_s = timed(partial(harness, "verify", first))
-    peer = [program("frictionless"), "validate", "datapackage.json"]
+    peer = [validator("frictionless"), "validate", "datapackage.json"]
     peer_s = timed(partial(subprocess.run, peer, cwd=first, capture_output=True, check=True))
     yield Figure("`harness verify` of h100", verify_s, "s", "frictionless validate", peer_s)
     yield from _caught(first)

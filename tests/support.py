@@ -33,6 +33,13 @@ def program(name):
     return path
 
 
+def validator(name, executable=None):
+    """Return a program from the environment of frictionless, mlcroissant or cffconvert, or skip."""
+    if not (path := UNPACKED / "validators" / name / "bin" / (executable or name)).exists():
+        pytest.skip(f"needs {name}: run `make system-deps`")
+    return path
+
+
 def recent_programs():
     """Return a PATH that finds a recent OpenSSH and OpenSSL first, or skip."""
     if not (UNPACKED / "recent/bin/ssh").exists():

@@ -43,13 +43,13 @@ def publish(
     zenodo_url: str | None = None,
     progress: OnProgress | None = None,
 ) -> Published:
-    """Merge result directories into a deposit: the folder `out`, and its archive beside it.
+    """Merge result directories, or plain tables, into the folder `out` and an archive beside it.
 
     Nodes get aliases, and addresses, accounts, paths and workloads' output stay behind. An author
     is `"Family, Given"`, or a mapping with `name`, `affiliation` and `orcid`.
     """
     if not (paths := as_paths(directories, "directories")):
-        raise ConfigError("there is nothing to publish", "give one result directory or more")
+        raise ConfigError("there is nothing to publish", "give a result directory or a table")
     folder = as_path(out, "out")
     # Text such as "no" is true, and these two must not be given by mistake.
     allow_simulated = convert(allow_simulated, bool, option("allow-simulated"))

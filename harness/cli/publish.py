@@ -17,7 +17,7 @@ def _words(name: str, metavar: str, text: str) -> Callable[[F], F]:
 
 @click.command()
 @click.argument(
-    "directories", metavar="DIR...", nargs=-1, required=True, type=click.Path(path_type=Path)
+    "directories", metavar="DIR|TABLE...", nargs=-1, required=True, type=click.Path(path_type=Path)
 )
 @click.option(
     "--out",
@@ -33,7 +33,7 @@ def _words(name: str, metavar: str, text: str) -> Callable[[F], F]:
 @click.option(
     "--about",
     metavar="FILE.toml",
-    help="Read these, ORCIDs, keywords, a version and a date from a file.",
+    help="Read these from a file, and also the hardware, meter, upstream source and ORCIDs.",
 )
 @_words("--keep", "NAME", "Publish the text of this parameter or metric.")
 @_words("--redact", "WORD", "Hide this word too, wherever it stands.")
@@ -51,7 +51,7 @@ def _words(name: str, metavar: str, text: str) -> Callable[[F], F]:
 )
 @output_options
 def publish_command(directories: tuple[Path, ...], **options: Any) -> None:
-    """Merge result directories into a deposit: a folder and an archive that others can cite.
+    """Make result directories, or plain tables, a deposit that others can cite and check.
 
     Nodes get aliases, and addresses, accounts, paths and workloads' output stay behind.
     """

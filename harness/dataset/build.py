@@ -32,6 +32,7 @@ from harness.dataset.metadata import (
     Column,
     Condemned,
     Metadata,
+    Timing,
 )
 from harness.dataset.options import STEPS, Options, noted_options
 from harness.dataset.runs import run_tables
@@ -40,6 +41,7 @@ from harness.dataset.schedule import read_schedules
 from harness.dataset.signals.raw import RawChannel, RawData, read_raw
 from harness.dataset.signals.signal import Signal
 from harness.dataset.signals.supply import fit_supply
+from harness.dataset.signals.timing import timing_of
 from harness.dataset.store import Dataset, is_dataset, load
 
 MAX_NOTES = 200
@@ -263,14 +265,15 @@ def _summaries(raw_data: RawData, nodes: list[AlignedNode]) -> list[ChannelSumma
     summaries = []
     for raw in raw_data.channels.values():
         name, node = raw.channel.name, by_name[raw.channel.node]
+        signal = node.signals.get(name)
         if any(stretch.channel == name for stretch in node.condemned):
-            signal = node.signals.get(name)
             raw = signal.raw if signal else replace(raw, blocks=[])
-        summaries.append(_summary(raw, name in node.target_names))
+        timing = timing_of(signal) if signal and signal.is_power else None
+        summaries.append(_summary(raw, name in node.target_names, timing))
     return summaries
 
 
-def _summary(raw: RawChannel, target: bool) -> ChannelSummary:
+def _summary(raw: RawChannel, target: bool, timing: Timing | None) -> ChannelSummary:
     channel, count = raw.channel, raw.count
     return ChannelSummary(
         name=channel.name,
@@ -280,6 +283,7 @@ def _summary(raw: RawChannel, target: bool) -> ChannelSummary:
         mean=raw.total / count if count and math.isfinite(raw.total) else None,
         missing=raw.missing,
         target=target,
+        timing=timing,
     )
 
 

@@ -35,6 +35,16 @@ class Column(msgspec.Struct, frozen=True, kw_only=True):
     """For a channel: the driver, `probe`, or the imported format that gave it."""
 
 
+class Timing(msgspec.Struct, frozen=True, kw_only=True):
+    """How often a channel was read, and how often it gave a new value, as its readings show."""
+
+    read_every_s: float
+    period_s: float | None
+    """None if its value hardly ever changed."""
+    at_most: bool = False
+    """It held its values for `period_s` or longer, but on no beat that could be found."""
+
+
 class ChannelSummary(msgspec.Struct, frozen=True, kw_only=True):
     """A raw channel's valid readings, as read."""
 
@@ -45,6 +55,8 @@ class ChannelSummary(msgspec.Struct, frozen=True, kw_only=True):
     mean: float | None
     missing: int = 0
     target: bool = False
+    timing: Timing | None = None
+    """Of a power channel."""
 
 
 class Trace(msgspec.Struct, frozen=True, kw_only=True):

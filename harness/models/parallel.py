@@ -3,8 +3,10 @@
 Each job computes on one thread, since the order of a threaded sum changes its last digits.
 """
 
+import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -21,6 +23,7 @@ R = TypeVar("R")
 
 CONNECT_TIMEOUT_S = 10
 WORKER_TIMEOUT_S = 60
+PARENT_POLL_S = 0.5
 
 
 class _Context(threading.local):
@@ -108,9 +111,21 @@ def parallel_map(
     backend = "dask" if _context.on_cluster else "threading" if threads else "loky"
     workers = -1 if _context.on_cluster else min(len(jobs), cpu_count(), at_once)
     calls = (delayed(_job)(function, job, backend == "threading" or workers == 1) for job in jobs)
-    with one_thread(), parallel_config(backend=backend):
+    tied = {"initializer": _end_with, "initargs": (os.getpid(),)} if backend == "loky" else {}
+    with one_thread(), parallel_config(backend=backend, **tied):
         results = Parallel(n_jobs=workers, batch_size=1, return_as="generator")(calls)
         return _collect(results, len(jobs), progress)
+
+
+def _end_with(parent_pid: int) -> None:
+    """Make this worker exit when its parent is gone, which after a SIGKILL nothing else would."""
+
+    def watch() -> None:
+        while os.getppid() == parent_pid:
+            time.sleep(PARENT_POLL_S)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _job(function: Callable[..., R], arguments: tuple[object, ...], limited: bool) -> R:

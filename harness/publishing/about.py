@@ -1,4 +1,4 @@
-"""What only the user can say of a deposit: its title, authors and licence."""
+"""What only the user can say of a deposit: its title, authors, licence and background."""
 
 import datetime
 import re
@@ -21,6 +21,7 @@ LICENSES = (
     *("Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "MPL-2.0", "GPL-3.0-only", "GPL-3.0-or-later"),
 )
 OneLine = Annotated[str, msgspec.Meta(max_length=500)]
+Prose = Annotated[str, msgspec.Meta(max_length=20_000)]
 
 
 class Author(Record, frozen=True, kw_only=True, omit_defaults=True):
@@ -42,7 +43,13 @@ class About(Record, frozen=True, kw_only=True):
     title: OneLine = ""
     authors: list[OneLine | Author] = []
     license: str = ""
-    description: Annotated[str, msgspec.Meta(max_length=20_000)] = ""
+    description: Prose = ""
+    hardware: Prose = ""
+    meter: Prose = ""
+    source: Prose = ""
+    """What was measured, with what, and where the data first appeared. No import can know these."""
+    columns: dict[str, OneLine] = {}
+    """The meanings of columns, by their published names."""
     version: OneLine = ""
     date: datetime.date | None = None
     keywords: list[OneLine] = []
@@ -57,6 +64,12 @@ class About(Record, frozen=True, kw_only=True):
     def people(self) -> list[Author]:
         """The authors, each as a record."""
         return [Author(name=a) if isinstance(a, str) else a for a in self.authors]
+
+    @property
+    def texts(self) -> list[str]:
+        """What the user says of the data, which is published word for word."""
+        prose = [self.title, self.description, self.hardware, self.meter, self.source]
+        return [*prose, *self.keywords, *self.columns.values()]
 
     @property
     def license_url(self) -> str:

@@ -14,15 +14,30 @@ from harness.core.formatting import number
 from harness.core.journal import Gap, NodeFacts, RunStart, SessionEnd, SessionStart, Stream
 from harness.core.notes import Note
 from harness.dataset.manifest import Baseline
-from harness.dataset.metadata import TABLES
-from harness.dataset.options import STEPS
+from harness.dataset.metadata import TABLES, Alignment, Timing
+from harness.dataset.options import parse_steps
 from harness.publishing import structure
-from harness.publishing.descriptors import ROWS, Contents, table_fields
+from harness.publishing.descriptors import Contents
 from harness.publishing.merge import batches, table_file
 from harness.publishing.split import SPLIT
+from harness.tables.times import DATED_NS
 
 MAX_ROWS = 60
 MAX_NODES = 8
+CLEANING = {
+    "t": "meters lined up in time",
+    "u": "repeated readings flagged",
+    "s": "changes of phase flagged",
+    "p": "the power supply's loss taken off",
+}
+FITTED_TO = {
+    "pattern": "fitted to a known pattern of load",
+    "phases": "fitted to the runs' starts and ends",
+    "counters": "fitted to the node's counters",
+    "manual": "given by the authors",
+    "shared": "on the clock of another channel of its meter",
+}
+_OPTION_HINT = re.compile(r" \(see --[\w-]+\)")
 
 SheetRows = list[list[object]]
 
@@ -36,12 +51,15 @@ def write_datasheet(contents: Contents) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"nodes": _nodes, "train_command": _train_command}
+    environment.filters |= {
+        "nodes": _nodes,
+        "train_command": _train_command,
+        "paragraphs": _paragraphs,
+    }
     metadata, recordings = contents.merged.dataset.metadata, contents.recordings.values()
     described = {entry.node for found in recordings for entry in found.of(NodeFacts)}
     text = environment.get_template("datasheet.md.jinja").render(
         MAX_ROWS=MAX_ROWS,
-        ROWS=ROWS,
         contents=contents,
         about=contents.about,
         manifest=contents.manifest,
@@ -53,7 +71,8 @@ def write_datasheet(contents: Contents) -> None:
         hardware=_hardware(contents),
         undescribed={channel.node for channel in metadata.channels} - described,
         meters=_meters(contents),
-        gaps=[*_gaps(contents), *metadata.notes],
+        has_jobs=bool((contents.merged.dataset.runs["job_nodes"] > 1).any()),
+        warnings=list(dict.fromkeys([*map(str, _gaps(contents)), *_warnings(contents)])),
         sides=_sides(contents),
         scores=_scores(contents.manifest.baseline),
         columns={table: _columns(contents, table) for table in TABLES if metadata.rows[table]},
@@ -84,6 +103,10 @@ def _train_command(baseline: Baseline) -> str:
     return " ".join(shlex.join(words).splitlines())
 
 
+def _paragraphs(text: str) -> list[str]:
+    return [paragraph for paragraph in re.split(r"\n\s*\n", text) if paragraph.strip()]
+
+
 def _nodes(names: Iterable[str]) -> str:
     listed = sorted(set(names))
     shown = ", ".join(listed[:MAX_NODES])
@@ -91,6 +114,8 @@ def _nodes(names: Iterable[str]) -> str:
 
 
 def _day(time_s: float) -> str:
+    if time_s * 1e9 < DATED_NS:  # the log had no dates
+        return ""
     try:
         return datetime.datetime.fromtimestamp(time_s, datetime.UTC).date().isoformat()
     except (ValueError, OverflowError, OSError):
@@ -99,15 +124,12 @@ def _day(time_s: float) -> str:
 
 def _sources(contents: Contents) -> SheetRows:
     rows: SheetRows = []
-    for name, part in contents.merged.parts.items():
-        if (recording := contents.recordings.get(name)) is None:
-            rows.append([name, part.origin, None, None, None, None, part.rows["samples"], "none"])
-            continue
+    for name, recording in contents.recordings.items():
+        part = contents.merged.parts[name]
         runs = [start for start, _ in recording.runs() if not start.warmup]
-        first_s = min((fit.first_s for fit in part.alignment), default=None)
-        steps = ", ".join(STEPS[step] for step in part.steps) if part.steps != "raw" else "none"
-        counts = [len({start.workload for start in runs}), len(runs), part.rows["samples"]]
-        began = first_s and _day(first_s)
+        began = _day(min((fit.first_s for fit in part.alignment), default=0))
+        steps = "; ".join(CLEANING[step] for step in parse_steps(part.steps)) or "none"
+        counts = [len({start.workload for start in runs}), len(runs), f"{part.rows['samples']:,}"]
         rows.append([name, part.origin, began, recording.header.version, *counts, steps])
     return rows
 
@@ -128,20 +150,52 @@ def _meters(contents: Contents) -> SheetRows:
     for name, recording in contents.recordings.items():
         part, streams = contents.merged.parts[name], recording.of(Stream)
         found = {c.key: (stream, c) for stream in streams for c in stream.channels}
+        timings = {(c.node, c.name): c.timing for c in part.channels}
         for fit in part.alignment:
-            stream, channel = found[f"{fit.node}/{fit.channel}"]
+            stream, channel = found[fit.key]
             device = [stream.source, stream.info.get("maker"), stream.info.get("model")]
             meter = ", ".join(str(word) for word in device if word)
-            how = {"manual": "set by hand", "shared": "its stream's clock"}.get(fit.method)
-            how = f"fitted to the {fit.method}" if fit.fitted else how or "NOT measured"
-            lag_s = f"{fit.lag_s:.3f}"
-            if fit.uncertainty_s:
-                lag_s += f" ± {fit.uncertainty_s:.2g}"
+            if recording.header.kind == "import":
+                meter = "" if stream.source == "table" else f"a log of {meter}"
             title = f"{fit.channel} (power_w)" if fit.target else fit.channel
-            timing = [channel.period_s, lag_s, fit.window_s, how]
+            timing = [*_periods(timings.get((fit.node, fit.channel))), *_placing(fit)]
             rows = targets if fit.target else others
             rows.append([name, fit.node, title, channel.site, meter, channel.origin, *timing])
     return targets + others
+
+
+def _periods(timing: Timing | None) -> list[str]:
+    """Spell the time between new values, and that between readings."""
+    if timing is None:
+        return ["", ""]
+    period = "unknown" if timing.period_s is None else _seconds(timing.period_s)
+    return [f"at most {period}" if timing.at_most else period, _seconds(timing.read_every_s)]
+
+
+def _seconds(time_s: float) -> str:
+    """Spell a period without the digits that are only the jitter of its stamps."""
+    return f"{float(f'{time_s:.2g}' if time_s < 10 else f'{time_s:.3g}'):g}"
+
+
+def _placing(fit: Alignment) -> list[object]:
+    """Spell a channel's lag and window, and say how they are known."""
+    if fit.method == "refused":
+        return ["", "", f"not known, so there is no energy ({fit.note})"]
+    if fit.method == "declared":
+        why = f" ({fit.note})" if fit.note else ""
+        return ["", fit.window_s or "", f"not measured, so its stamps are used unchanged{why}"]
+    lag_s = (
+        f"{fit.lag_s:.3f} ± {fit.uncertainty_s:.2g}" if fit.uncertainty_s else f"{fit.lag_s:.3f}"
+    )
+    return [lag_s, fit.window_s, FITTED_TO[fit.method]]
+
+
+def _warnings(contents: Contents) -> Iterator[str]:
+    """Yield what was seen, without the remedies, which are of no use to a reader."""
+    yield from (note.problem for note in contents.merged.differences)
+    for name, part in contents.merged.parts.items():
+        prefix = f"{name}: " if len(contents.merged.parts) > 1 else ""
+        yield from (prefix + _OPTION_HINT.sub("", note.problem) for note in part.notes)
 
 
 def _gaps(contents: Contents) -> Iterator[Note]:
@@ -170,7 +224,12 @@ def _sides(contents: Contents) -> SheetRows:
     for rows in batches(table_file(contents.folder, "samples"), columns=[SPLIT]):
         samples.update({c["values"]: c["counts"] for c in pc.value_counts(rows[0]).to_pylist()})
     runs = Counter(contents.merged.split.tested.values())
-    return [["train", runs[False], samples["train"]], ["test", runs[True], samples["test"]]]
+    if not (samples["train"] or samples["test"] or runs):
+        return []
+    return [
+        [side, f"{samples[side]:,}", *([runs[side == "test"]] if runs else [])]
+        for side in ("train", "test")
+    ]
 
 
 def _scores(baseline: Baseline | None) -> SheetRows:
@@ -184,7 +243,5 @@ def _scores(baseline: Baseline | None) -> SheetRows:
 
 
 def _columns(contents: Contents, table: str) -> SheetRows:
-    metadata, file = contents.merged.dataset.metadata, table_file(contents.folder, table)
-    fields = table_fields(file, metadata.columns[table], metadata.origin)
     keys = ("name", "unit", "role", "origin", "description")
-    return [[field[key] for key in keys] for field in fields]
+    return [[field[key] for key in keys] for field in contents.fields(table)]

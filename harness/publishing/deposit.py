@@ -1,16 +1,16 @@
-"""From result directories to a deposit. The same input gives the same bytes."""
+"""From result directories, or plain tables, to a deposit. The same input gives the same bytes."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from harness.core.channel import weakest
-from harness.core.errors import ConfigError, DataError
+from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import FileKind, require_replaceable
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress, counter
 from harness.core.recording import read_recording
 from harness.core.remedies import command, option
+from harness.core.scratch import scratch_folder
 from harness.core.version import __version__
 from harness.dataset.manifest import (
     CSV,
@@ -64,11 +64,14 @@ def write_deposit(
                 f"{option('allow-simulated', True)} publishes them, named as such",
             )
     origin, censor = weakest(given.origins.values()), given.censor
+    if any(map(censor.is_forbidden, about.texts)):
+        raise ConfigError(
+            f"your title or description holds a password, or a word of {option('redact')}",
+            "take it out: your own words are published as they stand",
+        )
     title = SIMULATED + about.title if origin == "simulated" else about.title
 
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as name:
-        scratch = Path(name)
+    with scratch_folder(out) as scratch:
         folder = scratch / "deposit"
         sources = []
         count = counter(progress, "Copying the recordings")
@@ -85,6 +88,7 @@ def write_deposit(
             reason = str(error).replace(f"{folder}/", "")
             remedy = commands and f"see {commands}"
             raise DataError(f"the tables cannot be built ({reason})", remedy) from None
+        _check_described(about, merged)
         if csv:
             for table in TABLES:
                 export_csv(folder, table, folder / CSV / f"{table}.csv")
@@ -109,7 +113,7 @@ def write_deposit(
         if not occupied:
             _move(folder, out)
         packed.replace(archive)
-    if any(map(censor.is_private, [about.title, about.description, *about.keywords])):
+    if any(map(censor.is_private, about.texts)):
         notes.append(Note("private_word_in_about"))
     return Published(
         directory=out,
@@ -124,6 +128,12 @@ def write_deposit(
         withheld=sorted(censor.withheld),
         notes=[*given.notes, *merged.differences, *notes],
     )
+
+
+def _check_described(about: About, merged: Merged) -> None:
+    known = {name for columns in merged.dataset.metadata.columns.values() for name in columns}
+    for name in sorted(about.columns.keys() - known):
+        raise ConfigError(f"columns: the deposit has no column {name!r}", suggest(name, known))
 
 
 def _fit(

@@ -16,7 +16,7 @@ from harness.core.formatting import plural
 from harness.core.journal import Stream
 from harness.core.recording import Recording
 from harness.dataset.manifest import CSV, SOURCES, Manifest
-from harness.dataset.metadata import DIRECTORY, TABLES, Column
+from harness.dataset.metadata import DIRECTORY, TABLE, TABLES, Column
 from harness.publishing import structure
 from harness.publishing.about import About, Author
 from harness.publishing.meanings import meaning_of
@@ -26,15 +26,21 @@ from harness.publishing.structure import write_json
 Json = dict[str, object]
 
 ROWS = {
-    "samples": "One row a node and reading of its power meter",
-    "runs": "One row a run and node",
-    "phases": "One row a phase and node",
+    "samples": "One row for each reading of a node's power meter",
+    "runs": "One row for each run of a workload, on each of its nodes",
+    "phases": "One row for each phase, such as idle or load, on each node",
 }
+TABLE_ROWS = {
+    "samples": "The rows of the table, as they were given",
+    "runs": "Empty",
+    "phases": "Empty",
+}
+_HARNESS = "harness, a tool for measuring the power of computers"
 ORIGINS = {
-    "measured": "The readings were measured by harness.",
-    "imported": "Some or all readings were recorded by other tools, and imported into harness.",
-    "simulated": "SIMULATED: some or all readings come from emulated meters, and say nothing about "
-    "real hardware.",
+    "measured": f"The readings were measured with {_HARNESS}.",
+    "imported": f"{{share}} readings were recorded by other tools, and imported into {_HARNESS}.",
+    "simulated": "SIMULATED: {share} power readings come from emulated meters, and say nothing "
+    "about real hardware.",
 }
 # For each Arrow type, its name in Table Schema and in Croissant.
 TYPES = {
@@ -87,18 +93,41 @@ class Contents:
         return re.sub("[^a-z0-9]+", "-", self.manifest.title.lower())[:60].strip("-") or "dataset"
 
     @property
+    def is_table(self) -> bool:
+        """Whether its sources are plain tables, and not recordings."""
+        return self.merged.dataset.metadata.kind == TABLE
+
+    @property
+    def rows(self) -> Mapping[str, str]:
+        """What the rows of each table are."""
+        return TABLE_ROWS if self.is_table else ROWS
+
+    @property
     def summary(self) -> str:
-        """The description, with the readings' origin and their number."""
-        metadata = self.merged.dataset.metadata
-        nodes = len({channel.node for channel in metadata.channels})
-        counts = (
-            f"It holds {metadata.rows['samples']:,} power samples of {plural(nodes, 'node')}, "
-            "and the raw streams that they come from."
-        )
-        parts = [ORIGINS[metadata.origin], self.about.description.strip(), counts]
-        if metadata.origin != "simulated":
-            parts.append(parts.pop(0))
+        """The description, with the readings' number and origin, and where they first appeared."""
+        metadata, about = self.merged.dataset.metadata, self.about
+        count = metadata.rows["samples"]
+        nodes = plural(len({channel.node for channel in metadata.channels}), "node")
+        holds = f"It holds {count:,} power samples of {nodes}, and the raw readings behind them."
+        is_mixed = len({part.origin for part in self.merged.parts.values()}) > 1
+        origin = ORIGINS[metadata.origin].format(share="Some of the" if is_mixed else "The")
+        if self.is_table:
+            holds = f"It holds a table of {count:,} rows."
+            if metadata.origin != "simulated":
+                origin = "Its numbers are as its authors gave them. harness only packed them."
+        source = about.source.strip() and f"Upstream source: {about.source.strip()}"
+        parts = [about.description.strip(), f"{holds} {origin}", source]
+        if metadata.origin == "simulated":
+            parts = [origin, about.description.strip(), holds, source]
         return "\n\n".join(filter(None, parts))
+
+    def fields(self, table: str) -> list[dict[str, str]]:
+        """Describe a table's columns, in the user's words where there are any."""
+        metadata, own = self.merged.dataset.metadata, self.about.columns
+        fields = table_fields(
+            table_file(self.folder, table), metadata.columns[table], metadata.origin
+        )
+        return [f | {"description": own.get(f["name"]) or f["description"]} for f in fields]
 
     @property
     def keywords(self) -> list[str]:
@@ -135,7 +164,7 @@ def table_fields(file: Path, columns: Mapping[str, Column], origin: Origin) -> l
     fields = []
     for field in pq.read_schema(file):
         column = columns[field.name]
-        meaning = column.meaning or meaning_of(field.name, column.unit, column.site, column.source)
+        meaning = meaning_of(field.name, column, column.source)
         fields.append(
             {
                 "name": field.name,
@@ -155,9 +184,7 @@ def _stream_fields(stream: Stream, origin: Origin) -> Iterator[dict[str, str]]:
     stamp = "When the reading was stamped, in Unix time, before any alignment"
     yield {"name": "t_ns", "type": "integer", "description": stamp, "unit": "ns", "origin": origin}
     for channel in stream.channels:
-        meaning = channel.meaning or meaning_of(
-            channel.name, channel.unit, channel.site, stream.source
-        )
+        meaning = meaning_of(channel.name, channel, stream.source)
         facts = {"unit": channel.unit, "origin": channel.origin, "kind": channel.kind}
         yield {"name": channel.key, "type": "number", "description": meaning, **facts}
 
@@ -166,13 +193,13 @@ def _datapackage(contents: Contents) -> Json:
     about, folder, metadata = contents.about, contents.folder, contents.merged.dataset.metadata
     tables: dict[str, tuple[str, str, list[dict[str, str]]]] = {}
     for table in TABLES:
-        fields = table_fields(table_file(folder, table), metadata.columns[table], metadata.origin)
-        tables[f"{DIRECTORY}/{table}.parquet"] = (table, ROWS[table], fields)
+        fields = contents.fields(table)
+        tables[f"{DIRECTORY}/{table}.parquet"] = (table, contents.rows[table], fields)
         if (path := f"{CSV}/{table}.csv") in contents.sums:
             with (folder / path).open(newline="", encoding="utf-8") as file:
                 headers = next(csv.reader(file))  # one that looks like a formula is respelt
             spelt = [field | {"name": name} for field, name in zip(fields, headers, strict=True)]
-            tables[path] = (f"{table}-csv", ROWS[table], spelt)
+            tables[path] = (f"{table}-csv", contents.rows[table], spelt)
     for source, recording in contents.recordings.items():
         for stream in recording.of(Stream):
             tables[f"{SOURCES}/{source}/{stream.file}"] = (
@@ -187,8 +214,8 @@ def _datapackage(contents: Contents) -> Json:
         if path in tables:
             name, description, fields = tables[path]
             schema: Json = {"fields": fields}
-            if suffix == ".parquet":  # Frictionless reads it through pandas
-                schema["missingValues"] = ["", "<NA>"]
+            if suffix == ".parquet":  # Frictionless reads it through pandas, which spells gaps so
+                schema["missingValues"] = ["", "<NA>", "nan"]
             resource |= {"name": name, "description": description, "schema": schema}
             # Frictionless cannot open a Parquet table that has no rows.
             if suffix == ".csv" or metadata.rows[name]:
@@ -212,6 +239,7 @@ def _datapackage(contents: Contents) -> Json:
         keywords=contents.keywords,
         licenses=[{"name": about.license, "path": about.license_url}],
         contributors=people,
+        sources=[{"title": about.source}] if about.source else [],
         resources=resources,
     )
 
@@ -226,8 +254,7 @@ def _croissant(contents: Contents) -> Json:
         file |= {"contentUrl": path, "encodingFormat": MEDIA[".parquet"]}
         files.append(file | {"sha256": contents.sums[path]})
         fields = []
-        described = table_fields(contents.folder / path, metadata.columns[table], metadata.origin)
-        for number, field in enumerate(described, 1):
+        for number, field in enumerate(contents.fields(table), 1):
             name = field["name"]
             key = name if re.fullmatch(r"\w{1,200}", name, re.ASCII) else f"column-{number}"
             facts = ", ".join(filter(None, (field["unit"], field["origin"])))
@@ -241,7 +268,7 @@ def _croissant(contents: Contents) -> Json:
                     "source": {"fileObject": {"@id": file["@id"]}, "extract": {"column": name}},
                 }
             )
-        described_set = _given(name=table, description=ROWS[table], field=fields)
+        described_set = _given(name=table, description=contents.rows[table], field=fields)
         record_sets.append({"@type": "cr:RecordSet", "@id": table, **described_set})
     creators = [
         {"@type": "sc:Person", **_given(name=a.name, url=_orcid_url(a))} for a in about.people

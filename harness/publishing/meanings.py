@@ -2,6 +2,11 @@
 
 import re
 
+from harness.core.channel import Channel
+from harness.dataset.metadata import Column
+
+# A meaning of no more words than this is only a sensor's label, such as `DCMI`.
+LABEL_WORDS = 3
 _PROBE = {
     r"cpu_util_pct": "The share of time in which the cores were busy",
     r"cpu_(user|system|iowait)_pct": r"The share of the cores' time in the state \1",
@@ -25,15 +30,26 @@ _PROBE = {
     r"(.+)_per_s": r"The node's \1 each second",
 }
 _QUANTITIES = {"W": "Power", "J": "Energy", "V": "Voltage", "A": "Current", "C": "Temperature"}
-_SITES = {"wall": "at the wall", "bmc": "of the whole node, by its BMC", "dimm": "of the memory"}
+_SITES = {
+    "wall": "at the wall",
+    "bmc": "of the whole node, by its BMC",
+    "dimm": "of the memory",
+    "cpu": "of the processor",
+    "gpu": "of the GPU",
+    "inlet": "of the air at the inlet",
+}
 
 
-def meaning_of(name: str, unit: str, site: str, source: str) -> str:
-    """Describe a channel that declares no meaning. Nothing is guessed from a stranger's name."""
-    if source == "probe":
+def meaning_of(name: str, described: Column | Channel, source: str) -> str:
+    """Say what a column or a channel holds. Nothing is guessed from a stranger's name for it."""
+    own, quantity, site = described.meaning, _QUANTITIES.get(described.unit), described.site
+    if source == "probe" and not own:
         for pattern, text in _PROBE.items():
             if found := re.fullmatch(pattern, name):
                 return found.expand(text).replace("_", " ")
-    if unit in _QUANTITIES and site:
-        return f"{_QUANTITIES[unit]} {_SITES.get(site, f'of the {site}')}"
-    return f"{_QUANTITIES.get(unit, 'A quantity')} that its source calls {name}"
+    if source and quantity and site and len(own.split()) <= LABEL_WORDS:
+        measured = f"{quantity} {_SITES.get(site, f'of the {site}')}"
+        return f"{measured} ({own})" if own else measured
+    if own:
+        return own
+    return f"{quantity}; its source says no more" if quantity else "Not described by its source"

@@ -26,7 +26,7 @@ from harness.dataset.metadata import (
 )
 from harness.dataset.store import Dataset
 from harness.models.inputs.table_dataset import table_dataset
-from harness.publishing.split import SPLIT, Split, choose_split, has_own_split, split_tables
+from harness.publishing.split import AS_GIVEN, SPLIT, Split, choose_split, split_tables
 from harness.publishing.structure import write_json
 from harness.tables.writing import write_csv
 
@@ -115,7 +115,7 @@ def _build(folder: Path, source: DepositedRecording, out: Path) -> Dataset:
 
 
 def _join(table: str, parts: Mapping[str, Dataset], split: Split, file: Path) -> dict[str, Column]:
-    columns, types, renames = _unite(table, parts)
+    columns, types, renames = _unite(table, parts, own_split=split.rule == AS_GIVEN)
     schema = pa.schema(types)
     with pq.ParquetWriter(
         file,
@@ -147,7 +147,7 @@ def _absent(column: Column, kind: pa.DataType, count: int) -> pa.Array:
 
 
 def _unite(
-    table: str, parts: Mapping[str, Dataset]
+    table: str, parts: Mapping[str, Dataset], *, own_split: bool
 ) -> tuple[dict[str, Column], dict[str, pa.DataType], dict[str, dict[str, str]]]:
     """Return the joined columns, their types, and the name that each source's columns take."""
     alike: dict[str, list[Column]] = defaultdict(list)
@@ -158,7 +158,7 @@ def _unite(
         own = part.metadata.columns[table]
         for field in pq.read_schema(table_file(part.path, table)):
             column = own[field.name]
-            if field.name == SPLIT and has_own_split(part):
+            if field.name == SPLIT and own_split:
                 renames[source][SPLIT] = SPLIT
                 continue
             # Values in two units, or a setting and a result, never share a column.

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from harness.core.channel import Origin
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError
 from harness.core.journal import SYNC_PHASES, Status
@@ -19,16 +20,26 @@ from harness.dataset.options import Options
 from harness.models.inputs.data import Rows
 from harness.models.inputs.groups import workload_column
 from harness.models.inputs.pooling import require_distinct
-from harness.models.inputs.table_dataset import plain_types, read_rows
+from harness.models.inputs.table_dataset import node_columns, plain_types, read_rows
 from harness.publishing import seal
 from harness.publishing.about import About
 from harness.publishing.aliases import assign_aliases
 from harness.publishing.privacy import Censor, private_in
-from harness.tables.columns import classify, standing_for
+from harness.tables.columns import classify
 from harness.tables.times import is_date
 
 # These tell which rows count, and which side of a split they are on.
-OWN_WORDS = {*get_args(Status), *SYNC_PHASES, "train", "test", "true", "false", "yes", "no"}
+OWN_WORDS = {
+    *get_args(Status),
+    *get_args(Origin),
+    *SYNC_PHASES,
+    "train",
+    "test",
+    "true",
+    "false",
+    "yes",
+    "no",
+}
 
 
 class GivenTables:
@@ -54,7 +65,9 @@ class GivenTables:
         self._tables = {source: plain_types(rows.frame) for source, rows in self._rows.items()}
         self.origins = {source: rows.origin for source, rows in self._rows.items()}
         self.notes = [note for rows in self._rows.values() for note in rows.notes]
-        machines = [{name: name for name in _nodes(table)} for table in self._tables.values()]
+        machines = [
+            {name: name for name in _nodes(self._tables[s], self._rows[s])} for s in self.paths
+        ]
         aliases = assign_aliases(machines, about.aliases)
         self.aliases = dict(zip(self.paths, aliases, strict=True))
         texts = (text for table in self._tables.values() for text in _texts(table))
@@ -80,8 +93,8 @@ class GivenTables:
         censor = self.censor
         if name == "origin":
             return cells
-        if name in _node_columns(self._tables[source]):
-            return _mapped(cells, lambda node: self.aliases[source][str(node)])
+        if name in node_columns(rows.frame):
+            return _mapped(cells, lambda node: self.aliases[source].get(str(node), ""))
         if not pa.types.is_string(cells.type):
             is_private = not pa.types.is_boolean(cells.type) and censor.withholds_numbers(name)
             return _mapped(cells, partial(censor.value, name)) if is_private else cells
@@ -98,14 +111,10 @@ class GivenTables:
         return self.censor.value(column, text)
 
 
-def _node_columns(table: pa.Table) -> list[str]:
-    """Return the columns that name nodes. Under any name but `node`, a number may be a count."""
-    found = standing_for("node", table.column_names)
-    return [name for name in found if name == "node" or pa.types.is_string(table[name].type)]
-
-
-def _nodes(table: pa.Table) -> set[str]:
-    return {str(cell) for name in _node_columns(table) for cell in _distinct(table[name])}
+def _nodes(table: pa.Table, rows: Rows) -> set[str]:
+    return {str(cell) for name in node_columns(rows.frame) for cell in _distinct(table[name])} - {
+        ""
+    }
 
 
 def _texts(table: pa.Table) -> Iterator[tuple[str, str]]:

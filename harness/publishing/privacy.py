@@ -70,6 +70,10 @@ _PLAIN_VALUE = re.compile(r"[A-Za-z]|(?!.*\d{7})[-+=*x:.,\d ]{0,20}(\d ?[kKMGTm]
 _VERSION = re.compile(r"(?<![\d.])\d{1,4}(\.\d{1,4}){1,2}(?!\.?\d)|^harness-\d+$")
 
 
+class Secret(str):
+    """A private word that nobody publishes on purpose, such as a password."""
+
+
 @cache
 def declared_values() -> frozenset[str]:
     """Return the bundled workloads' names, and the values of their parameters and facts."""
@@ -99,7 +103,7 @@ def _shaped(text: str) -> Iterator[str]:
                 ipaddress.IPv6Address(found[0])
             except ValueError:
                 continue
-        yield found["secret"] or found[0]
+        yield Secret(found["secret"]) if found["secret"] else found[0]
         yield from filter(None, (found["user"], found["owner"]))
         yield from _host_parts(found["host"] or found["server"] or "")
 
@@ -143,11 +147,11 @@ def private_in(texts: Iterable[tuple[str, str]], keep: Collection[str]) -> Itera
     """Yield the private words in texts, each of which comes with the key that it stands under."""
     for key, text in texts:
         yield from _shaped(text)
-        yield from conceal([text[:2000]])[1]
+        yield from map(Secret, conceal([text[:2000]])[1])
         if key.endswith("_env"):
-            yield os.environ.get(text, "")
+            yield Secret(os.environ.get(text, ""))
         elif (PRIVATE_KEY.search(key) or is_secret(key, text)) and key not in keep:
-            yield text
+            yield Secret(text) if is_secret(key, text) else text
             yield from _host_parts(text) if re.search("host|addr|url", key) else ()
 
 
@@ -193,11 +197,14 @@ class Censor:
         for name, alias in (item for found in aliases for item in found.items()):
             known[_fold(name)].add(alias)
         self._stand_ins = {word: min(found) for word, found in known.items() if len(found) == 1}
+        private = list(private)
         found = {*this_machine(), *known, *private}
         harmless = set(map(_fold, declared_values()))
         words = {w for w in map(_fold, found) if not (COMMON.fullmatch(w) or w in harmless)}
         words = {word for word in words if not word.isdigit() or len(word) > 3}
         self._private = _finder(words | set(map(_fold, redact)))
+        secrets = {_fold(word) for word in private if isinstance(word, Secret)}
+        self._forbidden = _finder(secrets & words | set(map(_fold, redact)))
         self._hidden: dict[str, str] = {}
         self._values: dict[str, str] = {}
         self._names: dict[str, dict[str, str]] = defaultdict(dict)
@@ -208,6 +215,10 @@ class Censor:
     def is_private(self, text: str) -> bool:
         """Return whether a text holds a private word."""
         return self._private.search(text) is not None
+
+    def is_forbidden(self, text: str) -> bool:
+        """Return whether a text holds a secret, or a word that the user asked to hide."""
+        return self._forbidden.search(text) is not None
 
     def is_private_number(self, key: str, value: float) -> bool:
         """Return whether a number is private, by its name or because it is a private word."""

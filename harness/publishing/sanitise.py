@@ -6,7 +6,7 @@ import re
 import string
 from collections.abc import Mapping
 from pathlib import Path
-from typing import assert_never
+from typing import assert_never, get_args
 
 import msgspec
 
@@ -41,7 +41,28 @@ DEVICE = (
 )
 FIGURES = ("tick_hz", "current_a")
 BLOCK_BYTES = 2**23
-WITHHELD = "[withheld]"
+UNKNOWN_NAME = "unpublished"
+# What a sentence says in place of a field that may identify the site, by the field's name.
+STAND_INS = {
+    **dict.fromkeys(("why", "reason", "error", "problem"), "cause not published"),
+    **dict.fromkeys(("output", "message", "text", "whole"), "text not published"),
+    **dict.fromkeys(("path", "file", "name"), "a file"),
+    **dict.fromkeys(("program", "command", "launcher"), "a program"),
+    **dict.fromkeys(("channel", "column", "sensor", "metric"), "one that is not published"),
+    **dict.fromkeys(("meter", "stream"), "a meter"),
+    "node": "a node",
+    "workload": "a workload",
+    "user": "an account",
+    "pattern": "of its workload",
+    "zone": "the site's time zone",
+}
+UNSAID = "details not published"
+# Words of harness and of Linux, which are the same at every site.
+_STOCK_WORD = re.compile(
+    r"performance|powersave|ondemand|conservative|schedutil|userspace"
+    r"|(intel|amd)[-_](pstate(-epp)?|cpufreq)|(acpi|cppc)[-_]cpufreq|UTC"
+    rf"|{'|'.join(get_args(journal.Status))}"
+)
 
 
 class Sanitiser:
@@ -92,12 +113,12 @@ class Sanitiser:
         """Return a dataset's options, with public names in them."""
 
         def keyed(values: Mapping[str, float]) -> dict[str, float]:
-            return {key and (self._known(key) or WITHHELD): v for key, v in values.items()}
+            return {key and (self._known(key) or UNKNOWN_NAME): v for key, v in values.items()}
 
         return Options(
             steps=options.steps,
             literal=options.literal,
-            power=[self._known(name) or WITHHELD for name in options.power],
+            power=[self._known(name) or UNKNOWN_NAME for name in options.power],
             lag_s=keyed(options.lag_s),
             window_s=keyed(options.window_s),
             drift_ppm=keyed(options.drift_ppm),
@@ -155,7 +176,7 @@ class Sanitiser:
                     stream=self._streams.get(entry.stream, "a stream that never started"),
                     start_ns=entry.start_ns,
                     end_ns=entry.end_ns,
-                    reason=WITHHELD,
+                    reason=STAND_INS["reason"],
                 )
             case Note():
                 return self._note(entry)
@@ -221,7 +242,7 @@ class Sanitiser:
             t_ns=end.t_ns,
             status=end.status,
             notes=[self._note(note) for note in end.notes],
-            message=WITHHELD if end.message else "",
+            message=UNSAID if end.message and not end.notes else "",
             metrics={
                 self._aliases[node]: {named(k): self._censor.value(k, v) for k, v in found.items()}
                 for node, found in end.metrics.items()
@@ -278,34 +299,43 @@ class Sanitiser:
             if value is None or name not in (*names, "meter", "file"):
                 continue
             if isinstance(value, list):
-                fields[name] = [self._field(name, item) for item in value]
-            else:
-                fields[name] = self._field(name, value)
-        node = note.node and self._aliases.get(note.node, WITHHELD)
+                items = [self._field(name, item) for item in value]
+                shown: list[float | str | Note] = [item for item in items if item is not None]
+                if hidden := len(items) - len(shown):
+                    shown.append(f"{hidden} whose name{'s are' if hidden > 1 else ' is'} private")
+                fields[name] = shown
+            elif (public := self._field(name, value)) is not None:
+                fields[name] = public
+            elif name in names:  # any other is only a prefix
+                fields[name] = STAND_INS.get(name, UNSAID)
+        node = note.node and self._aliases.get(note.node, STAND_INS["node"])
         return Note(code, fields, note.level, note.t_ns, node, self._facts(note.figures, FIGURES))
 
-    def _field(self, name: str, value: float | str | Note) -> float | str | Note:
-        """Keep a number, and a name that is published anyway. Any other text is withheld."""
+    def _field(self, name: str, value: float | str | Note) -> float | str | Note | None:
+        """Keep a number, a stock word, and a name that is published anyway. Other text is None."""
         if isinstance(value, Note):
             return self._note(value)
         if not isinstance(value, str):
-            return WITHHELD if self._censor.is_private_number(name, value) else value
+            return None if self._censor.is_private_number(name, value) else value
         match name.removesuffix("s"):
             case "node":
                 public = self._aliases.get(value)
             case "channel" | "column":
                 public = self._known(self._headers.get(value, value))
+                public = public or self._censor.published("column").get(value)
             case "meter" | "stream":
                 public = self._streams.get(value)
             case "file":
                 public = self._logs.get(value)
             case "workload":
                 public = self._censor.published("workload").get(value)
+            case "metric" | "parameter":
+                public = self._censor.published("column").get(value)
             case "unit":
                 public = value if unit_named(value) else None
             case _:
-                public = None
-        return public or WITHHELD
+                public = value if _STOCK_WORD.fullmatch(value) else None
+        return public or None
 
 
 def _numbered(stem: str, taken: set[str]) -> str:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from harness.core.arrays import Indices
-from harness.dataset.metadata import DIRECTORY, TABLE
+from harness.dataset.metadata import DIRECTORY
 from harness.dataset.store import Dataset
 from harness.models.inputs import data
 from harness.models.inputs.groups import workload_column
@@ -31,8 +31,8 @@ BY_WORKLOAD = (
     "their runs. The scores are for workloads that the model has not seen."
 )
 BY_TIME = (
-    "Where there are not two runs to divide, the last 30% of a source's time is the test set, and "
-    "the 2% before it is in neither set."
+    "A source with fewer than two runs is divided by time: the last 30% of its samples are the "
+    "test set, and the 2% before them are in neither set."
 )
 BY_VARIANT = (
     "A quarter of the variants, chosen by the SHA-256 of their parameters, is the test set, with "
@@ -40,7 +40,7 @@ BY_VARIANT = (
 )
 AS_GIVEN = "It is the division that the table came with."
 NO_SPLIT = (
-    "It is empty: the table names neither two workloads nor two variants, and rows that are drawn "
+    "It is empty: the table has no workloads, variants or times to hold out, and rows drawn "
     "at random would flatter a model."
 )
 
@@ -104,21 +104,26 @@ def choose_split(parts: Mapping[str, Dataset], *, variants: bool) -> Split:
         for label, keys in runs.items():
             tested |= dict.fromkeys(keys, label in held_out)
         rules.append(BY_WORKLOAD)
-    cuts_s = {}
-    for source, part in parts.items():
-        if part.metadata.rows["samples"] and not (tested and part.metadata.rows["runs"]):
-            time_s = pq.read_table(part.path / DIRECTORY / "samples.parquet", columns=["time_s"])
-            last_s, first_s = np.quantile(time_s["time_s"].to_numpy(), [0.68, 0.7]).round(3)
-            # Off the grid of any clock, so that the last digit of a stamp cannot change its side.
-            cuts_s[source] = (last_s + 0.00037, first_s + 0.00037)
+    cuts_s = {
+        source: _cuts_s(part)
+        for source, part in parts.items()
+        if part.metadata.rows["samples"] and not (tested and part.metadata.rows["runs"])
+    }
     if cuts_s:
         rules.append(BY_TIME)
     return Split(tested, cuts_s, " ".join(rules))
 
 
+def _cuts_s(part: Dataset) -> tuple[float, float]:
+    time_s = pq.read_table(part.path / DIRECTORY / "samples.parquet", columns=["time_s"])
+    last_s, first_s = np.nanquantile(time_s["time_s"].to_numpy(), [0.68, 0.7]).round(3)
+    # Off the grid of any clock, so that the last digit of a stamp cannot change its side.
+    return last_s + 0.00037, first_s + 0.00037
+
+
 def split_tables(parts: Mapping[str, Dataset]) -> Split:
-    """Keep the division that plain tables came with, or else hold out workloads or variants."""
-    if all(map(has_own_split, parts.values())):
+    """Keep the division that plain tables came with, or hold out workloads, variants or time."""
+    if all(map(_has_own_split, parts.values())):
         given = {source: part.samples[SPLIT] for source, part in parts.items()}
         sides = {s: pd.Index(SIDES.to_pylist()).get_indexer(own) for s, own in given.items()}
         return Split({}, {}, AS_GIVEN, sides)
@@ -128,12 +133,14 @@ def split_tables(parts: Mapping[str, Dataset]) -> Split:
             held_out = _a_quarter(known)
             sides = {s: np.where(own == "", -1, own.isin(held_out)) for s, own in labels.items()}
             return Split({}, {}, rule, sides)
+    if all("time_s" in p.samples and p.samples["time_s"].nunique() > 1 for p in parts.values()):
+        return Split({}, {source: _cuts_s(part) for source, part in parts.items()}, BY_TIME)
     return Split({}, {}, NO_SPLIT, {s: np.full(len(part.samples), -1) for s, part in parts.items()})
 
 
-def has_own_split(part: Dataset) -> bool:
+def _has_own_split(part: Dataset) -> bool:
     """Return whether a plain table says itself which rows are `train` and which are `test`."""
-    if part.metadata.kind != TABLE or SPLIT not in part.samples:
+    if SPLIT not in part.samples:
         return False
     return set(part.samples[SPLIT].dropna()) == set(SIDES.to_pylist())
 

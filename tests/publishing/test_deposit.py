@@ -1,68 +1,17 @@
 import csv
 import json
-import subprocess
 
 import numpy as np
 import pytest
 
 import harness as api
-from harness import verify
 from harness.core.errors import ConfigError, DataError
 from harness.dataset.build import build_dataset
 from harness.dataset.options import Options
-from tests.dataset.recordings import Load, channel, write
+from tests.dataset.recordings import channel, write
 from tests.publishing import sites
 from tests.publishing.sites import publish
-from tests.support import harness, harness_json, program
-
-
-def accepted_by_others(folder):
-    import mlcroissant
-
-    for command in (
-        [program("frictionless"), "validate", "datapackage.json"],
-        [program("cffconvert"), "--validate"],
-    ):
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
-    loaded = mlcroissant.Dataset(folder / "croissant.json")
-    for table, rows in api.load(folder).metadata.rows.items():
-        if rows:
-            assert sum(1 for _ in loaded.records(table)) == rows
-
-
-def recording_without_runs(path):
-    rng, load = np.random.default_rng(0), Load()
-    for _ in range(20):
-        load.add(10, rng.uniform(0, 50))
-    stamps_s, watts = load.meter(rng)
-    time_s, counters = load.counters(rng)
-    odd = {channel("=odd name (%)", "%", 0.25, role="feature"): time_s * 0}
-    streams = {"meter": (stamps_s, {channel(): watts}), "counters": (time_s, counters | odd)}
-    return write(path, streams, kind="record")
-
-
-@pytest.mark.system
-def test_frictionless_cffconvert_and_mlcroissant_accept_it(deposit):
-    accepted_by_others(deposit)
-
-
-@pytest.mark.system
-def test_they_accept_one_with_no_runs_and_every_answer_given(tmp_path):
-    (tmp_path / "about.toml").write_text(
-        'title = "Züge: #1 \\"quoted\\""\nlicense = "cc0-1.0"\nversion = "1.0.0"\n'
-        'date = 2026-05-04\nkeywords = ["power", "power"]\ndescription = "a <b>\\n\\nc"\n'
-        'authors = ["Power Lab", {name = "Doe, Jane", orcid = "0000-0002-1825-0097"}]\n'
-    )
-    source, out = recording_without_runs(tmp_path / "r"), tmp_path / "out"
-    samples = api.publish(
-        source, out=out, about=tmp_path / "about.toml", csv=True, no_model=True
-    ).dataset.samples
-    accepted_by_others(out)
-    assert verify(out).passed == ["sums", "schema", "tables"]
-    times = samples.groupby("split")["time_s"]
-    assert times.max()["train"] + 2 < times.min()["test"]
-    assert "a &lt;b&gt;" in json.loads((out / "zenodo.json").read_text())["description"]
+from tests.support import harness, harness_json
 
 
 def test_publishing_twice_gives_identical_bytes(deposit, publish_both, tmp_path):

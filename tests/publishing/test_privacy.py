@@ -38,10 +38,10 @@ def test_planted_text_appears_nowhere(deposit, campaigns):
 def test_what_a_reader_needs_is_still_there(deposit):
     dataset = api.load(deposit)
     failed = dataset.runs.query("status == 'failed'").iloc[0]
-    assert failed["message"] == "[withheld]; node01: exit status 3: [withheld]"
+    assert failed["message"] == "node01: exit status 3: text not published"
     good = dataset.runs.iloc[0]
     assert (good["size"], good["version"], good["sum"]) == ("A", "3.4.2", "=1+1")
-    kept = "campaign-1: node02: [withheld]: 'cpu_pct' only ever rises"
+    kept = "campaign-1: node02: 'cpu_pct' only ever rises"
     assert any(warning.startswith(kept) for warning in dataset.metadata.warnings)
     recording = read_recording(deposit / "sources/campaign-1")
     facts = Machine(cpu="Xeon 6130", kernel="6.1.0", compiler="gcc 12.2.0")
@@ -70,6 +70,16 @@ def test_keep_and_redact(campaigns, tmp_path):
     assert set(published.dataset.runs["phrase"]) == {"correct-horse"}
     assert published.withheld == ["db", "pin", "ran_on"]
     assert sites.leaks(tmp_path / "out", ["alert", "mlefevre", "/home/"]) == set()
+
+
+@pytest.mark.parametrize("text", ["The apollo runs", "Log in with Tr0ub4dor&3"])
+def test_a_secret_or_a_redacted_word_in_the_description_is_refused(
+    campaigns, tmp_path, monkeypatch, text
+):
+    monkeypatch.setenv("BMC_PASS", "Tr0ub4dor&3")
+    with pytest.raises(ConfigError, match="take it out"):
+        publish(campaigns[:1], tmp_path / "out", description=text, redact="apollo")
+    assert not any(tmp_path.iterdir())
 
 
 def test_text_in_a_raw_stream_stops_publishing_and_a_torn_line_stays_behind(tmp_path):
@@ -155,6 +165,6 @@ def test_a_note_keeps_its_numbers_and_public_names_and_a_suspect_run_stays_suspe
     path = write(tmp_path / "r", streams, [*entries_of(load.events), *notes])
     dataset = publish(path, tmp_path / "d").dataset
     (stream,) = read_recording(next((tmp_path / "d/sources").iterdir())).of(Stream)
-    assert f"{stream.name} had 2 gaps (the last: [withheld])" in dataset.metadata.warnings
+    assert f"{stream.name} had 2 gaps (the last: cause not published)" in dataset.metadata.warnings
     assert dataset.runs["suspect"].all()
     assert sites.leaks(tmp_path / "d", ["numbat"]) == set()

@@ -4,14 +4,17 @@ Its rows become `samples`, with the columns that the table has. `runs` and `phas
 """
 
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from harness.core.channel import Origin
+from harness.core.errors import DataError
 from harness.core.files import to_json
-from harness.dataset.columns import SAMPLES
+from harness.dataset.columns import SAMPLES, unused
 from harness.dataset.metadata import DIRECTORY, FLAGS, LABELS, METADATA, TABLE, Column, Metadata
 from harness.dataset.runs import run_tables
 from harness.dataset.store import Dataset
@@ -47,38 +50,58 @@ def table_dataset(file: Path, out: Path) -> Dataset:
 def read_rows(file: Path) -> Rows:
     """Read a table as `train` does, but with all its rows. Each of them states its origin."""
     rows = open_file(file, ["power_w"]).whole()
-    rows.frame["origin"] = rows.origin
+    frame = rows.frame
+    if "origin" in frame and not frame["origin"].isin(get_args(Origin)).all():
+        frame[unused("origin", frame.columns, "own")] = frame.pop("origin")
+    if "origin" not in frame:
+        frame["origin"] = rows.origin
     return rows
 
 
 def described(rows: Rows) -> dict[str, Column]:
     """Return each column's role and unit, as far as its name and its values show them."""
     frame = rows.frame
-    labels = {*LABELS, "status", workload_column(frame, ()), *standing_for("node", frame.columns)}
     columns = {}
     for name in frame.columns:
         is_setting = rows.variants and may_be_parameter(name) and data.is_setting(frame[name])
         role = classify(name, is_setting=is_setting, of_variants=rows.variants).role
         if name in (*FLAGS, "suspect") and data.flag(frame, name).any():
             columns[name] = Column(role="flag")
-        elif name in labels or role == "time" or "run" in classify(name).stands_for:
+        elif name in (*LABELS, "status") or role == "time" or "run" in classify(name).stands_for:
             columns[name] = Column(role="label", unit=unit_of(name))
         elif role == "parameter":
             columns[name] = Column(role=role)
         else:
             columns[name] = Column(role=role, unit=unit_of(name))
-    return columns | {"origin": SAMPLES["origin"]}
+    columns["origin"] = SAMPLES["origin"]
+    if (workload := workload_column(frame, ()) or "workload") in frame:
+        columns[workload] = Column(role="label", meaning="The workload")
+    return columns | dict.fromkeys(node_columns(frame), SAMPLES["node"])
+
+
+def node_columns(frame: pd.DataFrame) -> list[str]:
+    """Return the columns that name nodes. Under any name but `node`, a number may be a count."""
+    found = standing_for("node", frame.columns)
+    return [name for name in found if name == "node" or frame[name].dtype.kind not in "fiub"]
 
 
 def plain_types(frame: pd.DataFrame) -> pa.Table:
     """Return the table in the four types that a dataset has: number, integer, flag and text."""
     table = pa.Table.from_pandas(frame, preserve_index=False)
-    return pa.table([column.cast(_plain_type(column.type)) for column in table], table.column_names)
+    columns = {}
+    for name, kind in zip(table.column_names, table.schema.types, strict=True):
+        try:
+            columns[name] = table[name].cast(_plain_type(kind))
+        except pa.ArrowException:
+            raise DataError(
+                f"the column {name!r} holds neither numbers nor text", "take it out of the table"
+            ) from None
+    return pa.table(columns)
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_signed_integer(kind):
+    if pa.types.is_integer(kind):
         return pa.int64()
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_null(kind):
+    if pa.types.is_floating(kind) or pa.types.is_null(kind):
         return pa.float64()
     return kind if pa.types.is_boolean(kind) else pa.string()
