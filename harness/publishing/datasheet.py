@@ -25,7 +25,7 @@ from harness.tables.times import DATED_NS
 MAX_ROWS = 60
 MAX_NODES = 8
 CLEANING = {
-    "t": "meters lined up in time",
+    "t": "meters' lag taken off, where it is known",
     "u": "repeated readings flagged",
     "s": "changes of phase flagged",
     "p": "the power supply's loss taken off",
@@ -71,6 +71,7 @@ def write_datasheet(contents: Contents) -> None:
         hardware=_hardware(contents),
         undescribed={channel.node for channel in metadata.channels} - described,
         meters=_meters(contents),
+        unfitted=sorted({fit.note for fit in metadata.alignment if fit.method == "declared"}),
         has_jobs=bool((contents.merged.dataset.runs["job_nodes"] > 1).any()),
         warnings=list(dict.fromkeys([*map(str, _gaps(contents)), *_warnings(contents)])),
         sides=_sides(contents),
@@ -180,10 +181,9 @@ def _seconds(time_s: float) -> str:
 def _placing(fit: Alignment) -> list[object]:
     """Spell a channel's lag and window, and say how they are known."""
     if fit.method == "refused":
-        return ["", "", f"not known, so there is no energy ({fit.note})"]
+        return ["", "", "in doubt, so there is no energy"]
     if fit.method == "declared":
-        why = f" ({fit.note})" if fit.note else ""
-        return ["", fit.window_s or "", f"not measured, so its stamps are used unchanged{why}"]
+        return ["", fit.window_s or "", "not measured"]
     lag_s = (
         f"{fit.lag_s:.3f} ± {fit.uncertainty_s:.2g}" if fit.uncertainty_s else f"{fit.lag_s:.3f}"
     )

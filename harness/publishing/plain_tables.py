@@ -80,7 +80,8 @@ class GivenTables:
         columns = {
             self.censor.name("column", name): self._public(source, rows, name, table[name])
             for name in table.column_names
-        }
+            if name != "origin"
+        } | {"origin": table["origin"]}
         folder.mkdir(parents=True)
         pq.write_table(
             pa.table(columns), folder / TABLE_FILE, compression="zstd", store_schema=False
@@ -91,8 +92,6 @@ class GivenTables:
         self, source: str, rows: Rows, name: str, cells: pa.ChunkedArray
     ) -> pa.ChunkedArray:
         censor = self.censor
-        if name == "origin":
-            return cells
         if name in node_columns(rows.frame):
             return _mapped(cells, lambda node: self.aliases[source].get(str(node), ""))
         if not pa.types.is_string(cells.type):
