@@ -67,7 +67,7 @@ class Published(Summarised):
         sources = []
         for source, path in self.sources.items():
             aliases = [f"{name}={alias}" for name, alias in self.aliases[source].items()]
-            sources.append(f"  {source} is {path}: {', '.join(aliases)}")
+            sources.append(f"  {source} is {path}: {', '.join(aliases)}".removesuffix(": "))
         yield Items("source", sources)
         if baseline := manifest.baseline:
             rows = [[s.held_out, s.model, s.mae, s.mape_pct] for s in baseline.scores]
