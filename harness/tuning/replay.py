@@ -22,7 +22,7 @@ from harness.core.notes import Note
 from harness.core.remedies import option
 from harness.dataset import store
 from harness.dataset.current import load_current
-from harness.dataset.metadata import FLAGS, LABELS
+from harness.dataset.metadata import FLAGS, LABELS, TABLE
 from harness.dataset.summary import whole_runs
 from harness.models.inputs import data
 from harness.tables.columns import classify, standing_for
@@ -107,6 +107,9 @@ def open_replay(
     if path.is_dir():
         dataset, notes = load_current(path)
         frame, roles = _measurements(dataset), dataset.metadata.columns["runs"]
+        if dataset.metadata.kind == TABLE:
+            frame = dataset.samples.drop(columns="split", errors="ignore")
+            frame, roles = data.respelt(frame, ["status", *OUTCOMES, *declared]), {}
         declared = declared or [n for n in frame if n in roles and roles[n].role == "parameter"]
     elif path.name.lower().endswith((".json", ".json.gz")):
         frame, keys, covers = _cache(path)

@@ -11,6 +11,7 @@ from harness.core.errors import ConfigError, DataError
 from harness.models.inputs.problem import build_problem
 from tests.publishing import sites
 from tests.publishing.sites import publish
+from tests.support import harness_json
 
 
 def variants():
@@ -61,6 +62,16 @@ def test_a_variants_repetitions_stay_on_one_side(tmp_path):
     assert sides.value_counts().to_dict() == {("train",): 12, ("test",): 4}
     problem = build_problem(tmp_path / "out", "energy_j")
     assert problem.task.features == build_problem(tmp_path / "t.csv", "energy_j").task.features
+
+
+def test_a_deposit_of_variants_is_replayed_as_its_table_is(tmp_path):
+    file = saved(variants().query("repeat == 1"), tmp_path / "t.csv")
+    publish([file], tmp_path / "out")
+    found = [
+        harness_json("tune", "--replay", data, "--budget", 5, "--out", tmp_path / name)["best"]
+        for name, data in (("a", file), ("b", tmp_path / "out"))
+    ]
+    assert found[0] == found[1] is not None
 
 
 def test_a_tables_own_split_is_kept_and_none_is_drawn_at_random(tmp_path):
