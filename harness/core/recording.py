@@ -1,5 +1,6 @@
 """Reading a result directory's journal, also while it is being written."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ RAW = "raw"
 LATEST_OUTPUT = ".latest-output"
 """The last lines of the program that is running. It is no part of the recording."""
 MAX_JOURNAL_LINE_BYTES = 64 * 2**20
+STRAY_NS = 30 * 86_400 * 10**9
+"""A recorded stamp that is further than this from those around it is damaged."""
 
 RESTORE = "restore the journal from a copy"
 _DECODER = msgspec.json.Decoder(Entry)
@@ -146,6 +149,13 @@ def _with_rails(stream: Stream) -> Stream:
     return replace(
         stream, channels=[replace(c, rail="total" not in c.name) for c in stream.channels]
     )
+
+
+def row_pattern(channels: int) -> re.Pattern[bytes]:
+    """Return what a raw stream's line matches: a stamp within 64 bits, and a cell a channel."""
+    stamp = rb"(?P<t_ns>-?(?:[0-8]?\d{1,18}|9[01]\d{17}))"
+    number = rb"-?(?:(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d++)?|inf|nan)"
+    return re.compile(rb"%s(?:,(?:%s)?+){%d}\r?" % (stamp, number, channels))
 
 
 def is_simulated_stream(file: Path) -> bool:

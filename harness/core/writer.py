@@ -36,7 +36,7 @@ from harness.core.journal import (
 from harness.core.lab import Lab
 from harness.core.notes import Note
 from harness.core.plan import Plan
-from harness.core.recording import JOURNAL, Recording, read_recording
+from harness.core.recording import JOURNAL, STRAY_NS, Recording, read_recording, row_pattern
 from harness.core.redaction import STAND_IN, SecretMasker, is_secret
 from harness.core.remedies import command, option
 from harness.core.scratch import try_lock
@@ -304,6 +304,7 @@ def last_stamp_ns(recording: Recording) -> int:
         with (recording.path / stream.file).open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 2**20))
             lines = file.read().split(b"\n")[1:-1]
-        if lines and (stamp := lines[-1].partition(b",")[0]).isdigit():
-            stamps.append(int(stamp))
+        rows = map(row_pattern(len(stream.channels)).fullmatch, reversed(lines))
+        last = sorted(int(row["t_ns"]) for row in itertools.islice(filter(None, rows), 3))
+        stamps += [t_ns for t_ns in last if t_ns - last[(len(last) - 1) // 2] <= STRAY_NS]
     return max(stamps)

@@ -13,7 +13,6 @@ import msgspec
 from harness.core import journal
 from harness.core.channel import Channel
 from harness.core.config import Scalar
-from harness.core.errors import DataError
 from harness.core.journal import (
     Entry,
     Gap,
@@ -28,6 +27,7 @@ from harness.core.notes import FREE_TEXT, Field, Note, templates
 from harness.core.plan import Plan
 from harness.core.recording import JOURNAL, Recording
 from harness.dataset.options import Options
+from harness.dataset.signals.raw_lines import sound_lines
 from harness.publishing.privacy import Censor, version_in
 from harness.tables.headers import unit_named
 
@@ -40,7 +40,6 @@ DEVICE = (
     *("voltage_auto", "voltage_range_v"),
 )
 FIGURES = ("tick_hz", "current_a")
-BLOCK_BYTES = 2**23
 UNKNOWN_NAME = "unpublished"
 # What a sentence says in place of a field that may identify the site, by the field's name.
 STAND_INS = {
@@ -107,7 +106,7 @@ class Sanitiser:
         (folder / JOURNAL).write_bytes(msgspec.json.Encoder().encode_lines(entries))
         for stream in self._recording.of(Stream):
             public = self._files[stream.file]
-            _copy_rows(self._recording.path / stream.file, stream, folder / public.file, public)
+            _copy_rows(self._recording, stream, folder / public.file, public)
 
     def options(self, options: Options) -> Options:
         """Return a dataset's options, with public names in them."""
@@ -350,20 +349,10 @@ def _header(stream: Stream) -> list[str]:
     return ["t_ns", *(channel.key for channel in stream.channels)]
 
 
-def _copy_rows(file: Path, stream: Stream, copy: Path, public: Stream) -> None:
-    """Copy whole lines under a new header. Building the tables then proves that all are numbers."""
-    if not file.is_file():
-        raise DataError(f"{file} is missing, though the journal names it", "restore it")
+def _copy_rows(recording: Recording, stream: Stream, copy: Path, public: Stream) -> None:
+    """Copy the sound lines under a new header. A damaged one could hold any text."""
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(_header(public))
-    with file.open("rb") as source, copy.open("wb") as out:
-        whole = out.write(header.getvalue().encode())
-        if not (first := source.readline(BLOCK_BYTES)).endswith(b"\n"):
-            return
-        if next(csv.reader([first.decode(errors="replace")])) != _header(stream):
-            raise DataError(f"{file} does not have the columns that the journal declares for it")
-        while block := source.read(BLOCK_BYTES):
-            if end := block.rfind(b"\n") + 1:
-                whole = out.tell() + end
-            out.write(block)
-        out.truncate(whole)
+    with copy.open("wb") as out:
+        out.write(header.getvalue().encode())
+        out.writelines(lines.text for lines in sound_lines(recording, stream, []))

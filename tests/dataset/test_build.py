@@ -14,7 +14,7 @@ from harness.core.notes import free_text
 from harness.dataset.build import build_dataset
 from harness.dataset.metadata import TABLES
 from harness.dataset.options import Options
-from harness.dataset.signals import raw, signal
+from harness.dataset.signals import raw, raw_lines, signal
 from harness.dataset.store import load
 from tests.dataset.recordings import (
     T0,
@@ -100,7 +100,7 @@ def test_a_rebuild_gives_the_same_bytes_with_the_stored_options(campaign, tmp_pa
 @pytest.mark.parametrize("power", ["wall_w", "cpu_w"])
 def test_small_blocks_that_spill_to_disk_change_nothing(campaign, tmp_path, monkeypatch, power):
     whole = build_dataset(campaign, Options(power=[power]))
-    monkeypatch.setattr(raw, "BLOCK_BYTES", 8000)
+    monkeypatch.setattr(raw_lines, "BLOCK_BYTES", 8000)
     monkeypatch.setattr(raw, "MEMORY_BYTES", 20_000)
     monkeypatch.setattr(signal, "CHUNK_VALUES", 700)
     pieces = build_dataset(campaign, out=tmp_path / "pieces")
@@ -118,17 +118,6 @@ def test_disorder_repeats_and_a_torn_line_are_handled_and_named(tmp_path):
     assert dataset.runs.energy_j[0] == pytest.approx(45)
     text = " ".join(dataset.metadata.warnings)
     assert all(word in text for word in ("out of order", "repeat a timestamp", "unfinished"))
-
-
-@pytest.mark.parametrize("line", ["1,oops\n", "1,2,3\n", ",2\n"])
-def test_a_damaged_stream_leaves_the_last_dataset(tmp_path, line):
-    build_dataset(steady(tmp_path, []))
-    before = files(tmp_path)
-    with (tmp_path / "raw/meter.csv").open("a") as file:
-        file.write(line)
-    with pytest.raises(DataError, match=r"meter\.csv is damaged"):
-        build_dataset(tmp_path)
-    assert files(tmp_path) == before
 
 
 def test_only_the_last_attempt_counts_and_an_unfinished_one_is_interrupted(tmp_path):

@@ -10,7 +10,7 @@ import harness as api
 from harness.core.judge.evidence import Load as Evidence
 from harness.core.judge.watts import habits_of, judge_watts
 from harness.dataset.build import build_dataset
-from harness.dataset.signals import raw, signal
+from harness.dataset.signals import raw_lines, signal
 from tests.dataset.recordings import T0, Load, channel, entries_of, feature, write
 from tests.support import harness, harness_json, shared
 
@@ -221,7 +221,7 @@ def test_small_blocks_are_judged_alike(tmp_path, monkeypatch):
     load, stamp_s, watts = three_runs()
     watts[between(stamp_s, 130, 160)], watts[50] = watts[132], 65535
     whole = built(tmp_path, load, stamp_s, watts)
-    monkeypatch.setattr(raw, "BLOCK_BYTES", 1500)
+    monkeypatch.setattr(raw_lines, "BLOCK_BYTES", 1500)
     monkeypatch.setattr(signal, "CHUNK_VALUES", 50)
     pieces = build_dataset(tmp_path, out=tmp_path / "pieces")
     assert pieces.metadata.condemned == whole.metadata.condemned != []

@@ -1,6 +1,5 @@
 """Raw streams as channels, held in blocks so that any length fits in memory."""
 
-import csv
 import math
 import os
 import tempfile
@@ -11,17 +10,14 @@ from pathlib import Path
 from typing import IO, NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 
 from harness.core.arrays import Floats, Indices
 from harness.core.channel import Channel
-from harness.core.errors import DataError
 from harness.core.journal import Gap, Stream
 from harness.core.notes import Note
 from harness.core.recording import Recording
+from harness.dataset.signals.raw_lines import sound_lines
 
-BLOCK_BYTES = 8 * 2**20
 MEMORY_BYTES = 512 * 2**20
 CONTEXT_ROWS = 128
 # A stream whose stamps go back more often or further than this is out of order, or several in one.
@@ -160,8 +156,7 @@ def read_raw(
                 if raw.blocks:  # it continues in a new file
                     raw.breaks_s.append(raw.last_s + 1e-6)
             if wanted:
-                imported = recording.header.kind == "import"
-                _read_stream(recording.path / stream.file, stream, wanted, raw_data, imported)
+                _read_stream(recording, stream, wanted, raw_data)
         breaks: dict[str, dict[int, float]] = {}
         for gap in recording.of(Gap):
             end_ns = gap.start_ns + 2_000 if gap.end_ns is None else gap.end_ns
@@ -181,16 +176,15 @@ def raw_channel_of(channel: Channel, time_s: Floats, values: Floats) -> RawChann
 
 
 def _read_stream(
-    file: Path, stream: Stream, wanted: list[Channel], raw_data: RawData, imported: bool
+    recording: Recording, stream: Stream, wanted: list[Channel], raw_data: RawData
 ) -> None:
-    if not file.is_file():
-        raise DataError(f"{file} is missing, though the journal names it", "restore it")
+    imported = recording.header.kind == "import"
     disordered = repeated = set_back_ns = 0
     previous_ns = np.iinfo(np.int64).min
-    for table in _tables(file, stream, wanted, raw_data.notes):
+    for _, table in sound_lines(recording, stream, raw_data.notes):
         t_ns = table["t_ns"].to_numpy()
         if imported and (set_back_ns or (t_ns[1:] < t_ns[:-1]).any()):
-            moved_ns = set_back_ns + _steps_back_ns(t_ns, table.column(1).to_numpy())
+            moved_ns = set_back_ns + _steps_back_ns(t_ns, table[wanted[0].key].to_numpy())
             t_ns, set_back_ns = t_ns + moved_ns, int(moved_ns[-1])
         order: Indices | slice = slice(None)
         disordered += int(t_ns[0] < previous_ns)
@@ -264,44 +258,3 @@ def _append(raw: RawChannel, time_s: Floats, held: Floats | Spilled, values: Flo
         raw.total += total
         first_s, last_s = float(time_s[0]), float(time_s[-1])
         raw.blocks.append(RawBlock(first_s, last_s, len(values), held, raw.spool.put(values)))
-
-
-def _tables(
-    file: Path, stream: Stream, wanted: list[Channel], notes: list[Note]
-) -> Iterator[pa.Table]:
-    names = ["t_ns", *(channel.key for channel in stream.channels)]
-    types = {"t_ns": pa.int64()} | {channel.key: pa.float64() for channel in wanted}
-    reading = pyarrow.csv.ReadOptions(column_names=names, block_size=2**20)
-    converting = pyarrow.csv.ConvertOptions(
-        column_types=types, include_columns=list(types), null_values=[""]
-    )
-    # A wide stream needs larger blocks, or each channel would get only a few rows of one.
-    size = BLOCK_BYTES * min(max(len(names) // 16, 1), 8)
-    with file.open("rb") as source:
-        header = source.readline(size)
-        if not header.endswith(b"\n"):
-            return
-        if next(csv.reader([header.decode(errors="replace")])) != names:
-            raise DataError(f"{file} does not have the columns that the journal declares for it")
-        # Stop at the present end, since a recorder may still be appending.
-        offset, end = source.tell(), os.fstat(source.fileno()).st_size
-        while offset < end:
-            data = os.pread(source.fileno(), min(size, end - offset), offset)
-            whole = data.rfind(b"\n") + 1
-            if not whole:
-                if len(data) == size:
-                    raise DataError(f"{file} has a line past the limit of {size >> 20} MiB")
-                notes.append(Note("last_line_unfinished", {"stream": stream.name}))
-                return
-            try:
-                lines = pa.BufferReader(pa.py_buffer(data)[:whole])
-                table = pyarrow.csv.read_csv(lines, reading, convert_options=converting)
-            except pa.ArrowInvalid as error:
-                raise DataError(
-                    f"{file} is damaged: {str(error)[:300]}", "mend that line"
-                ) from None
-            if table["t_ns"].null_count:
-                raise DataError(f"{file} is damaged: a row has no t_ns", "mend that line")
-            if table.num_rows:
-                yield table
-            offset += whole
