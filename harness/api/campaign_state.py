@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from harness.core.calls import utf8
 from harness.core.channel import Origin
 from harness.core.formatting import duration
 from harness.core.journal import RunStart, SessionEnd, SessionStart
@@ -67,7 +68,7 @@ def state_of(recording: Recording) -> CampaignState:
     marks = [entry for entry in recording.entries if isinstance(entry, SessionStart | SessionEnd)]
     began_ns = marks[0].t_ns if marks else 0
     state = CampaignState(
-        path=str(recording.path),
+        path=utf8(str(recording.path)),
         title=recording.header.title,
         began=time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(began_ns // 10**9)),
         state="stopped",

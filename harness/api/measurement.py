@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from harness.api.campaign_state import state_of
 from harness.api.showing import CostComparison, OpenCampaign, ResultsDocument, results_of
 from harness.campaign.runner import MIN_REPETITIONS
+from harness.core.calls import utf8
 from harness.core.errors import DataError
 from harness.core.notes import Note
 from harness.core.plan import Plan
@@ -55,7 +56,7 @@ def measurement_of(path: Path, progress: OnProgress | None) -> Measurement:
         progress(Progress("Building the dataset"))
     dataset, recording = build_dataset(path), read_recording(path)
     plan = recording.plan()
-    results = results_of([OpenCampaign(str(path), dataset, plan, state_of(recording))])
+    results = results_of([OpenCampaign(utf8(str(path)), dataset, plan, state_of(recording))])
     means = [versus.own.energy_j for versus in results.compared if versus.own.energy_j.runs]
     is_capped = len(recording.runs()) == len(plan.runs)
     if plan.width_pct and is_capped and means and not are_known(means, plan.width_pct, 0):

@@ -12,6 +12,7 @@ from harness.api.arguments import as_list, one_name
 from harness.api.campaign_state import CampaignState, state_of
 from harness.api.datasets import load
 from harness.api.paths import PathName, as_path
+from harness.core.calls import utf8
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import claim_file, file_errors, signed
 from harness.core.notes import Note, distinct
@@ -228,7 +229,8 @@ def _open(given: Path | Dataset, scratch: Path, progress: OnProgress | None) -> 
         dataset = load(path)
     for note in dataset.opening_notes if dataset else ():
         announce(progress, note)
-    return OpenCampaign(str(path), dataset, recording.plan() if recording else Plan(), state)
+    plan = recording.plan() if recording else Plan()
+    return OpenCampaign(utf8(str(path)), dataset, plan, state)
 
 
 def results_of(campaigns: Sequence[OpenCampaign], baseline: str | None = None) -> CostComparison:

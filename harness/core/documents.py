@@ -1,10 +1,12 @@
-"""Reading a JSON document that carries its format's version."""
+"""Writing and reading JSON, and documents that carry their format's version."""
 
-from pathlib import Path
-from typing import TypeVar
+import json
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
 
 import msgspec
 
+from harness.core.calls import utf8
 from harness.core.errors import DataError
 
 MAX_DOCUMENT_BYTES = 128 * 2**20
@@ -16,6 +18,47 @@ T = TypeVar("T")
 
 class _Version(msgspec.Struct):
     format: int
+
+
+def to_json(document: object) -> bytes:
+    """Encode records, paths and NumPy's numbers alike. NaN becomes null, and text is as `utf8`."""
+    try:
+        return msgspec.json.encode(document, enc_hook=_plain)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(_storable(msgspec.to_builtins(document, enc_hook=_plain)))
+
+
+def _plain(value: Any) -> object:
+    return str(value) if isinstance(value, PurePath) else value.tolist()
+
+
+def _storable(value: object) -> object:
+    if isinstance(value, dict):
+        return {_storable(key): _storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(item) for item in value]
+    return utf8(value) if isinstance(value, str) else value
+
+
+def to_exact_json(document: object) -> bytes:
+    """Encode paths that will be opened again. A byte that is not UTF-8 becomes `\\udce9`."""
+    try:
+        return msgspec.json.encode(document)
+    except UnicodeEncodeError:
+        return json.dumps(msgspec.to_builtins(document), separators=(",", ":")).encode()
+
+
+def from_exact_json(content: bytes, kind: type[T]) -> T:
+    """Decode what `to_exact_json` or Python's `json` wrote."""
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except msgspec.DecodeError as error:
+        if "surrogate" not in str(error):
+            raise
+    try:
+        return msgspec.convert(json.loads(content), kind, str_keys=True)
+    except ValueError as error:
+        raise msgspec.DecodeError(str(error)) from None
 
 
 def read_document(
@@ -30,12 +73,12 @@ def read_document(
 def decode_document(content: bytes, name: str, kind: type[T], newest: int, remedy: str) -> T:
     """Decode a document. The version goes first, since a later format is not damage."""
     try:
-        found = msgspec.json.decode(content, type=_Version).format
+        found = from_exact_json(content, _Version).format
         if found > newest:
             raise DataError(
                 f"{name} has format version {found}, and this harness reads up to {newest}",
                 "upgrade power-harness",
             )
-        return msgspec.json.decode(content, type=kind)
+        return from_exact_json(content, kind)
     except UNREADABLE as error:
         raise DataError(f"{name} is damaged ({error})", remedy) from None

@@ -9,13 +9,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PurePath
-from typing import Any
-
-import msgspec
+from pathlib import Path
 
 from harness.core.calls import file_errors as file_errors
 from harness.core.calls import hold
+from harness.core.documents import to_json as to_json
 from harness.core.errors import ConfigError
 from harness.core.recording import JOURNAL, RAW
 from harness.core.remedies import option
@@ -118,15 +116,6 @@ def replacing(path: Path, kind: FileKind = NEW_FILE) -> Iterator[Path]:
             os.fsync(written.fileno())
         require_replaceable(path, kind)
         scratch.replace(path)
-
-
-def to_json(document: object) -> bytes:
-    """Encode records, paths and NumPy's numbers alike. NaN becomes null."""
-    return msgspec.json.encode(document, enc_hook=_plain)
-
-
-def _plain(value: Any) -> object:
-    return str(value) if isinstance(value, PurePath) else value.tolist()
 
 
 def result_directory(out: Path | None, title: str, *, simulated: bool = False) -> Path:

@@ -17,8 +17,10 @@ from typing import BinaryIO, Self
 import msgspec
 from msgspec.structs import replace
 
+from harness.core.calls import utf8
 from harness.core.channel import Channel
 from harness.core.config import Scalar
+from harness.core.documents import to_exact_json, to_json
 from harness.core.errors import ConfigError, LabError
 from harness.core.journal import (
     FORMAT,
@@ -70,7 +72,11 @@ def new_header(
     kind: RecordingKind, title: str, lab: Lab | None = None, plan: Plan | None = None
 ) -> Header:
     """Return the first entry of a new recording."""
-    header = Header(format=FORMAT, version=__version__, kind=kind, title=title, plan=plan or Plan())
+    plan = plan or Plan()
+    for text in (*plan.command, *plan.labels, *itertools.chain(*plan.settings.values())):
+        if text != utf8(text):  # it would name runs, in tables that hold only UTF-8
+            raise ConfigError(f"{utf8(text)} is not UTF-8", "rename the file, or use a script")
+    header = Header(format=FORMAT, version=__version__, kind=kind, title=utf8(title), plan=plan)
     if lab is None:
         return header
     return replace(
@@ -191,7 +197,9 @@ class Writer:
     def log(self, entry: Entry) -> None:
         """Add an entry to the journal, without any secret that it holds."""
         entry = _masked(entry, self._mask) if self._mask else entry
-        self._queue.put((JOURNAL, msgspec.json.encode(entry) + b"\n"))
+        # `resume` opens the header's paths again. Those in other entries are only shown.
+        encode = to_exact_json if isinstance(entry, Header) else to_json
+        self._queue.put((JOURNAL, encode(entry) + b"\n"))
 
     def declare(
         self,

@@ -43,6 +43,7 @@ from harness.dataset.signals.signal import Signal
 from harness.dataset.signals.supply import fit_supply
 from harness.dataset.signals.timing import timing_of
 from harness.dataset.store import Dataset, is_dataset, load
+from harness.tables.arrow_files import arrow_sink
 
 MAX_NOTES = 200
 MIN_EFFICIENCY = 0.6
@@ -99,8 +100,8 @@ def build_dataset(
                 site=columns["power_w"].site,
             )
 
-        pq.write_table(runs.arrow(), files["runs"])
-        pq.write_table(phases.arrow(), files["phases"])
+        pq.write_table(runs.arrow(), arrow_sink(files["runs"]))
+        pq.write_table(phases.arrow(), arrow_sink(files["phases"]))
         condemned = [stretch for node in nodes for stretch in node.condemned]
         steps = [step for step in STEPS if options.runs(step) and (step != "p" or supplies)]
         notes = distinct(notes + _reading_notes(condemned) + run_notes)

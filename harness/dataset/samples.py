@@ -17,6 +17,7 @@ from harness.dataset.metadata import Column
 from harness.dataset.options import Options
 from harness.dataset.signals import cleaning
 from harness.dataset.signals.signal import Readings, Signal, chunks
+from harness.tables.arrow_files import arrow_sink
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
 TEXTS = ("node", "workload", "phase", "origin")
@@ -40,7 +41,7 @@ def write_samples(
     counts = Counter(dict.fromkeys(["rows", *flags], 0))
     # Without Arrow's own schema, readers get plain strings and not categories.
     writer = pq.ParquetWriter(
-        file,
+        arrow_sink(file),
         schema,
         store_schema=False,
         use_dictionary=[name for name in columns if name != "time_s"],

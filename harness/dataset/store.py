@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
+from harness.core.calls import is_out_of_memory
 from harness.core.documents import read_document
 from harness.core.errors import DataError
 from harness.core.notes import Note
@@ -19,6 +20,7 @@ from harness.dataset.describe import WorkloadCosts, contents, dataset_document, 
 from harness.dataset.documents import DatasetDocument
 from harness.dataset.metadata import DIRECTORY, FORMAT, METADATA, Metadata
 from harness.dataset.migration import migrate_metadata, migrate_tables
+from harness.tables.arrow_files import arrow_source
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,10 @@ class Dataset(Summarised):
     def _read(self, name: str) -> pd.DataFrame:
         file = self.path / DIRECTORY / f"{name}.parquet"
         try:
-            return pd.read_parquet(file)
+            return pd.read_parquet(arrow_source(file))
         except (OSError, pa.ArrowException) as error:
+            if is_out_of_memory(error):
+                raise
             raise DataError(
                 f"cannot read {file} ({error})", f"{command('dataset', self.path)} rebuilds it"
             ) from None

@@ -88,7 +88,7 @@ def whole_runs(runs: pd.DataFrame, columns: Mapping[str, Column]) -> pd.DataFram
         if column.meaning != METRIC and column.unit in ("J", "W"):
             of_job = groups[name].sum().where(groups[name].count() == whole["job_nodes"])
         elif column.meaning != METRIC and column.unit == "s":
-            of_job = groups[name].max(skipna=False)
+            of_job = groups[name].max().where(groups[name].count() == groups.size())
         elif name == "coverage":
             of_job = groups[name].min()
         whole[name] = of_job.where(is_job, groups[name].mean())

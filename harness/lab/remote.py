@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from harness.core.channel import Channel
+from harness.core.documents import from_exact_json, to_exact_json, to_json
 from harness.core.errors import LabError, TransientError
 from harness.core.lab import Node, Ssh
 from harness.core.machine import ProbedMachine
@@ -112,6 +113,12 @@ class _Reply(msgspec.Struct):
     remedy: str = ""
 
 
+def _decoded(line: bytes) -> _Reply:
+    if b"\\udc" in line:  # a file name that is not UTF-8
+        line = to_json(from_exact_json(line, object))
+    return msgspec.json.decode(line, type=_Reply)
+
+
 class _Request(NamedTuple):
     reply: Future[Any]
     result_type: object
@@ -205,7 +212,7 @@ class Probe:
                 if not self.lost:
                     number = next(self._numbers)
                     self._pending[number] = request
-                    lines += msgspec.json.encode({"id": number, **request.message}) + b"\n"
+                    lines += to_exact_json({"id": number, **request.message}) + b"\n"
                     continue
             request.reply.set_exception(NodeLostError(self.lost))
         # If the link is broken, the reader notices and fails every pending request.
@@ -371,7 +378,7 @@ class Probe:
                     break
                 *ends, rest = data.split(b"\n")
                 for end in ends:
-                    self._dispatch(msgspec.json.decode(b"".join([*parts, end]), type=_Reply))
+                    self._dispatch(_decoded(b"".join([*parts, end])))
                     parts = []
                 parts.append(rest)
             if said := last_lines(self._link.stderr_tail(), 1):

@@ -15,7 +15,7 @@ from harness.core.arrays import Array, Floats, Mask
 from harness.core.channel import Origin
 from harness.core.documents import read_document
 from harness.core.errors import ConfigError, DataError
-from harness.core.files import file_errors, replacing, signed
+from harness.core.files import file_errors, replacing, signed, to_json
 from harness.core.formatting import number
 from harness.core.notes import Note
 from harness.core.remedies import command, option
@@ -316,7 +316,7 @@ class Model(Summarised):
             checksum=_checksum(self.features, inputs, state),
         )
         with replacing(Path(path), MODEL_FILE) as scratch:
-            scratch.write_bytes(encode(saved) + b"\n")
+            scratch.write_bytes(to_json(saved) + b"\n")
 
 
 @file_errors()

@@ -22,6 +22,7 @@ from harness.publishing.about import About, Author
 from harness.publishing.meanings import meaning_of
 from harness.publishing.merge import Merged, table_file
 from harness.publishing.structure import write_json
+from harness.tables.arrow_files import arrow_source
 
 Json = dict[str, object]
 
@@ -162,7 +163,7 @@ def _orcid_url(author: Author) -> str:
 def table_fields(file: Path, columns: Mapping[str, Column], origin: Origin) -> list[dict[str, str]]:
     """Describe a Parquet file's columns. One that no channel gave has the dataset's origin."""
     fields = []
-    for field in pq.read_schema(file):
+    for field in pq.read_schema(arrow_source(file)):
         column = columns[field.name]
         meaning = meaning_of(field.name, column, column.source)
         fields.append(

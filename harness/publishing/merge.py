@@ -28,6 +28,7 @@ from harness.dataset.store import Dataset
 from harness.models.inputs.table_dataset import table_dataset
 from harness.publishing.split import AS_GIVEN, SPLIT, Split, choose_split, split_tables
 from harness.publishing.structure import write_json
+from harness.tables.arrow_files import arrow_sink, arrow_source
 from harness.tables.writing import write_csv
 
 BATCH_CELLS = 2**23
@@ -55,7 +56,7 @@ def table_file(folder: Path, table: str) -> Path:
 
 def batches(file: Path, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """Yield a Parquet file's rows, a few megabytes at a time."""
-    with pq.ParquetFile(file) as parquet:
+    with pq.ParquetFile(arrow_source(file)) as parquet:
         rows = BATCH_CELLS // len(columns or parquet.schema_arrow)
         for batch in parquet.iter_batches(rows, columns=columns):
             yield pa.table(batch)
@@ -64,7 +65,7 @@ def batches(file: Path, columns: list[str] | None = None) -> Iterator[pa.Table]:
 def export_csv(folder: Path, table: str, file: Path) -> None:
     """Write a table as CSV, a batch at a time."""
     parquet, piece = table_file(folder, table), file.with_suffix(".part")
-    write_csv(pd.DataFrame(columns=pq.read_schema(parquet).names), file)
+    write_csv(pd.DataFrame(columns=pq.read_schema(arrow_source(parquet)).names), file)
     header_bytes = file.stat().st_size
     with file.open("ab") as out:
         for rows in batches(parquet):
@@ -118,7 +119,7 @@ def _join(table: str, parts: Mapping[str, Dataset], split: Split, file: Path) ->
     columns, types, renames = _unite(table, parts, own_split=split.rule == AS_GIVEN)
     schema = pa.schema(types)
     with pq.ParquetWriter(
-        file,
+        arrow_sink(file),
         schema,
         compression="zstd",
         compression_level=1,
@@ -156,7 +157,7 @@ def _unite(
     titles: dict[tuple[str, str, bool], str] = {}
     for source, part in parts.items():
         own = part.metadata.columns[table]
-        for field in pq.read_schema(table_file(part.path, table)):
+        for field in pq.read_schema(arrow_source(table_file(part.path, table))):
             column = own[field.name]
             if field.name == SPLIT and own_split:
                 renames[source][SPLIT] = SPLIT

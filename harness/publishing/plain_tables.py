@@ -25,6 +25,7 @@ from harness.publishing import seal
 from harness.publishing.about import About
 from harness.publishing.aliases import assign_aliases
 from harness.publishing.privacy import Censor, private_in
+from harness.tables.arrow_files import arrow_sink
 from harness.tables.columns import classify
 from harness.tables.times import is_date
 
@@ -84,7 +85,10 @@ class GivenTables:
         } | {"origin": table["origin"]}
         folder.mkdir(parents=True)
         pq.write_table(
-            pa.table(columns), folder / TABLE_FILE, compression="zstd", store_schema=False
+            pa.table(columns),
+            arrow_sink(folder / TABLE_FILE),
+            compression="zstd",
+            store_schema=False,
         )
         return Options(steps="raw")
 

@@ -16,6 +16,7 @@ from harness.dataset.metadata import DIRECTORY
 from harness.dataset.store import Dataset
 from harness.models.inputs import data
 from harness.models.inputs.groups import workload_column
+from harness.tables.arrow_files import arrow_source
 
 RunKey = tuple[str, str, int]
 """Source, workload and repetition."""
@@ -83,7 +84,7 @@ def choose_split(parts: Mapping[str, Dataset], *, variants: bool) -> Split:
     for source, part in parts.items():
         file = part.path / DIRECTORY / "runs.parquet"
         columns = ["workload", "run", "status", "warmup", "suspect"]
-        for row in pq.read_table(file, columns=columns).to_pylist():
+        for row in pq.read_table(arrow_source(file), columns=columns).to_pylist():
             key = (source, row["workload"], row["run"])
             counts = row["status"] == "ok" and not (row["warmup"] or row["suspect"])
             good[key] = good.get(key, False) or counts
@@ -115,7 +116,9 @@ def choose_split(parts: Mapping[str, Dataset], *, variants: bool) -> Split:
 
 
 def _cuts_s(part: Dataset) -> tuple[float, float]:
-    time_s = pq.read_table(part.path / DIRECTORY / "samples.parquet", columns=["time_s"])
+    time_s = pq.read_table(
+        arrow_source(part.path / DIRECTORY / "samples.parquet"), columns=["time_s"]
+    )
     last_s, first_s = np.nanquantile(time_s["time_s"].to_numpy(), [0.68, 0.7]).round(3)
     # Off the grid of any clock, so that the last digit of a stamp cannot change its side.
     return last_s + 0.00037, first_s + 0.00037

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from harness.core.calls import is_out_of_memory
 from harness.core.errors import ConfigError, DataError, HarnessError
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress
@@ -34,6 +35,7 @@ from harness.publishing.descriptors import TYPES, table_fields
 from harness.publishing.merge import batches, build_tables, export_csv, table_file
 from harness.publishing.results import Verification
 from harness.publishing.seal import DamagedError
+from harness.tables.arrow_files import arrow_source
 
 # Another machine's libraries round differently. A meter's own step is a thousand times larger.
 TOLERANCE = 1e-6
@@ -118,6 +120,8 @@ def _findings(check: Check, folder: Path) -> list[str]:
     try:
         found.extend(check())
     except (HarnessError, pa.ArrowException, UnicodeDecodeError) as error:
+        if is_out_of_memory(error):  # which is no damage
+            raise
         found.append(str(error).replace(f"{folder}/", ""))
     return found
 
@@ -174,7 +178,7 @@ def _schema(folder: Path, manifest: Manifest, sums: dict[str, str]) -> Iterator[
         yield f"{MANIFEST} calls {metadata.origin} data {manifest.origin}"
     for table in TABLES:
         path, columns = f"{DIRECTORY}/{table}.parquet", metadata.columns.get(table, {})
-        schema = pq.read_schema(folder / path)
+        schema = pq.read_schema(arrow_source(folder / path))
         declared = resources[path].schema if path in resources else None
         if schema.names != list(columns) or not set(schema.types) <= set(TYPES):
             yield f"{path} does not have the columns that {METADATA} declares"
@@ -233,14 +237,17 @@ def _metadata(published: Metadata, rebuilt: Metadata) -> Iterator[str]:
 
 def _differences(published: Path, rebuilt: Path, columns: dict[str, Column]) -> Iterator[str]:
     """Yield how two tables differ: in shape, and at the first row of each column that does."""
-    theirs, ours = pq.read_metadata(published), pq.read_metadata(rebuilt)
+    theirs, ours = (
+        pq.read_metadata(arrow_source(published)),
+        pq.read_metadata(arrow_source(rebuilt)),
+    )
     if theirs.num_rows != ours.num_rows:
         yield f"it has {theirs.num_rows} rows in place of {ours.num_rows}"
         return
     if _unpacked_bytes(theirs) > max(seal.SMALL_BYTES, 4 * _unpacked_bytes(ours)):
         yield "it holds far more data"
         return
-    stated, own = pq.read_schema(published), pq.read_schema(rebuilt)
+    stated, own = pq.read_schema(arrow_source(published)), pq.read_schema(arrow_source(rebuilt))
     shared = [field.name for field in own if field in stated]
     if not stated.equals(own):
         others = [name for name in dict.fromkeys([*stated.names, *own.names]) if name not in shared]

@@ -16,10 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from harness.core.calls import is_out_of_memory
 from harness.core.errors import DataError
 from harness.core.notes import Note
 from harness.core.remedies import command
 from harness.tables import text
+from harness.tables.arrow_files import arrow_source
 from harness.tables.headers import find_column, fold, quantity
 from harness.tables.layout import BLANKS, Layout, find_layout, is_remark, join_dates, trim_end
 from harness.tables.spelling import decimal_marks, numbers, tidy_text
@@ -114,7 +116,7 @@ def parquet_batches(path: Path, choose: ChooseColumns = list) -> Iterator[pa.Tab
     """Yield a Parquet file's rows as they are stored; at least one batch."""
     from pyarrow import parquet
 
-    with parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
+    with parquet.ParquetFile(arrow_source(path), pre_buffer=False, buffer_size=2**16) as file:
         names, rows = choose(file.schema_arrow.names), file.metadata.num_rows
         if rows <= _batch_rows(len(names)):
             yield file.read(names)
@@ -206,7 +208,7 @@ class TableReader:
         """Return each column's name in the file, by its name here."""
         from pyarrow import parquet
 
-        stored = parquet.read_schema(self.path).names
+        stored = parquet.read_schema(arrow_source(self.path)).names
         kept = [name for name in stored if not name.startswith("__index_level_")]
         return dict(zip(self._names([name.strip() for name in kept]), kept, strict=True))
 
@@ -215,6 +217,8 @@ class TableReader:
         try:
             yield
         except (pa.ArrowException, OSError) as error:
+            if is_out_of_memory(error):
+                raise
             raise DataError(f"{self.path} is not a readable Parquet file: {error}") from None
 
     def _names(self, headers: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from harness.core.files import NEW_FILE, FileKind, replacing
+from harness.tables.arrow_files import arrow_sink
 from harness.tables.reading import is_text, joined, parquet_batches
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
     try:
         while True:
             texts = [field.name for field in schema if not pa.types.is_floating(field.type)]
-            with parquet.ParquetWriter(path, schema, use_dictionary=texts) as writer:
+            with parquet.ParquetWriter(arrow_sink(path), schema, use_dictionary=texts) as writer:
                 for written in again:
                     writer.write_table(written.cast(schema, safe=False))
                 for table in itertools.chain([table], tables):  # noqa: B020

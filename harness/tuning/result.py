@@ -10,7 +10,7 @@ import msgspec
 import pandas as pd
 
 from harness.core.errors import LabError
-from harness.core.files import INTERNAL_FILE, replacing
+from harness.core.files import INTERNAL_FILE, replacing, to_json
 from harness.core.formatting import cell
 from harness.core.notes import Note
 from harness.core.remedies import option
@@ -70,7 +70,7 @@ class Tuning(Summarised):
     def save(self) -> None:
         """Write `tuning.json`, `t4.json`, `history.csv` and `pareto.csv`."""
         documents = {
-            "tuning.json": msgspec.json.encode(self.stored),
+            "tuning.json": to_json(self.stored),
             T4_FILE: t4_bytes(self.stored),
         }
         for name, content in documents.items():

@@ -7,7 +7,7 @@ import msgspec
 from harness.core.config import Scalar
 from harness.core.documents import read_document
 from harness.core.errors import ConfigError
-from harness.core.files import INTERNAL_FILE, replacing
+from harness.core.files import INTERNAL_FILE, replacing, to_json
 from harness.tuning.tuning import Goal, Variant
 
 STATE_FILE = "search.json"
@@ -44,7 +44,7 @@ class TuningState(msgspec.Struct, kw_only=True):
 
     def save(self, directory: Path) -> None:
         with replacing(directory / STATE_FILE, INTERNAL_FILE) as scratch:
-            scratch.write_bytes(msgspec.json.encode(self) + b"\n")
+            scratch.write_bytes(to_json(self) + b"\n")
 
 
 def read_state(directory: Path) -> TuningState:

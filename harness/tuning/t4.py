@@ -8,6 +8,7 @@ import msgspec
 import pandas as pd
 
 from harness.core.errors import DataError
+from harness.core.files import to_json
 from harness.tuning.tuning import EDP, TuningFile, TuningRow
 
 T4_FILE = "t4.json"
@@ -71,7 +72,7 @@ def t4_bytes(stored: TuningFile) -> bytes:
         )
 
     metadata = _Metadata("seconds", stored.origin)
-    return msgspec.json.encode(_T4File(metadata=metadata, results=[*map(result, stored.history)]))
+    return to_json(_T4File(metadata=metadata, results=[*map(result, stored.history)]))
 
 
 def _invalidity(row: TuningRow) -> str:

@@ -11,7 +11,7 @@ from harness.core.recording import read_recording
 from harness.core.writer import last_stamp_ns
 from harness.dataset.build import build_dataset
 from harness.dataset.signals import raw_lines
-from tests.dataset.recordings import T0, channel, ns, run, write
+from tests.dataset.recordings import T0, channel, entries_of, ns, write
 
 ROWS = 40
 STAMP = b"%d" % ns(T0 + 7.5)
@@ -36,7 +36,8 @@ DAMAGE = {
 
 def recording_with(folder, lines):
     """Return a recording of 50 W in which each line given has the number that is its key."""
-    path = write(folder, {"meter": (T0 + np.arange(ROWS), {channel(): [50] * ROWS})}, run(0, 2, 32))
+    streams = {"meter": (T0 + np.arange(ROWS), {channel(): [50] * ROWS})}
+    path = write(folder, streams, entries_of([(T0 + 2, T0 + 32, "w", 1, "run")]))
     rows = (path / "raw/meter.csv").read_bytes().splitlines()
     for number, line in sorted(lines.items()):
         rows.insert(number - 1, line)

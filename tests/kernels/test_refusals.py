@@ -67,7 +67,7 @@ def test_a_copy_that_would_go_stale_is_refused(tmp_path):
         (nest(""), "no loop that writes"),
         ('#include "absent.h"\n' + nest(""), "k.c:1.*absent.h"),
         ("void f(double a[N]) { for (", "k.c"),
-        (rows("a[i][j] = " + "(" * 3000 + "1" + ")" * 3000 + ";"), "nested too deeply"),
+        (rows("a[i][j] = " + "-(" * 3000 + "1" + ")" * 3000 + ";"), "nested too deeply"),
     ],
 )
 def test_a_loop_form_that_we_cannot_analyse_is_refused_by_name(tmp_path, source, message):

@@ -22,6 +22,7 @@ from harness.models.inputs import data
 from harness.models.inputs.data import Rows
 from harness.models.inputs.groups import may_be_parameter, workload_column
 from harness.models.inputs.sources import open_file
+from harness.tables.arrow_files import arrow_sink
 from harness.tables.columns import classify, standing_for
 from harness.tables.features import unit_of
 
@@ -31,9 +32,9 @@ def table_dataset(file: Path, out: Path) -> Dataset:
     rows = read_rows(file)
     runs, phases, _ = run_tables([], {}, [])
     (folder := out / DIRECTORY).mkdir(parents=True, exist_ok=True)
-    pq.write_table(plain_types(rows.frame), folder / "samples.parquet")
-    pq.write_table(runs.arrow(), folder / "runs.parquet")
-    pq.write_table(phases.arrow(), folder / "phases.parquet")
+    pq.write_table(plain_types(rows.frame), arrow_sink(folder / "samples.parquet"))
+    pq.write_table(runs.arrow(), arrow_sink(folder / "runs.parquet"))
+    pq.write_table(phases.arrow(), arrow_sink(folder / "phases.parquet"))
     metadata = Metadata(
         title=file.name.partition(".")[0],
         kind=TABLE,
