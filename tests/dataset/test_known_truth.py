@@ -26,8 +26,10 @@ def test_the_command_gives_what_the_functions_do(tmp_path, fault):
     assert not truth.score(trial, runs).wrong.any()
 
 
-@pytest.mark.parametrize("number", [3_001_645, 4_000_285, 4_001_221, 4_001_581, 4_001_941])
-def test_a_meter_that_sticks_half_way_up_an_edge_loses_only_that_run(tmp_path, number):
+@pytest.mark.parametrize(
+    "number", [3_001_645, 4_000_285, 4_001_221, 4_001_581, 4_001_941, 6_001_273, 6_001_561]
+)
+def test_a_meter_that_sticks_at_an_edge_loses_only_that_run(tmp_path, number):
     trial = truth.nth(number)
     runs = truth.score(trial, truth.imported_runs(trial, tmp_path))
     assert (trial.fault, runs.touched.sum()) == ("stuck", 1)
@@ -40,6 +42,18 @@ def test_even_runs_on_a_noiseless_meter_are_not_taken_for_its_beat(tmp_path):
     assert list(runs.energy_j) == pytest.approx(list(runs.true_j), rel=0.01)
 
 
-def test_a_run_that_may_lie_in_a_gap_of_a_log_with_doubtful_stamps_is_withheld(tmp_path):
-    runs = truth.imported_runs(truth.nth(5_000_771), tmp_path)
+@pytest.mark.parametrize("number", [5_000_771, 7_000_067])
+def test_a_run_that_may_lie_in_a_gap_of_a_log_with_doubtful_stamps_is_withheld(tmp_path, number):
+    runs = truth.imported_runs(truth.nth(number), tmp_path)
     assert list(runs.status) == ["low_coverage"] and runs.energy_j.isna().all()
+
+
+def test_a_clock_set_back_just_before_the_log_ends_does_not_mix_two_times(tmp_path):
+    trial = truth.nth(6_000_729)
+    runs = truth.score(trial, truth.imported_runs(trial, tmp_path))
+    assert list(runs.energy_j) == pytest.approx(list(runs.true_j), rel=0.02)
+
+
+def test_stamps_that_fit_one_run_of_three_are_not_believed(tmp_path):
+    trial = truth.nth(6_001_631)
+    assert not truth.score(trial, truth.imported_runs(trial, tmp_path)).wrong.any()

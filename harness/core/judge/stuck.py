@@ -76,6 +76,7 @@ def stuck_rows(
         is_unlikely = chance < np.where(is_restless, CHANCE_AT_CHANGE, CHANCE_ANYWHERE**2)
         stuck |= _across_changes(stamp_s, watts, firsts, is_unlikely, habits, load)
         stuck |= _on_a_rise(stamp_s, watts, firsts, readings, habits, load)
+        stuck |= _past_a_fall(stamp_s, watts, firsts, readings, habits, load)
         # At a level that the meter never shows again, a plateau is true if it lasts a whole phase,
         # or if the node is idle.
         is_jump, at_change = _bounds(stamp_s, levels_w, firsts, load)
@@ -186,6 +187,12 @@ def _across_changes(
     moved_w = np.abs(watts[released] - watts[before])
     silent &= ~(is_alone & (moved_w > 0) & (moved_w < least_w))
     stuck[hold[silent & (expected | is_unlikely[hold])]] = True
+    # A meter that sticks as a rise begins shows only a trace of what the others of its kind show.
+    rise_w = direction * (watts[after] - watts[before])
+    clear_alike = np.bincount(group, rise_w >= 2 * least_w)[group]
+    is_trace = ~shown & (direction > 0) & (clear_alike >= np.bincount(group)[group] - 1)
+    is_held = np.diff(firsts, append=len(watts))[later] >= MIN_READINGS * habits.rows_per_reading
+    stuck[later[is_trace & (clear_alike > 0) & is_held & (firsts[later] < after)]] = True
     return stuck
 
 
@@ -213,6 +220,28 @@ def _on_a_rise(
     # If many rises are held, the window is shorter than it seems, or the starts were logged late.
     if (~is_held).sum() >= 2 and is_held.sum() <= max(1, (1 - USUALLY) * len(hold)):
         stuck[hold[is_held]] = True
+    return stuck
+
+
+def _past_a_fall(
+    stamp_s: Floats, watts: Floats, firsts: Indices, readings: Floats, habits: Habits, load: Load
+) -> Mask:
+    """Mark the holds that last into a reading which lies mostly after the end of a load.
+
+    That is sooner than any meter is sure to show the end, so this one must do so at other ends.
+    """
+    stuck = np.zeros(len(firsts), dtype=bool)
+    time_s = load.changes.time_s[load.changes.direction < 0]
+    before = np.searchsorted(stamp_s, time_s - load.margin_s, side="right") - 1
+    soonest_s = time_s + load.doubt_s + (0.5 - MIN_REST_SHARE) * load.window_s
+    after = np.searchsorted(stamp_s, soonest_s) + habits.rows_per_reading - 1
+    least_w = max(MIN_SHOWN_STEPS * habits.step_w, MIN_SHOWN_SHARE * habits.low_w)
+    usable = (before >= 0) & (after < len(watts)) & (watts[before] >= habits.low_w + 2 * least_w)
+    before, after = before[usable], after[usable]
+    hold, later = (np.searchsorted(firsts, row, side="right") - 1 for row in (before, after))
+    shown = np.count_nonzero(watts[before] - watts[after] >= least_w)
+    if load.window_s and shown >= max(3, USUALLY * len(hold)):
+        stuck[hold[(hold == later) & (readings[hold] >= MIN_READINGS)]] = True
     return stuck
 
 

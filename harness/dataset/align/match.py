@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from harness.core.arrays import Floats
 from harness.core.gaps import gap_limit_s
 from harness.core.judge.evidence import sustained
 from harness.core.notes import Note
@@ -106,6 +107,9 @@ def choose_offset(
         kept = favoured(found.meter, counters, [offset.response for offset in equals])
         equals = [equals[index] for index in kept]
     if near := [offset for offset in equals if offset.is_near]:
+        # The stamps win a tie, but not with most of their edges missing.
+        if near[0].missing > near[0].shown and near[0].nats < equals[0].nats - MIN_LEAD:
+            raise Contradicted(Note("most_runs_elsewhere"))
         return near[0]
     if len(equals) > 1:
         raise Contradicted(_ambiguous(found.meter, [o.response for o in equals], Note("by_runs")))
@@ -136,7 +140,7 @@ def _is_logged_by_run(found: LagSearch) -> bool:
 
 
 def _doubt_s(found: LagSearch) -> float | None:
-    """Return how far off the stamps may be: to a better offset, or to the nearest clear jumps."""
+    """Return how far off the stamps may be: to a better offset, the nearest jumps or a gap."""
     best, near = found.offsets[0], next((o for o in found.offsets if o.is_near), None)
     if (
         near
@@ -147,11 +151,21 @@ def _doubt_s(found: LagSearch) -> float | None:
         return _apart_s(best, near) + found.scale_s
     edges_s = found.edges.time_s[found.edges.direction != 0] + found.lags.expected_s
     edges_s, jumps_s = edges_s[found.jumps.covers(edges_s)], found.jumps.clear_s
-    if not len(edges_s) or not len(jumps_s):
+    if not len(edges_s):
         return None
+    if not len(jumps_s):
+        return _to_hiding_gap_s(found.meter, edges_s)
     around = (np.searchsorted(jumps_s, edges_s) + np.array([[-1], [0]])).clip(0, len(jumps_s) - 1)
     apart_s = float(np.median(np.abs(jumps_s[around] - edges_s).min(axis=0)))
     return min(apart_s + found.scale_s, found.lags.high_s)
+
+
+def _to_hiding_gap_s(meter: MeterReadings, edges_s: Floats) -> float | None:
+    """Return how far the runs are from a gap in the log that could hide them all, if any."""
+    least_s = max(0.8 * float(np.ptp(edges_s)), gap_limit_s(meter.period_s))
+    gaps = np.flatnonzero(np.diff(meter.stamp_s) > least_s)
+    middles_s = (meter.stamp_s[gaps] + meter.stamp_s[gaps + 1]) / 2
+    return float(np.abs(middles_s - edges_s.mean()).min()) if len(gaps) else None
 
 
 def _is_all(found: LagSearch, offset: Candidate) -> bool:

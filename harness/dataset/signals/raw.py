@@ -230,11 +230,14 @@ def _steps_back_ns(t_ns: Indices, values: Floats) -> Indices:
     period_ns = int(np.median(steps_ns[steps_ns > 0]))
     for first, back, last in zip([-1, *backs], backs, [*backs[1:], len(t_ns) - 1], strict=False):
         earlier, later = slice(first + 1, back + 1), slice(back + 1, last + 1)
-        again = np.flatnonzero(t_ns[earlier] >= t_ns[back + 1]) + earlier.start
-        anew = np.flatnonzero(t_ns[later] <= t_ns[back]) + later.start
+        from_ns, to_ns = t_ns[back + 1], min(t_ns[back], t_ns[last])
+        again = np.flatnonzero((t_ns[earlier] >= from_ns) & (t_ns[earlier] <= to_ns))
+        again += earlier.start
+        anew = np.flatnonzero(t_ns[later] <= to_ns) + later.start
         step_ns = period_ns - int(steps_ns[back])
-        is_twice = min(len(again), len(anew)) >= max(0.7 * step_ns / period_ns - 1, 1)
-        goes_on = t_ns[last] > t_ns[back] or len(again) < 0.5 * (back - first)
+        is_twice = min(len(again), len(anew)) >= max(0.7 * (to_ns - from_ns) / period_ns - 0.3, 1)
+        # A second series would start at about the same time as the first.
+        goes_on = t_ns[last] > t_ns[back] or np.mean(t_ns[earlier] >= from_ns) < 0.9
         is_copy = np.array_equal(t_ns[again], t_ns[anew]) and np.array_equal(
             values[again], values[anew], equal_nan=True
         )
