@@ -17,7 +17,7 @@ from harness.core.errors import ConfigError, DataError
 from harness.core.files import claim_file, file_errors, signed
 from harness.core.notes import Note, distinct
 from harness.core.plan import Plan
-from harness.core.progress import OnProgress, announce
+from harness.core.progress import OnProgress, Progress
 from harness.core.recording import JOURNAL, read_recording
 from harness.core.remedies import command
 from harness.core.summary import Block, Brief, Detail, Items, Summarised, Table, details, next_step
@@ -215,6 +215,8 @@ class OpenCampaign:
 
 def _open(given: Path | Dataset, scratch: Path, progress: OnProgress | None) -> OpenCampaign:
     path = given.path if isinstance(given, Dataset) else given
+    if progress:
+        progress(Progress(f"Reading {path}"))
     recording = None
     with suppress(DataError):  # `load` says what is wrong, or opens the tables alone
         recording = read_recording(path)
@@ -227,8 +229,6 @@ def _open(given: Path | Dataset, scratch: Path, progress: OnProgress | None) -> 
             dataset = build_dataset(path, out=scratch)  # nothing is written where a campaign runs
     else:
         dataset = load(path)
-    for note in dataset.opening_notes if dataset else ():
-        announce(progress, note)
     plan = recording.plan() if recording else Plan()
     return OpenCampaign(utf8(str(path)), dataset, plan, state)
 

@@ -67,7 +67,7 @@ def read_stage(
             raise MetricError(
                 Note(
                     "metric_absent",
-                    {"node": next(iter(found)), "metric": name, "pattern": repr(metric.pattern)},
+                    {"node": next(iter(found)), "metric": name},
                 )
             )
     return found

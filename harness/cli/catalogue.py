@@ -4,6 +4,7 @@ import click
 
 from harness.api.listing import catalogue
 from harness.cli.output import output_options, show
+from harness.cli.progress import shown_progress
 
 
 @click.command()
@@ -11,4 +12,6 @@ from harness.cli.output import output_options, show
 @output_options
 def list_command(name: str | None) -> None:
     """List workloads, meter drivers, models and examples; or one workload's parameters."""
-    show(catalogue(name))
+    with shown_progress() as progress:
+        result = catalogue(name, progress=progress)
+    show(result)

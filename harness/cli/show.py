@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from harness.cli.output import output_options, show
+from harness.cli.progress import shown_progress
 
 
 @click.command()
@@ -22,4 +23,6 @@ def show_command(directories: tuple[Path, ...], baseline: str | None, csv: Path 
     """
     from harness.api.showing import summarise
 
-    show(summarise(directories, baseline=baseline, csv=csv))
+    with shown_progress() as progress:
+        result = summarise(directories, baseline=baseline, csv=csv, progress=progress)
+    show(result)

@@ -2,17 +2,30 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from harness.core.errors import ConfigError, suggest
+from harness.core.errors import ConfigError
+from harness.core.mismatches import explain
 
 MAX_TOML_BYTES = 4 * 2**20
 MAX_TOML_DEPTH = 32
-MOVE_UP = "move it to the top of the file, above the first [table]"
+# How tomllib's messages begin, and the usual cause of each.
+TOML_REMEDIES = (
+    (
+        "Invalid value",
+        'put text in quotes, as in size = "A", and write true and false in small letters',
+    ),
+    ("Expected newline", 'put text in quotes, as in timeout = "5s", and one key on a line'),
+    ("Expected '='", "write each line as key = value"),
+    ("Cannot overwrite", "give each key once in its table"),
+    ("Cannot declare", "give each [table] once; one that repeats has [[double brackets]]"),
+    ("Unescaped '\\'", "put text that has a backslash in 'single quotes'"),
+    ("Illegal character '\\n'", "close the quotes on that line"),
+    ("Unclosed array", "put commas between the items, and close the list with ]"),
+)
 
 T = TypeVar("T")
 Scalar = bool | int | float | str
@@ -49,7 +62,7 @@ def read_toml(path: Path) -> dict[str, object]:
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        raise _syntax_error(path, str(error)) from None
     level: list[dict[str, object] | list[object]] = [document]
     for _ in range(MAX_TOML_DEPTH):
         tables = (item.values() if isinstance(item, dict) else item for item in level)
@@ -59,6 +72,11 @@ def read_toml(path: Path) -> dict[str, object]:
     return document
 
 
+def _syntax_error(path: Path, message: str) -> ConfigError:
+    remedy = next((remedy for start, remedy in TOML_REMEDIES if message.startswith(start)), "")
+    return ConfigError(f"{path} is not valid TOML: {message[:1].lower()}{message[1:]}", remedy)
+
+
 def convert(document: object, kind: type[T], where: str) -> T:
     """Check `document` against `kind`. `where` names the file or table in a message."""
     try:
@@ -66,26 +84,7 @@ def convert(document: object, kind: type[T], where: str) -> T:
     except ConfigError as error:  # from a record's own `__post_init__`
         raise error.within(where) from None
     except msgspec.ValidationError as error:
-        message = str(error).replace("`$.", "`").replace(" - at ", " at ")
-    if unknown := re.match(r"Object contains unknown field `(.*?)`(.*)", message):
-        info = msgspec.inspect.type_info(kind)
-        remedy = suggest(unknown[1], set(_keys(info)) - {unknown[1]})
-        # In TOML, a line added at the end of a file joins its last table.
-        top = [field.encode_name for field in getattr(info, "fields", ())]
-        if unknown[1] in top and isinstance(document, dict) and unknown[1] not in document:
-            remedy = MOVE_UP
-        raise ConfigError(f"{where}: unknown key {unknown[1]!r}{unknown[2]}", remedy)
-    message = message.replace("Object missing required field", "add the missing key")
-    raise ConfigError(f"{where}: {message}")
-
-
-def _keys(info: msgspec.inspect.Type) -> Iterator[str]:
-    for field in getattr(info, "fields", ()):
-        yield field.encode_name
-        yield from _keys(field.type)
-    nested = [getattr(info, name, None) for name in ("item_type", "value_type")]
-    for child in (*filter(None, nested), *getattr(info, "types", ())):
-        yield from _keys(child)
+        raise ConfigError(*explain(error, document, kind)).within(where) from None
 
 
 def seconds(text: str | float) -> float:

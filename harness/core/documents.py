@@ -81,4 +81,10 @@ def decode_document(content: bytes, name: str, kind: type[T], newest: int, remed
             )
         return from_exact_json(content, kind)
     except UNREADABLE as error:
-        raise DataError(f"{name} is damaged ({error})", remedy) from None
+        is_json = isinstance(error, msgspec.ValidationError)
+        how = (
+            "it does not hold what harness writes there"
+            if is_json
+            else "it is cut short, or is not JSON"
+        )
+        raise DataError(f"{name} is damaged: {how}", remedy) from error

@@ -8,17 +8,27 @@ from typing import Annotated, Literal
 import msgspec
 
 from harness.core.channel import Channel, targets
-from harness.core.config import MOVE_UP, Record, Scalar, convert, read_toml
+from harness.core.config import Record, Scalar, convert, read_toml
 from harness.core.errors import ConfigError, suggest
 from harness.core.hostranges import MAX_HOSTS, expand_table
+from harness.core.mismatches import MOVE_UP
 from harness.core.remedies import command
 
 DEFAULT_LAB = Path("lab.toml")
 RANGE_KEYS = {"node": ("name", "host", "address"), "meter": ("node", "host", "name", "device")}
 
 # Names become file names and column names.
-Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,79}\Z")]
-ModuleName = Annotated[str, msgspec.Meta(pattern=r"^[^\s-]\S*\Z")]
+Name = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,79}\Z",
+        description="a name of up to 80 letters, digits and _ . - that starts with a letter or digit",
+    ),
+]
+ModuleName = Annotated[
+    str,
+    msgspec.Meta(pattern=r"^[^\s-]\S*\Z", description='a name with no spaces, such as "gcc/13"'),
+]
 LauncherFamily = Literal["openmpi", "hydra", "srun"]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 SyncMode = Literal["auto", "short", "full", "each"]

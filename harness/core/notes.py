@@ -120,7 +120,7 @@ def without_repeats(notes: Mapping[int, Note]) -> dict[int, Note]:
     """Return the notes by their keys, with those that differ only in subject and figures as one."""
     alike: dict[object, dict[int, Note]] = {}
     for key, note in notes.items():
-        alike.setdefault((note.level == "info", _kind(note)), {})[key] = note
+        alike.setdefault((note.level == "info", kind_of(note)), {})[key] = note
     kept: dict[int, Note] = {}
     for group in alike.values():
         if len(group) < MIN_REPEATS:
@@ -140,14 +140,14 @@ def _subjects(note: Note) -> list[str]:
     return [_Formatter().format_field(value, "") for value in values if value]
 
 
-def _kind(value: object, subjects: Iterable[str] = ()) -> object:
+def kind_of(value: object, subjects: Iterable[str] = ()) -> object:
     """Return what is left of a note or a field without its subjects and its numbers."""
     if isinstance(value, Note):
         subjects = [*subjects, *_subjects(value)]
         rest = (field for name, field in value.fields.items() if name not in SUBJECTS)
-        return value.code, *(_kind(field, subjects) for field in rest)
+        return value.code, *(kind_of(field, subjects) for field in rest)
     if isinstance(value, list):
-        return frozenset(_kind(item, subjects) for item in value)
+        return frozenset(kind_of(item, subjects) for item in value)
     if isinstance(value, str):
         for subject in subjects:
             value = re.sub(rf"(?<!\w){re.escape(subject)}(?!\w)", "", value)

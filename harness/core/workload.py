@@ -144,7 +144,10 @@ def _check_pattern(path: Path, pattern: str, *, groups: int) -> None:
     try:
         found = re.compile(pattern.encode()).groups
     except re.error as error:
-        raise ConfigError(f"{path}: {pattern!r} is not a regular expression: {error}") from None
+        raise ConfigError(
+            f"{path}: the pattern {pattern!r} cannot be read: {error}",
+            "put a backslash before each ( ) [ ] * + or ? that stands for itself",
+        ) from None
     if found < groups:
         raise ConfigError(f"{path}: put the value that {pattern!r} reads in parentheses")
 

@@ -34,7 +34,13 @@ SANITISERS: tuple[list[str], ...] = (
 )
 """From the most thorough down."""
 
-Identifier = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}\Z")]
+Identifier = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}\Z",
+        description="a name as in C, of up to 64 letters, digits and _",
+    ),
+]
 ParameterValue = Number | str | list[Annotated[int, msgspec.Meta(ge=0)]]
 ParameterValues = Annotated[list[ParameterValue], msgspec.Meta(min_length=1)]
 

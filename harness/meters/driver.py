@@ -47,7 +47,12 @@ class Driver(Record, frozen=True, kw_only=True):
     driver: str
     node: str = ""
     """The node that it measures. A device with many outlets maps each of them instead."""
-    prefix: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_]{0,40}\Z")] = ""
+    prefix: Annotated[
+        str,
+        msgspec.Meta(
+            pattern=r"^[A-Za-z0-9_]{0,40}\Z", description="up to 40 letters, digits and _"
+        ),
+    ] = ""
     """Put before every channel name, for a node that has two meters of one kind."""
     origin: Origin = "measured"
     emulator: dict[str, object] = {}
@@ -105,7 +110,7 @@ def configure(lab: Lab) -> list[Driver]:
         name = meter_name(table, number)
         where = f"meter {name}"
         if kind not in known.names:
-            problem = f"unknown driver {kind!r}" if kind else "add the missing key `driver`"
+            problem = f"unknown driver {kind!r}" if kind else "the key `driver` is missing"
             raise ConfigError(f"{where}: {problem}", suggest(kind, known.names))
         defaults: dict[str, object] = {"name": name}
         if len(lab.nodes) == 1:

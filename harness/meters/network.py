@@ -11,8 +11,20 @@ from harness.core.channel import Channel
 from harness.core.notes import Field, Note
 
 # A bare name or address. A URL could carry a password into the journal.
-Host = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_.:-]{1,253}\Z")]
-Url = Annotated[str, msgspec.Meta(pattern=r"^https?://[A-Za-z0-9_.:\[\]-]+(/[\w./-]*)?\Z")]
+Host = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^[A-Za-z0-9_.:-]{1,253}\Z",
+        description="a host name or an IP address, with no http://",
+    ),
+]
+Url = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^https?://[A-Za-z0-9_.:\[\]-]+(/[\w./-]*)?\Z",
+        description='an address such as "https://bmc1:443", with no login or query in it',
+    ),
+]
 Port = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 Index = Annotated[int, msgspec.Meta(ge=0, le=9999)]
 Period = Annotated[float, msgspec.Meta(ge=0.001, le=3600)]

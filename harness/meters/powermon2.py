@@ -40,7 +40,13 @@ Ohms = Annotated[float, msgspec.Meta(gt=0, le=1)]
 
 
 class Rail(Record, frozen=True, kw_only=True):
-    name: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}\Z")]
+    name: Annotated[
+        str,
+        msgspec.Meta(
+            pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}\Z",
+            description="a letter, and then up to 39 letters, digits and _",
+        ),
+    ]
     sensor: Annotated[int, msgspec.Meta(ge=0, le=7)]
     sense_ohm: Ohms | None = None
     site: str = ""

@@ -23,7 +23,13 @@ ABSENT = (400, 403, 404, 405, 501)  # the first two: a resource that needs a lic
 FULL = re.compile(rb"RAC0218|SessionLimitExceeded")
 REFUSED = "the BMC refuses the login", "check `user` and the variable that `password_env` names"
 
-Fingerprint = Annotated[str, msgspec.Meta(pattern=r"^([0-9A-Fa-f]{2}:?){32}\Z")]
+Fingerprint = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^([0-9A-Fa-f]{2}:?){32}\Z",
+        description="the certificate's SHA-256, as 64 hex digits",
+    ),
+]
 
 
 class SessionToken(NamedTuple):

@@ -170,7 +170,14 @@ class Scpi(Driver, frozen=True, kw_only=True):
     """A serial port's path, or the TCP port on `host`."""
     vxi11: bool = False
     usb: (
-        Annotated[str, msgspec.Meta(pattern=r"^[0-9A-Fa-f]{4}:[0-9A-Fa-f]{4}(:[\w.-]+)?\Z")] | None
+        Annotated[
+            str,
+            msgspec.Meta(
+                pattern=r"^[0-9A-Fa-f]{4}:[0-9A-Fa-f]{4}(:[\w.-]+)?\Z",
+                description='"VENDOR:PRODUCT" in hex, such as "0b21:0025", and then any ":SERIAL"',
+            ),
+        ]
+        | None
     ) = None
     """A USBTMC device's vendor and product, as `lsusb` shows them, and maybe its serial number."""
     element: Annotated[int, msgspec.Meta(ge=1, le=7)] = 1

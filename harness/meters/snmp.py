@@ -29,8 +29,22 @@ SYS_OBJECT_ID = "1.3.6.1.2.1.1.2.0"
 TRUE = 1  # TruthValue
 
 _ARC = "(0|[1-9][0-9]{0,8})"
-Oid = Annotated[str, msgspec.Meta(pattern=rf"^\.?1\.3(\.{_ARC}){{2,100}}\Z")]
-Outlet = Index | Annotated[str, msgspec.Meta(pattern=rf"^{_ARC}(\.{_ARC}){{0,20}}\Z")]
+Oid = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=rf"^\.?1\.3(\.{_ARC}){{2,100}}\Z",
+        description='an OID in numbers, such as "1.3.6.1.4.1.318"',
+    ),
+]
+Outlet = (
+    Index
+    | Annotated[
+        str,
+        msgspec.Meta(
+            pattern=rf"^{_ARC}(\.{_ARC}){{0,20}}\Z", description='numbers with dots, such as "1.3"'
+        ),
+    ]
+)
 GetValues = Callable[[Sequence[str]], Mapping[str, int | str]]
 
 
@@ -127,7 +141,12 @@ class Snmp(Driver, frozen=True, kw_only=True):
     profile: str
     outlets: dict[str, Outlet | Annotated[list[Outlet], msgspec.Meta(min_length=1)]] = {}
     community_env: str | None = None
-    user: Annotated[str, msgspec.Meta(pattern=r"^[ -~]{1,32}\Z")] | None = None
+    user: (
+        Annotated[
+            str, msgspec.Meta(pattern=r"^[ -~]{1,32}\Z", description="up to 32 ASCII characters")
+        ]
+        | None
+    ) = None
     auth_env: str | None = None
     auth_protocol: Literal["md5", "sha", "sha224", "sha256", "sha384", "sha512"] = "sha"
     priv_env: str | None = None

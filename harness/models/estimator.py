@@ -12,6 +12,7 @@ import pandas as pd
 
 from harness.core.arrays import Floats, Indices, Mask
 from harness.core.errors import ConfigError, suggest
+from harness.core.mismatches import wanted
 from harness.core.progress import CountDone
 from harness.models.learners.storage import from_stored, to_stored
 
@@ -208,12 +209,12 @@ def create(name: str, options: Mapping[str, object] | None = None) -> Estimator:
     for key, value in (options or {}).items():
         if key not in known:
             raise ConfigError(f"the model {name} has no option {key!r}", suggest(key, known))
+        hint = get_type_hints(kind(name), include_extras=True)[key]
         try:
-            values[key] = msgspec.convert(
-                value, get_type_hints(kind(name), include_extras=True)[key], strict=False
-            )
-        except msgspec.ValidationError as error:
-            raise ConfigError(f"option {key}={value} of the model {name}: {error}") from None
+            values[key] = msgspec.convert(value, hint, strict=False)
+        except msgspec.ValidationError:
+            problem = f"the option {key} of the model {name} cannot be {value!r}"
+            raise ConfigError(problem, f"give {wanted(hint)}") from None
     return kind(name)(**values)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from harness.core.errors import DataError
 from harness.core.files import to_json
+from harness.core.mismatches import explain
 from harness.tuning.tuning import EDP, TuningFile, TuningRow
 
 T4_FILE = "t4.json"
@@ -85,7 +86,8 @@ def read_t4(document: object, path: Path) -> tuple[pd.DataFrame, list[str], str]
     try:
         found = msgspec.convert(document, _T4File)
     except msgspec.ValidationError as error:
-        raise DataError(f"{path} does not hold T4 results: {error}") from None
+        problem, remedy = explain(error, document, _T4File)
+        raise DataError(f"{path} does not hold T4 results: {problem}", remedy) from None
     keys = list(dict.fromkeys(key for result in found.results for key in result.configuration))
     named = dict.fromkeys(each.name for result in found.results for each in result.measurements)
     # NVML's sensor is slow, so any other is believed first.

@@ -44,7 +44,7 @@ def test_recording_loads_no_analysis():
 @pytest.mark.parametrize(
     ("inventory", "arguments", "status", "words"),
     [
-        (LOCAL + 'hots = "x"', ["npb"], 2, "unknown key 'hots' at `node[0]`; did you mean 'host'?"),
+        (LOCAL + 'hots = "x"', ["npb"], 2, "number 1, unknown key 'hots'; did you mean 'host'?"),
         (LOCAL, ["nbp"], 2, "unknown workload 'nbp'; did you mean 'npb'?"),
         (LOCAL, ["npb", "--set", "sise=S"], 2, "did you mean 'size'?"),
         (LOCAL, ["npb", "--set", "freq=1200"], 2, "write it like 1.2GHz"),

@@ -24,13 +24,13 @@ def test_a_file_saved_on_windows(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (NODES.replace("main", "mian"), r"unknown key 'mian' at `node\[1\]`; did you mean 'main'"),
+        (NODES.replace("main", "mian"), r"number 2, unknown key 'mian'; did you mean 'main'"),
         (NODES + "emulate = true", "move it to the top"),
         (NODES + "[[meter]]\nemulate = true", "move it to the top"),
         (NODES.replace('"b"', '"a"'), "2 nodes are named 'a'"),
         (NODES.replace('"b"', '"../b"'), r"node\[1\].name"),
-        (NODES.replace('name = "a"\n', ""), "add the missing key `name`"),
-        (NODES + "port = 'ssh'", r"Expected `int \| null`, got `str`"),
+        (NODES.replace('name = "a"\n', ""), "the key `name` is missing"),
+        (NODES + "port = 'ssh'", r"`port` cannot be text; give a whole number"),
         ("[[node]\n", "not valid TOML.*line 1"),
         ("", r"has no \[\[node\]\]"),
         (NODES.encode("utf-16"), "save it as UTF-8"),

@@ -32,7 +32,13 @@ class AnnAll(Estimator):
 
     procedure: Literal["held-out", "paper"] = "held-out"
     """`paper` stops and chooses on random rows, by the mean of the repeats, and keeps the best."""
-    shape: Annotated[str, msgspec.Meta(pattern=r"^([1-9]\d{0,2}(,[1-9]\d{0,2})?)?$")] = ""
+    shape: Annotated[
+        str,
+        msgspec.Meta(
+            pattern=r"^([1-9]\d{0,2}(,[1-9]\d{0,2})?)?$",
+            description="the units of one or two layers, such as 10 or 10,5",
+        ),
+    ] = ""
     """The units of one or two hidden layers, such as `15,5`, in place of the search."""
     repeats: Annotated[int, msgspec.Meta(ge=1, le=100)] = 10
     rows: Annotated[int, msgspec.Meta(ge=50)] = 5000
