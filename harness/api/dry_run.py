@@ -9,7 +9,7 @@ import msgspec
 
 from harness.campaign import timing
 from harness.core.config import Scalar
-from harness.core.formatting import duration
+from harness.core.formatting import duration, plural
 from harness.core.lab import Lab
 from harness.core.plan import Plan
 from harness.core.summary import Block, Summarised, Table
@@ -71,7 +71,7 @@ def dry_run_of_workloads(lab: Lab, plan: Plan, estimates_s: Mapping[str, float])
         bound = "at most"
     blocks: list[Block] = [
         Table("", ["#", "workload", "run", "about (s)"], cells),
-        f"\n{measured} measured runs{warmup}. "
+        f"\n{plural(measured, 'measured run')}{warmup}. "
         f"Total time: {bound} {duration(total_s)}, allowing for a 1 Hz meter.",
     ]
     return DryRun(rows, measured, total_s, plan.seed or 0, blocks)

@@ -18,7 +18,7 @@ _TROUBLE = re.compile(
     re.IGNORECASE,
 )
 _HARMLESS = re.compile(
-    r"warning\b|\b(0|no) (error|fail)|(error|failed)\w*\s*[:=]\s*[\d.e+-]+\s*$", re.IGNORECASE
+    r"warning\b|\b(0|no) (error|fail)|\b(error|failed)\w*\s*[:=]\s*[\d.e+-]+\s*$", re.IGNORECASE
 )
 
 

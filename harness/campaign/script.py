@@ -419,4 +419,7 @@ def _at_home(value: Scalar, node: ScriptNode) -> Scalar:
 
 
 def _number(template: float | str, values: ScriptValues) -> float:
-    return seconds(fill(template, values)) if isinstance(template, str) else template
+    try:
+        return seconds(fill(template, values)) if isinstance(template, str) else template
+    except ConfigError as error:
+        raise error.within("a step's `timeout_s` or `estimate_s`") from None

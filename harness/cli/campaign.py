@@ -16,7 +16,7 @@ from harness.cli.campaign_options import (
     stopping_options,
 )
 from harness.cli.dataset_options import dataset_options
-from harness.cli.options import lab_option, out_option, settings_option
+from harness.cli.options import Number, lab_option, out_option, settings_option
 from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
@@ -29,13 +29,13 @@ from harness.cli.progress import shown_progress
 @click.option(
     "--repeat", metavar="N|auto", help="Repetitions of each run (default: the lab's, or 3)."
 )
-@settings_option("Sweep a parameter, or a knob such as freq.")
+@settings_option("Run with each value of a parameter, or of a node's setting such as freq.")
 @stopping_options("With --repeat auto", "the energy's")
-@click.option("--sample", type=click.IntRange(1), help="For a kernel: how many variants to draw.")
+@click.option("--sample", type=Number(int, ge=1), help="For a kernel: how many variants to draw.")
 @click.option(
     "--variables", metavar="MODEL.json|A,B", help="Sample only these counters, or a model's."
 )
-@click.option("--warmup/--no-warmup", default=None, help="Begin with one flagged run.")
+@click.option("--warmup/--no-warmup", default=None, help="Begin with one run that is not counted.")
 @click.option("--seed", type=int, default=0, show_default=True, help="Seeds the order of the runs.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and its duration; run nothing.")
 @click.option("--model/--no-model", default=True, help="Train a model at the end.")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import click
 
 from harness.api.recording import StoppedEarly
-from harness.cli.options import F, comma_separated
+from harness.cli.options import F, Number, comma_separated
 from harness.cli.output import show_summary
 from harness.core.errors import LabError
 
@@ -36,18 +36,18 @@ def stopping_options(when: str, whose: str) -> Callable[[F], F]:
     return _together(
         click.option(
             "--ci-width",
-            type=click.FloatRange(0, min_open=True),
+            type=Number(float, gt=0),
             default=5.0,
             show_default=True,
             metavar="PCT",
-            help=f"{when}: the full width of {whose} 95% interval to reach.",
+            help=f"{when}: stop when {whose} 95% interval is this narrow.",
         ),
         click.option(
             "--max-repeat",
-            type=click.IntRange(3),
+            type=Number(int, ge=3),
             default=10,
             show_default=True,
-            help=f"{when}: the cap.",
+            help=f"{when}: the most repetitions.",
         ),
     )
 
@@ -59,7 +59,9 @@ def invocation_options(command: F) -> F:
         click.option(
             "--prepare", metavar="'COMMAND'", help="Run this, unmeasured, before each run."
         ),
-        click.option("--env", multiple=True, metavar="NAME=VALUE", help="Set a variable."),
+        click.option(
+            "--env", multiple=True, metavar="NAME=VALUE", help="Set an environment variable."
+        ),
         click.option("--input", "stdin", metavar="FILE", help="Each start reads this file."),
         click.option("--loop/--no-loop", default=None, help="Repeat a short program within a run."),
         click.option("--timeout", metavar="TIME", help="End a run after this long, such as 90s."),

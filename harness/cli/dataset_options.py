@@ -13,7 +13,8 @@ _OPTIONS = [
     click.option(
         "--steps",
         metavar="ptus",
-        help="Cleaning steps: letters of psu, timesync, unique and steady, or `raw`.",
+        help="Cleaning steps, by letter: p takes out the power supply's loss, t aligns the meter, "
+        "u flags repeated readings, s flags changes of load. Or `raw`.",
     ),
     click.option(
         "--literal", metavar="STEPS", help="Steps to run exactly as Da Costa et al. (2020) did."
@@ -22,14 +23,14 @@ _OPTIONS = [
         "--power",
         multiple=True,
         metavar="NAME",
-        help="The channel that is power_w. Repeat it to add several up.",
+        help="The channel that is a node's power. Repeat it to add several up.",
     ),
     click.option(
         "--lag",
         "--offset",
         multiple=True,
         metavar=f"{_BY_HAND}SECONDS",
-        help="Set by hand how far a meter's stamps are ahead of the node's time.",
+        help="Set by hand how far a meter's timestamps are ahead of the node's time.",
     ),
     click.option(
         "--window",
@@ -46,7 +47,8 @@ _OPTIONS = [
     click.option(
         "--psu",
         metavar="CALIBRATION",
-        help="A table of wall_w and dc_w, efficiencies as in 750W:20=90,50=94,100=91, or `rails`.",
+        help="The power supply's loss: a table of wall_w and dc_w, efficiencies as in "
+        "750W:20=90,50=94,100=91, or `rails`.",
     ),
 ]
 

@@ -36,7 +36,7 @@ from harness.cli.progress import shown_progress
     "--series",
     multiple=True,
     metavar="COLUMN|COUNT",
-    help="A column that parts the rows into series, or how many series take turns.",
+    help="A column that splits the rows into series, or how many series take turns.",
 )
 @click.option(
     "--columns", multiple=True, metavar="NAME,...", help="The names for a log with no header."

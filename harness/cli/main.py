@@ -21,16 +21,16 @@ COMMANDS = {
     "tune": ("tune", "Search a kernel or a workload for the least energy or time."),
     "variant": ("variant", "Write the C of one of a kernel's variants."),
     "import": ("imports", "Turn other tools' logs into a dataset."),
-    "dataset": ("dataset", "Rebuild a dataset from its raw streams."),
-    "train": ("train", "Fit a model and print its held-out error."),
+    "dataset": ("dataset", "Rebuild a dataset from its raw readings."),
+    "train": ("train", "Fit a power model, and print its error on held-out data."),
     "evaluate": ("train", "Score a model on other data."),
-    "compare": ("compare", "Score many models on the same folds."),
+    "compare": ("compare", "Score many models on the same held-out data."),
     "ablate": ("ablate", "Score each combination of the cleaning steps."),
     "predict": ("predict", "Add a model's estimates to a table."),
     "estimate": ("estimate", "Print a node's live watts, with no meter."),
     "report": ("report", "Write report.html."),
-    "publish": ("publish", "Prepare datasets for deposit."),
-    "verify": ("publish", "Check a deposit."),
+    "publish": ("publish", "Pack datasets as a deposit that others can cite."),
+    "verify": ("publish", "Check that a deposit is as it was published."),
 }
 
 

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import click
 
-from harness.cli.options import F, comma_separated, settings_option
+from harness.cli.options import F, Number, comma_separated, settings_option
 
 data_argument = click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path))
 model_argument = click.argument("model_path", metavar="MODEL.json", type=click.Path(path_type=Path))
@@ -26,7 +26,9 @@ class FittingOptions(TypedDict):
 
 
 _FITTING = [
-    click.option("--target", default="power_w", metavar="COLUMN", help="Default: power_w."),
+    click.option(
+        "--target", default="power_w", metavar="COLUMN", help="What to estimate (default power_w)."
+    ),
     click.option(
         "--features",
         multiple=True,
@@ -55,8 +57,15 @@ _FITTING = [
         help="What to hold out: workload, clusters, run, node, time, blocks, points, published, "
         "shuffled (optimistic), or the values of any column.",
     ),
-    click.option("--folds", type=click.IntRange(2, 100), default=5, help="Default: 5."),
-    click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Default: 0."),
+    click.option(
+        "--folds",
+        type=Number(int, ge=2, le=100),
+        default=5,
+        help="Parts to hold out in turn (default 5).",
+    ),
+    click.option(
+        "--seed", type=Number(int, ge=0, le=2**31 - 1), default=0, help="Seeds the fit (default 0)."
+    ),
     click.option("--scheduler", metavar="ADDRESS", help="Fit on this Dask cluster."),
 ]
 

@@ -3,18 +3,21 @@
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, Any, TypeVar
 
 import click
+import msgspec
 
 from harness.core.errors import ConfigError
+from harness.core.mismatches import wanted
 
 F = TypeVar("F", bound=Callable[..., object])
 
 lab_option = click.option(
     "--lab",
     metavar="FILE",
-    help="The lab file (default ./lab.toml); `demo`, `rack` (simulated); `slurm`, `oar`, `pbs`.",
+    help="The lab file (default ./lab.toml); or `demo` or `rack`, which are simulated; "
+    "or `slurm`, `oar` or `pbs` for the nodes of this job.",
 )
 listen_option = click.option(
     "--listen",
@@ -26,6 +29,21 @@ out_option = click.option(
     type=click.Path(path_type=Path),
     help="The result directory (default: a new one under ./results).",
 )
+
+
+class Number(click.ParamType):  # type: ignore[type-arg]  # not generic in click 8.2
+    """A number within the bounds of `msgspec.Meta`, which a refusal gives in words."""
+
+    name = "n"
+
+    def __init__(self, kind: type[int | float], **bounds: Any) -> None:
+        self._parse, self._kind = kind, Annotated[kind, msgspec.Meta(**bounds)]
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return msgspec.convert(self._parse(value), self._kind)
+        except (ValueError, msgspec.ValidationError):
+            self.fail(f"give {wanted(self._kind)}, and not {value!r}", param, ctx)
 
 
 def settings_option(help: str, metavar: str = "KEY=V1,V2") -> Callable[[F], F]:

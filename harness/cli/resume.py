@@ -16,7 +16,7 @@ from harness.cli.campaign_options import (
     shown_without_winner,
 )
 from harness.cli.dataset_options import dataset_options
-from harness.cli.options import lab_option, settings_option
+from harness.cli.options import Number, lab_option, settings_option
 from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
@@ -26,10 +26,10 @@ from harness.cli.progress import shown_progress
 @lab_option
 @settings_option("Give a secret parameter again, since none is stored.")
 @click.option(
-    "--repeat", type=click.IntRange(1), metavar="N", help="Go on to N repetitions in all."
+    "--repeat", type=Number(int, ge=1), metavar="N", help="Go on to N repetitions in all."
 )
 @click.option(
-    "--budget", type=click.IntRange(1), metavar="N", help="Tune on to N measurements in all."
+    "--budget", type=Number(int, ge=1), metavar="N", help="Tune on to N measurements in all."
 )
 @click.option("--model/--no-model", default=None, help="Train a model at the end.")
 @on_end_option

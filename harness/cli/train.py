@@ -6,6 +6,7 @@ from typing import Unpack
 import click
 
 from harness.cli.model_options import FittingOptions, data_argument, fitting_options, model_argument
+from harness.cli.options import Number
 from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 from harness.core.errors import ConfigError
@@ -30,7 +31,7 @@ from harness.core.errors import ConfigError
 @click.option("--evaluate/--no-evaluate", default=True, help="Score on held-out data, or only fit.")
 @click.option(
     "--case",
-    type=click.IntRange(1, 3),
+    type=Number(int, ge=1, le=3),
     help="Learn only from generic (1), also a run of each kind (2), or a run of everything (3).",
 )
 @click.option("--curve", is_flag=True, help="For variants: also score growing training sets.")

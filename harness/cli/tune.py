@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 import click
 
 from harness.cli.campaign_options import WithProgram, given_program, shown_without_winner
-from harness.cli.options import lab_option, out_option, settings_option
+from harness.cli.options import Number, lab_option, out_option, settings_option
 from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 from harness.tuning.tuning import MAX_BUDGET, STRATEGIES
@@ -40,25 +40,26 @@ class _Options(TypedDict):
 @click.option(
     "--objective",
     default="energy_j",
+    metavar="NAME",
     help="What to minimise: energy_j (the default), runtime_s, power_w, or edp (energy x time).",
 )
 @click.option(
     "--budget",
-    type=click.IntRange(1, MAX_BUDGET),
+    type=Number(int, ge=1, le=MAX_BUDGET),
     default=100,
     show_default=True,
-    help="The number of measurements, those of the finalists included.",
+    help="How many measurements to make, with the repeats of the best few.",
 )
-@click.option("--seed", type=click.IntRange(0, 2**31), default=0)
+@click.option("--seed", type=Number(int, ge=0, le=2**31), default=0, help="Seeds the search.")
 @click.option(
     "--power-cap",
-    type=click.FloatRange(0, min_open=True),
+    type=Number(float, gt=0),
     metavar="WATTS",
     help="The most that the winner may draw.",
 )
 @click.option(
     "--max-slowdown",
-    type=click.FloatRange(0),
+    type=Number(float, ge=0),
     metavar="PERCENT",
     help="How much slower than the fastest variant found the winner may be.",
 )

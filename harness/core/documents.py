@@ -82,9 +82,5 @@ def decode_document(content: bytes, name: str, kind: type[T], newest: int, remed
         return from_exact_json(content, kind)
     except UNREADABLE as error:
         is_json = isinstance(error, msgspec.ValidationError)
-        how = (
-            "it does not hold what harness writes there"
-            if is_json
-            else "it is cut short, or is not JSON"
-        )
+        how = "its contents are of another kind" if is_json else "it is cut short, or is not JSON"
         raise DataError(f"{name} is damaged: {how}", remedy) from error

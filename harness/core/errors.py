@@ -1,6 +1,7 @@
 """Faults that are not bugs. Each names the thing and the value, and gives the remedy."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -34,6 +35,11 @@ class TransientError(LabError):
 
 class DataError(HarnessError):
     """A recording, table or model cannot be used as it is."""
+
+
+def cause(error: BaseException) -> str:
+    """Return what the system said, without Python's error number: `Connection refused`."""
+    return re.sub(r"^\[Errno -?\d+\] ", "", str(error))
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from harness.core.errors import ConfigError
+from harness.core.errors import ConfigError, cause
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, announce
 from harness.core.remedies import option
@@ -63,7 +63,7 @@ def exporting(listen: str | int | None, progress: OnProgress | None) -> Iterator
         server, thread = start_http_server(port, host, registry)
     except (OSError, UnicodeError) as error:
         raise ConfigError(
-            f"{option('listen', listen)}: cannot listen there ({error})",
+            f"{option('listen', listen)}: cannot listen there ({cause(error)})",
             "give a free port, and an address of this machine",
         ) from None
     try:

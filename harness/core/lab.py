@@ -22,7 +22,7 @@ Name = Annotated[
     str,
     msgspec.Meta(
         pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,79}\Z",
-        description="a name of up to 80 letters, digits and _ . - that starts with a letter or digit",
+        description="a letter or digit, and then up to 79 letters, digits and _ . -",
     ),
 ]
 ModuleName = Annotated[

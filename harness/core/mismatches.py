@@ -45,7 +45,10 @@ def explain(error: msgspec.ValidationError, document: Any, kind: Any) -> tuple[s
         problem = _at(trail, f"unknown key {unknown[1]!r}")
         return problem, _for_unknown(unknown[1], types, document, kind)
     if missing := re.fullmatch(r"Object missing required field `(.*)`", message):
-        remedy = f"give it {_wanted(list(_inside(types, missing[1])))}"
+        types = list(_inside(types, missing[1]))
+        remedy = f"give it {_wanted(types)}"
+        if any(map(_is_list_of_tables, _choices(types))):
+            remedy = f"add a [[{missing[1]}]] table"
         return _at(trail, f"the key `{missing[1]}` is missing"), remedy
     if not re.match(r"Expected|Invalid|Number out of|Integer value", message):
         return _at(trail, message), ""  # a record's own check
@@ -54,7 +57,7 @@ def explain(error: msgspec.ValidationError, document: Any, kind: Any) -> tuple[s
     if ", got `" in message:
         given = (words for type_, words in GIVEN.items() if isinstance(value, type_))
         fault = f"cannot be {next(given, 'of that type')}"
-    elif message.startswith("Invalid") or isinstance(value, int | float):
+    elif message.startswith("Invalid") or isinstance(value, int | float) or value == []:
         fault = f"cannot be {value!r}"
     remedy = f"give {_wanted(types)}"
     if isinstance(value, dict) and any(map(_is_list_of_tables, _choices(types))):
@@ -143,13 +146,9 @@ def _for_unknown(key: str, types: Sequence[inspect.Type], document: Any, kind: A
         return MOVE_UP
     own = _fields(types)
     remedy = suggest(key, (field.encode_name for field in own))
-    for field in own:
-        if (
-            not remedy.startswith("did")
-            and any(_inside([field.type], key))
-            and _fields([field.type])
-        ):
-            return f"it belongs under [{field.encode_name}]"
+    for table in [] if remedy.startswith("did you mean") else [*own, *top]:
+        if key in (field.encode_name for field in _fields([table.type])):
+            return f"it belongs under [{table.encode_name}]"
     return remedy
 
 
@@ -157,10 +156,12 @@ def _name(trail: Trail) -> tuple[Trail, str]:
     """Split a value's place into its table and its name there."""
     keys = [place for place, step in enumerate(trail) if isinstance(step, str)]
     last = keys[-1] if keys else -1
-    name = f"`{trail[last]}`" if keys else "it"
+    # Within one of several tables, a nested key is written with dots.
+    first = max((p + 1 for p in range(last) if p not in keys), default=max(last, 0))
+    name = f"`{'.'.join(map(str, trail[first : last + 1]))}`" if keys else "it"
     for index in trail[last + 1 :]:
         name = f"item {int(index) + 1} of {name}"
-    return trail[: max(last, 0)], name
+    return trail[:first], name
 
 
 def _at(table: Trail, problem: str) -> str:
@@ -200,26 +201,38 @@ def _in_words(each: inspect.Type) -> str:
             return "a whole number" + _bounds(each)
         case inspect.FloatType():
             return "a number" + _bounds(each)
-        case inspect.StrType(max_length=int(most)):
-            return f"text of at most {most:,} characters"
         case inspect.StrType():
-            return "text in quotes"
+            most = f", of at most {each.max_length:,} characters" if each.max_length else ""
+            return f"text in quotes{most}"
         case inspect.LiteralType():
             return "one of " + ", ".join(msgspec.json.encode(v).decode() for v in each.values)
         case inspect.CollectionType():
-            least = f" of at least {each.min_length}" if each.min_length else ""
-            most = f", and at most {each.max_length}," if each.max_length else ""
-            return f"a list{least}{most} in [ ] (each item {_wanted([each.item_type])})"
+            return _list_in_words(each)
         case inspect.TupleType():
             return f"a list of {len(each.item_types)} in [ ]"
+        case inspect.StructType(fields=fields) if needed := [f for f in fields if f.required]:
+            return "a table such as { " + ", ".join(f"{f.encode_name} = ..." for f in needed) + " }"
         case inspect.DictType() | inspect.StructType():
-            return "a table"
+            return "a table of keys and values"
         case inspect.DateType():
             return "a date such as 2027-01-31"
     return "another value"
 
 
+def _list_in_words(each: inspect.CollectionType) -> str:
+    item = next(_choices([each.item_type]))
+    example = "[1, 2]" if isinstance(item, inspect.IntType | inspect.FloatType) else '["a", "b"]'
+    if _is_list_of_tables(each):
+        example = "[{ ... }, { ... }]"
+    size = f" of {each.min_length} or more" if each.min_length else ""
+    if each.max_length:
+        size = f" of {each.min_length or 0} to {each.max_length}"
+    return f"a list{size}, such as {example}"
+
+
 def _bounds(number: inspect.IntType | inspect.FloatType) -> str:
+    if number.ge is not None and number.le is not None and number.le < LARGEST_BOUND_SHOWN:
+        return f" from {number.ge:g} to {number.le:g}"
     bounds = {"above": number.gt, "of at least": number.ge, "below": number.lt, "up to": number.le}
     shown = [
         f" {word} {bound:g}"

@@ -139,7 +139,7 @@ def _decode_entry(line: bytes, where: str) -> Entry:
         # Not by the header's version: a journal of format 1 gains coded notes when it is resumed.
         with suppress(*UNREADABLE):
             return msgspec.json.decode(line, type=TextNote).coded()
-        raise DataError(f"{where} is damaged ({error})", RESTORE) from None
+        raise DataError(f"{where} is damaged", RESTORE) from error
 
 
 def _with_rails(stream: Stream) -> Stream:

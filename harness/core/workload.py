@@ -133,23 +133,25 @@ def load_workload(folder: Path) -> Workload:
             raise ConfigError(f"{path}: a step's `run` is empty", "give the program and arguments")
         if step.each and step.each not in workload.parameters:
             raise ConfigError(f"{path}: each = {step.each!r} is not a parameter")
-        for pattern in filter(None, (step.expect, step.reject)):
-            _check_pattern(path, pattern, groups=0)
-        for metric in step.metrics.values():
-            _check_pattern(path, metric.pattern, groups=1)
+        for key, pattern in (("expect", step.expect), ("reject", step.reject)):
+            _check_pattern(f"{path}: `{key}`", pattern or "", groups=0)
+        for name, metric in step.metrics.items():
+            _check_pattern(f"{path}: the `pattern` of the metric {name}", metric.pattern, groups=1)
     return msgspec.structs.replace(workload, name=workload.name or folder.resolve().name)
 
 
-def _check_pattern(path: Path, pattern: str, *, groups: int) -> None:
+def _check_pattern(where: str, pattern: str, *, groups: int) -> None:
     try:
         found = re.compile(pattern.encode()).groups
     except re.error as error:
         raise ConfigError(
-            f"{path}: the pattern {pattern!r} cannot be read: {error}",
+            f"{where} is not a regular expression: {error}",
             "put a backslash before each ( ) [ ] * + or ? that stands for itself",
         ) from None
     if found < groups:
-        raise ConfigError(f"{path}: put the value that {pattern!r} reads in parentheses")
+        raise ConfigError(
+            f"{where} marks no value", "put the part that is the value in parentheses"
+        )
 
 
 def is_rate(unit: str) -> bool:

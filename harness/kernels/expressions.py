@@ -34,7 +34,11 @@ def parse(text: str, where: str) -> list[ast.stmt]:
         return ast.parse(text).body
     except SyntaxError as error:
         line = f":{error.lineno}" if "\n" in text and error.lineno else ""
-        raise ConfigError(f"{where}{line}: {error.msg}") from None
+        shown = (error.text or text).strip()[:80]
+        raise ConfigError(
+            f"{where}{line}: cannot read {shown!r}: {error.msg}",
+            "look for a missing bracket, comma or value",
+        ) from None
     except (RecursionError, MemoryError, ValueError):
         raise ConfigError(f"{where} is nested too deeply, or is not text") from None
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from harness.core.errors import TransientError
+from harness.core.errors import TransientError, cause
 
 MAX_LINE_BYTES = 2**16
 QUIET_S = 0.1
@@ -109,7 +109,9 @@ def tcp(host: str, port: int, timeout_s: float, end: bytes) -> Iterator[Lines]:
     try:
         link = socket.create_connection((host, port), timeout_s)
     except (OSError, UnicodeError) as error:
-        raise TransientError(f"cannot connect ({error})", "check `host` and `port`") from None
+        raise TransientError(
+            f"cannot connect ({cause(error)})", "check `host` and `port`"
+        ) from None
 
     @contextmanager
     def waiting(wait_s: float) -> Iterator[None]:
@@ -117,7 +119,7 @@ def tcp(host: str, port: int, timeout_s: float, end: bytes) -> Iterator[Lines]:
             link.settimeout(wait_s)
             yield
         except OSError as error:
-            raise TransientError(f"the connection to the meter is lost ({error})") from None
+            raise TransientError(f"the connection to the meter is lost ({cause(error)})") from None
 
     def receive(wait_s: float) -> bytes:
         with waiting(wait_s):

@@ -14,7 +14,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import httpx
 import msgspec
 
-from harness.core.errors import ConfigError, LabError, TransientError
+from harness.core.errors import ConfigError, LabError, TransientError, cause
 
 MAX_REPLY_BYTES = 4 * 2**20
 MAX_REDIRECTS = 3
@@ -196,7 +196,9 @@ class Web:
                     "the device and this Python have no TLS cipher in common",
                     "for an older BMC, set old_ciphers = true",
                 ) from None
-            raise TransientError(f"cannot connect ({error})", "check `host` and `port`") from None
+            raise TransientError(
+                f"cannot connect ({cause(error)})", "check `host` and `port`"
+            ) from None
         except httpx.TimeoutException:
             raise TransientError(
                 f"no reply in {self._timeout_s:g} s", "check `host`, or raise `timeout_s`"

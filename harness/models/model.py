@@ -330,7 +330,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     )
     try:
         if saved.checksum != _checksum(saved.features, saved.inputs, saved.state):
-            raise ValueError("its checksum does not match")
+            raise DataError(f"{path} is damaged: its checksum does not match", "train it again")
         estimator = create(saved.model, saved.options)
         estimator = AdaptedModel(estimator) if saved.adapted else estimator
         estimator.inputs = saved.inputs
@@ -338,9 +338,8 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     except ConfigError as error:
         raise DataError(f"{path} needs a model that is not installed: {error}") from None
     except (msgspec.MsgspecError, LookupError, TypeError, ValueError, RecursionError) as error:
-        raise DataError(
-            f"{path} is damaged, or is not a model file ({error})", "train the model again"
-        ) from None
+        problem = f"{path} is damaged: it does not hold a whole model"
+        raise DataError(problem, "train the model again") from error
     card = Card(**{name: getattr(saved, name) for name in Card.__struct_fields__})
     return Model(card, estimator)
 

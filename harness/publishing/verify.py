@@ -167,7 +167,7 @@ def _schema(folder: Path, manifest: Manifest, sums: dict[str, str]) -> Iterator[
     try:
         package = msgspec.json.decode(read_small(folder / structure.DATAPACKAGE), type=_Package)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise DataError(f"{structure.DATAPACKAGE} is damaged: {error}") from None
+        raise DataError(f"{structure.DATAPACKAGE} is damaged") from error
     resources = {resource.path: resource for resource in package.resources}
     for path in sorted({*resources, *(name for name in sums if "/" in name)}):
         if path not in resources or resources[path].hash != f"sha256:{sums.get(path)}":

@@ -236,9 +236,9 @@ def _cache(path: Path) -> tuple[pd.DataFrame, list[str], str]:
         frame = records[keys].map(lambda value: str(value) if isinstance(value, list) else value)
     except (*_NOT_A_CACHE, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise DataError(
-            f"{path} is not a Kernel Tuner cache with results in it ({error!r:.80})",
+            f"{path} is not a Kernel Tuner cache with results in it",
             "give the file that its `cache` argument names",
-        ) from None
+        ) from error
     # A failed variant has a word, or nothing, in place of its numbers.
     if "time" in records:
         frame["runtime_s"] = data.numbers(records["time"]) / 1000

@@ -28,7 +28,7 @@ def test_a_file_saved_on_windows(tmp_path):
         (NODES + "emulate = true", "move it to the top"),
         (NODES + "[[meter]]\nemulate = true", "move it to the top"),
         (NODES.replace('"b"', '"a"'), "2 nodes are named 'a'"),
-        (NODES.replace('"b"', '"../b"'), r"node\[1\].name"),
+        (NODES.replace('"b"', '"../b"'), r"number 2, `name`"),
         (NODES.replace('name = "a"\n', ""), "the key `name` is missing"),
         (NODES + "port = 'ssh'", r"`port` cannot be text; give a whole number"),
         ("[[node]\n", "not valid TOML.*line 1"),

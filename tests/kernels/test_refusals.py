@@ -117,7 +117,7 @@ def test_a_bad_recipe_is_refused_and_never_executed(tmp_path, monkeypatch, recip
     [
         ("[parameters]\ntile = [2]", "the parameter tile would change nothing"),
         ('[constants]\nN = "sise"\n[parameters]\nsize = [2]', "did you mean 'size'"),
-        ("[parameters]\nsize = []", "length >= 1"),
+        ("[parameters]\nsize = []", "a list of 1 or more"),
         ("flag = []\n[parameters]", "did you mean 'flags'"),
     ],
 )

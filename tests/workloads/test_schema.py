@@ -43,7 +43,7 @@ def test_braces_that_are_not_placeholders_stay():
     [
         ("phase = []", "has no"),
         ("[[phase]]\nrun = []", "`run` is empty"),
-        ('[[phase]]\nrun = "ls -l"', "array"),
+        ('[[phase]]\nrun = "ls -l"', "give a list"),
         (PHASE + 'expcet = "x"', "expect"),
         (PHASE + 'expect = "("', "not a regular expression"),
         (PHASE + 'metrics.x = { pattern = "x" }', "parentheses"),
