@@ -56,9 +56,9 @@ class CampaignResult(Finished):
         return [*self.lab_notes, *super().notes]
 
     def summary(self) -> Iterator[Block]:
-        yield from super().summary()
         if self.failed_runs:
             yield f"{self.failed_runs} of {self.total_runs} runs did not succeed."
+        yield from super().summary()
         yield from map(str, self.lab_notes)
 
     def _suggestions(self) -> Iterator[str]:

@@ -80,6 +80,8 @@ class CheckResult(Summarised):
     load_wanted: bool
     simulated: bool
     directory: Path | None
+    lab_name: str | None = None
+    """The file or name by which the lab was given, for the next command."""
 
     @property
     def ok(self) -> bool:
@@ -117,8 +119,9 @@ class CheckResult(Summarised):
             yield SIMULATED.text
         if self.directory:
             yield f"Results: {self.directory}"
-        again = f"mend each fault, and run {command('check')} again."
-        go_on = f"{command('campaign', 'npb')} runs benchmarks; {command('list')} names more."
+        lab = [option("lab", self.lab_name)] if self.lab_name else []
+        again = f"mend each fault, and run {command('check', options=lab)} again."
+        go_on = f"{command('campaign', 'npb', options=lab)} measures some benchmarks."
         yield Brief(next_step(go_on if self.ok else again))
 
     def document(self) -> CheckDocument:
@@ -224,6 +227,7 @@ def check(
         load_wanted=not quick,
         simulated=the_lab.simulated,
         directory=path if kept else None,
+        lab_name=str(lab) if isinstance(lab, str | Path) else None,
     )
     if kept:
         stored = msgspec.structs.replace(result.document(), directory=msgspec.UNSET)

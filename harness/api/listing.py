@@ -14,8 +14,8 @@ from harness.core import suite
 from harness.core.config import read_toml
 from harness.core.files import PACKAGE, file_errors
 from harness.core.progress import OnProgress, counter
-from harness.core.remedies import command, in_full
-from harness.core.summary import Block, Brief, Detail, Summarised, Table, next_step
+from harness.core.remedies import command, in_full, setting
+from harness.core.summary import Block, Brief, Detail, Items, Summarised, Table, next_step
 from harness.core.workload import Parameter, load_workload, spell
 
 KINDS = {
@@ -41,7 +41,10 @@ class ListedWorkload(msgspec.Struct, Summarised, frozen=True, omit_defaults=True
             default = parameter.default
             defaults = ",".join(map(spell, default if isinstance(default, list) else [default]))
             rows.append([name, defaults, ",".join(map(spell, parameter.choices)), parameter.help])
-        yield Table("", ["parameter", "default", "choices", "meaning"], rows)
+        yield Detail(Table("", ["parameter", "default", "choices", "meaning"], rows))
+        yield Brief(Items("parameter", [_parameter_line(*row) for row in rows]))
+        if rows:
+            yield Brief(f"Those are the defaults; {setting('NAME', 'VALUE')} changes one.")
 
     def document(self) -> "ListedWorkload":
         return self
@@ -78,6 +81,12 @@ class Catalogue(msgspec.Struct, Summarised, frozen=True):
 
     def document(self) -> "Catalogue":
         return self
+
+
+def _parameter_line(name: str, default: str, choices: str, meaning: str) -> str:
+    text = "; ".join(filter(None, [meaning, choices and f"one of {choices}"]))
+    given = f"  {name}={default}"
+    return textwrap.fill(f"{given:17} {text}", 79, subsequent_indent=" " * 18)
 
 
 def _names(title: str, names: list[str]) -> str:

@@ -104,7 +104,8 @@ class CostComparison(Summarised):
         if self.workloads.empty:
             for dataset in self.datasets.values():  # a recording's answer is its power
                 yield from (block for block in dataset.contents() if isinstance(block, Brief))
-            yield "No measured run is finished."
+            if not self.datasets or any(state.planned for state in self.campaigns):
+                yield "No measured run is finished."
         several = len({versus.own.campaign for versus in self.compared}) > 1
         others = [versus for versus in self.compared if versus.own is not versus.baseline]
         ratios = Items("ratio", [versus.sentence(with_campaigns=several) for versus in others])

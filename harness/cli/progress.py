@@ -40,7 +40,7 @@ def _on_a_terminal() -> Iterator[OnProgress]:
     with Live(spinner, console=console, refresh_per_second=4, transient=True) as live:
 
         def draw(event: Progress) -> None:
-            # The bar counts the runs that succeed, so only the others need a line.
+            # The task counts the runs, so only those that fail need a line.
             is_wanted = event.note and (notes.verbose or not _is_a_good_run(event.note))
             if event.note and is_wanted and (line := notes.line(event.note)):
                 console.print(Text(line), soft_wrap=True)

@@ -14,6 +14,7 @@ from harness.core.channel import Origin
 from harness.core.config import Scalar
 from harness.core.errors import DataError
 from harness.core.formatting import listed, number, plural
+from harness.core.journal import RunEnd
 from harness.core.recording import read_recording
 from harness.core.summary import Block, Brief, Detail, Items, Summarised, Table, details
 from harness.dataset.columns import METRIC
@@ -132,27 +133,30 @@ def run_problems(path: Path, runs: pd.DataFrame) -> Items:
     told = runs[runs["message"].fillna("") != ""]
     told = told.sort_values("status", key=lambda status: status == "ok", kind="stable")
     failed = told["status"].isin(["failed", "timeout"])
-    outputs = _output_paths(path) if failed.any() else {}
+    ends = _failures(path) if failed.any() else {}
+    # A failed run has no figures, so what else is wrong with it would only hide the cause.
+    causes = [
+        ends[index].text if has_failed and index in ends else message
+        for index, has_failed, message in zip(told["index"], failed, told["message"], strict=True)
+    ]
+    told = told.assign(failed=failed, message=causes)
     lines = []
-    for message, alike in told.assign(failed=failed).groupby("message", sort=False):
+    for message, alike in told.groupby("message", sort=False):
         first, count = alike.iloc[0], alike["index"].nunique()
         who = listed(list(alike["workload"].unique()), 3)
         who += f" ({count} runs)" if count > 1 else ""
         line = f"{who} failed: {message}" if first["failed"] else f"{who}: {message}"
-        if first["failed"] and first["index"] in outputs:
-            line += f"\n  Its output: {outputs[first['index']]}"
+        if first["failed"] and (end := ends.get(first["index"])) and end.outputs:
+            line += f"\n  Its output: {path / os.path.commonpath(end.outputs)}"
         lines.append(line)
     return Items("problem", lines)
 
 
-def _output_paths(path: Path) -> dict[int, Path]:
-    """Return the file or folder that holds each run's output. A deposit has none."""
+def _failures(path: Path) -> dict[int, RunEnd]:
+    """Return the journal's entry of each run that failed. A deposit has no journal."""
     with suppress(DataError):
-        return {
-            start.index: path / os.path.commonpath(end.outputs)
-            for start, end in read_recording(path).runs()
-            if end and end.outputs
-        }
+        runs = read_recording(path).runs()
+        return {start.index: end for start, end in runs if end and end.status != "ok" and end.text}
     return {}
 
 

@@ -186,7 +186,8 @@ def _parameters(frame: pd.DataFrame, notes: list[Note]) -> list[str]:
         unique = levels > data.MAX_LEVELS and varied
         (measured if unique else names).append(name)
     if measured:
-        notes.append(Note("not_parameters", {"columns": [*measured]}, level="info"))
+        how = option("parameters")
+        notes.append(Note("not_parameters", {"columns": [*measured], "option": how}, level="info"))
     return names
 
 
@@ -212,7 +213,13 @@ def _narrowed(
         notes.append(
             Note(
                 "largest_size_only",
-                {"parameter": size, "size": str(sizes[-1]), "count": len(sizes)},
+                {
+                    "option": option("size"),
+                    "any": option("size", "any"),
+                    "parameter": size,
+                    "size": str(sizes[-1]),
+                    "count": len(sizes),
+                },
                 level="info",
             )
         )

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,10 @@ from harness.core.errors import LabError
 from harness.core.files import INTERNAL_FILE, replacing, to_json
 from harness.core.formatting import cell
 from harness.core.notes import Note
-from harness.core.remedies import option
-from harness.core.summary import Block, Brief, Detail, Summarised, Table
+from harness.core.remedies import command, option
+from harness.core.summary import Block, Brief, Detail, Items, Summarised, Table, next_step
 from harness.tables.writing import write_csv
+from harness.tuning.state import STATE_FILE
 from harness.tuning.t4 import T4_FILE, t4_bytes
 from harness.tuning.tuning import EDP, TuningFile, TuningRow
 
@@ -91,11 +93,23 @@ class Tuning(Summarised):
             yield f"Power and energy cover: {stored.covers}."
         yield from stored.notes
         yield from (note for note in self.notes if note.text not in stored.notes)
+        reasons = Counter(row.get("message") for row in stored.history if row["status"] != "ok")
+        lines = [f"{n} failed: {why}" for why, n in reasons.most_common() if why]
+        yield Items("reason", lines)
+        if lines and (outputs := self.directory / "raw/output").is_dir():
+            yield f"  Their output: {outputs}"
         if stored.best:
             yield from _winner(stored, stored.best)
         if stored.strategy == "paper" and stored.best:
             yield from _error_on_extremes(stored)
         yield f"\nResults: {self.directory}\nReport:  {self.report or 'not written'}"
+        if (source := self.directory / "best.c").exists():
+            yield f"Source:  {source}"
+        if (self.directory / STATE_FILE).exists():  # a live search, which can go on
+            more = command(
+                "resume", self.directory, options=[option("budget", 2 * len(stored.history))]
+            )
+            yield Brief(next_step(f"{more} searches further."))
         if stored.origin == "simulated":
             yield "The watts and joules are SIMULATED: they say nothing about any hardware."
 

@@ -118,7 +118,9 @@ def test_failures_are_rows_and_bytes_are_kept(tmp_path):
     assert (
         "exit status 3: \ufffd" in result.stderr and "lacks the proof of success" in result.stderr
     )
-    assert [p.read_bytes() for p in tmp_path.glob("out/raw/output/*raw/*.err")] == [b"\xeb"]
+    [output] = tmp_path.glob("out/raw/output/*raw/*.err")
+    assert output.read_bytes() == b"\xeb"
+    assert f"Its output: {output.relative_to(tmp_path)}" in result.stdout
     assert (
         "never overwritten" in harness("campaign", tmp_path / "w", "--out", "out", status=2).stderr
     )

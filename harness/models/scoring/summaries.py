@@ -48,7 +48,7 @@ def score_table(
     }
     if paired:
         differences = [_between(score.difference_interval) for score in scores]
-        columns[f"MAE less {scores[0].model}'s, 95%"] = differences
+        columns[f"MAE minus {scores[0].model}'s, 95%"] = differences
     columns = {name: cells for name, cells in columns.items() if set(cells) != {None}}
     optional = ["steady MAE", "% of range", "% in 90% band", "energy error %"]
     optional += list(mape if by_mae else mae)
