@@ -66,7 +66,7 @@ class CampaignResult(Finished):
         is_single = self.dataset.costs.workloads["runs"].max() == 1
         if self.ok and is_single and self.dataset.metadata.kind == "campaign":
             more = command("resume", self.directory, options=[option("repeat", 3)])
-            yield f"{more} adds intervals."
+            yield f"{more} makes more runs, which give intervals."
 
 
 def simulated_notes(lab: Lab) -> list[Note]:

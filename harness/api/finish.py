@@ -63,7 +63,7 @@ class Finished(Summarised):
         yield Brief(next_step(*self._suggestions()))
 
     def _suggestions(self) -> Iterator[str]:
-        yield f"{in_full(self.directory)} has the details."
+        yield f"{in_full(self.directory)} shows the channels, the alignment and each run."
         channels = self.dataset.metadata.channels
         has_features = any(channel.unit not in ("W", "J", "V", "A") for channel in channels)
         if not self.model_wanted and has_features and any(c.target for c in channels):

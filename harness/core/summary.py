@@ -15,9 +15,10 @@ from harness.core.formatting import cell, plural, printable, shortened
 from harness.core.notes import Note, free_text, without_repeats
 from harness.core.remedies import in_full as how_to_see_all
 
-SCREEN_LINES = 25
+SCREEN_LINES, NARROWEST_SCREEN = 25, 80
 MIN_ROWS = 3
 MAX_NOTEBOOK_ROWS = 200
+_NEXT = "Next:    "
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,13 @@ def details(blocks: Iterable[Block]) -> Iterator[Block]:
 
 def next_step(*suggestions: str) -> str:
     """Return the closing lines, which name the commands that a user is likely to want now."""
-    return "Next:    " + "\n         ".join(suggestions)
+    lines = []
+    for text in suggestions:
+        # A long one is parted after its command, which must stay whole to be copied.
+        command, gap, purpose = text.rpartition("` ")
+        is_long = gap and len(_NEXT + text) > NARROWEST_SCREEN
+        lines += [f"{command}`", f"  {purpose}"] if is_long else [text]
+    return _NEXT + ("\n" + " " * len(_NEXT)).join(lines)
 
 
 def in_full(blocks: Iterable[Block]) -> list[Shown]:

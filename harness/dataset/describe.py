@@ -24,6 +24,7 @@ from harness.dataset.options import STEPS, parse_steps
 from harness.dataset.summary import (
     Cheapest,
     cheapest_frequencies,
+    holds_variants,
     is_sound,
     repetitions,
     summarise_workloads,
@@ -50,6 +51,8 @@ class WorkloadCosts(Summarised):
     origin: Origin
     several_nodes: bool
     """Whether any run was on more than one node."""
+    are_variants: bool = False
+    """Whether the workloads do the same work, so that the cheapest is the answer."""
     rates: dict[str, str] = field(default_factory=dict, repr=False)
     """The speed that each workload printed, such as `511 Mop/s`, as a mean over repetitions."""
 
@@ -62,6 +65,7 @@ class WorkloadCosts(Summarised):
             cheapest_frequencies(runs, columns),
             metadata.origin,
             several_nodes=bool(runs["index"].duplicated().any()),
+            are_variants=bool(len(runs) and holds_variants(runs, metadata).all()),
             rates=_rates(runs, metadata),
         )
 
@@ -69,6 +73,9 @@ class WorkloadCosts(Summarised):
         headers = {"workload": "workload", **COSTS, "mean_power_w": "mean W", "rate": "speed"}
         shown = self.workloads.assign(rate=self.workloads["workload"].map(self.rates))
         title = "One solution of each workload"
+        if self.are_variants:
+            title = "One solution of each variant, the cheapest first"
+            shown = shown.sort_values(["energy_j", "runtime_s"])
         if (shown["job_nodes"] > 1).any():
             headers["of"] = "of"
             shown = shown.assign(of=shown["job_nodes"].fillna(0).map(job_size))
