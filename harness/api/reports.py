@@ -1,5 +1,7 @@
 """Writing `report.html`, and keeping it in step with what it shows."""
 
+import itertools
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from harness.api.arguments import as_list, one_name
 from harness.api.paths import PathName, as_path
 from harness.core.errors import ConfigError, HarnessError
 from harness.core.files import claim_file, file_errors, why_kept
@@ -17,6 +20,7 @@ from harness.core.remedies import command, option
 from harness.core.summary import Block, Summarised
 
 REPORT = "report.html"
+COMPARISON = "comparison.html"
 
 
 class ReportDocument(msgspec.Struct):
@@ -42,25 +46,62 @@ class Report(Summarised):
 
 @file_errors()
 def write_report(
-    directory: PathName, *, out: PathName | None = None, progress: OnProgress | None = None
+    directory: PathName | Sequence[PathName],
+    *,
+    out: PathName | None = None,
+    baseline: str | None = None,
+    progress: OnProgress | None = None,
 ) -> Report:
-    """Write the report of a result directory or a deposit, as one HTML file."""
+    """Write the report of a result directory, a deposit or a plain table, as one HTML file.
+
+    Several directories are compared, by default in `comparison.html` in the working directory.
+    Ratios are to the workload `baseline`, as in `summarise`.
+    """
     from harness.dataset.current import load_current
     from harness.dataset.store import is_dataset
-    from harness.report.page import REPORT_FILE, build_report
+    from harness.report.page import REPORT_FILE, build_comparison, build_report
 
-    path = as_path(directory, "directory")
-    file = None if out is None else as_path(out, "out")
-    if file and file.suffix.lower() not in (".html", ".htm"):
+    paths = [as_path(one, "directory") for one in as_list(directory)]
+    baseline = None if baseline is None else one_name(baseline, "baseline")
+    names = _names(paths)
+    file = _default_file(paths) if out is None else as_path(out, "out")
+    if file.suffix.lower() not in (".html", ".htm"):
         raise ConfigError(
             f"{option('out', str(file))} is not a web page", "name a file that ends in .html"
         )
-    if file or path.is_dir():
-        claim_file(file or path / REPORT, REPORT_FILE)
+    if out is not None or paths[0].exists():
+        claim_file(file, REPORT_FILE)
     if progress:
         progress(Progress("Writing the report"))
-    notes = load_current(path)[1] if is_dataset(path) else []
-    return Report(build_report(path, file), notes)
+    notes = [note for path in paths if is_dataset(path) for note in load_current(path)[1]]
+    if len(paths) > 1:
+        return Report(build_comparison(dict(zip(names, paths, strict=True)), file, baseline), notes)
+    if not paths[0].is_file():
+        return Report(build_report(paths[0], file, baseline), notes)
+    from harness.models.inputs.table_dataset import table_dataset
+
+    with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
+        return Report(build_report(table_dataset(paths[0], Path(scratch)).path, file, baseline))
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    """Name each directory by as little of its path as tells them all apart."""
+    whole = [path.resolve() for path in paths]
+    if not whole:
+        raise ConfigError("no result directory is named", "give one or more")
+    if twice := [given for given, path in zip(paths, whole, strict=True) if whole.count(path) > 1]:
+        raise ConfigError(f"{twice[0]} is named twice", "give each directory once")
+    endings = ([str(Path(*path.parts[-count:])) for path in whole] for count in itertools.count(1))
+    return next(names for names in endings if len(set(names)) == len(names))
+
+
+def _default_file(paths: Sequence[Path]) -> Path:
+    if len(paths) > 1:
+        return Path(COMPARISON)
+    # A table may lie in a folder that is not the user's, or in a deposit.
+    return (
+        Path(f"{paths[0].name.partition('.')[0]}.html") if paths[0].is_file() else paths[0] / REPORT
+    )
 
 
 def first_report(directory: Path) -> Report:

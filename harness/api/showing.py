@@ -208,11 +208,6 @@ class OpenCampaign:
     plan: Plan = field(default_factory=Plan)
     state: CampaignState | None = None
 
-    @property
-    def labels(self) -> list[str]:
-        """The workloads in the order that they were given, where that is the user's own."""
-        return self.plan.labels if self.plan.invocation.shell else []
-
 
 def _open(given: Path | Dataset, scratch: Path, progress: OnProgress | None) -> OpenCampaign:
     path = given.path if isinstance(given, Dataset) else given
@@ -242,7 +237,7 @@ def results_of(campaigns: Sequence[OpenCampaign], baseline: str | None = None) -
     for campaign in campaigns:
         if (dataset := campaign.dataset) is None:
             continue
-        own = standings.standings(dataset, campaign.name, campaign.labels)
+        own = standings.standings(dataset, campaign.name, campaign.plan.own_order)
         found += own
         best += standings.best_settings(own, campaign.plan)
         cheapest += dataset.costs.cheapest_frequencies

@@ -111,6 +111,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     labelled_rows: bool = False
     """The runs were named on the meters' own rows, so they share a clock."""
 
+    @property
+    def own_order(self) -> list[str]:
+        """The workloads in the order that they were given, where that is the user's own."""
+        return self.labels if self.invocation.shell else []
+
 
 def extended(plan: Plan, repeat: int) -> Plan:
     """Return a plan with so many repetitions in all. Its runs keep their positions."""

@@ -55,6 +55,13 @@ class Ratio(NamedTuple):
         """Whether the interval leaves out 1."""
         return self.low > 1 or self.high < 1
 
+    def texts(self) -> tuple[str, str]:
+        """Show the ratio and its interval, with a third decimal if that is narrow."""
+        if math.isnan(self.low):
+            return f"{self.value:.2f}", ""
+        digits = min(max(2, 1 - math.floor(math.log10(max(self.high - self.low, 1e-9)))), 3)
+        return f"{self.value:.{digits}f}", f"{self.low:.{digits}f} to {self.high:.{digits}f}"
+
     def is_known(self, width_pct: float) -> bool:
         """Return whether the interval is this narrow; or twice that, and far from 1."""
         width = (self.high - self.low) / self.value

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import msgspec
 import pandas as pd
@@ -13,6 +13,7 @@ from harness.core.formatting import number
 from harness.core.notes import Note
 from harness.core.plan import Plan, PlannedRun
 from harness.core.remedies import option
+from harness.dataset.metadata import Column
 from harness.dataset.ratios import Ratio, SampleMean, outlying, ratio
 from harness.dataset.store import Dataset
 from harness.dataset.summary import is_sound, whole_runs
@@ -36,6 +37,9 @@ class Standing:
     energy_j: SampleMean
     outliers: list[int]
     """The repetitions whose energy or time stands out. They are still counted."""
+    runs: pd.DataFrame = field(repr=False, compare=False)
+    """The whole runs that count."""
+    columns: Mapping[str, Column] = field(repr=False, compare=False)
 
     @property
     def scale(self) -> tuple[object, ...]:
@@ -63,8 +67,13 @@ class BestSetting(msgspec.Struct, frozen=True):
         return text + "."
 
 
-def standings(dataset: Dataset, campaign: str, labels: Sequence[str] = ()) -> list[Standing]:
-    """Return a campaign's workloads: in natural order, or in that of `labels`, run or not."""
+def standings(
+    dataset: Dataset, campaign: str, labels: Sequence[str] = (), only: Collection[str] | None = None
+) -> list[Standing]:
+    """Return a campaign's workloads, or `only` some: in natural order, or in that of `labels`.
+
+    Those of `labels` that have not run are there too.
+    """
     metadata, costs = dataset.metadata, dataset.costs.workloads
     runs = whole_runs(dataset.runs, metadata.columns["runs"])
     key = [name for name in ("source", "workload", "job_nodes") if name in costs]
@@ -72,6 +81,7 @@ def standings(dataset: Dataset, campaign: str, labels: Sequence[str] = ()) -> li
     rows = [{str(name): value for name, value in row.items()} for row in costs.to_dict("records")]
     begun = {row["workload"] for row in rows}
     rows += [{"workload": label, "runs": 0} for label in labels if label not in begun]
+    rows = [row for row in rows if only is None or row["workload"] in only]
     places = {label: place for place, label in enumerate(labels)}
     found = []
     for row in sorted(rows, key=lambda row: places.get(row["workload"], len(places))):
@@ -91,7 +101,8 @@ def standings(dataset: Dataset, campaign: str, labels: Sequence[str] = ()) -> li
         }
         energy_j = SampleMean.of(metered["energy_j"], metered["energy_uncertainty_j"])
         name = f"{campaign}/{row['source']}" if "source" in row else campaign
-        found.append(Standing(name, row["workload"], row, energy_j, list(own["run"][stands_out])))
+        outliers, columns = list(own["run"][stands_out]), metadata.columns["runs"]
+        found.append(Standing(name, row["workload"], row, energy_j, outliers, own, columns))
     return found
 
 
@@ -109,13 +120,11 @@ class Versus:
             f"'{side.workload}' in {side.campaign}" if with_campaigns else f"'{side.workload}'"
             for side in (self.own, self.baseline)
         )
-        value, low, high = self.ratio
-        if math.isnan(value):
+        if math.isnan(value := self.ratio.value):
             return f"{name} cannot be compared with {base}."
-        if math.isnan(low):
-            return f"{name} took {value:.2f} of the energy of {base}; one run gives no interval."
-        digits = min(max(2, 1 - math.floor(math.log10(max(high - low, 1e-9)))), 3)
-        value_text, interval = f"{value:.{digits}f}", f"{low:.{digits}f} to {high:.{digits}f}"
+        value_text, interval = self.ratio.texts()
+        if not interval:
+            return f"{name} took {value_text} of the energy of {base}; one run gives no interval."
         if not self.ratio.differs:
             return f"The data cannot tell {name} from {base}: {value_text} ({interval})."
         of = "of" if value < 1 else "times"

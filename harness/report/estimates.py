@@ -1,7 +1,8 @@
 """A model's held-out estimates beside the measurements, as Da Costa et al. (2020) draw them."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,19 +12,7 @@ from harness.models.model import Card
 from harness.models.scoring.scores import Points
 from harness.models.scoring.splits import split_title
 from harness.report import parts
-from harness.report.parts import (
-    BLUE,
-    GREY,
-    INK,
-    ORANGE,
-    Figure,
-    PlotlyJson,
-    View,
-    axis,
-    dots,
-    label,
-    line,
-)
+from harness.report.figures import MAX_VIEWS, Axis, Figure, Series, View, axis_for
 from harness.report.time_axis import TimeAxis
 
 BINS = 50
@@ -44,8 +33,8 @@ def estimate_figures(card: Card, points: Points, clock: TimeAxis | None) -> list
         if clock is None or start_s < clock.start_s - 60 or end_s > clock.end_s + 60:
             clock = TimeAxis(start_s, end_s)
         nodes = list(timed.sort_values("time_s").groupby("node"))
-        pairs = [_in_time(card, str(n), rows, clock) for n, rows in nodes[: parts.MAX_VIEWS]]
-        more = caption + parts.first_of(parts.MAX_VIEWS, len(nodes), "nodes")
+        pairs = [_in_time(card, str(n), rows, clock) for n, rows in nodes[:MAX_VIEWS]]
+        more = caption + parts.first_of(MAX_VIEWS, len(nodes), "nodes")
         titles = "Estimate and measurement over time", "Residuals over time"
         for title, views in zip(titles, zip(*pairs, strict=True), strict=True):
             figures.append(Figure(title, list(views), card.origin, more, wide=True))
@@ -61,55 +50,53 @@ def _in_time(card: Card, node: str, rows: pd.DataFrame, clock: TimeAxis) -> tupl
     usual_s = float(np.median(steps_s)) if len(steps_s) else 0
     pauses = np.flatnonzero(steps_s > gap_limit_s(usual_s)) + 1  # no line crosses one
 
-    def broken(values: Sequence[object]) -> list[object]:
-        return list(np.insert(np.array(values, dtype=object), pauses, np.array(None)))
+    def broken(values: list[Any], blank: str | None = None) -> list[Any]:
+        return list(np.insert(np.array(values, dtype=object), pauses, np.array(blank)))
 
-    time, text = clock.shown(rows["time_s"]), [label(name) for name in rows["workload"].tolist()]
-    measured, estimated = (broken(rows[name].tolist()) for name in ("measured", "estimated"))
+    time, names = clock.shown(rows["time_s"]), rows["workload"].tolist()
     both = [
-        line("measured", broken(time), measured, {"color": INK, "width": 1.3}, text=broken(text)),
-        line("estimated", broken(time), estimated, {"color": ORANGE, "width": 1.3}),
+        Series(name, broken(time), broken(_short(rows[name])), colour, line="straight", width=1.3)
+        for name, colour in (("measured", "ink"), ("estimated", "orange"))
     ]
-    style = {"color": BLUE, "size": 4, "opacity": 0.7}
-    residuals = dots("residual", time, rows["residual"].round(6).tolist(), style, text=text)
-    across = clock.axis() | {"range": clock.shown([clock.start_s, clock.end_s])}
-    upper = {"xaxis": across, "yaxis": axis(card.target, card.unit, fixedrange=True)}
-    lower = {"xaxis": across, "yaxis": axis("Residual", card.unit), "height": 230}
-    return View(node, both, upper | {"height": 320}), View(node, [residuals], lower)
+    both[0] = replace(both[0], labels=broken(names, ""))
+    residuals = Series("", time, _short(rows["residual"]), "blue", "circle", 4, 0.7, labels=names)
+    return (
+        View(node, clock.axis(), Axis(card.target, card.unit), both, height=230),
+        View(node, clock.axis(), Axis("Residual", card.unit), [residuals], height=150),
+    )
+
+
+def _short(values: "pd.Series[float]") -> list[float]:
+    """Return values to six digits, which halves their share of the page."""
+    return [float(f"{value:.6g}") for value in values]
 
 
 def _regression(card: Card, frame: pd.DataFrame) -> View:
-    measured, estimated = frame["measured"].tolist(), frame["estimated"].tolist()
-    ends = [min(measured), max(measured)]
-    style = {"color": BLUE, "size": 5, "opacity": 0.45}
-    text = [label(name) for name in frame["workload"].tolist()]
-    data = [
-        dots("held out", measured, estimated, style, text=text),
-        line("equal", ends, ends, {"color": GREY, "width": 1.5, "dash": "dash"}),
+    measured, estimated = _short(frame["measured"]), _short(frame["estimated"])
+    ends, names = [min(measured), max(measured)], frame["workload"].tolist()
+    series = [
+        Series("held out", measured, estimated, "blue", "circle", 5, 0.45, labels=names),
+        Series("equal", ends, ends, "grey", line="straight", dash="dash"),
     ]
-    note, scale = "", parts.scale(measured + estimated, from_zero=False)
-    if not math.isclose(*ends) and not scale:
+    across, upright = (
+        axis_for(f"{side} {card.target}", card.unit, measured + estimated, from_zero=False)
+        for side in ("Measured", "Estimated")
+    )
+    note = ""
+    if not math.isclose(*ends) and across.kind == "linear":
         slope, offset = np.polyfit(measured, estimated, 1).tolist()
         fitted = [slope * end + offset for end in ends]
-        data.append(line("regression", ends, fitted, {"color": ORANGE, "width": 1.5}))
+        series.append(Series("regression", ends, fitted, "orange", line="straight"))
         note = f"slope {slope:.3f}, offset {parts.rounded(offset)} {card.unit}"
-    layout: PlotlyJson = {
-        "xaxis": axis(f"Measured {card.target}", card.unit, **scale),
-        "yaxis": axis(f"Estimated {card.target}", card.unit, **scale),
-    }
-    return View("", data, layout, note=note)
+    return View("", across, upright, series, note=note)
 
 
 def _histogram(card: Card, frame: pd.DataFrame) -> View:
     residuals = frame["residual"]
     counts, edges = np.histogram(residuals.round(9), min(BINS, math.isqrt(4 * len(frame))))
     middles = ((edges[1:] + edges[:-1]) / 2).tolist()
-    columns = {"type": "bar", "x": middles, "y": counts.tolist(), "marker": {"color": BLUE}}
-    layout = {
-        "xaxis": axis("Measured less estimated", card.unit),
-        "yaxis": axis("Rows"),
-        "bargap": 0.05,
-    }
+    columns = Series("", middles, counts.tolist(), column_width=float(edges[1] - edges[0]))
     mean, deviation = parts.rounded(residuals.mean()), parts.rounded(residuals.std(ddof=0))
     note = f"mean {mean} {card.unit}, deviation {deviation} {card.unit}"
-    return View("", [columns | {"name": "rows"}], layout, note=note)
+    across = Axis("Measured less estimated", card.unit)
+    return View("", across, Axis("Rows", from_zero=True), [columns], note=note)

@@ -1,4 +1,4 @@
-"""What the page opens with: how it went, the main figures, and the notes."""
+"""The top of the page, around its answer: what it is of, how it went, and the notes."""
 
 from dataclasses import dataclass, field
 
@@ -10,9 +10,12 @@ from harness.core.formatting import duration, plural
 from harness.core.journal import SessionEnd, SessionStart
 from harness.core.notes import Note, free_text
 from harness.core.recording import Recording
+from harness.dataset.metadata import TABLE
 from harness.dataset.store import Dataset
 from harness.models.model import Card
 from harness.models.scoring.splits import split_title
+from harness.report.nodes import gap_notes
+from harness.report.outages import in_words
 from harness.report.parts import rounded
 from harness.report.power import RecordingView
 from harness.report.results import Results
@@ -42,7 +45,7 @@ class Headline:
     title: str
     origin: Origin
     about: list[str] = field(default_factory=list)
-    sentence: str = ""
+    status: str = ""
     failed: bool = False
     tiles: list[Tile] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
@@ -50,7 +53,7 @@ class Headline:
     @property
     def texts(self) -> list[str]:
         """The notes as the page shows them: each once, and none too long."""
-        texts = list(dict.fromkeys(note.text for note in self.notes))
+        texts = list(dict.fromkeys(in_words(note.text) for note in self.notes))
         if (more := len(texts) - MAX_NOTES) > 0:
             texts[MAX_NOTES:] = [f"And {more:,} more."]
         return [f"{t[:MAX_NOTE_LENGTH]}…" if len(t) > MAX_NOTE_LENGTH else t for t in texts]
@@ -69,17 +72,42 @@ def headline_of(results: Results, timelines: list[RecordingView]) -> Headline:
         if note := _how_it_ended(recording):
             named = Note("of_one_recording", {"source": source, "note": note})
             headline.notes.append(named if source else note)
-    if dataset:
+    if dataset and dataset.metadata.kind == TABLE:
+        headline.about.append("a plain table")
+        headline.status = plural(dataset.metadata.rows["samples"], "row")
+        headline.notes += dataset.notes
+    elif dataset:
         _data(headline, dataset, timelines)
     if tuning:
         _tuning(headline, tuning)
-    metered = not dataset or any(channel.target for channel in dataset.metadata.channels)
+    channels = dataset.metadata.channels if dataset else []
+    metered = not channels or any(channel.target for channel in channels)
     detail = ORIGINS[headline.origin] if metered else "with no meter"
     headline.tiles.append(Tile("Data", headline.origin.capitalize(), detail))
     if results.card:
         _model(headline, results.card)
     headline.notes += results.unread
     return headline
+
+
+def joint_headline(headlines: dict[str, Headline]) -> Headline:
+    """Return the top of a page that compares these campaigns."""
+    return Headline(
+        title=", ".join(headlines),
+        origin=weakest(own.origin for own in headlines.values()),
+        about=[f"{plural(len(headlines), 'campaign')} compared"],
+        status=" ".join(f"{name}: {own.status}." for name, own in headlines.items()),
+        failed=any(own.failed for own in headlines.values()),
+        tiles=[
+            Tile(name, own.origin.capitalize(), " · ".join([own.title, *own.about]))
+            for name, own in headlines.items()
+        ],
+        notes=[
+            Note("of_one_recording", {"source": name, "note": note})
+            for name, own in headlines.items()
+            for note in own.notes
+        ],
+    )
 
 
 def _percent(share: float) -> str:
@@ -112,10 +140,10 @@ def _data(headline: Headline, dataset: Dataset, timelines: list[RecordingView]) 
     if metadata.rows.get("runs"):
         _runs(headline, dataset.runs)
     else:
-        headline.sentence = plural(metadata.rows.get("samples", 0), "sample")
+        headline.status = plural(metadata.rows.get("samples", 0), "sample")
         if timelines:
-            headline.sentence += f" over {length}"
-        _recording(headline, dataset, timelines)
+            headline.status += f" over {length}"
+        _recording(headline, timelines)
     targets = [found for found in metadata.alignment if found.target]
     if not targets:
         headline.notes.append(Note("nothing_metered"))
@@ -125,7 +153,9 @@ def _data(headline: Headline, dataset: Dataset, timelines: list[RecordingView]) 
             for found in targets
             if found.method == "declared" and found.uncertainty_s is None
         ][:3]
-    headline.notes += dataset.notes
+    headline.notes += [note for timeline in timelines for note in gap_notes(timeline)]
+    # Those name a gap's node and time, where the dataset's own note names only its meter.
+    headline.notes += [n for n in dataset.notes if n.code != "stream_had_gaps" or not timelines]
 
 
 def _runs(headline: Headline, runs: pd.DataFrame) -> None:
@@ -135,11 +165,11 @@ def _runs(headline: Headline, runs: pd.DataFrame) -> None:
     warmups = len(runs[runs["warmup"]].drop_duplicates(key))
     headline.failed = not bad.empty
     if total == 1:
-        headline.sentence = "The run did not pass" if headline.failed else "The run passed"
+        headline.status = "The run did not pass" if headline.failed else "The run passed"
     elif headline.failed:
-        headline.sentence = f"{len(bad):,} of {total:,} runs did not pass"
+        headline.status = f"{len(bad):,} of {total:,} runs did not pass"
     else:
-        headline.sentence = f"All {total:,} runs passed"
+        headline.status = f"All {total:,} runs passed"
     detail = plural(runs["workload"].nunique(), "workload")
     if warmups:
         detail += f", {plural(warmups, 'warm-up')}"
@@ -162,51 +192,31 @@ def _runs(headline: Headline, runs: pd.DataFrame) -> None:
         headline.notes.append(Note("run_not_sound", fields, node=row["node"]))
 
 
-def _recording(headline: Headline, dataset: Dataset, timelines: list[RecordingView]) -> None:
-    targets = [(p, t.clock.end_s) for t in timelines for p in t.powers if p.target]
-    if not targets:
+def _recording(headline: Headline, timelines: list[RecordingView]) -> None:
+    totals = [total for timeline in timelines for total in timeline.totals.values()]
+    if not totals:
         return
-    missing_s = sum(power.gaps_s(end_s)[1] for power, end_s in targets)
-    total_s = sum(float(np.ptp(power.span_s(end_s))) for power, end_s in targets)
-    share = 1 - missing_s / max(total_s, 1e-9)
-    detail = f"{duration(missing_s)} missing, over all meters" if missing_s else "no gaps"
+    missing_s = sum(total.missing_s for total in totals)
+    share = 1 - missing_s / max(missing_s + sum(total.metered_s for total in totals), 1e-9)
+    detail = f"{duration(missing_s)} missing, over all nodes" if missing_s else "no gaps"
     headline.tiles.append(Tile("Meter coverage", _percent(share), detail))
     if 100 * share < GOOD_COVERAGE_PCT:
         headline.notes.append(Note("low_meter_coverage", {"share": _percent(share)}))
-    channels = [channel for channel in dataset.metadata.channels if channel.target]
-    means_w = [c.mean for c in channels if c.unit == "W" and c.mean is not None]
-    if len(means_w) == len(channels):
-        metered = len({channel.node for channel in channels})
-        mean_w = f"{rounded(sum(means_w) / metered)} W"
-        headline.tiles.append(Tile("Mean reading", mean_w, "a node" if metered > 1 else ""))
 
 
 def _tuning(headline: Headline, tuning: TuningFile) -> None:
     best, baseline, objective = tuning.best, tuning.baseline, tuning.objective
-    quantity, unit = OUTCOMES.get(objective, (objective, ""))
     failed = sum(row["status"] != "ok" for row in tuning.history)
-    tiles = [Tile("Measurements", f"{len(tuning.history):,}", f"{failed:,} failed")]
+    headline.status = f"{plural(len(tuning.history), 'measurement')}, of which {failed:,} failed"
     limits = [f"at most {tuning.power_cap_w:g} W"] if tuning.power_cap_w is not None else []
     if tuning.slowdown_pct is not None:
         limits.append(f"at most {tuning.slowdown_pct:g}% slower than the fastest")
+    quantity = OUTCOMES.get(objective, (objective,))[0]
     headline.about[:0] = [f"tuned for the least {quantity.lower()}", *limits]
     headline.failed = best is None
-    if best is None:
-        headline.sentence = "The search found no winner"
-    else:
-        value = f"{rounded(best[objective])} {unit}"
-        headline.sentence = f"The winner's {quantity.lower()} is {value}"
-        tiles += [
-            Tile(f"Winner's {name.lower()}", f"{rounded(best[key])} {its_unit}")
-            for key, (name, its_unit) in OUTCOMES.items()
-            if best.get(key) is not None and key != objective
-        ]
-        if baseline and baseline.get(objective):
-            share = f"{best[objective] / baseline[objective]:.0%}"
-            tiles.append(Tile(quantity, share, "of the untransformed source's"))
-            if baseline[objective] <= best[objective]:
-                headline.notes.append(Note("baseline_not_beaten"))
-    headline.tiles = tiles + [tile for tile in headline.tiles if tile.name == "Meter coverage"]
+    if best and baseline and baseline.get(objective) and baseline[objective] <= best[objective]:
+        headline.notes.append(Note("baseline_not_beaten"))
+    headline.tiles = [tile for tile in headline.tiles if tile.name == "Meter coverage"]
     headline.notes += [free_text(text) for text in tuning.notes]
 
 

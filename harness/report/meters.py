@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from harness.core.journal import SYNC_PHASES
-from harness.core.judge.reasons import explanation
 from harness.dataset.metadata import Alignment
 from harness.dataset.store import Dataset
 from harness.report import parts
-from harness.report.parts import BLUE, GREY, INK, ORANGE, Figure, Section, View, axis, dots, line
+from harness.report.figures import MAX_VIEWS, Axis, Figure, Series, View
+from harness.report.parts import Cell, Section
 
 MAX_FIGURES = 8
 MAX_SLOTS = 16
@@ -17,7 +17,7 @@ MAX_PAUSE_S = 1.0
 
 
 def meter_section(dataset: Dataset) -> Section:
-    """Draw each meter's alignment, and list the readings that were left out."""
+    """Draw and list each meter's alignment."""
     metadata = dataset.metadata
     patterns = {}
     if metadata.rows.get("phases"):
@@ -29,35 +29,21 @@ def meter_section(dataset: Dataset) -> Section:
             by_channel.setdefault(found.channel, []).append(found)
     figures = []
     for channel, fits in list(by_channel.items())[:MAX_FIGURES]:
-        views = [v for fit in fits[: parts.MAX_VIEWS] if (v := _view(fit, patterns[fit.node]))]
-        caption = parts.first_of(parts.MAX_VIEWS, len(fits), "nodes")
+        views = [v for fit in fits[:MAX_VIEWS] if (v := _view(fit, patterns[fit.node]))]
+        caption = parts.first_of(MAX_VIEWS, len(fits), "nodes")
         if views:
             figures.append(Figure(f"Lag and window of {channel}", views, metadata.origin, caption))
     headers = ["Node", "Channel", "Lag (s)", "± (s)", "Window (s)", "Drift (ppm)", "R²", "From"]
     rows = [_row(found) for found in metadata.alignment]
-    tables = parts.table("Every power channel", headers, rows, opened=not figures and len(rows) < 9)
-    rows = [
-        [
-            c.node,
-            c.channel,
-            explanation(c.reason).text,
-            f"{pd.Timestamp(c.start_s, unit='s'):%Y-%m-%d %H:%M:%S}",
-            c.end_s - c.start_s,
-        ]
-        for c in metadata.condemned
-    ]
-    headers = ["Node", "Channel", "What it did", "From (UTC)", "Length (s)"]
-    tables += parts.table("Readings that were left out", headers, rows, opened=len(rows) < 9)
+    tables = parts.table("Every power channel", headers, rows)
     lead = "A reading stamped t is the mean power from t - lag - window to t - lag."
-    if figures:
-        lead += " Each blue bar is a reading, moved back by the lag and as wide as the window."
     return Section("Meters", figures, tables, lead)
 
 
 def _row(found: Alignment) -> list[object]:
     name = f"{found.channel} (target)" if found.target else found.channel
     # A clock offset of hours still needs its fraction.
-    lag_s = found.lag_s if abs(found.lag_s) < 10 else f"{found.lag_s:.3f}"
+    lag_s = found.lag_s if abs(found.lag_s) < 10 else Cell(f"{found.lag_s:.3f}", found.lag_s)
     figures = found.uncertainty_s, found.window_s, found.drift_ppm, found.r2
     return [found.node, name, lag_s, *figures, found.basis]
 
@@ -79,19 +65,17 @@ def _view(found: Alignment, slots: pd.DataFrame) -> View | None:
     readings_w = reading_w[inside].tolist()
     edges_s = (slots[["start_s", "end_s"]].to_numpy() - zero_s).ravel().round(3).tolist()
     levels_w = found.base_w + found.gain_w * (slots["phase"] == "sync_high").to_numpy().repeat(2)
-    windows = parts.bars(BLUE, [found.window_s / 2] * len(middle_s))
-    data = [
-        line("pattern", edges_s, levels_w.tolist(), {"color": ORANGE, "width": 2}),
-        line("fit", middle_s, fitted_w[inside].tolist(), {"color": INK, "width": 1}),
-        dots("aligned", middle_s, readings_w, {"color": BLUE, "size": 4}, error_x=windows),
+    low_s, high_s = (
+        [round(t_s + side * found.window_s / 2, 3) for t_s in middle_s] for side in (-1, 1)
+    )
+    series = [
+        Series("pattern", edges_s, levels_w.tolist(), "orange", line="straight", width=2),
+        Series("fit", middle_s, fitted_w[inside].tolist(), "ink", line="straight", width=1),
+        Series("aligned", middle_s, readings_w, symbol="circle", size=4, low=low_s, high=high_s),
     ]
     if abs(found.lag_s) < edges_s[-1]:  # a clock that is hours off would leave the picture
-        hollow = {"color": GREY, "symbol": "circle-open", "size": 5}
-        data.insert(0, dots("as stamped", stamp_s, readings_w, hollow))
+        series.insert(0, Series("as stamped", stamp_s, readings_w, "grey", "diamond", 4, 0.7))
     spread = "" if found.uncertainty_s is None else f" ± {found.uncertainty_s:.3f}"
     result = f"lag {found.lag_s:.3f}{spread} s, window {found.window_s:.3g} s"
-    layout = {
-        "xaxis": axis("Time in the pattern", "s", zeroline=False),
-        "yaxis": axis("Power", "W"),
-    }
-    return View(found.node, data, layout | {"height": 320}, note=result)
+    axes = Axis("Time in the pattern", "s"), Axis("Power", "W")
+    return View(found.node, *axes, series, "a reading's window", "x", height=220, note=result)

@@ -1,24 +1,18 @@
 """Errors by model, workload and server, the cleaning ablation, and learning curves."""
 
+import math
 from collections.abc import Sequence
 
 from harness.core.formatting import plural
 from harness.models.model import Card
+from harness.models.scoring import ablation as cleaning
 from harness.models.scoring.ablation import AblationDocument
-from harness.models.scoring.scores import CurvePoint, Score
-from harness.models.scoring.splits import split_title
+from harness.models.scoring.scores import CurvePoint, GroupScore, Score
+from harness.models.scoring.splits import FOLDS, split_title
 from harness.report import parts
 from harness.report.estimates import estimate_figures
-from harness.report.parts import (
-    DotSeries,
-    Figure,
-    ReportTable,
-    Section,
-    View,
-    axis,
-    dot_plot,
-    first_of,
-)
+from harness.report.figures import MAX_CATEGORIES, Axis, Dot, Figure, Series, View, dot_plot, marker
+from harness.report.parts import ReportTable, Section, first_of
 from harness.report.results import Results
 from harness.report.time_axis import TimeAxis
 
@@ -32,6 +26,12 @@ ErrorMeasure = tuple[str, str, str | None]
 MAE: ErrorMeasure = ("mae", "Mean absolute error", "mae_sd")
 MAPE: ErrorMeasure = ("mape_pct", "MAPE", None)
 ENERGY: ErrorMeasure = ("energy_error_pct", "Energy error", "energy_error_sd")
+BASELINES = {
+    "mean": "always guesses the mean of the rows that it learnt from",
+    "load": "is a straight line in processor load",
+    "linear": "is a least-squares fit to all features",
+    "xgboost": "is boosted trees with their default settings",
+}
 
 
 def model_section(results: Results, clock: TimeAxis | None) -> Section:
@@ -54,6 +54,11 @@ def model_section(results: Results, clock: TimeAxis | None) -> Section:
     if scored := compared or card:
         relative = bool(card and card.headline != "mae")
         figures += _errors(scored.scores, scored.unit, scored.origin, relative=relative)
+        others = {s.model for one in (card, compared) if one for s in one.scores} - {
+            card.model if card else ""
+        }
+        if said := [f"“{name}” {what}" for name, what in BASELINES.items() if name in others]:
+            lead += f" A model is of use only if it beats the baselines: {'; '.join(said)}."
     if compared:
         short = ", with the papers' searches cut short" if compared.quick else ""
         title = f"Models of {compared.target} compared{short}"
@@ -61,8 +66,8 @@ def model_section(results: Results, clock: TimeAxis | None) -> Section:
     if card:
         figures += _importances(card) + _learning_curves(card)
     if results.ablation:
-        figures.append(_ablation(results.ablation))
-    return Section("Model", figures, tables, lead)
+        figures.append(_ablation(results.ablation, card))
+    return Section("Model", figures, tables, lead.strip())
 
 
 def _errors(scores: Sequence[Score], unit: str, origin: str, *, relative: bool) -> list[Figure]:
@@ -80,33 +85,41 @@ def _errors(scores: Sequence[Score], unit: str, origin: str, *, relative: bool) 
         # Each variant is a workload of its own, with one row.
         if count > 1 and not (what == "workload" and scores[0].split == "points"):
             views = [
-                _by_part(split, own, field, measure, unit)
+                _by_part(split, own, what, field, measure, unit)
                 for split, own in splits.items()
                 for measure in measures
                 if getattr(own[0], field)
             ]
-            caption = "Means over runs; a bar is their standard deviation."
-            caption += first_of(parts.MAX_CATEGORIES, count, f"{what}s", "worst")
+            caption = "Means over runs."
+            caption += first_of(MAX_CATEGORIES, count, f"{what}s", "worst")
             figures.append(Figure(f"Error by {what} and model", views, origin, caption))
     views = [_by_model(split, own, unit, relative=relative) for split, own in splits.items()]
-    return [*figures, Figure("Error by model", views, origin, "Bars are 95% intervals.")]
+    return [*figures, Figure("Error by model", views, origin)]
 
 
-def _by_part(split: str, scores: list[Score], field: str, measure: ErrorMeasure, unit: str) -> View:
+def _by_part(
+    split: str, scores: list[Score], what: str, field: str, measure: ErrorMeasure, unit: str
+) -> View:
     column, name, deviation = measure
     first = getattr(scores[0], field)
-    worst = sorted(first, key=lambda part: -abs(getattr(part, column) or 0))[: parts.MAX_CATEGORIES]
-    shown, series = {part.name for part in worst}, []
-    for score in scores:
-        own = [part for part in getattr(score, field) if part.name in shown]
-        spread = [getattr(part, deviation) for part in own] if deviation else None
-        values = [getattr(part, column) for part in own]
-        series.append(DotSeries(score.model, [part.name for part in own], values, spread))
-    view = dot_plot(f"{name}, {split}", series, name, unit if measure == MAE else "%")
-    best = sorted(scores[1:], key=lambda score: score.mae)[: MODELS_AT_ONCE - 1]
-    for trace, score in zip(view.data[1:], scores[1:], strict=True):
-        trace["visible"] = score in best or "legendonly"
-    return view
+    worst = sorted(first, key=lambda part: -abs(getattr(part, column) or 0))[:MAX_CATEGORIES]
+    shown = {part.name for part in worst}
+
+    def dot(part: GroupScore) -> Dot:
+        value, spread = getattr(part, column), getattr(part, deviation) if deviation else None
+        return parts.mean_dot(part.name, *(math.nan if v is None else v for v in (value, spread)))
+
+    series = {s.model: [dot(p) for p in getattr(s, field) if p.name in shown] for s in scores}
+    rest = sorted(scores[1:], key=lambda score: score.mae)[MODELS_AT_ONCE - 1 :]
+    return dot_plot(
+        f"{name}, {split}",
+        series,
+        what.capitalize(),
+        name,
+        unit if measure == MAE else "%",
+        bars="standard deviation over runs",
+        hidden=[score.model for score in rest],
+    )
 
 
 def _by_model(split: str, scores: list[Score], unit: str, *, relative: bool) -> View:
@@ -116,14 +129,12 @@ def _by_model(split: str, scores: list[Score], unit: str, *, relative: bool) -> 
         else (s.mae, s.model, s.mae_interval)
         for s in scores
     )
-    series = DotSeries(
-        split,
-        [model for _, model, _ in errors],
-        [error for error, _, _ in errors],
-        [bounds[1] - error if bounds else None for error, _, bounds in errors],
-        [error - bounds[0] if bounds else None for error, _, bounds in errors],
-    )
-    return dot_plot(split, [series], *((MAPE[1], "%") if relative else (MAE[1], unit)))
+    dots = []
+    for error, model, bounds in errors:
+        interval = f" ({' to '.join(map(parts.rounded, bounds))})" if bounds else ""
+        low, high = bounds or (None, None)
+        dots.append(Dot(model, error, low, high, parts.rounded(error) + interval))
+    return dot_plot(split, {"": dots}, "Model", *((MAPE[1], "%") if relative else (MAE[1], unit)))
 
 
 def _table(title: str, scores: Sequence[Score], unit: str) -> list[ReportTable]:
@@ -148,8 +159,8 @@ def _importances(card: Card) -> list[Figure]:
         return []
     names = sorted(weights, key=lambda name: -weights[name])[:MAX_FEATURES]
     scale, unit = (1.0, card.unit) if card.effects else (100 / sum(weights.values()), "%")
-    sizes = [scale * weights[name] for name in names]
-    view = dot_plot("", [DotSeries(card.model, names, sizes)], "Importance", unit)
+    dots = [Dot(name, scale * weights[name]) for name in names]
+    view = dot_plot("", {"": dots}, "Feature", "Importance", unit)
     caption = first_of(MAX_FEATURES, len(weights), "features")
     return [Figure("What the model leans on", [view], card.origin, caption)]
 
@@ -158,33 +169,48 @@ def _learning_curves(card: Card) -> list[Figure]:
     curves: dict[str, list[CurvePoint]] = {}
     for point in card.learning_curve:
         curves.setdefault(point.target, []).append(point)
-    data = [
-        parts.dots(target, [p.rows for p in own], [p.mape_pct for p in own], parts.marker(index))
-        | {"mode": "lines+markers"}
-        for index, (target, own) in enumerate(curves.items())
+    series = [
+        Series(
+            target, [p.rows for p in own], [p.mape_pct for p in own], line="straight", **marker(i)
+        )
+        for i, (target, own) in enumerate(curves.items())
     ]
-    layout = {
-        "xaxis": axis("Variants learnt from", rangemode="tozero"),
-        "yaxis": axis("MAPE on unseen variants", "%", rangemode="tozero"),
-        "showlegend": True,
-    }
-    return [Figure("Learning curves", [View("", data, layout)], card.origin)] if data else []
+    across = Axis("Variants learnt from", from_zero=True)
+    view = View("", across, Axis("MAPE on unseen variants", "%", from_zero=True), series)
+    return [Figure("Learning curves", [view], card.origin)] if series else []
 
 
-def _ablation(ablation: AblationDocument) -> Figure:
+def _ablation(ablation: AblationDocument, card: Card | None) -> Figure:
     rows = ablation.ablation
     steps = [f"{row.steps} (no score)" if row.held_out_mae_w is None else row.steps for row in rows]
-    series = [
-        DotSeries("held out", steps, [row.held_out_mae_w for row in rows]),
-        DotSeries("with transients", steps, [row.all_rows_mae_w for row in rows]),
-        DotSeries("training", steps, [row.training_mae_w for row in rows]),
-    ]
+    columns = {
+        "held out": "held_out_mae_w",
+        "with transients": "all_rows_mae_w",
+        "training": "training_mae_w",
+    }
+    series = {
+        name: [Dot(step, getattr(row, column)) for step, row in zip(steps, rows, strict=True)]
+        for name, column in columns.items()
+    }
     caption = (
         f"With the model {ablation.model}. t: timesync, u: unique, s: steady. Steady leaves out "
         "the hardest rows, so only the errors with transients cover the same time in every row."
     )
     if any("p" in row.steps for row in rows):
         caption += " Rows with p (psu) are in DC watts, and cannot be compared with the others."
-    return Figure(
-        "Cleaning ablation", [dot_plot("", series, MAE[1], "W")], ablation.origin, caption
+    if card:
+        caption += _why_two_errors(ablation, card)
+    view = dot_plot("", series, "Steps", MAE[1], "W")
+    return Figure("Cleaning ablation", [view], ablation.origin, caption)
+
+
+def _why_two_errors(ablation: AblationDocument, card: Card) -> str:
+    splits = {row.split for row in ablation.ablation}
+    own = next((s for s in card.scores if s.model == card.model and s.split in splits), None)
+    error = f", {parts.rounded(own.mae)} {card.unit} on {split_title(own.split)}" if own else ""
+    other = f"It is another model, {card.model}. " if card.model != ablation.model else ""
+    return (
+        f" These errors rank the steps; the one to quote is the saved model's{error}. {other}"
+        f"The fits here learn from less: they hold out 1 part in {cleaning.FOLDS}, where training "
+        f"holds out 1 in {FOLDS} by default, and with s they never see a change of load."
     )

@@ -1,71 +1,46 @@
-"""The parts of a page, and figures as plotly.js reads them.
-
-The JSON is built directly, since plotly's Python classes take longer to import and validate than
-the whole report takes to write.
-"""
+"""The parts of a page: sections, tables and their cells."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Real
+from typing import NamedTuple
+
+import pandas as pd
 
 from harness.core import formatting
+from harness.report.figures import Dot, Figure
 
-PlotlyJson = dict[str, object]
-
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-)
-INK, GREY = "#1c2430", "#8a93a0"
-COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, INK, GREY)
-SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "triangle-down", "cross")
-
-MAX_LABEL = 44
-MAX_VIEWS = 50
-MAX_CATEGORIES = 60
 MAX_TABLE_ROWS = 500
-LOG_RATIO = 20
+MAX_OPEN_ROWS = 8
+MAX_DIGITS = 6
 
 
-@dataclass(frozen=True)
-class View:
-    """One state of a figure. A figure with several gets a menu."""
+class Cell(NamedTuple):
+    """What a table shows, and the number that it is sorted by, if it is one."""
 
-    name: str
-    data: list[PlotlyJson]
-    layout: PlotlyJson
-    trace: PlotlyJson | None = None
-    """A power trace, which the page's script turns into `data` for each zoom."""
-    note: str = ""
-    """What it shows, in a few words under the title."""
-
-
-@dataclass(frozen=True)
-class Figure:
-    title: str
-    views: list[View]
-    origin: str
-    caption: str = ""
-    wide: bool = False
+    text: str
+    value: float | None = None
 
 
 @dataclass(frozen=True)
 class ReportTable:
     title: str
     headers: Sequence[str]
-    rows: Sequence[Sequence[object]]
+    rows: Sequence[Sequence[Cell]]
     total: int
     opened: bool = False
+    caption: str = ""
 
     @property
     def numeric(self) -> list[bool]:
         columns = zip(*self.rows, strict=True)
-        return [any(isinstance(cell, int | float) for cell in column) for column in columns]
+        return [any(cell.value is not None for cell in column) for column in columns]
+
+    @property
+    def has_watts(self) -> bool:
+        """Whether any column is of power or energy."""
+        return any(unit in header for header in self.headers for unit in ("(W", "(J", "Wh)"))
 
 
 @dataclass(frozen=True)
@@ -76,21 +51,67 @@ class Section:
     lead: str = ""
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What the page leads with: one sentence, its table, and what else the table shows."""
+
+    sentence: str
+    tables: list[ReportTable] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+
+
 def table(
-    title: str, headers: Sequence[str], rows: Sequence[Sequence[object]], *, opened: bool = False
+    title: str,
+    headers: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    *,
+    opened: bool = False,
+    caption: str = "",
+    total: int = 0,
 ) -> list[ReportTable]:
-    """Return the table without its empty columns, or none if it has no rows."""
-    shown = rows[:MAX_TABLE_ROWS]
-    kept = [i for i in range(len(headers)) if any(cell(row[i]) for row in shown)]
-    cells = [[row[i] for i in kept] for row in shown]
-    return (
-        [ReportTable(title, [headers[i] for i in kept], cells, len(rows), opened)] if rows else []
-    )
+    """Return the table without its empty columns, or none if it has no rows.
+
+    `total` is how many rows there are, if not all are given.
+    """
+    shown = [[cell(value) for value in row] for row in rows[:MAX_TABLE_ROWS]]
+    kept = [i for i in range(len(headers)) if any(row[i].text for row in shown)]
+    if not kept:
+        return []
+    cells, named = [[row[i] for i in kept] for row in shown], [headers[i] for i in kept]
+    return [ReportTable(title, named, cells, max(total, len(rows)), opened, caption)]
 
 
-def cell(value: object) -> str:
+def frame_rows(frame: pd.DataFrame) -> list[list[object]]:
+    """Return the rows of a frame, with None for what is missing."""
+    return list(frame.astype(object).where(frame.notna(), None).to_numpy().tolist())
+
+
+def cell(value: object) -> Cell:
     """Show one value of a table, which is empty if it is missing."""
-    return formatting.cell(value, missing="", grouped=True)
+    if isinstance(value, Cell):
+        return value
+    text = formatting.cell(value, missing="", grouped=True)
+    is_number = bool(text) and isinstance(value, Real) and not isinstance(value, bool)
+    return Cell(text, float(value)) if is_number else Cell(text)  # type: ignore[arg-type]
+
+
+def exact(value: object) -> Cell:
+    """Show a parameter with all its digits, since a rounded one is another setting."""
+    shown = cell(value)
+    if shown.value is None or not isinstance(value, float):
+        return shown
+    return Cell(str(value).removesuffix(".0"), shown.value)
+
+
+def mean_cell(value: float, half_interval: float) -> Cell:
+    """Show a mean as `696 ± 27`: the interval to two digits, and the mean to the same place."""
+    if not (math.isfinite(value) and 0 < half_interval < math.inf):
+        is_large = 1000 <= abs(value) < 1e15
+        return Cell(f"{value:,.0f}", float(value)) if is_large else cell(float(value))
+    places = 1 - math.floor(math.log10(half_interval))
+    places = max(min(places, MAX_DIGITS - 1 - math.floor(math.log10(abs(value) or 1))), 0)
+    half_interval = max(half_interval, 10**-places)
+    return Cell(f"{value:,.{places}f} ± {half_interval:,.{places}f}", float(value))
 
 
 def rounded(value: float) -> str:
@@ -98,106 +119,17 @@ def rounded(value: float) -> str:
     return formatting.number(value, 3, grouped=True)
 
 
-def label(text: object, limit: int = MAX_LABEL) -> str:
-    """Make a user's text safe for plotly, which reads tags, entities and `%{...}` in labels."""
-    plain = "".join(c if c.isprintable() else "?" for c in str(text))
-    if len(plain) > limit:
-        plain = f"{plain[: limit // 2]}…{plain[1 - limit // 2 :]}"
-    for special, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("{", "&#123;")):
-        plain = plain.replace(special, entity)
-    return plain
-
-
 def with_unit(quantity: str, unit: str) -> str:
     """Put a unit, if there is one, in brackets after its quantity."""
     return f"{quantity} ({unit})" if unit else quantity
 
 
-def axis(quantity: str, unit: str = "", **more: object) -> PlotlyJson:
-    """Return an axis with its title."""
-    return {"title": {"text": label(with_unit(quantity, unit), 80)}, **more}
-
-
-def scale(values: Sequence[float | None], *, from_zero: bool = True) -> PlotlyJson:
-    """Choose a logarithmic axis where one value would flatten all the others."""
-    known = [value for value in values if value is not None and math.isfinite(value)]
-    if known and min(known) > 0 and max(known) > LOG_RATIO * min(known):
-        return {"type": "log", "dtick": "D2" if max(known) < 100 * min(known) else 1}
-    return {"rangemode": "tozero"} if from_zero else {}
-
-
-def marker(index: int, size: int = 8) -> PlotlyJson:
-    """Return a series' marker. Shapes differ too, so that colour is never the only cue."""
-    colour, symbol = COLOURS[index % len(COLOURS)], SYMBOLS[index % len(SYMBOLS)]
-    return {"color": colour, "symbol": symbol, "size": size}
-
-
-def dots(
-    name: str, x: Sequence[object], y: Sequence[object], style: PlotlyJson, **more: object
-) -> PlotlyJson:
-    """Return a series that is drawn as points."""
-    return {"name": label(name), "x": x, "y": y, "mode": "markers", "marker": style, **more}
-
-
-def line(
-    name: str, x: Sequence[object], y: Sequence[object], style: PlotlyJson, **more: object
-) -> PlotlyJson:
-    """Return a series that is drawn as a line."""
-    return {"name": label(name), "x": x, "y": y, "mode": "lines", "line": style, **more}
-
-
-def bars(
-    colour: object, plus: Sequence[float | None], minus: Sequence[float | None] | None = None
-) -> PlotlyJson:
-    """Return error bars, which are symmetric unless `minus` is given."""
-    sides = {"array": plus, "arrayminus": plus if minus is None else minus, "symmetric": False}
-    return {"type": "data", "color": colour, "thickness": 1.3, "width": 0, **sides}
-
-
-@dataclass(frozen=True)
-class DotSeries:
-    """Values by category, for `dot_plot`, with how far their intervals reach."""
-
-    name: str
-    categories: Sequence[str]
-    values: Sequence[float | None]
-    plus: Sequence[float | None] | None = None
-    minus: Sequence[float | None] | None = None
-
-
-def dot_plot(name: str, series: Sequence[DotSeries], quantity: str, unit: str) -> View:
-    """Draw a row for each category, in the order of first mention."""
-    names = list(dict.fromkeys(category for one in series for category in one.categories))
-    rows = {category: row for row, category in enumerate(names)}
-    data = []
-    for index, one in enumerate(series):
-        shift = 0.6 * ((index + 0.5) / len(series) - 0.5)
-        style = marker(index, 8 if len(series) < 3 else 6)
-        places = [rows[category] + shift for category in one.categories]
-        trace = dots(one.name, one.values, places, style)
-        trace["text"] = [label(category, 200) for category in one.categories]
-        trace["hovertemplate"] = f"%{{text}}<br>%{{x:.4~g}} {label(unit)}"
-        if one.plus is not None:
-            trace["error_x"] = bars(style["color"], one.plus, one.minus)
-        data.append(trace)
-    sides = {
-        "tickvals": list(rows.values()),
-        "ticktext": [label(category, 30) for category in names],
-        "range": [len(names) - 0.5, -0.5],
-        "showgrid": len(series) == 1,
-        "minor": {"tick0": 0.5, "dtick": 1, "showgrid": len(series) > 1, "gridcolor": "#e9ecf0"},
-        "zeroline": False,
-        "fixedrange": True,
-    }
-    layout = {
-        "xaxis": axis(quantity, unit, **scale([value for one in series for value in one.values])),
-        "yaxis": sides,
-        "height": max(110 + len(names) * min(18 + 5 * len(series), 42), 240),
-        "showlegend": len(series) > 1,
-    }
-    return View(name, data, layout)
-
-
 def first_of(shown: int, total: int, what: str, which: str = "first") -> str:
     """Return the sentence that owns up to what a figure leaves out."""
     return f" The {which} {shown:,} of {total:,} {what} are shown." if total > shown else ""
+
+
+def mean_dot(row: str, value: float, half_interval: float) -> Dot:
+    """Return a mean with its interval, for a figure."""
+    text = mean_cell(value, half_interval).text
+    return Dot(row, value, value - half_interval, value + half_interval, text)

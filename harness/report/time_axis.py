@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harness.report.parts import PlotlyJson, axis
+from harness.core.formatting import duration
+from harness.report.figures import Axis
 
 TICKS = 2**32 - 1
 # Times that fall between 2000 and 2100 are dates; others count from some start.
@@ -20,33 +21,40 @@ class TimeAxis:
     def __init__(self, start_s: float, end_s: float) -> None:
         self.start_s, self.end_s = float(start_s), max(float(end_s), float(start_s) + 1e-3)
         self.length_s = self.end_s - self.start_s
-        self.tick_s = self.length_s / TICKS
         self.is_utc = DATES_S[0] < start_s <= end_s < DATES_S[1]
         self.dated = bool(self.is_utc and end_s - start_s > DATED_FROM_S)
 
-    def axis(self) -> PlotlyJson:
-        """Return the axis as plotly reads it."""
+    def axis(self) -> Axis:
+        """Return the axis of a figure."""
         if self.dated:
-            return axis("Time", "UTC", type="date")
-        return axis("Time from the start", "s", type="linear", zeroline=False)
+            return Axis("Time", "UTC", "time", range=(self.start_s, self.end_s))
+        return Axis("Time from the start", "s", exact=True, range=(0, self.length_s))
 
-    def shown(self, time_s: ArrayLike) -> list[float] | list[str]:
-        """Return Unix times as the axis shows them."""
-        moments_s = np.asarray(time_s, dtype=float)
-        if self.dated:
-            return list(np.datetime_as_string((moments_s * 1e3).astype("datetime64[ms]")).tolist())
-        return list((moments_s - self.start_s).round(3).tolist())
+    def shown(self, time_s: ArrayLike) -> list[float]:
+        """Return Unix times as the axis has them."""
+        origin_s = 0 if self.dated else self.start_s
+        return list((np.asarray(time_s, dtype=float) - origin_s).round(3).tolist())
 
     def ticks(self, time_s: ArrayLike) -> str:
-        """Pack Unix times as 32-bit steps from the start."""
-        ticks = (np.asarray(time_s, dtype=float) - self.start_s) / self.tick_s
+        """Pack Unix times as 32-bit steps from the start to the end."""
+        ticks = (np.asarray(time_s, dtype=float) - self.start_s) * (TICKS / self.length_s)
         return packed(ticks.round().clip(0, TICKS), "<u4")
 
     def started(self) -> str:
         """Return the date and time of the start, or nothing if the stamps are not dates."""
-        return (
-            f"{datetime.fromtimestamp(self.start_s, UTC):%Y-%m-%d %H:%M} UTC" if self.is_utc else ""
-        )
+        return f"{_utc(self.start_s):%Y-%m-%d %H:%M} UTC" if self.is_utc else ""
+
+    def moment(self, time_s: float) -> str:
+        """Say when something was, so that it can be found on the axis and in other logs."""
+        elapsed = f"{duration(round(max(time_s - self.start_s, 0), 1))} after the start"
+        if not self.is_utc:
+            return elapsed
+        utc = f"{_utc(time_s):%Y-%m-%d %H:%M:%S} UTC"
+        return utc if self.dated else f"{utc} ({elapsed})"
+
+
+def _utc(time_s: float) -> datetime:
+    return datetime.fromtimestamp(time_s, UTC)
 
 
 def packed(values: ArrayLike, kind: str) -> str:

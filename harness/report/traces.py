@@ -1,98 +1,106 @@
-"""The power trace of each node, with its phases, sync patterns, transients and gaps."""
+"""The power trace of each node, with its phases, gaps and condemned readings."""
+
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 
 from harness.core.journal import IDLE_PHASE, SYNC_PHASES
-from harness.dataset.store import Dataset
-from harness.report import parts
-from harness.report.parts import Figure, PlotlyJson, Section, View, axis, first_of, label
-from harness.report.power import MAX_NODES, Power, RecordingView
+from harness.report.figures import COLOURS, Axis, Figure, View
+from harness.report.outages import Outage
+from harness.report.parts import first_of
+from harness.report.power import Power, RecordingView
+from harness.report.thinning import Line
 from harness.report.time_axis import TimeAxis, packed
 
 MAX_STACKED = 4
 MAX_PHASES = 100_000
-FLEET_COLUMNS = 400
 SLOW_S = 0.5
 WORK, SYNC, FAILED, IDLE = range(4)
+# Red is for what is wrong.
+LINE_COLOURS = [colour for colour in COLOURS if colour != "red"]
 
 
-def power_section(dataset: Dataset, timelines: list[RecordingView]) -> Section:
-    """Draw each node's power over time, and a map of all nodes if there are many."""
-    origin = dataset.metadata.origin
+def trace_figures(timelines: list[RecordingView], origin: str) -> tuple[list[Figure], str]:
+    """Draw each node's power over time, and say what the traces leave out."""
     powers = [power for timeline in timelines for power in timeline.powers]
     channels = list(dict.fromkeys(power.name for power in powers))
     count = sum(len(timeline.nodes) for timeline in timelines)
-    height = 300 if 1 < count <= MAX_STACKED else 400
-    views, fleets = [], []
+    height = 200 if 1 < count <= MAX_STACKED else 300
+    views = []
     for timeline in timelines:
-        phases = _phases(timeline, MAX_PHASES // len(timelines))
-        where = f" in {timeline.source}" if len(timelines) > 1 else ""
-        views += [
-            _view(node + where, own, channels, phases.get(node), timeline.clock, height)
-            for node, own in timeline.nodes.items()
-        ]
-        if len(timeline.nodes) > MAX_STACKED:
-            fleets += _fleet(timeline)
+        phases, clock = _phases(timeline, MAX_PHASES // len(timelines)), timeline.clock
+        outages = defaultdict(list)
+        for outage in timeline.outages:
+            outages[outage.node].append(outage)
+        # The menu opens on a node that needs looking at.
+        for node, own in sorted(timeline.nodes.items(), key=lambda item: not outages[item[0]]):
+            trace: dict[str, object] = {
+                "lines": _lines(own, channels, clock),
+                "outages": _bands(outages[node], own, clock),
+                "phases": _packed_phases(phases[node], clock) if node in phases else None,
+            }
+            name = f"{node} in {timeline.source}" if len(timelines) > 1 else node
+            watts = Axis("Power", "W", from_zero=True)
+            views.append(View(name, clock.axis(), watts, height=height, trace=trace))
     if count <= MAX_STACKED:
         figures = [Figure(f"Power over time: {v.name}", [v], origin, wide=True) for v in views]
     else:
         figures = [Figure("Power over time", views, origin, wide=True)]
-    if fleets:
-        caption = "The highest reading of each stretch; white has none."
-        figures.insert(0, Figure("Power of all nodes", fleets, origin, caption, wide=True))
-    lead = "Drag to zoom, and double-click to go back. Fitted lags are taken out."
+    lead = "Each meter's lag is taken out, where it was fitted."
     if any(power.line.thinned for power in powers):
         lead += " A thinned trace keeps the highest and lowest reading of each stretch."
-    lead += first_of(MAX_NODES, len({found.node for found in dataset.metadata.alignment}), "nodes")
-    lead += first_of(MAX_PHASES, dataset.metadata.rows.get("phases", 0), "phases")
-    return Section("Power", figures, lead=lead)
+    phase_count = sum(len(timeline.phases) for timeline in timelines)
+    return figures, lead + first_of(MAX_PHASES, phase_count, "phases")
 
 
-def _view(
-    node: str,
-    powers: list[Power],
-    channels: list[str],
-    phases: pd.DataFrame | None,
-    clock: TimeAxis,
-    height: int,
-) -> View:
-    lines = [
-        {
-            "name": label(power.name),
-            "thinned": power.line.thinned,
-            "style": _style(power, channels.index(power.name)),
-            "ticks": clock.ticks(power.line.time_s),
-            "watts": packed(power.line.values, "<f4"),
+def _lines(powers: list[Power], channels: list[str], clock: TimeAxis) -> list[dict[str, object]]:
+    """The target lies over the fast channels, and under the dotted ones that it would hide."""
+
+    def points(line: Line) -> dict[str, object]:
+        return {"ticks": clock.ticks(line.time_s), "watts": packed(line.values, "<f4")}
+
+    lines = []
+    for power in powers:
+        place = channels.index(power.name)
+        dotted = not power.target and power.period_s >= SLOW_S
+        style = {
+            "name": f"{power.name} (thinned)" if power.line.thinned else power.name,
+            "colour": LINE_COLOURS[place % len(LINE_COLOURS)],
+            "line": "straight",
+            "dash": "dot" if dotted else "" if place < len(LINE_COLOURS) else "dash",
+            "width": 1.7 if power.target or dotted else 1,
+            "layer": 2 if dotted else int(power.target),
         }
-        for power in powers
+        if len(power.line.time_s) == 1:
+            style |= {"symbol": "circle", "size": 6}
+        if len(power.line.time_s):
+            lines.append(style | points(power.line))
+        if len(power.condemned.time_s):
+            # An error code must not flatten the trace, so these stay at the edge of the scale.
+            crosses = {"colour": "red", "symbol": "cross", "size": 5, "layer": 3}
+            crosses |= {"name": f"{power.name}, left out", "unscaled": bool(len(power.line.time_s))}
+            lines.append(crosses | points(power.condemned))
+    return lines
+
+
+def _bands(outages: list[Outage], powers: list[Power], clock: TimeAxis) -> list[dict[str, object]]:
+    """Shade the gaps in the node's own power, and each channel's condemned stretches by reason."""
+    metered = any(power.target for power in powers)
+    spans_s = defaultdict(list)
+    for outage in outages:
+        if outage.condemned or outage.target or not metered:
+            name = f"{outage.channel} {outage.condemned}" if outage.condemned else "gap"
+            spans_s[name, outage.condemned].append((outage.start_s, outage.end_s))
+    return [
+        {
+            "name": name,
+            "text": reason or "no readings",
+            "colour": "red" if reason else "purple",
+            "spans": clock.ticks(sorted(own_s)),
+        }
+        for (name, reason), own_s in spans_s.items()
     ]
-    main = [power for power in powers if power.target] or powers[:1]
-    trace = {
-        "start_s": clock.start_s,
-        "end_s": clock.end_s,
-        "tick_s": clock.tick_s,
-        "dated": clock.dated,
-        "lines": lines,
-        "gaps": clock.ticks(np.vstack([power.gaps_s(clock.end_s)[0] for power in main])),
-        "phases": None if phases is None else _packed_phases(phases, clock),
-    }
-    layout = {
-        "xaxis": clock.axis(),
-        "yaxis": axis("Power", "W", rangemode="tozero", fixedrange=True),
-        "height": height,
-        "showlegend": True,
-    }
-    return View(node, [], layout, trace)
-
-
-def _style(power: Power, place: int) -> PlotlyJson:
-    dotted = not power.target and power.period_s >= SLOW_S
-    return {
-        "color": parts.COLOURS[place % len(parts.COLOURS)],
-        "dash": "dot" if dotted else "solid" if place < len(parts.COLOURS) else "dash",
-        "width": 1.7 if power.target or dotted else 1,
-    }
 
 
 def _phases(timeline: RecordingView, limit: int) -> dict[str, pd.DataFrame]:
@@ -115,7 +123,7 @@ def _phases(timeline: RecordingView, limit: int) -> dict[str, pd.DataFrame]:
     return {str(node): rows for node, rows in frame.groupby("node")}
 
 
-def _packed_phases(phases: pd.DataFrame, clock: TimeAxis) -> PlotlyJson:
+def _packed_phases(phases: pd.DataFrame, clock: TimeAxis) -> dict[str, object]:
     codes = phases.groupby(["short", "full"], sort=False).ngroup()
     names = phases.drop_duplicates(["short", "full"])
     return {
@@ -123,41 +131,6 @@ def _packed_phases(phases: pd.DataFrame, clock: TimeAxis) -> PlotlyJson:
         "kinds": packed(phases["kind"], "u1"),
         "names": packed(codes, "<u4"),
         "runs": packed(phases["run"], "<i4"),
-        "short": [label(name) for name in names["short"].tolist()],
-        "full": [label(name, 120) for name in names["full"].tolist()],
+        "short": names["short"].tolist(),
+        "full": names["full"].tolist(),
     }
-
-
-def _fleet(timeline: RecordingView) -> list[View]:
-    """One row a node, so that the odd one out shows among hundreds."""
-    nodes, clock = timeline.nodes, timeline.clock
-    metered = {node: t for node, powers in nodes.items() if (t := [p for p in powers if p.target])}
-    if not metered:
-        return []
-    slowest_s = max(power.period_s for powers in metered.values() for power in powers)
-    count = int(np.clip(clock.length_s / (2 * slowest_s), 1, FLEET_COLUMNS))
-    count = min(count, *(len(p.line.time_s) // 2 + 1 for t in metered.values() for p in t))
-    edges_s = np.linspace(clock.start_s, clock.end_s, count + 1)
-    peaks_w = np.zeros((len(metered), count))
-    for row, powers in zip(peaks_w, metered.values(), strict=True):
-        for power in powers:
-            own_w = np.full(count, np.nan)
-            columns = np.searchsorted(edges_s[1:-1], power.line.time_s)
-            np.fmax.at(own_w, columns, power.line.values)
-            row += own_w
-    heat: PlotlyJson = {
-        "type": "heatmap",
-        "x": clock.shown((edges_s[1:] + edges_s[:-1]) / 2),
-        "y": [label(node, 200) for node in metered],
-        "z": peaks_w.round(1).tolist(),
-        "colorscale": "Cividis",
-        "colorbar": {"title": {"text": "Peak (W)"}, "thickness": 12, "outlinewidth": 0},
-        "hovertemplate": "%{y}<br>%{x}<br>%{z} W<extra></extra>",
-        "hoverongaps": False,
-    }
-    layout = {
-        "xaxis": clock.axis() | {"showgrid": False},
-        "yaxis": {"type": "category", "autorange": "reversed", "showgrid": False},
-        "height": int(np.clip(90 + 16 * len(metered), 260, 640)),
-    }
-    return [View(timeline.source, [heat], layout)]

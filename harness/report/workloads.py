@@ -1,123 +1,107 @@
-"""Energy and performance for each workload, and frequency sweeps."""
+"""Figures of the workloads and their regions, and the tables of their runs."""
+
+from collections import defaultdict
+from dataclasses import replace
 
 import pandas as pd
 
-from harness.dataset.columns import METRIC, PER_WORK
-from harness.dataset.store import Dataset
-from harness.dataset.summary import (
-    FREQUENCY,
-    is_sound,
-    natural_order,
-    repetitions,
-    swept,
-    whole_runs,
-)
+from harness.dataset.regions import regions
+from harness.dataset.summary import natural_order, repetitions
 from harness.report import parts
-from harness.report.parts import (
-    DotSeries,
-    Figure,
-    ReportTable,
-    Section,
-    View,
-    axis,
-    first_of,
-    with_unit,
-)
+from harness.report.costs import ENERGY, POWER, TIME, Costs, Measure, is_known, mean_of
+from harness.report.figures import MAX_CATEGORIES, MAX_VIEWS, Dot, Figure, View, dot_plot
+from harness.report.parts import ReportTable, Section, first_of, mean_cell, mean_dot, with_unit
+from harness.report.sweeps import sweep_figures
 
-MAX_NODE_SERIES = 8
 MAX_MEASURES = 12
-MAX_SWEEPS = 24
-MAX_MEANS = 4000
-MAX_OPEN_ROWS = 24
-INTERVALS = "Means with 95% intervals over repetitions; a single run has none."
-
-WorkloadMeasure = tuple[str, str, str]
-"""A column of `runs`, what to call it, and its unit."""
-
-ENERGY: WorkloadMeasure = ("energy_j", "Energy", "J")
-POWER: WorkloadMeasure = ("mean_power_w", "Mean power", "W")
-TIME: WorkloadMeasure = ("runtime_s", "Time", "s")
-ALL_NODES = "whole run"
-"""In the place of a node: the sum over one job's nodes, or the mean over independent copies."""
-COSTS = {
-    "runs": "Runs",
-    "runtime_s": "Time (s)",
-    "runtime_ci_s": "± (s)",
-    "energy_j": "Energy (J)",
-    "energy_ci_j": "± (J)",
-}
+MAX_NODE_SERIES = 8
+MAX_REGIONS = 20
+ABOVE_IDLE = Measure("dynamic_energy_j", "Energy above idle", "J")
 
 
-def sound_runs(runs: pd.DataFrame) -> pd.DataFrame:
-    """Return the rows that count in the figures."""
-    return runs[is_sound(runs)]
-
-
-def workload_section(dataset: Dataset, runs: pd.DataFrame) -> Section:
-    """Draw each workload's energy and performance, and any frequency sweeps."""
-    origin, columns = dataset.metadata.origin, dataset.metadata.columns["runs"]
-    lead = "Time and energy are for one solution: one start of the program. "
-    whole, drawn = whole_runs(runs, columns), sound_runs(runs)
-    if len(whole) < len(runs):
-        drawn = pd.concat([sound_runs(whole).assign(node=ALL_NODES), drawn], ignore_index=True)
-        lead += f"The {ALL_NODES} adds up the nodes of one job, and averages independent copies. "
-    names = sorted(drawn["workload"].unique())
-    count = min(parts.MAX_CATEGORIES, max(MAX_MEANS // runs["node"].nunique(), 1))
-    shown = drawn[drawn["workload"].isin(names[:count])]
-    caption = INTERVALS + first_of(count, len(names), "workloads")
-    efficiency = [(n, n, c.unit) for n, c in columns.items() if n.startswith(PER_WORK)]
-    energy = [ENERGY, POWER, ("dynamic_energy_j", "Energy above idle", "J"), *efficiency]
-    metrics = [
-        (n, n, c.unit) for n, c in columns.items() if (c.meaning, c.role) == (METRIC, "outcome")
-    ]
-    rates = [metric for metric in metrics if metric[2].endswith("/s")]
-    rates.sort(key=lambda rate: -shown[rate[0]].count())
+def workload_section(costs: Costs, origin: str) -> Section:
+    """Draw a curve for each swept parameter, and each workload's energy and performance."""
+    per_work, metrics = costs.outcomes()
+    rates = [metric for metric in metrics if metric.unit.endswith("/s")]
+    rates.sort(key=lambda rate: -sum(is_known([one], rate) for one in costs.standings))
     speed = [*rates[: MAX_MEASURES - 1], TIME, *(m for m in metrics if m not in rates)]
-    figures = []
+    names = list(dict.fromkeys(standing.workload for standing in costs.standings))
+    caption = first_of(MAX_CATEGORIES, len(names), "workloads").strip()
+    figures, shown = sweep_figures(costs, origin), names[:MAX_CATEGORIES]
+    energy = [ENERGY, POWER, ABOVE_IDLE, *per_work]
     for title, measures in (("Energy", energy), ("Performance", speed)):
-        known = [measure for measure in measures if shown[measure[0]].notna().any()]
-        if views := [_by_workload(shown, measure) for measure in known[:MAX_MEASURES]]:
-            figures.append(Figure(f"{title} by workload", views, origin, caption))
-    figures += _sweeps(drawn, origin)
-    lead += "Warm-ups, failed runs and suspect ones stay out of the figures. " + boundary(dataset)
-    lead += "".join(f" {found}" for found in dataset.costs.cheapest_frequencies[:MAX_SWEEPS])
-    tables = _cost_table(dataset, runs) + _node_table(runs) + run_table(runs)
+        views = [view for measure in measures if (view := _by_workload(costs, shown, measure))]
+        if views:
+            figures.append(Figure(f"{title} by workload", views[:MAX_MEASURES], origin, caption))
+    runs = _stacked({campaign.name: campaign.runs for campaign in costs.campaigns})
+    by_node = _stacked({campaign.name: repetitions(campaign.runs) for campaign in costs.campaigns})
+    tables = run_table(runs)
+    if by_node["node"].nunique() > 1:
+        figures += _node_figure(by_node, origin)
+        tables[:0] = _node_table(by_node)
+    lead = "Warm-ups, failed runs and suspect ones stay out of the figures."
+    if runs.duplicated(["campaign", "index"]).any():
+        lead += " The nodes of one job are added up, and independent copies are averaged."
     return Section("Workloads", figures, tables, lead)
 
 
-def _cost_table(dataset: Dataset, runs: pd.DataFrame) -> list[ReportTable]:
-    costs = dataset.costs.workloads
-    costs = costs[costs["workload"].isin(runs["workload"])]
-    headers = {"source": "Source", "workload": "Workload", "job_nodes": "Nodes added up", **COSTS}
-    headers = {name: header for name, header in headers.items() if name in costs}
-    return parts.table(
-        "One solution, with 95% intervals",
-        [*headers.values(), "Mean power (W)"],
-        _rows(costs[[*headers, "mean_power_w"]]),
-        opened=len(costs) <= MAX_OPEN_ROWS,
-    )
+def _stacked(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Join the campaigns' tables. The column `campaign` is empty if there is only one."""
+    named = [
+        frame.assign(campaign=name if len(frames) > 1 else "") for name, frame in frames.items()
+    ]
+    return pd.concat([frame for frame in named if len(frame)] or named, ignore_index=True)
 
 
-def _node_table(runs: pd.DataFrame) -> list[ReportTable]:
-    means = repetitions(runs)[["workload", "node", *COSTS]]
-    if means["node"].nunique() < 2 or not (means["runs"] > 1).any():
+def _by_workload(costs: Costs, names: list[str], measure: Measure) -> View | None:
+    series: dict[str, list[Dot]] = defaultdict(list)
+    for own in costs.standings:
+        if own.workload in names and is_known([own], measure):
+            dot = mean_dot(own.workload, *mean_of(own, measure))
+            series[own.campaign.removeprefix("/")].append(dot)
+    name = with_unit(measure.name, measure.unit)
+    return dot_plot(name, series, "Workload", measure.name, measure.unit) if series else None
+
+
+def _node_figure(means: pd.DataFrame, origin: str) -> list[Figure]:
+    means = means.dropna(subset="energy_j").sort_values("workload", key=natural_order)
+    nodes = (means["node"] + " in " + means["campaign"]).str.removesuffix(" in ")
+    count = means["workload"].nunique()
+    if not 1 < nodes.nunique() <= MAX_NODE_SERIES or count > MAX_CATEGORIES:
         return []
-    headers = ["Workload", "Node", *COSTS.values()]
-    return parts.table("Each node's means, with 95% intervals", headers, _rows(means))
+    series = {
+        str(node): [
+            mean_dot(*row) for row in rows[["workload", "energy_j", "energy_ci_j"]].to_numpy()
+        ]
+        for node, rows in means.groupby(nodes)
+    }
+    return [
+        Figure("Energy on each node", [dot_plot("", series, "Workload", "Energy", "J")], origin)
+    ]
 
 
-def boundary(dataset: Dataset) -> str:
-    """Say what the joules cover, since a component's are not its node's."""
-    sources = ", ".join(sorted(dataset.runs["energy_source"].dropna().unique())[:6])
-    site = dataset.metadata.columns["runs"]["energy_j"].site
-    return with_unit(f"Energy is from {sources}", site) + "." if sources else ""
+def _node_table(means: pd.DataFrame) -> list[ReportTable]:
+    rows = [
+        [
+            *(row["workload"], row["campaign"], row["node"]),
+            mean_cell(row["energy_j"], row["energy_ci_j"]),
+            mean_cell(row["runtime_s"], row["runtime_ci_s"]),
+            row["runs"],
+        ]
+        for row in means.head(parts.MAX_TABLE_ROWS).to_dict("records")
+    ]
+    headers = ["Workload", "Campaign", "Node", "Energy (J)", "Time (s)", "Runs"]
+    return parts.table("Each node's means, with 95% intervals", headers, rows, total=len(means))
 
 
 def run_table(runs: pd.DataFrame) -> list[ReportTable]:
     """List every run, with those that did not pass first."""
+    total = len(runs)
     runs = runs.sort_values("status", key=lambda status: status == "ok", kind="stable")
+    runs = runs.head(parts.MAX_TABLE_ROWS)
     shown = {
         "Workload": runs["workload"],
+        "Campaign": runs.get("campaign", runs.get("source")),
         "Run": runs["run"].astype(object).mask(runs["warmup"], "warm-up"),
         "Node": runs["node"],
         "Status": runs["status"].mask(runs["suspect"], runs["status"] + ", suspect"),
@@ -129,67 +113,47 @@ def run_table(runs: pd.DataFrame) -> list[ReportTable]:
         "Coverage (%)": 100 * runs["coverage"],
         "Note": runs["message"],
     }
-    return parts.table("Every run on every node", list(shown), _rows(pd.DataFrame(shown)))
+    rows = parts.frame_rows(pd.DataFrame(shown))
+    return parts.table("Every run on every node", list(shown), rows, total=total)
 
 
-def _rows(frame: pd.DataFrame) -> list[list[object]]:
-    return list(frame.astype(object).where(frame.notna(), None).to_numpy().tolist())
-
-
-def _means(runs: pd.DataFrame, column: str) -> pd.DataFrame:
-    """Return `repetitions` with another column in the place of energy."""
-    return repetitions(runs.assign(energy_j=runs[column])).dropna(subset="energy_j")
-
-
-def _by_node(means: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
-    """Group rows by node, with those of the whole runs first."""
-    groups = [(str(node), rows) for node, rows in means.groupby("node")]
-    return sorted(groups, key=lambda group: group[0] != ALL_NODES)
-
-
-def _by_workload(runs: pd.DataFrame, measure: WorkloadMeasure) -> View:
-    column, name, unit = measure
-    means = _means(runs, column).sort_values("workload", key=natural_order, kind="stable")
-    is_node = means["node"] != ALL_NODES
-    if means.loc[is_node, "node"].nunique() > MAX_NODE_SERIES:
-        means["node"] = means["node"].mask(is_node, "each node")
-    series = [
-        DotSeries(node, *(rows[c].tolist() for c in ("workload", "energy_j", "energy_ci_j")))
-        for node, rows in _by_node(means)
+def region_section(costs: Costs, origin: str) -> Section:
+    """Draw and list the phases that the programs announced."""
+    found = _stacked({campaign.name: regions(campaign.dataset) for campaign in costs.campaigns})
+    views = []
+    groups = list(found.dropna(subset="energy_j").groupby(["workload", "campaign"], sort=False))
+    for (workload, campaign), own in groups[:MAX_VIEWS]:
+        totals_j = own.groupby("region")["total_energy_j"].sum()
+        shown = own[own["region"].isin(totals_j.nlargest(MAX_REGIONS).index)]
+        series = {
+            str(node): [
+                mean_dot(*row) for row in rows[["region", "energy_j", "energy_ci_j"]].values
+            ]
+            for node, rows in list(shown.groupby("node"))[:MAX_NODE_SERIES]
+        }
+        name = f"{workload} in {campaign}" if campaign else str(workload)
+        note = first_of(MAX_REGIONS, len(totals_j), "regions", "costliest")
+        note += first_of(MAX_NODE_SERIES, own["node"].nunique(), "nodes")
+        view = dot_plot(name, series, "Region", "Energy, each time", "J")
+        views.append(replace(view, note=note.strip()))
+    rows = [
+        [
+            *(row["region"], row["workload"], row["campaign"], row["node"]),
+            mean_cell(row["energy_j"], row["energy_ci_j"]),
+            *(row["runtime_s"], row["mean_power_w"], row["count"], row["method"], row["message"]),
+        ]
+        for row in found.head(parts.MAX_TABLE_ROWS).to_dict("records")
     ]
-    return parts.dot_plot(with_unit(name, unit), series, name, unit)
-
-
-def _sweeps(runs: pd.DataFrame, origin: str) -> list[Figure]:
-    runs = swept(runs)
-    if runs.empty:
-        return []
-    settings = runs[["workload", "sweep", FREQUENCY]].drop_duplicates("workload")
-    figures = []
-    for column, name, unit in (ENERGY, TIME, POWER):
-        means = _means(runs, column).merge(settings, on="workload")
-        means = means[means.groupby(["sweep", "node"])[FREQUENCY].transform("nunique") > 1]
-        by_node = _by_node(means)
-        views = [_sweep(node, rows, name, unit) for node, rows in by_node[: parts.MAX_VIEWS]]
-        caption = INTERVALS + first_of(MAX_SWEEPS, means["sweep"].nunique(), "workloads")
-        caption += first_of(parts.MAX_VIEWS, len(by_node), "nodes")
-        if views:
-            figures.append(Figure(f"{name} by frequency", views, origin, caption))
-    return figures
-
-
-def _sweep(node: str, means: pd.DataFrame, name: str, unit: str) -> View:
-    data = []
-    for index, (stem, rows) in enumerate(
-        list(means.sort_values(FREQUENCY).groupby("sweep"))[:MAX_SWEEPS]
-    ):
-        style = parts.marker(index)
-        intervals = parts.bars(style["color"], rows["energy_ci_j"].tolist())
-        trace = parts.dots(str(stem), rows[FREQUENCY].tolist(), rows["energy_j"].tolist(), style)
-        data.append(trace | {"mode": "lines+markers", "error_y": intervals})
-    layout = {
-        "xaxis": axis("Frequency", "MHz"),
-        "yaxis": axis(name, unit, **parts.scale(means["energy_j"].tolist())),
-        "showlegend": True,
-    }
-    return View(node, data, layout)
+    headers = ["Region", "Workload", "Campaign", "Node", "Energy (J)", "Time (s)", "Mean power (W)"]
+    tables = parts.table(
+        "Each region, each time that it ran",
+        [*headers, "Times", "From", "Note"],
+        rows,
+        opened=len(found) <= 3 * parts.MAX_OPEN_ROWS,
+        caption="A direct energy is from the region's own readings. A pooled one is fitted to all "
+        "its repetitions, since it is too short for the meter.",
+        total=len(found),
+    )
+    caption = first_of(MAX_VIEWS, len(groups), "workloads").strip()
+    figures = [Figure("Energy by region", views, origin, caption)] if views else []
+    return Section("Regions", figures, tables, "A region is a phase of a run that has a name.")

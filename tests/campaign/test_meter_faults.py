@@ -12,6 +12,7 @@ from harness.core.writer import Writer, new_header
 from harness.recorder.watch import Watch
 from tests.campaign.meter_faults import campaign
 from tests.dataset.recordings import channel
+from tests.report import browser
 from tests.support import harness
 from tests.testbed import journal
 
@@ -62,7 +63,17 @@ def test_a_run_with_a_stuck_meter_is_repeated_and_its_logs_import_alike(tmp_path
     assert [end.status for end in ends].count("low_coverage") == 1
     assert "stuck" in " ".join(end.text for end in ends)
     assert runs.energy_j.to_numpy() == pytest.approx(runs.true_j.to_numpy(), rel=0.03)
-    assert "was stuck on one value" in (tmp_path / "out/report.html").read_text()
+    with browser.chromium() as chromium:
+        for medium in browser.MEDIA:
+            with browser.opened(chromium, tmp_path / "out", medium) as page:
+                said, trace = (
+                    browser.words(page, medium),
+                    browser.figure(page, "Power over time: a"),
+                )
+                assert "a/wall_w was stuck on one value" in said and "wall_w, left out" in said
+                assert page.inner_text(".sign") != "✓"
+                assert trace.locator(".legend", has_text="was stuck on one value").count() == 1
+                assert trace.locator(".marks .point").count() >= 8
 
     live = api.load(tmp_path / "out")
     [stream] = [s for s in journal(tmp_path / "out", Stream) if s.source == "wattsup"]

@@ -14,7 +14,7 @@ from harness.report.page import build_report
 from tests.dataset.jobs import IDLE_W, Campaign, Loop
 from tests.dataset.recordings import T0, feature, ns
 from tests.publishing.sites import publish
-from tests.report.labs import figures
+from tests.report.labs import dots, figures
 from tests.support import harness, harness_json
 
 CLOSE = {"rel": 0.005}
@@ -99,8 +99,7 @@ def test_a_job_is_added_up_and_copies_are_averaged(tmp_path):
     assert {"duration_s", "duration_ci_s", "energy_j"} <= set(document["repetitions"][0])
     assert "2 nodes together" in harness("dataset", tmp_path).stdout
 
-    total = figures(build_report(tmp_path))["Energy by workload"]["views"][0]["data"][0]
-    drawn = dict(zip(total["text"], total["x"], strict=True))
+    drawn = dots(figures(build_report(tmp_path))["Energy by workload"]["views"][0])
     assert drawn == approx({"mpi": 200, "copies": 100, "one copy": 100}, **CLOSE)
 
     rows = open_source(tmp_path, "energy_j").whole()

@@ -4,7 +4,6 @@ from click.testing import CliRunner
 from harness.cli.main import main
 from harness.report.page import build_report
 from tests.report import labs
-from tests.support import H100
 
 
 def run(*arguments):
@@ -42,7 +41,14 @@ def fleet(tmp_path_factory):
 @pytest.fixture(scope="session")
 def replay(tmp_path_factory):
     path = tmp_path_factory.mktemp("replay") / "result"
-    run("tune", "--replay", H100 / "variants.csv", "--budget", 12, "--out", path)
+    run("tune", "--replay", labs.relaxations(path.with_name("sor.csv")), "--out", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    path = labs.servers(tmp_path_factory.mktemp("servers") / "result")
+    build_report(path)
     return path
 
 

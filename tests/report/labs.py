@@ -11,16 +11,20 @@ import pyarrow.csv
 from msgspec.structs import replace
 
 from harness.core import sync
-from harness.core.journal import RunEnd, RunStart, Stream
+from harness.core.journal import Gap, RunEnd, RunStart, Stream
 from harness.core.notes import free_text
 from harness.core.recording import read_recording
 from harness.core.writer import Writer, new_header
 from harness.dataset.build import build_dataset
-from tests.dataset.recordings import T0, Load, channel, entries_of, feature
+from harness.report.parts import Cell
+from harness.report.time_axis import TICKS
+from tests.dataset.recordings import T0, Load, channel, entries_of, feature, ns
 
 HOSTILE = "<script>alert(1)</script>"
 MARKUP = '<a href="//x.invalid">a</a>&lt;%{x}'
 SPIKE_W = 333.0
+SERVERS = [f"compute-rack12-chassis3-blade{n}.cluster.example.org" for n in range(1, 9)]
+STEADY, BURSTY, GAPPED, FAULTY, *_, UNMETERED = SERVERS
 
 
 def record(path, streams, entries=(), kind="record", title="test"):
@@ -100,6 +104,35 @@ def recording(path, nodes=4, length_s=86400, period_s=1.0, rail_hz=0, origin="si
     return record(path, streams)
 
 
+def servers(path):
+    """Two hours of a fleet. One is steady at 300 W, and one bursts from 150 W to 780 W.
+
+    Of the rest, one lacks 600 s from 1,800 s on, one reads 0 W for 900 s from 3,600 s on and gives
+    one error code, and one has no meter.
+    """
+    rng, time_s, streams = np.random.default_rng(4), np.arange(7200.0), {}
+    for index, node in enumerate(SERVERS[:-1]):
+        levels_w = {STEADY: 300, BURSTY: np.where(time_s % 50 < 5, 780, 150)}
+        watts = levels_w.get(node, 100 + 10 * index) + rng.normal(0, 0.5, len(time_s)).round(1)
+        if node == FAULTY:
+            watts[3600:4500], watts[6000] = 0, 65535
+            streams["probe"] = T0 + time_s, {feature(node=node): rng.uniform(40, 60, len(time_s))}
+        kept = (node != GAPPED) | (time_s <= 1800) | (time_s >= 2400)
+        own = channel(node=node, origin="simulated")
+        streams[f"meter{index}"] = T0 + time_s[kept], {own: watts[kept]}
+    streams["counters"] = T0 + time_s, {feature(node=UNMETERED): rng.uniform(0, 9, len(time_s))}
+    span = {"start_ns": ns(T0 + 1800), "end_ns": ns(T0 + 2400)}
+    return record(path, streams, [Gap(stream="meter2", reason="cannot open <port>", **span)])
+
+
+def relaxations(file):
+    """Nine variants. The best takes 2 s and 100 J, the fastest 1 s and 125 J, the median 400 J."""
+    costs = [(2, 100), (1, 125), (3, 200), (4, 300), (5, 400), (20, 2e3), (50, 5e3), (90, 9e3)]
+    rows = [f"{1 + (i + 1) / 32},{s},{j}" for i, (s, j) in enumerate([*costs, (400, 4e4)])]
+    file.write_text("\n".join(["relax,runtime_s,energy_j", *rows]))
+    return file
+
+
 def variants(path, count=40, metered=True):
     """A campaign over a kernel's variants, at two sizes and two frequencies."""
     rng, load = np.random.default_rng(3), Load()
@@ -134,14 +167,32 @@ def verdict(report):
     return html.unescape(" ".join(re.sub(r"<[^>]*>", " ", header).split()))
 
 
+def table(report, title):
+    """Return the rows of a table, as its cells' texts and their numbers by header."""
+    text = report.read_text("utf-8")
+    text = re.search(rf"<summary>{title}.*?</table>", text, re.DOTALL)[0]
+    headers = [html.unescape(name) for name in re.findall(r"<button[^>]*>(.*?)<", text)]
+    cells = re.findall(r'<td[^>]*?(?: data-value="(.*?)")?>(.*?)</td>', text)
+    cells = [Cell(html.unescape(shown), float(value) if value else None) for value, shown in cells]
+    count = len(headers)
+    return [
+        dict(zip(headers, cells[i : i + count], strict=True)) for i in range(0, len(cells), count)
+    ]
+
+
+def dots(view, series=0):
+    """Return a dot plot's values, by the name of their row."""
+    own = view["series"][series]
+    return {view["y"]["names"][row]: x for row, x in zip(own["y"], own["x"], strict=True)}
+
+
 def lines(view):
-    """Return a power trace's lines, by name, as Unix seconds and watts."""
-    trace = view["trace"]
+    """Return a power trace's lines, by name, as times on its axis and watts."""
+    start, end = view["x"]["range"]
     return {
         line["name"]: (
-            trace["start_s"]
-            + trace["tick_s"] * np.frombuffer(base64.b64decode(line["ticks"]), "<u4"),
+            start + (end - start) / TICKS * np.frombuffer(base64.b64decode(line["ticks"]), "<u4"),
             np.frombuffer(base64.b64decode(line["watts"]), "<f4"),
         )
-        for line in trace["lines"]
+        for line in view["trace"]["lines"]
     }

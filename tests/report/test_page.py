@@ -1,5 +1,6 @@
 """What the page says, read from its text and its figures' data."""
 
+import base64
 import shutil
 
 import numpy as np
@@ -14,7 +15,7 @@ from harness.dataset.options import Options
 from harness.report.page import build_report
 from tests.dataset.recordings import T0, channel, ns
 from tests.report import labs
-from tests.report.labs import HOSTILE, figures, lines, verdict
+from tests.report.labs import HOSTILE, dots, figures, lines, verdict
 from tests.support import harness, harness_json
 
 
@@ -43,12 +44,19 @@ def test_the_real_recording_passes_and_has_the_papers_figures(h100):
     }
 
 
+def phases_start(campaign):
+    trace = figures(campaign / "report.html")["Power over time: n1"]["views"][0]
+    ticks = np.frombuffer(base64.b64decode(trace["trace"]["phases"]["spans"]), "<u4")
+    return ticks[0] / 2**32 * trace["x"]["range"][1]
+
+
 def test_meters_with_different_lags_share_one_time_axis(campaign):
     drawn = lines(figures(campaign / "report.html")["Power over time: n1"]["views"][0])
     assert list(drawn) == ["wall_w", "bmc_w"]
     phases = load(campaign).phases.query("node == 'n1' and phase == 'run'")
+    zero_s = load(campaign).phases.start_s.min() - phases_start(campaign)
     for time_s, watts in drawn.values():
-        for end_s in phases.end_s:
+        for end_s in phases.end_s - zero_s:
             # A reading whose window is centred on a step lies halfway up it.
             before, at, after = np.interp([end_s - 1.6, end_s, end_s + 1.6], time_s, watts)
             assert at == pytest.approx((before + after) / 2, abs=0.15 * (before - after))
@@ -56,27 +64,27 @@ def test_meters_with_different_lags_share_one_time_axis(campaign):
 
 def test_energy_has_students_interval_and_leaves_out_failed_runs(campaign):
     view = figures(campaign / "report.html")["Energy by workload"]["views"][0]
-    trace = next(trace for trace in view["data"] if trace["name"] == "n1")
-    joules = load(campaign).runs.query("node == 'n1' and workload == 'cg_2400MHz'").energy_j
-    place = trace["text"].index("cg_2400MHz")
-    assert trace["x"][place] == pytest.approx(joules.mean())
-    assert trace["error_x"]["array"][place] == pytest.approx(joules.sem() * stats.t.ppf(0.975, 1))
-    assert "broken" not in trace["text"]
-    assert view["layout"]["xaxis"]["title"]["text"] == "Energy (J)"
+    runs = load(campaign).runs.query("workload == 'cg_2400MHz'")
+    joules = runs.groupby("run").energy_j.sum()
+    [series], place = view["series"], view["y"]["names"].index("cg_2400MHz")
+    half_j = joules.sem() * stats.t.ppf(0.975, 1)
+    assert series["x"][place] == pytest.approx(joules.mean())
+    assert series["high"][place] == pytest.approx(joules.mean() + half_j)
+    assert "broken" not in dots(view)
 
 
 def test_a_frequency_sweep_has_a_line_for_each_workload(campaign):
-    view = figures(campaign / "report.html")["Mean power by frequency"]["views"][1]
-    assert len(view["data"]) == 2
-    sweep = next(trace for trace in view["data"] if trace["name"] == "cg")
+    view = figures(campaign / "report.html")["One solution by frequency"]["views"][2]
+    assert (view["name"], len(view["series"])) == ("Mean power (W)", 2)
+    sweep = next(series for series in view["series"] if series["name"] == "cg")
     assert sweep["x"] == [1200, 2400]
-    assert sweep["y"] == pytest.approx([130, 160], rel=0.01)
+    assert sweep["y"] == pytest.approx([2 * 130, 2 * 160], rel=0.01)
 
 
 def test_compare_and_ablate_leave_their_figures_until_the_dataset_changes(campaign, tmp_path):
     drawn = figures(campaign / "report.html")
-    assert drawn["Cleaning ablation"]["views"][0]["data"][0]["text"] == ["raw", "t", "s", "ts"]
-    by_server = drawn["Error by server and model"]["views"][0]["data"]
+    assert list(dots(drawn["Cleaning ablation"]["views"][0])) == ["raw", "t", "s", "ts"]
+    by_server = drawn["Error by server and model"]["views"][0]["series"]
     assert [trace["name"] for trace in by_server] == ["linear", "xgboost"]
 
     build_dataset(shutil.copytree(campaign, tmp_path / "copy"), Options(steps="t"))
@@ -105,7 +113,7 @@ def test_a_long_trace_keeps_its_spike_and_its_gap(fleet):
         f"n{i}" for i in range(1, 7)
     ]
     for view in drawn["Power over time"]["views"]:
-        time_s, watts = lines(view)["wall_w"]
+        time_s, watts = lines(view)["wall_w (thinned)"]
         assert len(watts) < 101_000
         assert np.nanmax(watts) == labs.SPIKE_W
         assert time_s[np.nanargmax(watts)] == pytest.approx(T0 + 50_000, abs=0.01)
@@ -142,7 +150,7 @@ def test_variants_have_a_front_for_each_size_and_learning_curves(variants):
     for view, (size, runs) in zip(
         drawn["Pareto front"]["views"], load(variants).runs.groupby("size"), strict=True
     ):
-        front = view["data"][1]
+        front = view["series"][1]
         assert view["name"] == f"size {size}"
         assert front["x"][0] == runs.runtime_s.min()
         assert front["y"][-1] == runs.energy_j.min()
@@ -156,7 +164,7 @@ def test_a_campaign_with_no_meter_says_so(tmp_path):
 
 def test_a_replay_needs_no_dataset(replay):
     assert list(figures(replay / "report.html")) == ["Pareto front", "The search"]
-    assert "Measurements 12" in verdict(replay / "report.html")
+    assert "9 measurements, of which 0 failed" in verdict(replay / "report.html")
 
 
 def test_the_same_data_gives_the_same_bytes_anywhere(campaign, tmp_path):
