@@ -30,6 +30,7 @@ from harness.publishing.datasheet import write_datasheet
 from harness.publishing.descriptors import Contents, write_descriptors
 from harness.publishing.merge import Merged, build_tables, export_csv
 from harness.publishing.plain_tables import GivenTables
+from harness.publishing.privacy import Censor
 from harness.publishing.recordings import GivenRecordings
 from harness.publishing.results import Published
 
@@ -123,11 +124,18 @@ def write_deposit(
         manifest=manifest,
         sources=given.paths,
         aliases={source: dict(sorted(found.items())) for source, found in given.aliases.items()},
-        names={k: sorted(censor.published(k).values()) for k in ("workload", "phase", "channel")}
-        | {"parameter or metric": sorted(censor.published("column").values())},
+        names=_public_names(censor),
         withheld=sorted(censor.withheld),
         notes=[*given.notes, *merged.differences, *notes],
     )
+
+
+def _public_names(censor: Censor) -> dict[str, list[str]]:
+    kinds = {kind: kind for kind in ("workload", "phase", "channel")}
+    kinds["parameter or metric"] = "column"
+    if censor.published("status"):
+        kinds["status"] = "status"
+    return {title: sorted(censor.published(kind).values()) for title, kind in kinds.items()}
 
 
 def _check_described(about: About, merged: Merged) -> None:

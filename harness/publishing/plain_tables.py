@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 from harness.core.channel import Origin
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError
-from harness.core.journal import SYNC_PHASES, Status
 from harness.dataset.current import dataset_holding
 from harness.dataset.manifest import TABLE_FILE
 from harness.dataset.metadata import TABLE
@@ -29,18 +28,8 @@ from harness.tables.arrow_files import arrow_sink
 from harness.tables.columns import classify
 from harness.tables.times import is_date
 
-# These tell which rows count, and which side of a split they are on.
-OWN_WORDS = {
-    *get_args(Status),
-    *get_args(Origin),
-    *SYNC_PHASES,
-    "train",
-    "test",
-    "true",
-    "false",
-    "yes",
-    "no",
-}
+# Flags, origins and the sides of a split identify nobody, and a model needs them.
+OWN_WORDS = {*get_args(Origin), "train", "test", "true", "false", "yes", "no"}
 
 
 class GivenTables:
@@ -103,8 +92,8 @@ class GivenTables:
             return _mapped(cells, partial(censor.value, name)) if is_private else cells
         if name in ("workload", workload_column(rows.frame, ())):
             return _mapped(cells, lambda text: censor.name("workload", str(text)))
-        if name == "phase":
-            return _mapped(cells, lambda text: censor.name("phase", str(text)))
+        if name in ("phase", "status"):  # their words say which rows count
+            return _mapped(cells, lambda text: censor.name(name, str(text)))
         return _mapped(cells, partial(self._value, name))
 
     def _value(self, column: str, text: Scalar) -> Scalar:

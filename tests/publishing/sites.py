@@ -109,6 +109,7 @@ def readings():
     columns = {"host": np.resize(NODES, 80), "application": np.repeat(names, 10)}
     columns |= {"cpu_pct": cpu_pct, "power_w": (90 + cpu_pct + rng.normal(0, 3, 80)).round(1)}
     private = {"remark": SPILL, "user": "jkowalski", "pin": 48151623, "rx 203.0.113.77": 1}
+    private |= {"origin": "dunnart", "source": "numbat", "status": "done on quokka-7"}
     return pd.DataFrame(columns | private)
 
 

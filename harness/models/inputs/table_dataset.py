@@ -53,7 +53,7 @@ def read_rows(file: Path) -> Rows:
     rows = open_file(file, ["power_w"]).whole()
     frame = rows.frame
     if "origin" in frame and not frame["origin"].isin(get_args(Origin)).all():
-        frame[unused("origin", frame.columns, "own")] = frame.pop("origin")
+        frame.rename(columns={"origin": unused("origin", frame.columns, "own")}, inplace=True)
     if "origin" not in frame:
         frame["origin"] = rows.origin
     return rows
