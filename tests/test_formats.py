@@ -63,6 +63,6 @@ def test_a_tuning_is_reported(stored):
     assert "Pareto" in (stored / "report.html").read_text()
 
 
-@examples("deposit.zip")
+@examples("deposit.zip", "table-deposit.zip")
 def test_a_deposit_verifies(stored):
     assert "Verified" in harness("verify", stored).stdout
