@@ -102,11 +102,14 @@ class Sanitiser:
     def write(self, folder: Path) -> None:
         """Write the public journal and raw streams into `folder`."""
         (folder / "raw").mkdir(parents=True)
-        entries = filter(None, map(self._entry, self._recording.entries))
-        (folder / JOURNAL).write_bytes(msgspec.json.Encoder().encode_lines(entries))
+        entries = [entry for entry in map(self._entry, self._recording.entries) if entry]
         for stream in self._recording.of(Stream):
             public = self._files[stream.file]
-            _copy_rows(self._recording, stream, folder / public.file, public)
+            if count := _copy_rows(self._recording, stream, folder / public.file, public):
+                entries.append(
+                    Note("damaged_lines_kept_back", {"stream": public.name, "count": count})
+                )
+        (folder / JOURNAL).write_bytes(msgspec.json.Encoder().encode_lines(entries))
 
     def options(self, options: Options) -> Options:
         """Return a dataset's options, with public names in them."""
@@ -349,10 +352,13 @@ def _header(stream: Stream) -> list[str]:
     return ["t_ns", *(channel.key for channel in stream.channels)]
 
 
-def _copy_rows(recording: Recording, stream: Stream, copy: Path, public: Stream) -> None:
-    """Copy the sound lines under a new header. A damaged one could hold any text."""
+def _copy_rows(recording: Recording, stream: Stream, copy: Path, public: Stream) -> int:
+    """Copy the sound lines under a new header, and count the others, which could hold any text."""
+    notes: list[Note] = []
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(_header(public))
     with copy.open("wb") as out:
         out.write(header.getvalue().encode())
-        out.writelines(lines.text for lines in sound_lines(recording, stream, []))
+        out.writelines(lines.text for lines in sound_lines(recording, stream, notes))
+    counts = (note.fields["count"] for note in notes if note.code == "damaged_lines")
+    return sum(count for count in counts if isinstance(count, int))

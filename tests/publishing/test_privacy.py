@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import harness as api
-from harness.core.errors import ConfigError, DataError
+from harness.core.errors import ConfigError
 from harness.core.journal import NodeFacts, Stream
 from harness.core.machine import Machine
 from harness.core.notes import Note, free_text
@@ -82,16 +82,16 @@ def test_a_secret_or_a_redacted_word_in_the_description_is_refused(
     assert not any(tmp_path.iterdir())
 
 
-def test_text_in_a_raw_stream_stops_publishing_and_a_torn_line_stays_behind(tmp_path):
+def test_a_torn_or_damaged_raw_line_stays_behind(tmp_path):
     source = sites.record(tmp_path / "r")
     with (stream := source / "raw/probe-quokka-7.csv").open("a") as file:
         file.write("1,hunter2")
     publish([source], tmp_path / "torn")
     assert sites.leaks(tmp_path / "torn", ["hunter2"]) == set()
     stream.write_text(stream.read_text() + ",1,1\n")
-    with pytest.raises(DataError, match="build_dataset"):
-        publish([source], tmp_path / "out")
-    assert not list(tmp_path.glob("*out*"))
+    publish([source], tmp_path / "out")
+    assert sites.leaks(tmp_path / "out", ["hunter2"]) == set()
+    assert "node01-probe had 1 damaged line" in (tmp_path / "out/README.md").read_text()
 
 
 @given(st.from_regex(r"[A-Za-z]{2,6}[0-9!#][A-Za-z0-9]{2,8}", fullmatch=True))

@@ -3,6 +3,7 @@
 Its rows become `samples`, with the columns that the table has. `runs` and `phases` are empty.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -53,10 +54,10 @@ def read_rows(file: Path) -> Rows:
     rows = open_file(file, ["power_w"]).whole()
     frame = rows.frame
     if "origin" in frame and not frame["origin"].isin(get_args(Origin)).all():
-        frame.rename(columns={"origin": unused("origin", frame.columns, "own")}, inplace=True)
+        frame = frame.rename(columns={"origin": unused("origin", frame.columns, "own")})
     if "origin" not in frame:
-        frame["origin"] = rows.origin
-    return rows
+        frame = frame.assign(origin=rows.origin)
+    return replace(rows, frame=frame)
 
 
 def described(rows: Rows) -> dict[str, Column]:
