@@ -14,9 +14,10 @@ import msgspec
 
 from harness.core.channel import Channel
 from harness.core.errors import LabError
-from harness.core.notes import Note
+from harness.core.formatting import listed, shortened
+from harness.core.notes import Note, without_repeats
 from harness.core.plan import PlannedRun
-from harness.core.remedies import option
+from harness.core.remedies import command, option
 from harness.lab.cluster import in_parallel
 from harness.lab.remote import Probe
 
@@ -245,7 +246,11 @@ def require_sound(findings: Iterable[Finding]) -> list[Note]:
     found = list(findings)
     if faults := [(f, names) for f, names in merged(found) if f.level == "fault"]:
         last, subjects = faults[-1]
-        lines = [*map(str, notes_of(found, "fault")[:-1]), f"{', '.join(subjects)}: {last.detail}"]
-        raise LabError("\n".join(lines), last.remedy)
+        notes = notes_of(found, "fault")
+        if len(grouped := without_repeats(dict(enumerate(notes)))) < len(notes):
+            lines = [shortened(note.text) for note in grouped.values()]
+            raise LabError("\n".join(lines), f"{command('check')} lists each fault")
+        lines = [shortened(note.text) for note in notes[:-1]]
+        raise LabError("\n".join([*lines, f"{listed(subjects)}: {last.detail}"]), last.remedy)
     figures = {"findings": msgspec.to_builtins([finding.document() for finding in found])}
     return [*notes_of(found, "warning"), Note("quick_check_passed", level="info", figures=figures)]

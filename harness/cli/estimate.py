@@ -1,5 +1,6 @@
 """`harness estimate`."""
 
+import sys
 from pathlib import Path
 
 import click
@@ -31,6 +32,8 @@ def estimate_command(
 
     With no lab.toml, the node is this machine.
     """
+    if sys.stderr.isatty():
+        tell("Loading the model and reaching the node. Ctrl-C ends the estimates.")
     result = estimate(
         model_path,
         lab=lab,

@@ -176,12 +176,10 @@ def _channels(metadata: Metadata) -> Iterator[Block]:
     whole = Table(f"Channels{mark}; * is the node's power", headers, rows)
     targets = sorted((c for c in channels if c.target), key=lambda c: -(c.mean or 0))
     yield Detail(whole) if targets else whole
-    count = len(channels) - len(targets)
-    others = f", beside {plural(count, 'other channel')}" if count else ""
     if len(targets) > 1:
         rows = [[c.node, c.name, c.samples, c.mean] for c in targets]
         headers = ["node", "channel", "readings", "mean W"]
-        yield Brief(Table(f"Power{mark}, the highest first{others}", headers, rows))
+        yield Brief(Table(f"Power{mark}, the highest first", headers, rows))
     elif targets:
         [only] = targets
         mean = "" if only.mean is None else f": {number(only.mean)} W on average"

@@ -7,8 +7,10 @@ import pytest
 from click.testing import CliRunner
 
 from harness.campaign import proof
+from harness.campaign.preflight import Finding, require_sound
 from harness.cli import progress as shown
 from harness.cli.main import COMMANDS, main
+from harness.core.errors import LabError
 from harness.core.formatting import shortened
 from harness.core.notes import Note
 from harness.core.progress import Progress
@@ -128,3 +130,14 @@ def test_a_log_gets_progress_and_is_not_flooded(monkeypatch, capsys):
             lines += capsys.readouterr().err.splitlines()
     assert "Scoring: 999 of 1000" in lines and len(lines) < 30
     assert sum("was stuck" in line for line in lines) == shown.BURST_NOTES
+
+
+def test_a_rack_that_cannot_be_reached_is_one_line():
+    reasons = {f"n{n}": f"cannot reach 10.0.0.{n}" for n in range(200)} | {"odd": "no key"}
+    faults = [
+        Finding("login", node, "fault", Note("host_failed", {"error": why}, node=node))
+        for node, why in reasons.items()
+    ]
+    with pytest.raises(LabError, match=r"^n0.*199 more like it.*\nodd.*no key") as caught:
+        require_sound(faults)
+    assert len(str(caught.value).splitlines()) == 2
