@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST ?= .system/oldest
+COMPILE := $(BIN)/uv pip compile pyproject.toml --no-header --no-annotate --no-python-downloads
+EXTRAS := --extra dask --extra modbus --extra visa --extra sklearn
 
-.PHONY: demo test lint benchmarks system-deps lock
+.PHONY: demo test test-oldest lint benchmarks system-deps lock
 
 demo: $(VENV)/run.stamp
 	$(BIN)/harness campaign npb
 
 test: $(VENV)/dev.stamp
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+test-oldest: $(OLDEST)/test.stamp
+	$(OLDEST)/bin/pytest -n 2 --dist loadgroup -m "not system" $(ARGS)
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
@@ -23,8 +29,9 @@ system-deps:
 	.ci/system-deps
 
 lock: $(VENV)/dev.stamp
-	$(BIN)/uv pip compile --quiet --all-extras --universal --python-version 3.11 \
-		--no-header --no-annotate pyproject.toml -o requirements.lock
+	$(COMPILE) --quiet --all-extras --universal --python-version 3.11 -o requirements.lock
+	$(COMPILE) $(EXTRAS) --python-version 3.13 --resolution lowest-direct --no-deps | \
+		$(COMPILE) $(EXTRAS) --python-version 3.13 --extra test -c - --quiet -o requirements-oldest.lock
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -36,3 +43,8 @@ $(VENV)/run.stamp: pyproject.toml requirements.lock | $(BIN)/python
 $(VENV)/dev.stamp: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c requirements.lock -e '.[dev,dask]'
 	touch $@ $(VENV)/run.stamp
+
+$(OLDEST)/test.stamp: pyproject.toml requirements-oldest.lock
+	.system/usr/bin/python3.13 -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet -c requirements-oldest.lock -e '.[test,dask]'
+	touch $@

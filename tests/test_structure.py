@@ -2,10 +2,13 @@
 
 import ast
 import graphlib
+import tomllib
 from collections import Counter
 
 import grimp
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from harness.cli.main import COMMANDS
 from tests.support import ROOT
@@ -50,3 +53,18 @@ def test_tests_do_not_import_benchmarks():
         if isinstance(node, ast.Import | ast.ImportFrom) and " benchmarks" in ast.unparse(node)
     ]
     assert importing == []
+
+
+def test_ci_installs_each_declared_minimum():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lists = [project["dependencies"], *project["optional-dependencies"].values()]
+    minimums = {
+        wanted.name: Version(bound.version)
+        for wanted in (Requirement(text) for texts in lists for text in texts)
+        for bound in wanted.specifier
+        if bound.operator == ">=" and (not wanted.marker or wanted.marker.evaluate())
+    }
+    pins = dict(
+        line.split("==") for line in (ROOT / "requirements-oldest.lock").read_text().split()
+    )
+    assert {name: Version(pins.get(name, "0")) for name in minimums} == minimums, "run `make lock`"

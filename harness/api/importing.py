@@ -12,11 +12,15 @@ from harness.api.arguments import as_list, one_name
 from harness.api.dataset_options import DatasetOptions, parse_options
 from harness.api.finish import Finished, finish
 from harness.api.paths import PathName, as_path, as_paths
+from harness.api.reports import REPORT
+from harness.core.calls import hold
 from harness.core.config import seconds
 from harness.core.errors import ConfigError, DataError, suggest
 from harness.core.files import PACKAGE, file_errors, result_directory
 from harness.core.progress import OnProgress, Progress
+from harness.core.recording import JOURNAL, RAW, read_recording
 from harness.core.remedies import command, option
+from harness.core.scratch import in_use, is_scratch, locked_folder
 from harness.importers.energy import EnergyKind
 from harness.importers.folders import runs_in
 from harness.importers.log import ImportOptions
@@ -83,7 +87,10 @@ def import_logs(
     if not title and directory and len(logs) > 1:
         title = directory.name  # not the files' own folder, which may be a person's home
     stem = title or logs[0].path.name.partition(".")[0]
-    directory = result_directory(directory, f"import-{stem}")
+    unfinished = directory if directory and _is_unfinished(directory) else None
+    directory = unfinished or result_directory(directory, f"import-{stem}")
+    if unfinished and not hold(locked_folder(unfinished)):
+        raise in_use(unfinished)
     # The recording's header names the target, whichever way `power` spelt it.
     chosen = replace(chosen, power=[])
     if progress:
@@ -100,6 +107,14 @@ def import_logs(
         error.remedy = f"{error.remedy}; {go_on}" if error.remedy else go_on
         error.args = (error.problem, error.remedy)
         raise
+
+
+def _is_unfinished(directory: Path) -> bool:
+    """Return whether an import has put its raw files here and then stopped, as when killed."""
+    if (directory / JOURNAL).is_file():
+        is_import = read_recording(directory).header.kind == "import"
+        return is_import and not (directory / REPORT).exists()
+    return (directory / RAW).is_dir() and any(map(is_scratch, directory.iterdir()))
 
 
 def _example(name: object) -> str | None:

@@ -74,6 +74,9 @@ def system_fault(error: Exception, arguments: Iterable[object]) -> HarnessError 
     if is_out_of_memory(error):
         problem = "there is too little memory"
         remedy = "free some, raise the limit on it, or give less data"
+    elif type(error).__name__ == "TerminatedWorkerError":  # joblib's, which is slow to import
+        problem = "a worker process was killed, as Linux does when memory runs out"
+        remedy = "free some memory, or give less data"
     elif isinstance(error, OSError) and error.errno is not None:
         paths = str(error.filename or paths)
         problem = os.strerror(error.errno) if error.errno in _REMEDIES else str(error.strerror)

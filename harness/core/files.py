@@ -130,12 +130,16 @@ def result_directory(out: Path | None, title: str, *, simulated: bool = False) -
     if is_folder and not hold(locked_folder(out)):
         raise in_use(out)
     if not is_folder or not _is_empty(out):
-        raise ConfigError(
-            f"{out} already exists and is never overwritten", f"give another {option('out')}"
-        )
+        raise occupied(out)
     if out.exists():
         require_writable(out)
     return out
+
+
+def occupied(out: Path) -> ConfigError:
+    """Return the error for a result directory that holds something."""
+    remedy = f"give another {option('out')}"
+    return ConfigError(f"{out} already exists and is never overwritten", remedy)
 
 
 def unused_directories(title: str, *, simulated: bool = False) -> Iterator[Path]:

@@ -1,5 +1,7 @@
 """From other tools' files to a result directory, all of it or nothing."""
 
+import filecmp
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -8,10 +10,11 @@ from pathlib import Path
 import msgspec
 
 from harness.core.errors import ConfigError, DataError, suggest
-from harness.core.journal import SYNC_PHASES
+from harness.core.files import occupied
+from harness.core.journal import SYNC_PHASES, Entry, SessionEnd, SessionStart
 from harness.core.notes import Note
 from harness.core.plan import Plan
-from harness.core.recording import JOURNAL, RAW, is_simulated_stream
+from harness.core.recording import JOURNAL, RAW, is_simulated_stream, read_recording
 from harness.core.remedies import option, quoted_option
 from harness.core.scratch import scratch_folder
 from harness.core.writer import Writer, new_header
@@ -46,17 +49,39 @@ def write_recording(
     title: str = "",
     options: Options | None = None,
 ) -> None:
-    """Write a recording to `out`, which must be empty. The default title is the first log's."""
+    """Write a recording to `out`. The default title is the first log's.
+
+    If `out` holds just this recording already, as after a kill, it is left as it is.
+    """
     # Inside `out`, which may be the only place to write, a mount or the working directory.
     try:
         with scratch_folder(out / RAW) as folder:
             _write(folder, sources, settings, event_files, title, options)
-            (folder / RAW).rename(out / RAW)
-            (folder / JOURNAL).rename(out / JOURNAL)
+            if not (out / RAW).exists():
+                (folder / RAW).rename(out / RAW)
+            elif not _is_same(folder, out):
+                raise occupied(out)
+            if not (out / JOURNAL).exists():
+                (folder / JOURNAL).rename(out / JOURNAL)
     except OSError as error:
         if error.filename == str(out / RAW):
             error.filename = str(out)
         raise
+
+
+def _is_same(new: Path, old: Path) -> bool:
+    """Return whether two recordings differ only in their dates. `old` may lack its journal."""
+
+    def said(path: Path) -> list[Entry]:
+        entries = read_recording(path).entries
+        return [entry for entry in entries if not isinstance(entry, SessionStart | SessionEnd)]
+
+    names = sorted(os.listdir(new / RAW))
+    return (
+        (not (old / JOURNAL).exists() or said(old) == said(new))
+        and sorted(os.listdir(old / RAW)) == names
+        and filecmp.cmpfiles(old / RAW, new / RAW, names, shallow=False)[0] == names
+    )
 
 
 def _write(
