@@ -1,4 +1,4 @@
-"""Seeded faults on the four-node SSH test bed, each followed by `resume`. Needs root."""
+"""Seeded faults in each command on the four-node SSH test bed, and then `resume`. Needs root."""
 
 import sys
 import tempfile
@@ -8,27 +8,29 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from tests.faults import FAULTS, Trial
+from tests.faults import COMMANDS, FAULTS, Trial
 
 # A trial mostly waits, for patterns and for outages.
 AT_ONCE = 3
 
 
 def survives(seed: int) -> bool:
-    fault = FAULTS[seed % len(FAULTS)]
+    # The two counts have no common factor, so the seeds go through every pair in turn.
+    command, fault = COMMANDS[seed % len(COMMANDS)], FAULTS[seed % len(FAULTS)]
     with tempfile.TemporaryDirectory() as folder:
         try:
-            Trial(Path(folder), [fault], seed).run()
+            Trial(Path(folder), [fault], seed, command).run()
         except AssertionError:
-            print(f"seed {seed}, {fault}:\n{traceback.format_exc()}", file=sys.stderr)
+            print(f"seed {seed}, {command}, {fault}:\n{traceback.format_exc()}", file=sys.stderr)
             return False
     return True
 
 
 def measure(quick: bool) -> Iterator[Figure]:
-    trials = AT_ONCE if quick else 50
+    trials = 2 * len(COMMANDS) * (1 if quick else len(FAULTS))
     with ProcessPoolExecutor(AT_ONCE) as pool:
-        passed = sum(pool.map(survives, range(trials)))
-    yield Figure(
-        f"trials of {trials} that lost nothing", passed, "", goal="all", met=passed == trials
-    )
+        survived = list(pool.map(survives, range(trials)))
+    for number, command in enumerate(COMMANDS):
+        own = survived[number :: len(COMMANDS)]
+        what = f"{command}: trials of {len(own)} that lost nothing"
+        yield Figure(what, sum(own), "", goal="all", met=all(own))

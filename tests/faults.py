@@ -1,6 +1,7 @@
-"""One seeded trial: a campaign on the SSH test bed meets a fault, and is then resumed."""
+"""One seeded trial: a command on the SSH test bed meets a fault, and is then resumed."""
 
 import contextlib
+import json
 import os
 import random
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 import harness
 from harness.core.journal import Gap, RunEnd, RunStart, SessionStart
 from harness.core.lab import load_lab
+from harness.core.notes import Note
 from harness.sim.lab import Simulator
 from tests import sysfs
 from tests.support import HARNESS
@@ -26,8 +28,10 @@ FAULTS = (
     "full disk",
     "stepped clock",
 )
-REPETITIONS = 2
+COMMANDS = ("campaign", "measure", "tune", "resume --repeat")
+RUNS = 2
 RUN_S = 3
+BUSY = f"timeout {RUN_S} sh -c 'while :; do :; done'; true"
 OUTAGE_S = 11
 CAMPAIGN_S = 20
 # The controller's wall clock is moved by the seconds in a file. The host's is never touched.
@@ -56,7 +60,8 @@ def private_disk(folder):
 
 
 class Trial:
-    def __init__(self, folder, faults, seed):
+    def __init__(self, folder, faults, seed, command="campaign"):
+        self.command = command
         self.folder, self.faults, self.random = folder, faults, random.Random(seed)
         self.step = folder / "clock-step"
         self.flushed = {}
@@ -67,7 +72,6 @@ class Trial:
         self.step.write_text("0")
         roots = [sysfs.cpufreq(folder / f"root{i}") for i in range(1, 5)]
         settings = [sysfs.snapshot(root) for root in roots]
-        busy = workload(folder / "busy", f"timeout {RUN_S} sh -c 'while :; do :; done'; true")
         with (
             running_bed(folder / "bed") as self.bed,
             self.bed.entered(),
@@ -77,10 +81,7 @@ class Trial:
             self.out = self.disk / "out"
             top = f"{meter_tables(self.meters.lab.meters)}[campaign]\nwarmup = false\n"
             lab = self.bed.lab(folder / "lab.toml", top, f'sysroot = "{folder}/root{{index}}"')
-            options = ["--lab", lab, "--repeat", REPETITIONS, "--set", "freq=1.2GHz"]
-            with self._start(
-                "campaign", busy, "--out", folder / "disk/out", *options
-            ) as controller:
+            with self._start(*self._arguments(lab)) as controller:
                 try:
                     self._meet_faults(controller)
                 finally:
@@ -91,6 +92,27 @@ class Trial:
             wait_until(lambda: not self.bed.strays(), "the nodes are clean", 30)
             assert [sysfs.snapshot(root) for root in roots] == settings
             self._verify()
+
+    def _arguments(self, lab):
+        """Return the command that meets the faults. Each makes `RUNS` runs in all."""
+        out = self.folder / "disk/out"
+        options = ["--out", out, "--lab", lab, "--set", "freq=1.2GHz"]
+        if self.command == "measure":
+            return ["measure", BUSY, f"{BUSY}; true", *options, "--set", "on=all", "--repeat", 1]
+        if self.command == "tune":
+            busy = workload(self.folder / "busy", BUSY + " {x}", "[parameters]\nx = [1, 2]")
+            return ["tune", busy, *options, "--budget", RUNS]
+        campaign = ["campaign", workload(self.folder / "busy", BUSY), *options]
+        if self.command == "campaign":
+            return [*campaign, "--repeat", RUNS]
+        with self._start(*campaign, "--repeat", 1, "--no-model") as first:
+            assert first.wait(300) == 0, self._log()
+        return ["resume", out, "--repeat", RUNS]
+
+    def _has_begun(self):
+        if self.command == "resume --repeat":
+            return any(note.code == "campaign_extended" for note in journal(self.out, Note))
+        return bool(journal(self.out, SessionStart))
 
     def _emulated_lab(self):
         tables = [{"name": f"wall{i}", "driver": "wattsup", "node": f"n{i}"} for i in (1, 2, 3)]
@@ -112,9 +134,7 @@ class Trial:
         return (self.folder / "log").read_text()
 
     def _meet_faults(self, controller):
-        wait_until(
-            lambda: journal(self.out, SessionStart) or controller.poll() is not None, "it records"
-        )
+        wait_until(lambda: self._has_begun() or controller.poll() is not None, "it records")
         time.sleep(self.random.uniform(0, CAMPAIGN_S))
         files = [self.out / "journal.jsonl", *self.out.glob("raw/*.csv")]
         self.flushed = {path: path.read_bytes().rpartition(b"\n")[0] for path in files}
@@ -152,14 +172,20 @@ class Trial:
             assert path.read_bytes().startswith(flushed), f"{path.name} lost flushed lines"
         dataset = harness.load(self.out)
         runs = dataset.runs
-        assert sorted(set(runs["run"])) == list(range(1, REPETITIONS + 1))
-        assert not runs.duplicated(["run", "node"]).any()
+        assert sorted(set(runs["index"])) == list(range(RUNS)), runs
+        assert not runs.duplicated(["index", "node"]).any()
+        if self.command in ("campaign", "resume --repeat"):
+            assert sorted(set(runs["run"])) == list(range(1, RUNS + 1))
+        if self.command == "tune":
+            tuning = json.loads((self.out / "tuning.json").read_text())
+            assert [row["status"] for row in tuning["history"]] == ["ok"] * RUNS, tuning
+            assert tuning["best"], tuning
         assert set(runs["status"]) == {"ok"}, runs
         assert runs["duration_s"].between(RUN_S - 0.1, RUN_S + 2).all(), runs
         assert runs["mean_power_w"].between(50, 130).all(), runs
         index_of = {start.attempt: start.index for start in journal(self.out, RunStart)}
         good = [index_of[end.attempt] for end in journal(self.out, RunEnd) if end.status == "ok"]
-        assert sorted(good) == list(range(REPETITIONS)), "a finished run was repeated"
+        assert sorted(good) == list(range(RUNS)), "a finished run was repeated"
         meter_of = {"n1": "wall1", "n2": "wall2", "n3": "wall3", "n4": "bmc"}
         for gap in journal(self.out, Gap):
             for row in runs.itertuples():
