@@ -104,6 +104,8 @@ def import_logs(
             f"the logs are imported, in {directory}, so go on with "
             f"{command('dataset', directory)} and the option that you choose"
         )
+        if isinstance(error.__cause__, OSError | MemoryError):
+            go_on = f"the same import into {directory} then goes on"
         error.remedy = f"{error.remedy}; {go_on}" if error.remedy else go_on
         error.args = (error.problem, error.remedy)
         raise

@@ -1,6 +1,7 @@
 """Publishing result directories as a deposit, and verifying one."""
 
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from harness.core.files import file_errors, result_directory
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, announce
 from harness.core.remedies import option
+from harness.dataset.metadata import DIRECTORY
 from harness.publishing.about import read_about
 from harness.publishing.baseline import BaselineChoice
 from harness.publishing.deposit import write_deposit
@@ -101,7 +103,12 @@ def verify(
     Damage is not an error: see the result's `ok` and `problems`. `out` keeps the rebuilt tables.
     """
     kept = None if out is None else result_directory(as_path(out, "out"), "")
-    return check_deposit(as_path(deposit, "deposit"), kept, retrain=retrain, progress=progress)
+    try:
+        return check_deposit(as_path(deposit, "deposit"), kept, retrain=retrain, progress=progress)
+    except BaseException:
+        if kept:  # half a table must not pass for one
+            shutil.rmtree(kept / DIRECTORY, ignore_errors=True)
+        raise
 
 
 def _baseline_choice(model: str | None, target: str | None, features: list[str]) -> BaselineChoice:

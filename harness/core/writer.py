@@ -245,6 +245,8 @@ class Writer:
     def check(self) -> None:
         """Raise if the disk has failed. Nothing is written after that, so no file has a hole."""
         if self._error is not None:
+            if self._header and self._header.kind == "import":
+                raise self._error  # an import keeps nothing, and is not resumed
             raise LabError(
                 f"cannot write to {self.path}: {self._error.strerror}. All data so far is kept",
                 f"make room, then run {command('resume', self.path)}",

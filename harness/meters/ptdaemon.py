@@ -35,14 +35,14 @@ FIGURE = re.compile(r"-?[0-9]+\.[0-9]+|-?nan|-?inf", re.IGNORECASE)
 _unstopped: set[tuple[str, int]] = set()
 
 
-class Sample(NamedTuple):
+class PtdSample(NamedTuple):
     clock_ns: int
     """On the daemon's clock, whose zone is not known."""
     parts: list[list[float | None]]
     """Watts, volts and amperes: of the whole analyser, then of each of its channels."""
 
 
-def decode(line: str) -> Sample | Note:
+def decode(line: str) -> PtdSample | Note:
     """Return the sample in a log line, or a note of what else the line is."""
     if message := re.fullmatch(rf"{STAMP},(NOTICE|WARNING|ERROR),(.*)", line):
         if message[2] == "ERROR":
@@ -57,7 +57,7 @@ def decode(line: str) -> Sample | Note:
         with suppress(ValueError):
             clock = datetime.strptime(head[1], "%m-%d-%Y %H:%M:%S.%f").replace(tzinfo=UTC)
             values = [[_value(text) for text in part] for part in parts]
-            return Sample(round(clock.timestamp() * 1e3) * 10**6, values)
+            return PtdSample(round(clock.timestamp() * 1e3) * 10**6, values)
     return Note("ptdaemon_line_unreadable")
 
 
@@ -112,7 +112,7 @@ class Analyser:
             time.sleep(FETCH_S)
             asked_ns = time.monotonic_ns()
             decoded = list(map(decode, self._fetch()))
-            samples = [item for item in decoded if isinstance(item, Sample)]
+            samples = [item for item in decoded if isinstance(item, PtdSample)]
             self._notes = [*self._notes, *(i for i in decoded if isinstance(i, Note))][-20:]
             clocks_ns = [sample.clock_ns for sample in samples]
             stamps = self._clock.place(clocks_ns, asked_ns, time.monotonic_ns())
@@ -132,7 +132,7 @@ class Analyser:
             self._fetches.pop(0)
         raise LabError("this PTDaemon cannot send its log lines (RL)", "use a newer version")
 
-    def _reading(self, sample: Sample, stamp_ns: int) -> Reading:
+    def _reading(self, sample: PtdSample, stamp_ns: int) -> Reading:
         node, notes, self._notes = self._driver.node, self._notes, []
         notes += polarity(node, (watts for watts, _, _ in sample.parts))
         if len(sample.parts) == 1:  # the ranges are those of one channel

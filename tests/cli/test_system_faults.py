@@ -234,3 +234,26 @@ def in_xgboost():
 def test_each_librarys_lack_of_memory_is_an_error_with_the_path(tmp_path, work):
     with pytest.raises(harness.HarnessError, match=f"^{tmp_path}: there is too little memory"):
         file_errors()(lambda data: work())(tmp_path)
+
+
+@pytest.mark.system
+def test_a_disk_that_fills_at_any_point_leaves_no_partial_file(inputs, tmp_path):
+    script = """
+import pathlib, shutil, subprocess, sys, harness, pandas
+from tests.cli.test_system_faults import OFFLINE
+inputs, disk = map(pathlib.Path, sys.argv[1:])
+for kib in (4, 8, 12, 16, 24, 48):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={kib}k", "none", disk], check=True)
+    for name in ("import", "verify"):
+        try:
+            OFFLINE[name](inputs, disk / name)
+            assert kib > 16
+        except harness.ConfigError as error:
+            assert f"{disk / name}" in error.problem and "No space left" in error.problem, error
+        assert not list(disk.rglob(".*"))
+        for table in disk.rglob("*.parquet"):
+            pandas.read_parquet(table)
+        shutil.rmtree(disk / name, ignore_errors=True)
+"""
+    prefix = [program("unshare"), "--mount", "--map-root-user"]
+    subprocess.run([*prefix, sys.executable, "-c", script, inputs, tmp_path], cwd=ROOT, check=True)
