@@ -181,7 +181,7 @@ class Trial:
             assert [row["status"] for row in tuning["history"]] == ["ok"] * RUNS, tuning
             assert tuning["best"], tuning
         assert set(runs["status"]) == {"ok"}, runs
-        assert runs["duration_s"].between(RUN_S - 0.1, RUN_S + 2).all(), runs
+        assert runs["runtime_s"].between(RUN_S - 0.1, RUN_S + 2).all(), runs
         assert runs["mean_power_w"].between(50, 130).all(), runs
         index_of = {start.attempt: start.index for start in journal(self.out, RunStart)}
         good = [index_of[end.attempt] for end in journal(self.out, RunEnd) if end.status == "ok"]
@@ -192,4 +192,5 @@ class Trial:
                 if gap.end_ns and gap.stream == meter_of[row.node]:
                     readings_s = dataset.samples.query("node == @row.node")["time_s"]
                     inside = readings_s.between(row.start_s, row.end_s).sum()
-                    assert inside >= RUN_S - 1, f"the energy of {row} spans {gap}"
+                    starts = max(row.duration_s // RUN_S, 1)  # `measure` loops its commands
+                    assert inside >= (RUN_S - 1) * starts, f"the energy of {row} spans {gap}"
