@@ -122,7 +122,9 @@ def parquet_batches(path: Path, choose: ChooseColumns = list) -> Iterator[pa.Tab
             yield file.read(names)
         elif rows <= min(PAGE_ROWS, BATCH_ROWS):
             groups = (file.read(names[at : at + 32]) for at in range(0, len(names), 32))
-            yield pa.table([column for group in groups for column in group.columns], names=names)
+            # A column is read into a buffer that may be half empty, so it is copied.
+            columns = [pa.concat_arrays(column.chunks) for group in groups for column in group]
+            yield pa.table(columns, names=names)
         else:
             for batch in file.iter_batches(_batch_rows(len(names)), columns=names):
                 yield pa.table(batch)
