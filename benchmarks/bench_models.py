@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 from scipy.optimize import least_squares
 
-from benchmarks.bench_dataset import run
 from benchmarks.figures import Figure, at_least, at_most, timed
+from benchmarks.sizes import Cost, cost, readings, write_readings
 from harness import import_logs, load, load_model, train
 from harness.models.learners import levenberg
 from harness.models.learners.levenberg import Network
@@ -50,6 +51,7 @@ def measure(quick: bool) -> Iterator[Figure]:
         yield from raw_streams(folder)
         yield from later_time(folder)
         yield from sizes(folder, 8640 if quick else 86_400)
+        yield from long_logs(folder, 10**6 if quick else 10**7)
         yield from training_time(folder, quick)
         yield from selection_time(folder, 500 if quick else 5000)
         yield from one_network(1000 if quick else 5000)
@@ -154,28 +156,34 @@ def later_time(folder: Path) -> Iterator[Figure]:
 def sizes(folder: Path, rows: int) -> Iterator[Figure]:
     """Made-up tables, since only their size matters."""
     campaign(8, 1, 5).to_csv(folder / "few.csv", index=False)
-    yield at_most("train on 40 rows, with scores", run("train", folder / "few.csv")[0], "s", 2)
-    random = np.random.default_rng(0)
-    load = np.repeat(random.random(rows // 60), 60)
-    scales = {"util_pct": 90, "freq_mhz": 2000, "c0_pct": 80, "c6_pct": -80}
-    pd.DataFrame(
-        {
-            "time_s": 1.8e9 + np.arange(rows),
-            "power_w": 100 + 200 * load + random.random(rows),
-            **{
-                f"cpu{k}_{name}": scale * load + 9 * random.random(rows)
-                for k in range(250)
-                for name, scale in scales.items()
-            },
-        }
-    ).to_parquet(folder / "day.parquet", use_dictionary=False)
+    yield at_most("train on 40 rows, with scores", cost("train", folder / "few.csv").cpu_s, "s", 2)
     day, model = folder / "day.parquet", folder / "day.json"
+    pyarrow.parquet.write_table(pyarrow.concat_tables(readings(rows, 1000, 1, 20)), day)
     for arguments in (
         ["train", day, "--no-evaluate", "--out", model],
-        ["predict", model, day, "--daily", folder / "days.csv"],
+        ["predict", model, day, "--out", folder / "out.parquet"],
     ):
-        what = f"{arguments[0]}, {rows} rows of 1,000 columns: memory"
-        yield at_most(what, run(*arguments)[1], "GB", 1.5)
+        what = f"{arguments[0]}, {rows} rows of 1,000 columns"
+        yield from memory(what, cost(*arguments), 1.5)
+
+
+def long_logs(folder: Path, rows: int) -> Iterator[Figure]:
+    logs = [write_readings(folder / f"log.{end}", rows, 20, 10, 100) for end in ("parquet", "csv")]
+    harness("import", logs[1], "--out", folder / "imported")
+    model, outputs = folder / "log.json", ["--out", folder / "out.csv", "--runs", folder / "r.csv"]
+    for data in (*logs, folder / "imported"):
+        for arguments in (
+            ["train", data, "--out", model],
+            ["evaluate", model, data],
+            ["predict", model, data, *outputs],
+        ):
+            what = f"{arguments[0]} {data.name}, {rows:,} rows of 20 columns"
+            yield from memory(what, cost(*arguments), 1)
+
+
+def memory(what: str, used: Cost, limit_gb: float) -> Iterator[Figure]:
+    yield at_most(f"{what}: memory", used.peak_gb, "GB", limit_gb)
+    yield Figure("  CPU time", used.cpu_s, "s")
 
 
 def training_time(folder: Path, quick: bool) -> Iterator[Figure]:

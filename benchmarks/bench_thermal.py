@@ -3,12 +3,16 @@
 The fleet is the Quanah cluster of Texas Tech University (Dang and Nguyen).
 """
 
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, at_most
+from benchmarks.sizes import cost
+from tests.models.racks import rack
 from tests.models.real import TEMPERATURES, Split, board, coverage_pct, fleet, scored
 
 
@@ -26,6 +30,11 @@ def plain_abs_temp(split: Split, chips: list[str]) -> float:
 
 
 def measure(quick: bool) -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as scratch:
+        rack(20, 2000).to_csv(made_up := Path(scratch, "rack.csv"), index=False)
+        cpu_s = cost("train", made_up, cwd=Path(scratch)).cpu_s
+    yield at_most("train with scores, 20 made-up servers of 2,000 rows: CPU time", cpu_s, "s", 20)
+
     error = scored(board(), "power_w")[0]
     peer = plain_abs_temp(board(), ["gpu_temp_c", "mem_temp_c"])
     yield Figure("thermal on h100: MAPE", error, "%", "ABS_TEMP", peer, "<= 9; aim 5", error <= 9)

@@ -18,7 +18,7 @@ import pyarrow.parquet
 from tests.support import HARNESS
 
 START_S = 1.8e9
-WORKLOADS = 10
+WORKLOADS, LABEL_COLUMNS = 10, 5
 BATCH_VALUES = 2**22
 
 
@@ -49,8 +49,8 @@ def cost(*arguments: object, cwd: Path | None = None) -> Cost:
 def readings(rows: int, columns: int, nodes: int, runs: int) -> Iterator[pa.Table]:
     """Yield a log at 1 Hz with so many rows and columns in all, five of them labels and watts."""
     random = np.random.default_rng(0)
-    levels = random.uniform(0.1, 0.9, (WORKLOADS, columns - 5))
-    names = ["cpu_util_pct", *(f"event_{k}_per_s" for k in range(columns - 6))]
+    levels = random.uniform(0.1, 0.9, (WORKLOADS, columns - LABEL_COLUMNS))
+    names = ["cpu_util_pct", *(f"event_{k}_per_s" for k in range(levels.shape[1] - 1))]
     step = BATCH_VALUES // columns
     for first in range(0, rows, step):
         moment, node = np.divmod(np.arange(first, min(rows, first + step)), nodes)

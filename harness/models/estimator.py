@@ -21,6 +21,7 @@ State = dict[str, Any]
 COVERAGE = 0.9
 """The share of readings that a prediction interval is meant to hold."""
 MAX_EFFECTS = 32
+BRIEF_ROWS = 5000
 BATCH_ROWS, BATCH_VALUES = 2048, 2**21
 
 
@@ -48,6 +49,8 @@ class Task:
     """Whether a row is one whole run of a configuration, and not a reading in time."""
     in_order: bool = True
     """Whether a node's rows are in order of time. With no column of times, they are not."""
+    is_fold: bool = False
+    """Whether the fit only serves to score the model, so that it may be briefer."""
     seed: int = 0
     progress: CountDone | None = None
 
@@ -71,6 +74,8 @@ class Estimator:
     history: ClassVar[bool] = False
     """If true, frames hold every row, and the target is NaN in those not to be learnt from."""
     learns_transients: ClassVar[bool] = False
+    brief_folds: ClassVar[bool] = False
+    """Whether a fold of over `BRIEF_ROWS` gets a briefer fit: too brief to start a process for."""
     extrapolates: ClassVar[bool] = True
     """Whether an estimate can follow a feature any distance beyond its training range."""
 

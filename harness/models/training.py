@@ -19,7 +19,7 @@ from harness.dataset.metadata import TABLE
 from harness.dataset.store import Dataset
 from harness.models.adaptation import AdaptedModel, EarlierModel
 from harness.models.domain import Domain
-from harness.models.estimator import Estimator, Task, create, kind
+from harness.models.estimator import BRIEF_ROWS, Estimator, Task, create, kind
 from harness.models.inputs import history
 from harness.models.inputs.data import Data
 from harness.models.inputs.pooling import HASHED_COLUMNS, row_hashes
@@ -96,8 +96,11 @@ def train_model(
             baselines = {other: create(other) for other in estimator.baselines if other != name}
             estimators = {name: unfitted(), **baselines}
             count = counter(progress, "Scoring on held-out data")
-            scored = cross_validate(problem, estimators, held_out, count)
+            of_folds = replace(problem, task=replace(problem.task, is_fold=True))
+            scored = cross_validate(of_folds, estimators, held_out, count)
             card.scores, card.held_out = scored.scores, scored.points
+            if estimator.brief_folds and card.rows > BRIEF_ROWS:
+                card.notes.append("Folds get a briefer fit, so held-out errors are a little high.")
             if name in scored.skipped:
                 card.notes.append(f"Not scored in every split: {scored.skipped[name]}")
             if "clusters" in held_out and not splits:

@@ -23,9 +23,12 @@ class Acquisition:
     exploration: float
     """For the objective, the factor on its uncertainty. Zero for a limit, which is just met."""
 
+    def __post_init__(self) -> None:
+        self._whitener = self.kernel.whitener(self.x)
+
     def log_value(self, at: Array) -> Array:
         """Return the log of the expected improvement, or of the chance of keeping to a limit."""
-        mean, deviation = self.kernel.posterior(self.x, self.y, at)
+        mean, deviation = self.kernel.posterior(self.x, self._whitener, self.y, at)
         if not self.exploration:
             return np.asarray(
                 log_ndtr((self.bound - mean) / np.hypot(deviation, self.kernel.noise**0.5))
@@ -38,7 +41,11 @@ class Acquisition:
 
     def add_pending(self, point: Array) -> None:
         """Take a pending point to come out as predicted, so that a batch spreads out."""
-        mean, _ = self.kernel.posterior(self.x, self.y, point)
+        mean, deviation = self.kernel.posterior(self.x, self._whitener, self.y, point)
+        # One more row of the Cholesky factor's inverse.
+        pull = self._whitener.T @ (self._whitener @ self.kernel.between(self.x, point)[:, 0])
+        row = np.r_[-pull, 1] / np.hypot(deviation, self.kernel.noise**0.5)
+        self._whitener = np.vstack([np.pad(self._whitener, ((0, 0), (0, 1))), row])
         self.x, self.y = np.vstack([self.x, point]), np.r_[self.y, mean]
         if self.exploration:
             self.bound = min(self.bound, float(mean[0]))

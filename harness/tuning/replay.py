@@ -49,7 +49,10 @@ class Replay:
         self.origin = origin
         self.covers = ""
         self.notes: list[Note] = []
-        self._outcomes = frame.drop(columns=list(parameters))
+        outcomes = frame.drop(columns=list(parameters))
+        self._outcomes = {n: data.numbers(outcomes[n]) for n in outcomes.columns if n != "status"}
+        status = data.text(outcomes["status"]).str.lower() if "status" in outcomes else None
+        self._statuses: list[str] = [""] * len(frame) if status is None else status.tolist()
         self._rows: dict[tuple[Scalar, ...], list[int]] = {}
         values = [_values(frame[name]) for name in parameters]
         for number, key in enumerate(zip(*values, strict=True)):
@@ -60,7 +63,7 @@ class Replay:
     @property
     def noisy(self) -> bool:
         """Whether most points have several rows, so that measuring again tells something."""
-        return len(self._outcomes) >= 1.5 * len(self._rows)
+        return len(self._statuses) >= 1.5 * len(self._rows)
 
     def sample(self, count: int, seed: int) -> list[Variant]:
         """Return `count` of the table's variants, drawn at random."""
@@ -78,10 +81,10 @@ class Replay:
 
     def _next_row(self, key: tuple[Scalar, ...]) -> TuningRow:
         rows = self._rows[key]
-        row = self._outcomes.iloc[[rows[self._visits[key] % len(rows)]]]
+        row = rows[self._visits[key] % len(rows)]
         self._visits[key] += 1
-        found: TuningRow = {n: data.numbers(row[n]).item() for n in row.columns if n != "status"}
-        status = data.text(row["status"]).item().lower() if "status" in row else ""
+        found: TuningRow = {name: float(values[row]) for name, values in self._outcomes.items()}
+        status = self._statuses[row]
         return found | {"status": "ok" if status in ("", "success", "correct") else status}
 
 

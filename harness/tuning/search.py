@@ -35,6 +35,10 @@ INITIAL_POINTS = 10
 FINALISTS = 3
 RESTART_EVERY = 20
 MAX_MODELLED = 300
+# Past so many measurements each tells less, so the model is renewed only when they grow by a share.
+ONE_BY_ONE, GROWTH = 100, 1 / 25
+# Such a batch comes from a shortlist of this many for each place. It is spread over so many places.
+SHORTLIST, MAX_SPREAD = 20, 32
 # The model is surer of itself than it should be, until no budget is left to follow up a find.
 EXPLORATION, FINAL_EXPLORATION = 1.5, 0.5
 # A search has stalled if so many measurements have not gained this factor.
@@ -95,8 +99,8 @@ class Search:
             initial[: min(budget, max(INITIAL_POINTS, self.batch, len(self.starts) + 5))], "random"
         )
         while (left := self._left()) > 0:
-            # Past the model's size, choosing costs more and each measurement tells less.
-            count = min(left, max(self.batch, len(self.history) // (MAX_MODELLED // 2)))
+            late = int(len(self.history) * GROWTH) if len(self.history) >= ONE_BY_ONE else 1
+            count = min(left, max(self.batch, late))
             # A slowdown limit hangs on the fastest variant, so look for that first.
             seeks_fastest = self.goal.slowdown_pct is not None and len(self.history) < budget * 0.4
             goal = Goal("runtime_s", self.goal.power_cap_w) if seeks_fastest else self.goal
@@ -234,17 +238,25 @@ class Search:
         acquisitions = self._acquisitions(variants, ranked, goal.objective, limits)
         incumbents = [self._levels(row) for row in (ranked or variants)[:3]]
         chosen: list[Levels] = []
-        for _ in range(count):
-            found = self._best(self._pool, self._pool_x, acquisitions, chosen, rival)
+
+        def best(most: int) -> list[Levels]:
+            found = self._best(self._pool, self._pool_x, acquisitions, chosen, rival, most)
             for _ in range(0 if self._whole else 2):
-                near = [*found, *self._mutants([*found, *incumbents])]
-                found = self._best(near, self._encode(near), acquisitions, chosen, rival)
+                near = [*found, *self._mutants([*found[:3], *incumbents])]
+                found = self._best(near, self._encode(near), acquisitions, chosen, rival, most)
+            return found
+
+        is_late = len(self.history) >= ONE_BY_ONE
+        shortlist = best(max(SHORTLIST * min(count, MAX_SPREAD), count)) if is_late else []
+        x = self._encode(shortlist) if shortlist else None
+        for _ in range(min(count, MAX_SPREAD) if is_late else count):
+            found = best(3) if x is None else self._best(shortlist, x, acquisitions, chosen, rival)
             if not found:
                 break
             chosen.append(found[0])
             for acquisition in acquisitions:
                 acquisition.add_pending(self._encode(found[:1]))
-        return chosen
+        return list(dict.fromkeys([*chosen, *shortlist]))[:count]
 
     def _rival(
         self, ranked: list[TuningRow], objective: str, limits: Mapping[str, float]
@@ -324,18 +336,19 @@ class Search:
         acquisitions: Sequence[Acquisition],
         pending: Sequence[Levels],
         rival: tuple[int, int] | None,
+        most: int = 1,
     ) -> list[Levels]:
-        """Return the three most promising new points; those with the `rival` value go first."""
+        """Return the `most` most promising new points; those with the `rival` value go first."""
         value = np.sum([acquisition.log_value(x) for acquisition in acquisitions], axis=0)
         is_other = [bool(rival and levels[rival[0]] != rival[1]) for levels in points]
-        found: list[Levels] = []
+        found: dict[Levels, None] = {}
         for levels in map(points.__getitem__, np.lexsort((-value, is_other))):
             new = levels not in self._tried and levels not in pending and levels not in found
             if new and self.space.valid(self._point(levels)):
-                found.append(levels)
-                if len(found) == 3:
+                found[levels] = None
+                if len(found) == most:
                     break
-        return found
+        return list(found)
 
     def _mutants(self, parents: Sequence[Levels]) -> list[Levels]:
         """Move one to three parameters of each parent: by one step, or anywhere."""

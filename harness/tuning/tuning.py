@@ -132,6 +132,8 @@ def checked(outcomes: TuningRow, needs: Sequence[str]) -> TuningRow:
 
 def median_row(rows: Sequence[TuningRow]) -> TuningRow:
     """Return the median of each number that all these measurements have."""
+    if len(rows) == 1:
+        return {name: value for name, value in rows[0].items() if type(value) in (int, float)}
     numeric = [k for k in rows[0] if all(type(row.get(k)) in (int, float) for row in rows)]
     return {name: statistics.median(row[name] for row in rows) for name in numeric}
 

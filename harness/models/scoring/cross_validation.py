@@ -43,10 +43,11 @@ def cross_validate(
     """Fit a copy of each unfitted estimator in each fold, and score its pooled estimates."""
     keys = [(s, name, fold) for s, folds in splits.items() for name in estimators for fold in folds]
     is_large = problem.frame.size > LARGE_TABLE or problem.sample is not None
+    is_quick = next(iter(estimators.values())).brief_folds and problem.task.is_fold
     results = parallel_map(
         _held_out,
         [(problem, estimators[name], fold) for _, name, fold in keys],
-        threads=is_large or problem.frame.size < SMALL_TABLE,
+        threads=is_large or is_quick or problem.frame.size < SMALL_TABLE,
         at_once=LARGE_TABLE_THREADS if is_large else len(keys),
         progress=progress,
     )

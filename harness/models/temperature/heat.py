@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core.arrays import Array, Floats, Indices, Mask
-from harness.models.estimator import filled, matrix, medians
+from harness.models.estimator import BRIEF_ROWS, filled, matrix, medians
 from harness.models.inputs.history import RowHistory
 from harness.models.learners.forest import Forest
 from harness.models.learners.perceptron import Perceptron
@@ -21,7 +21,10 @@ FAST_BANDS = 2
 LEAST_MARGIN_C = 25.0
 RIDGE = 3e-4
 SAMPLED_ROWS = 30_000
-MAX_STEPS = 10_000
+# A network's steps: a third of its rows up to the second number, then a share of them, to the last.
+FEWEST_STEPS, AMPLE_STEPS, ROWS_A_STEP, MAX_STEPS = 300, 2000, 10, 10_000
+# A brief fit takes this many times fewer steps or trees, and grows trees on `BRIEF_ROWS`.
+BRIEF_FACTOR = 3
 # For each kind of trees: the share of the line that they replace, their depth and their number.
 # Replacing some finds the levels that a machine dwells at; replacing none extrapolates better.
 TREES = {"trees": (0.0, 4, 150), "levelling trees": (0.5, 5, 200)}
@@ -167,19 +170,25 @@ Correction = NetworkCorrection | TreeCorrection | LevellingCorrection
 
 
 def fit_correction(
-    kind: str, line: LinearFit, x: Array, y: Floats, servers: Indices, seed: int
+    kind: str, line: LinearFit, x: Array, y: Floats, servers: Indices, seed: int, brief: bool
 ) -> Correction:
     """Fit one of `KINDS` to the line's residuals."""
-    step = 1 if kind == NETWORKS else -(-len(x) // SAMPLED_ROWS)
+    step = 1 if kind == NETWORKS else -(-len(x) // (BRIEF_ROWS if brief else SAMPLED_ROWS))
+    factor = BRIEF_FACTOR if brief else 1
     (fitted, z), y = line.apply(x[::step]), y[::step]
     residuals = (y - fitted) / line.scales[2]
     if kind == NETWORKS:
-        units, steps = (64 if len(z) > 5000 else 32), int(np.clip(len(z) / 3, 300, MAX_STEPS))
+        wanted = max(min(len(z) // 3, AMPLE_STEPS), len(z) // ROWS_A_STEP)
+        units, steps = (
+            64 if len(z) > 5000 else 32,
+            max(min(wanted, MAX_STEPS) // factor, FEWEST_STEPS),
+        )
         return NetworkCorrection(Perceptron.fit(z, residuals, 1 / y, servers, units, steps, seed))
     replaced, depth, rounds = TREES[kind]
     correction = LevellingCorrection if replaced else TreeCorrection
     replaced *= line.scales[1] / line.scales[2]
-    settings = {"objective": "reg:absoluteerror", "eta": 0.05, "subsample": 0.6, "seed": seed}
-    settings["max_depth"], goal = depth, residuals + replaced * z[:, 0]
-    trees = Forest.grow(line.for_trees(z), goal, rounds, settings, y.mean() / y, bins=64)
+    settings = {"objective": "reg:absoluteerror", "eta": 0.05 * factor, "subsample": 0.6}
+    settings |= {"max_depth": depth, "seed": seed}
+    goal = residuals + replaced * z[:, 0]
+    trees = Forest.grow(line.for_trees(z), goal, rounds // factor, settings, y.mean() / y, bins=64)
     return correction(trees, float(replaced))

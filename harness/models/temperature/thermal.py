@@ -14,7 +14,7 @@ import pandas as pd
 from harness.core.arrays import Array, Floats, Indices, Mask
 from harness.core.errors import DataError
 from harness.core.remedies import option
-from harness.models.estimator import COVERAGE, Estimator, Task
+from harness.models.estimator import BRIEF_ROWS, COVERAGE, Estimator, Task
 from harness.models.inputs.history import RowHistory, runs_overlap
 from harness.models.parallel import parallel_map
 from harness.models.scoring.splits import position
@@ -25,8 +25,8 @@ from harness.models.temperature.sensors import Sensors
 MIN_ROWS = 5
 MAX_ROWS = 300_000
 MAX_SENSORS = 200
-# From here on, one held-out stretch is enough, and processes pay for their start.
-LARGE_ROWS = 20_000
+# From the first on, one held-out stretch is enough. From the second, processes pay for their start.
+LARGE_ROWS, PROCESS_ROWS = 20_000, 60_000
 NETWORK_COUNT = 4
 # The shares of each of KINDS to choose from, mixes first. The first within MARGIN of the best wins.
 BLENDS = (
@@ -61,19 +61,20 @@ def _held_out(
     train: Mask,
     test: Mask,
     seed: int,
+    brief: bool,
 ) -> Floats:
     """Return the line's estimates for held-out rows, and one kind of correction to them."""
     line = LinearFit.fit(x[train], y[train], bands)
-    correction = heat.fit_correction(kind, line, x[train], y[train], servers[train], seed)
+    correction = heat.fit_correction(kind, line, x[train], y[train], servers[train], seed, brief)
     estimate, z = line.apply(x[test])
     known = np.where(np.isin(servers[test], servers[train]), servers[test], 0)
     return np.array([estimate, correction.predict(line, z, known)])
 
 
-def _folds(positions: Floats, servers: Indices) -> list[tuple[Mask, Mask]]:
+def _folds(positions: Floats, servers: Indices, *, once: bool) -> list[tuple[Mask, Mask]]:
     """Hold out quarters of the time, and with each a fifth of a fleet's servers altogether."""
     folds = []
-    for quarter in [3] if len(positions) >= LARGE_ROWS else range(4):
+    for quarter in [3] if once else range(4):
         test = (positions >= quarter / 4) & (positions < (quarter + 1) / 4)
         train = (positions < quarter / 4 - 0.02) | (positions >= (quarter + 1) / 4 + 0.02)
         if servers.max() >= 4:
@@ -108,6 +109,7 @@ class Thermal(Estimator):
     baselines = ("mean", "linear")
     history = True
     learns_transients = True
+    brief_folds = True
 
     @classmethod
     def suits(cls, task: Task) -> str | None:
@@ -131,13 +133,17 @@ class Thermal(Estimator):
         self.metered = dict(sorted(Counter(frame["node"].tolist()).items()))
         servers = self._servers(frame)
         self.bounds = 0.9 * float(np.quantile(y, 0.001)), 1.25 * float(y.max())
-        blend = self._validate(x, y, servers, position(frame), task.seed)
+        brief = task.is_fold and len(y) > BRIEF_ROWS
+        blend = self._validate(x, y, servers, position(frame), task.seed, brief)
         self._kinds = list(blend)
         self.line = LinearFit.fit(x, y, self.transformer.bands())
-        kinds = [kind for kind in blend for _ in range(NETWORK_COUNT if kind == NETWORKS else 1)]
-        jobs = [(kind, self.line, x, y, servers, task.seed + k) for k, kind in enumerate(kinds)]
+        networks = 1 if brief else NETWORK_COUNT
+        kinds = [kind for kind in blend for _ in range(networks if kind == NETWORKS else 1)]
+        jobs = [
+            (kind, self.line, x, y, servers, task.seed + k, brief) for k, kind in enumerate(kinds)
+        ]
         self.corrections = parallel_map(
-            heat.fit_correction, jobs, threads=len(y) < LARGE_ROWS, progress=task.progress
+            heat.fit_correction, jobs, threads=len(y) < PROCESS_ROWS, progress=task.progress
         )
         self.shares = [blend[kind] / kinds.count(kind) for kind in kinds]
 
@@ -170,12 +176,17 @@ class Thermal(Estimator):
         ).fitted(frame)
 
     def _validate(
-        self, x: Array, y: Floats, servers: Indices, positions: Floats, seed: int
+        self, x: Array, y: Floats, servers: Indices, positions: Floats, seed: int, brief: bool
     ) -> dict[str, float]:
         """Size the intervals and return each correction's share, from held-out rows."""
-        folds, bands = _folds(positions, servers), self.transformer.bands()
-        jobs = [(kind, x, y, bands, servers, *fold, seed) for kind in KINDS for fold in folds]
-        results = np.hstack(parallel_map(_held_out, jobs, threads=len(y) < LARGE_ROWS))
+        is_large, bands = len(y) >= LARGE_ROWS, self.transformer.bands()
+        folds = _folds(positions, servers, once=brief or is_large)
+        jobs = [
+            (kind, x, y, bands, servers, *fold, seed, brief or (is_large and kind != NETWORKS))
+            for kind in KINDS
+            for fold in folds
+        ]
+        results = np.hstack(parallel_map(_held_out, jobs, threads=len(y) < PROCESS_ROWS))
         lines, changes = results.reshape(2, len(KINDS), -1)
         estimates = np.clip(lines[0] + BLENDS @ changes, *self.bounds)
         measured = np.concatenate([y[test] for _, test in folds])

@@ -60,9 +60,8 @@ class Covariance:
         factor = np.linalg.cholesky(self.between(x, x) + self.noise * np.eye(len(x)))
         return np.asarray(dtrtri(factor, lower=True)[0])
 
-    def posterior(self, x: Array, y: Array, at: Array) -> tuple[Array, Array]:
+    def posterior(self, x: Array, whitener: Array, y: Array, at: Array) -> tuple[Array, Array]:
         """Return the mean and the standard deviation, without noise, at each of `at`."""
-        whitener = self.whitener(x)
         half = self.between(at, x) @ whitener.T
         variance = self.matern + at**2 @ self.trend + 1 - np.einsum("ij,ij->i", half, half)
         return half @ (whitener @ y), np.sqrt(variance.clip(1e-12))
