@@ -54,6 +54,7 @@ def test_a_clock_set_back_just_before_the_log_ends_does_not_mix_two_times(tmp_pa
     assert list(runs.energy_j) == pytest.approx(list(runs.true_j), rel=0.02)
 
 
-def test_stamps_that_fit_one_run_of_three_are_not_believed(tmp_path):
-    trial = truth.nth(6_001_631)
+@pytest.mark.parametrize("number", [6_001_631, 8_000_231])
+def test_stamps_that_fit_far_fewer_edges_than_another_offset_are_not_believed(tmp_path, number):
+    trial = truth.nth(number)
     assert not truth.score(trial, truth.imported_runs(trial, tmp_path)).wrong.any()

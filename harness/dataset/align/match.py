@@ -182,6 +182,9 @@ def _require_no_contradiction(found: LagSearch) -> None:
         raise Contradicted(Note("idle_during_runs"))
     if near is None or near.missing < max(MIN_CONTRADICTING_EDGES, 3 * near.shown):
         return
+    best = found.offsets[0]
+    if best.shown > max(best.missing, near.missing / 2) and best.nats > near.nats + 2 * MIN_LEAD:
+        raise Contradicted(Note("most_runs_elsewhere"))
     if len(found.jumps.clear_s) >= near.missing / 2 and not _is_higher_in_runs(found, near):
         raise Contradicted(Note("changes_at_other_times"))
 
