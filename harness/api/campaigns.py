@@ -22,7 +22,7 @@ from harness.api.dataset_options import DatasetOptions, parse_options
 from harness.api.dry_run import DryRun, dry_run_of_variants, dry_run_of_workloads
 from harness.api.ending import then_run
 from harness.api.invocations import InvocationOptions, parse_invocation
-from harness.api.labs import LabName, choose_lab, reference_to
+from harness.api.labs import LabName, choose_lab, reference_to, require_valid_meters
 from harness.api.paths import PathName, as_path
 from harness.api.recording import RecordResult, resume_recording
 from harness.api.workload_names import as_folders
@@ -149,6 +149,7 @@ def run_campaign(
     nodes = name_list(node, "node")
     the_lab = choose_lab(lab, demo_by_default=are_ours).only(nodes, option("node"))
     require_hosts(the_lab)
+    require_valid_meters(the_lab)
     for note in simulated_notes(the_lab):
         announce(progress, note)
 

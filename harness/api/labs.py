@@ -153,6 +153,18 @@ def _file_for_allocation(name: str) -> Path | None:
     return DEFAULT_LAB if DEFAULT_LAB.exists() else None
 
 
+def require_valid_meters(lab: Lab) -> None:
+    """Raise if a `[[meter]]` table is wrong. No device is opened, and no emulator is started."""
+    if lab.emulate:
+        from harness.sim.lab import described, emulated_meters
+
+        emulated_meters(described(lab))
+    else:
+        from harness.meters.driver import configure
+
+        configure(lab)
+
+
 @contextmanager
 def powered(lab: Lab, pids: Mapping[str, int] | None = None) -> Iterator[Lab]:
     """Yield the lab as it is, or, if it says `emulate`, wired to running emulators.

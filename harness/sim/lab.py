@@ -15,7 +15,7 @@ from harness.core.config import convert
 from harness.core.errors import ConfigError, LabError, suggest
 from harness.core.lab import Lab, Node
 from harness.meters.child import Child
-from harness.meters.driver import configure, meter_name
+from harness.meters.driver import Driver, configure, meter_name
 from harness.sim.server import DEVICES
 from harness.sim.spec import Behaviour, FaultKind, Follow, MeterSpec, NodeSpec, SetFault, Spec
 
@@ -42,6 +42,22 @@ def described(lab: Lab) -> Lab:
         connection = CONNECTIONS.get(kind, {"port": os.devnull})
         tables.append(kept | connection | {"name": name, "origin": "simulated"})
     return replace(lab, meters=tables)
+
+
+def emulated_meters(lab: Lab) -> list[tuple[Driver, Behaviour]]:
+    """Check a `described` lab's meter tables, and the `emulator` table of each."""
+    meters = []
+    for driver in configure(lab):
+        where = f"meter {driver.name}: emulator"
+        behaviour = convert(driver.emulator, Behaviour, where)
+        for name in filter(None, [behaviour.node, *sum(behaviour.outlets.items(), ())]):
+            lab.require_node(name, where)
+        for fault in behaviour.faults:
+            known = pkgutil.resolve_name(DEVICES[driver.driver]).FAULTS
+            if fault.kind not in known:
+                raise ConfigError(f"{where}: no fault {fault.kind!r}", suggest("", known))
+        meters.append((driver, behaviour))
+    return meters
 
 
 class Simulator:
@@ -96,15 +112,7 @@ class Simulator:
         lab, meters = self._described, []
         nodes = {node.name: _node_spec(node) for node in lab.nodes}
         truth = self._truth
-        for driver in configure(lab):
-            where = f"meter {driver.name}: emulator"
-            behaviour = convert(driver.emulator, Behaviour, where)
-            for name in filter(None, [behaviour.node, *sum(behaviour.outlets.items(), ())]):
-                lab.require_node(name, where)
-            for fault in behaviour.faults:
-                known = pkgutil.resolve_name(DEVICES[driver.driver]).FAULTS
-                if fault.kind not in known:
-                    raise ConfigError(f"{where}: no fault {fault.kind!r}", suggest("", known))
+        for driver, behaviour in emulated_meters(lab):
             if behaviour.pid_file:
                 node = nodes[behaviour.node or driver.nodes()[0]]
                 node.pid_file, node.load = behaviour.pid_file, "processes"

@@ -103,6 +103,22 @@ def test_a_plan_is_seeded_shuffled_and_complete():
     assert [number for _, number in first] == sorted(number for _, number in first)
 
 
+@pytest.mark.parametrize("name", ["npb", "mm"])
+@pytest.mark.parametrize(
+    "top, table, problem",
+    [
+        ("", 'driver = "watsup"', "unknown driver 'watsup'"),
+        ("", 'driver = "wattsup"\nport = "/dev/null"\nprot = 1', "prot"),
+        ("", 'driver = "wattsup"\nport = "/dev/null"\nnode = "b"', "unknown node 'b'"),
+        ("emulate = true\n", 'driver = "wattsup"\nemulator = { lag = 1 }', "lag"),
+    ],
+)
+def test_a_dry_run_refuses_a_wrong_meter(tmp_path, name, top, table, problem):
+    (tmp_path / "lab.toml").write_text(f"{top}{LOCAL}[[meter]]\n{table}\n")
+    with pytest.raises(api.ConfigError, match=problem):
+        api.run_campaign(name, dry_run=True)
+
+
 def test_failures_are_rows_and_bytes_are_kept(tmp_path):
     script = 'case {how} in raw) printf "\\353" >&2; exit 3;; hang) sleep 600;; mute) ;; '
     script += "*) echo fine;; esac"
