@@ -40,13 +40,20 @@ def intervals(count: int) -> Iterator[Figure]:
             yield at_most(f"{case}: equal programs called different", differs, "%", 7)
 
 
-def regions(folder: Path, count: int) -> Iterator[Figure]:
+def regions(folder: Path, count: int, beside_s: float) -> Iterator[Figure]:
+    """Unnamed work of up to `beside_s` comes just before each repetition, and just after it."""
     errors, halves = np.zeros((2, count))
     for seed in range(count):
-        truth_j, found = comparisons.short_regions(folder / str(seed), seed, nested=seed % 2)
+        before_s, after_s = np.random.default_rng(seed).uniform(0, beside_s, 2)
+        design = {"nested": seed % 2, "before_s": before_s, "after_s": after_s}
+        truth_j, found = comparisons.short_regions(folder / f"{beside_s}-{seed}", seed, **design)
         errors[seed] = abs(found["energy_j"]["solve"] / truth_j - 1)
         halves[seed] = found["energy_ci_j"]["solve"] / truth_j
-    yield at_most("worst error of a 0.3 s region at 1 Hz", 100 * errors.max(), "%", 5)
+    what, worst_pct = "worst error of a 0.3 s region at 1 Hz", 100 * np.nanmax(errors)
+    if beside_s:
+        yield Figure(f"{what}, beside unnamed work", worst_pct, "%")
+    else:
+        yield at_most(what, worst_pct, "%", 5)
     yield at_least("its intervals that hold", 100 * np.mean(errors <= halves), "%", 92)
 
 
@@ -93,6 +100,7 @@ def measure(quick: bool) -> Iterator[Figure]:
     yield from intervals(50 if quick else 1000)
     yield from alignment(20 if quick else 100)
     with tempfile.TemporaryDirectory() as folder:
-        yield from regions(Path(folder), 10 if quick else 100)
+        for beside_s in (0, 0.6):
+            yield from regions(Path(folder), 10 if quick else 100, beside_s)
         if not quick:
             yield from live(Path(folder))

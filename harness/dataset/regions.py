@@ -119,9 +119,29 @@ class _Occupancy:
         within_s: Floats = spent_s[1] - spent_s[0]
         return within_s
 
+    def surroundings(self, reach_s: float) -> list["_Occupancy"]:
+        """Return ever longer spans just before the repetitions, and just after them.
+
+        The first is half of a repetition long, and each doubles the last, up to `reach_s`.
+        """
+        start_s, end_s = self.start_s, np.maximum.accumulate(self.end_s)
+        pauses_s = (start_s[1:] - end_s[:-1]).clip(min=0)
+        before_s, after_s = np.append(np.inf, pauses_s), np.append(pauses_s, np.inf)
+        width_s = max(float(np.median(self.end_s - start_s)) / 2, INSTANT_S)
+        spans: list[_Occupancy] = []
+        while not spans or width_s <= reach_s:
+            spans.append(_Occupancy(start_s - before_s.clip(max=width_s), start_s))
+            spans.append(_Occupancy(end_s, end_s + after_s.clip(max=width_s)))
+            width_s *= 2
+        return spans
+
 
 class _PooledFit:
-    """Watts as a level for each run, plus a step for each region times its share of the window."""
+    """Watts as a level for each run, plus a step for each region times its share of the window.
+
+    The time just before and after the region in question gets steps too. Without them, unnamed
+    work that always comes there would count as the region's.
+    """
 
     def __init__(
         self,
@@ -156,13 +176,14 @@ class _PooledFit:
         is_near = own.within_s(start_s - reach_s, self._end_s + reach_s) > 0
         is_inside = self._runs.within_s(start_s, self._end_s) > 0.999 * self._window_s
         used = is_near & is_inside
-        lengths_s = [other.within_s(own.start_s, own.end_s) for other in self._regions.values()]
+        terms = [*self._regions.values(), *own.surroundings(self._window_s)]
+        lengths_s = [other.within_s(own.start_s, own.end_s) for other in terms]
         weights_s = np.mean([own.end_s - own.start_s, *lengths_s], axis=1)
 
         def fitted(shift_s: float = 0.0, wider_s: float = 0.0) -> tuple[float, float]:
             window_s = max(self._window_s + wider_s, INSTANT_S)
             end_s = self._end_s[used] + shift_s + wider_s / 2
-            spent_s = [other.within_s(end_s - window_s, end_s) for other in self._regions.values()]
+            spent_s = [other.within_s(end_s - window_s, end_s) for other in terms]
             shares = [np.ones(len(end_s)), *(each_s / window_s for each_s in spent_s)]
             return _estimate(shares, self._watts[used], weights_s)
 

@@ -93,17 +93,24 @@ def paced_alignment(seed, mode, runs=20):
     return error_s, (load.knots_s[-1] - T0 - own_s) / runs
 
 
-def short_regions(path, seed, count=40, pause_s=(0.3, 2.5), noise_w=1.0, nested=False):
+def short_regions(
+    path, seed, count=40, pause_s=(0.3, 2.5), noise_w=1.0, nested=False, before_s=0, after_s=0
+):
     """Return the true joules of a 0.3 s region on a 1 Hz meter, and the regions that are found.
 
     They are `nested` in a phase of the whole run, as a monitor's are, or else alternate with one.
+    Work with no name of its own lasts `before_s` before each repetition, and `after_s` after it.
     """
     rng = np.random.default_rng(seed)
     pacing, load, extra_w = Pacing("auto", 1.0), Load(), rng.uniform(30, 90)
     load.pattern(pacing.opening(20, is_long=False), 60)
     between, first_s = None if nested else "wait", load.knots_s[-1]
     for _ in range(count):
-        load.add(rng.uniform(*pause_s), 0, between, "w").add(0.3, extra_w, "solve", "w")
+        load.add(rng.uniform(*pause_s), 0, between, "w")
+        steps = (before_s, 60, between), (0.3, extra_w, "solve"), (after_s, 60, between)
+        for length_s, watts, name in steps:
+            if length_s:
+                load.add(length_s, watts, name, "w")
     load.add(1.5, 0, between, "w")
     if nested:
         load.events.append((first_s, load.knots_s[-1], "w", 1, "monitor"))

@@ -92,6 +92,16 @@ def test_short_regions_are_estimated_together(tmp_path, nested):
     assert abs(solve["energy_j"] - truth_j) < solve["energy_ci_j"] < 0.05 * truth_j
 
 
+@pytest.mark.parametrize("before_s, after_s, nested", [(0.2, 0, True), (0.05, 0.45, False)])
+def test_unnamed_work_beside_a_region_is_not_counted_as_its_own(
+    tmp_path, before_s, after_s, nested
+):
+    design = {"before_s": before_s, "after_s": after_s, "nested": nested}
+    truth_j, found = comparisons.short_regions(tmp_path, 1, **design)
+    solve = found.loc["solve"]
+    assert abs(solve["energy_j"] - truth_j) < solve["energy_ci_j"] < 0.08 * truth_j
+
+
 @pytest.mark.parametrize("design", [{"count": 4}, {"pause_s": (0.7, 0.7), "noise_w": 3}])
 def test_a_region_that_is_rare_or_in_step_with_the_meter_is_withheld(tmp_path, design):
     solve = comparisons.short_regions(tmp_path, 1, **design)[1].loc["solve"]
