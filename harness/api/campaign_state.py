@@ -2,8 +2,9 @@
 
 import fcntl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -11,10 +12,14 @@ import msgspec
 
 from harness.core.calls import utf8
 from harness.core.channel import Origin
+from harness.core.errors import ConfigError
 from harness.core.formatting import duration
 from harness.core.journal import RunStart, SessionEnd, SessionStart
-from harness.core.recording import JOURNAL, LATEST_OUTPUT, Recording
+from harness.core.notes import Note
+from harness.core.recording import JOURNAL, LATEST_OUTPUT, Recording, read_recording
 from harness.core.remedies import command
+from harness.core.summary import Block, Summarised
+from harness.probe.host import MACHINE_LOCK
 
 
 class CampaignState(msgspec.Struct, frozen=True, kw_only=True):
@@ -95,6 +100,63 @@ def state_of(recording: Recording) -> CampaignState:
         running_s=max(0.0, time.time() - starts[-1].t_ns / 1e9),
         latest_output=output,
     )
+
+
+def results_in(folder: Path) -> list[Path]:
+    """Return the result directories in a folder that is none itself."""
+    if not folder.is_dir() or (folder / JOURNAL).exists():
+        return []
+    return sorted(journal.parent for journal in folder.glob(f"*/{JOURNAL}"))
+
+
+class ProgressDocument(msgspec.Struct):
+    """The keys of `show --json`, with no results under them."""
+
+    campaigns: list[CampaignState]
+    warnings: list[str]
+    workloads: tuple[()] = ()
+    cheapest_frequencies: tuple[()] = ()
+    best_settings: tuple[()] = ()
+    regions: tuple[()] = ()
+
+
+@dataclass(frozen=True)
+class ProgressOnly(Summarised):
+    """What is shown of running campaigns on a machine that is being measured."""
+
+    campaigns: list[CampaignState]
+    note: Note
+
+    def summary(self) -> Iterator[Block]:
+        for state in self.campaigns:
+            yield from state.lines()
+        yield self.note
+
+    def document(self) -> ProgressDocument:
+        return ProgressDocument(self.campaigns, [self.note.text])
+
+
+def progress_only(paths: Sequence[Path], csv: Path | None) -> ProgressOnly | None:
+    """Return the running campaigns' progress, if this machine is being measured.
+
+    Working out their results takes seconds of CPU, which the meter would add to the current run.
+    So this module imports no numerical library.
+    """
+    if not is_being_measured():
+        return None
+    found = [inner for path in paths for inner in results_in(path) or [path]]
+    running = [path for path in found if (path / JOURNAL).is_file() and _is_held(path)]
+    if not running:
+        return None
+    note = Note("machine_being_measured")
+    if csv:
+        raise ConfigError(f"{csv} is not written: {note.problem}", note.remedy)
+    return ProgressOnly([state_of(read_recording(path)) for path in running], note)
+
+
+def is_being_measured() -> bool:
+    """Return whether a probe has locked this machine. An emulated lab's probes do not."""
+    return f" @{MACHINE_LOCK}\n".encode() in Path("/proc/net/unix").read_bytes()
 
 
 def _is_held(path: Path) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from harness.api.arguments import as_list, one_name
-from harness.api.campaign_state import CampaignState, state_of
+from harness.api.campaign_state import CampaignState, progress_only, results_in, state_of
 from harness.api.datasets import load
 from harness.api.paths import PathName, as_path
 from harness.core.calls import utf8
@@ -18,7 +18,7 @@ from harness.core.files import claim_file, file_errors, signed
 from harness.core.notes import Note, distinct
 from harness.core.plan import Plan
 from harness.core.progress import OnProgress, Progress
-from harness.core.recording import JOURNAL, read_recording
+from harness.core.recording import read_recording
 from harness.core.remedies import command
 from harness.core.summary import Block, Brief, Detail, Items, Summarised, Table, details, next_step
 from harness.dataset import standings
@@ -104,7 +104,9 @@ class CostComparison(Summarised):
         if self.workloads.empty:
             for dataset in self.datasets.values():  # a recording's answer is its power
                 yield from (block for block in dataset.contents() if isinstance(block, Brief))
-            if not self.datasets or any(state.planned for state in self.campaigns):
+            is_put_off = any(note.code == "machine_being_measured" for note in self.notes)
+            has_runs = not self.datasets or any(state.planned for state in self.campaigns)
+            if has_runs and not is_put_off:
                 yield "No measured run is finished."
         several = len({versus.own.campaign for versus in self.compared}) > 1
         others = [versus for versus in self.compared if versus.own is not versus.baseline]
@@ -177,15 +179,19 @@ def summarise(
 
     Ratios are to the workload `baseline`. By default they are to the first; or, where campaigns
     share workloads, to the same one in the first that has it. A folder of results is only listed.
+    On a machine that is being measured, a running campaign gives only its progress.
     """
     given = [d if isinstance(d, Dataset) else as_path(d, "data") for d in as_list(data)]
     if not given:
         raise ConfigError("no result directory is named", "give one or more")
     baseline = None if baseline is None else one_name(baseline, "baseline")
     file = None if csv is None else as_path(csv, "csv")
+    paths = [one for one in given if isinstance(one, Path)]
+    if brief := progress_only(paths, file):
+        return replace(results_of([]), campaigns=brief.campaigns, notes=[brief.note])
     if file:
         claim_file(file, SUMMARY_FILE)
-    if isinstance(given[0], Path) and len(given) == 1 and (inside := _results_in(given[0])):
+    if len(given) == 1 and paths and not is_dataset(paths[0]) and (inside := results_in(paths[0])):
         results = _listing(inside)
         table = pd.DataFrame([state.row() for state in results.campaigns])
     else:
@@ -257,13 +263,6 @@ def results_of(campaigns: Sequence[OpenCampaign], baseline: str | None = None) -
         compared=compared,
         datasets={each.name: each.dataset for each in campaigns if each.dataset},
     )
-
-
-def _results_in(folder: Path) -> list[Path]:
-    """Return the result directories in a folder that is none itself."""
-    if not folder.is_dir() or is_dataset(folder) or (folder / JOURNAL).exists():
-        return []
-    return sorted(journal.parent for journal in folder.glob(f"*/{JOURNAL}"))
 
 
 def _listing(paths: Sequence[Path]) -> CostComparison:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from harness.api.campaign_state import progress_only
 from harness.cli.output import output_options, show
 from harness.cli.progress import shown_progress
 
@@ -21,6 +22,10 @@ def show_command(directories: tuple[Path, ...], baseline: str | None, csv: Path 
     DIR is a campaign, finished or running, or a deposit. Several are shown side by side, and a
     folder of them gets a line for each.
     """
+    if brief := progress_only(directories, csv):
+        show(brief)
+        return
+
     from harness.api.showing import summarise
 
     with shown_progress() as progress:

@@ -21,6 +21,7 @@ PATIENCE_S = 4.0
 # From a file system without flock, such as Lustre with `noflock`.
 NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 PID_FILE = "probe.pid"
+MACHINE_LOCK = "harness-node"
 ELSEWHERE = "give this node another `workdir`"
 # Reading more would keep the probe from answering for too long.
 MAX_CHECKSUM_BYTES = 64 * 2**20
@@ -49,7 +50,7 @@ def claim(workdir: Optional[str], node: str, campaign: Optional[str], home: Opti
     # An abstract socket is a lock that all users see, and that no crash can leave behind.
     # Several nodes of one campaign may share a machine: the first locks it for them all.
     if campaign and _bind("harness-campaign-" + campaign):
-        _wait_for(lambda: _bind("harness-node"))
+        _wait_for(lambda: _bind(MACHINE_LOCK))
     os.ftruncate(descriptor, 0)
     os.write(descriptor, str(os.getpid()).encode())
     return folder

@@ -1,6 +1,7 @@
 """`measure`, `monitor`, and what `campaign` shares with them, on this machine."""
 
 import subprocess
+import sys
 import time
 from types import SimpleNamespace
 
@@ -133,11 +134,17 @@ def test_a_running_campaign_is_shown_and_left_alone(tmp_path):
     with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as controller:
         try:
             wait_until((tmp_path / "out/.latest-output").exists, "the output is copied")
-            said = harness("show", "out").stdout
+            argv = [sys.executable, "-X", "importtime", "-m", "harness", "show", "out"]
+            shown = subprocess.run(argv, capture_output=True, text=True, check=True)
+            document, result = harness_json("show", "."), api.summarise("out")
+            harness("show", "out", "--csv", "table.csv", status=2)
             assert not (tmp_path / "out/dataset").exists()
         finally:
             (tmp_path / "go").touch()
-    assert "is running: 0 of 1 runs" in said and "| step 1" in said
+    assert "is running: 0 of 1 runs" in shown.stdout and "| step 1" in shown.stdout
+    assert "is being measured" in shown.stderr and "numpy" not in shown.stderr
+    assert document.keys() == harness_json("show", "out").keys()
+    assert [note.code for note in result.notes] == ["machine_being_measured"]
     assert controller.returncode == 0 and not (tmp_path / "out/.latest-output").exists()
 
 
