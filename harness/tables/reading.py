@@ -89,9 +89,9 @@ def gathered(path: Path, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
     for batch in batches:
         held.append(batch)
         if sum(map(len, held)) >= _batch_rows(batch.num_columns):
-            yield joined(path, held)
+            yield joined(path, held).combine_chunks()
     if held:
-        yield joined(path, held)
+        yield joined(path, held).combine_chunks()
 
 
 def joined(title: object, batches: list[pa.Table]) -> pa.Table:

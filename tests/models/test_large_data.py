@@ -94,7 +94,7 @@ def log():
 def test_a_sample_is_the_same_in_batches_and_misses_no_workload(log, tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "WHOLE_ROWS", 40_000)
     whole = build_problem(log)
-    in_batches(monkeypatch, 15_000)
+    in_batches(monkeypatch, 4000)
     batched = build_problem(saved(log, tmp_path / "log.parquet"))
     pd.testing.assert_frame_equal(batched.frame, whole.frame)
     assert 15_000 < len(whole.frame) < 40_000

@@ -17,6 +17,7 @@ from harness.core.arrays import Floats, Indices, Mask
 from harness.models.inputs import data, groups, history
 from harness.models.inputs.data import Rows
 from harness.tables.columns import classify, matching
+from harness.tables.reading import joined
 
 Batch = Any
 """Some rows, as an Arrow table or a DataFrame."""
@@ -29,6 +30,8 @@ EVEN_SHARE, WORKLOADS_SHARE = 0.6, 0.125
 STRETCH_READINGS, FEWEST_STRETCHES = 128, 50
 # Multiples of the golden ratio spread evenly, and fall in step with no period of the data.
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# More batches than this are merged, or each thinning would take longer than the last.
+MAX_BATCHES = 32
 ONLY_PAST = "read only as the past of the sampled rows"
 
 
@@ -137,6 +140,9 @@ class Sample:
             held.batch = held.batch[kept] if is_frame else held.batch.filter(kept)
             held.draws, held.workloads = held.draws[:, kept], held.workloads[kept]
             self._held_rows -= int((~kept).sum())
+        for source in self._sources:
+            if len(source) > MAX_BATCHES:
+                source[:] = [_merged(source)]
 
     def _drawn(self, held: _Held) -> Mask:
         """Mark the rows of the even sample; those and the extra ones; and these with their past."""
@@ -192,6 +198,12 @@ class Sample:
         if clock := groups.clock_column(frame):
             frame = frame.assign(time_s=frame[clock])
         return data.assembled(np.empty((len(frame), 0)), [], data.labels(frame))
+
+
+def _merged(parts: list[_Held]) -> _Held:
+    batch = joined("the data", [part.batch for part in parts]).combine_chunks()
+    draws = np.hstack([part.draws for part in parts if part.draws is not None])
+    return _Held(batch, 0, draws, np.concatenate([part.workloads for part in parts]))
 
 
 def lists_runs(batch: Batch) -> bool:
