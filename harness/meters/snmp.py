@@ -103,7 +103,7 @@ PROFILES = {
 }
 
 
-class Cell(NamedTuple):
+class MibCell(NamedTuple):
     oid: str
     scale: float
     available_oid: str
@@ -119,7 +119,7 @@ class Cell(NamedTuple):
 class Pdu:
     get: GetValues
     channels: list[Channel]
-    cells: list[list[Cell]]
+    cells: list[list[MibCell]]
     """For each channel, the outlets to add."""
     info: dict[str, object]
 
@@ -237,8 +237,8 @@ class Snmp(Driver, frozen=True, kw_only=True):
             for row in rows
         ]
         reply = get([SYS_OBJECT_ID, *oids])
-        watts: list[tuple[Channel, list[Cell]]] = []
-        others: list[tuple[Channel, list[Cell]]] = []
+        watts: list[tuple[Channel, list[MibCell]]] = []
+        others: list[tuple[Channel, list[MibCell]]] = []
         for node, rows in parts.items():
             cells = self._cells(columns[self._measured], rows, reply)
             if cells is None:
@@ -275,7 +275,7 @@ class Snmp(Driver, frozen=True, kw_only=True):
     @staticmethod
     def _cells(
         column: SnmpColumn, rows: list[str], reply: Mapping[str, int | str]
-    ) -> list[Cell] | None:
+    ) -> list[MibCell] | None:
         cells = []
         for row in rows:
             oid = column.cell(column.oid, row)
@@ -283,11 +283,11 @@ class Snmp(Driver, frozen=True, kw_only=True):
             if oid not in reply or not isinstance(digits, int) or not 0 <= digits <= 9:
                 return None
             cells.append(
-                Cell(oid, column.scale / 10**digits, column.cell(column.available_oid, row))
+                MibCell(oid, column.scale / 10**digits, column.cell(column.available_oid, row))
             )
         return cells
 
-    def _declare(self, node: str, unit: str, cells: list[Cell]) -> tuple[Channel, list[Cell]]:
+    def _declare(self, node: str, unit: str, cells: list[MibCell]) -> tuple[Channel, list[MibCell]]:
         step = round(max(cell.scale for cell in cells), 9)
         meaning = ""
         if unit == "W" and self.voltage_v:
@@ -302,5 +302,5 @@ class Snmp(Driver, frozen=True, kw_only=True):
         return channel, cells
 
 
-def _any_reading(cells: list[Cell], reply: Mapping[str, int | str]) -> bool:
+def _any_reading(cells: list[MibCell], reply: Mapping[str, int | str]) -> bool:
     return any(cell.decode(reply) is not None for cell in cells)

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from harness.core.arrays import Mask
+from harness.core.calls import is_out_of_memory
 from harness.core.channel import ORIGIN_COLUMNS
 from harness.core.errors import DataError
 from harness.core.journal import Status
@@ -179,6 +180,8 @@ def _dataset_source(dataset: Dataset, names: list[str], notes: Sequence[Note]) -
         try:
             yield from reading.parquet_batches(file, choose)
         except (OSError, pa.ArrowException) as error:
+            if is_out_of_memory(error):
+                raise
             raise DataError(
                 f"cannot read {file} ({error})", f"{command('dataset', dataset.path)} rebuilds it"
             ) from None
