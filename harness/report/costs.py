@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from harness.core.formatting import plural
+from harness.core.formatting import listed, plural
 from harness.core.plan import Plan
 from harness.dataset import standings
 from harness.dataset.columns import METRIC, PER_WORK
-from harness.dataset.describe import job_size
 from harness.dataset.ratios import SampleMean
 from harness.dataset.standings import Standing, Versus
 from harness.dataset.store import Dataset
@@ -124,12 +123,30 @@ def cost_answer(costs: Costs) -> Answer:
     findings = costs.best[:MAX_FINDINGS]
     if len(others) == len(ratios) == 1:
         sentence = ratios[0]
+    elif ratios and all(v.own.workload == v.baseline.workload for v in others):
+        sentence = _changes(others)
     elif len(costs.best) == 1 and not costs.several:
         sentence = findings.pop()
     else:
         sentence = _range(costs)
-        findings += ratios if costs.several and len(ratios) <= MAX_FINDINGS else []
     return Answer(sentence.removesuffix("."), _table(costs), findings)
+
+
+def _changes(others: list[Versus]) -> str:
+    """Count the workloads that each later campaign makes surely cheaper, or dearer."""
+    said = []
+    for pair in dict.fromkeys((v.own.campaign, v.baseline.campaign) for v in others):
+        own = [v.ratio for v in others if (v.own.campaign, v.baseline.campaign) == pair]
+        less, more = sum(ratio.high < 1 for ratio in own), sum(ratio.low > 1 for ratio in own)
+        name, base = (campaign.removeprefix("/") for campaign in pair)
+        counts = [f"{how} in {n}" for how, n in (("less", less), ("more", more)) if n]
+        workloads = plural(len(own), "workload")
+        if not counts:
+            said.append(f"The data cannot tell {name} from {base} in energy, over {workloads}.")
+        else:
+            changes = " and ".join(counts).replace(" in", f" energy than {base} in", 1)
+            said.append(f"{name} takes {changes} of {workloads}.")
+    return " ".join(said)
 
 
 def _range(costs: Costs) -> str:
@@ -159,6 +176,7 @@ def _table(costs: Costs) -> list[ReportTable]:
     per_work = [measure for measure in costs.outcomes()[0] if is_known(costs.standings, measure)]
     in_columns = per_work if len(per_work) <= MAX_WORK_COLUMNS else []
     measures = [ENERGY, TIME, POWER, *in_columns]
+    metered = {c.node for one in costs.campaigns for c in one.dataset.metadata.channels if c.target}
     has_jobs = any(_job_nodes(standing) > 1 for standing in costs.standings)
     rows = [
         [
@@ -168,13 +186,13 @@ def _table(costs: Costs) -> list[ReportTable]:
             None if in_columns else _first_known(own, per_work),
             _ratio(versus) if len(costs.compared) > 1 else None,
             own.row["runs"],
-            job_size(_job_nodes(own)) if has_jobs else None,
-            _why_no_energy(own),
+            _job_nodes(own) or None if has_jobs else None,
+            _why_no_energy(own, metered),
         ]
         for versus in costs.compared
     ]
     headers = ["Workload", "Campaign", *(with_unit(m.name, m.unit) for m in measures)]
-    headers += ["Energy for a unit of work", "Ratio to baseline", "Runs", "Of", "Note"]
+    headers += ["Energy for a unit of work", "Ratio to baseline", "Runs", "Nodes added up", "Note"]
     caption = (
         "A solution is one start of the program. Means over the sound runs, with 95% intervals"
     )
@@ -207,13 +225,16 @@ def _ratio(versus: Versus) -> Cell | None:
     return Cell(f"{value} ({interval})" if interval else value, versus.ratio.value)
 
 
-def _why_no_energy(standing: Standing) -> str | None:
+def _why_no_energy(standing: Standing, metered: set[str]) -> str | None:
     if is_known([standing], ENERGY):
         return None
     if standing.runs.empty:
         return "no sound run"
-    said = standing.runs["message"].dropna()
-    return next((text for text in said if text), f"no energy in {plural(len(said), 'run')}")
+    if lacking := [
+        node for node in standing.runs["node"].iloc[0].split("+") if node not in metered
+    ]:
+        return f"no power meter on {listed(lacking)}"
+    return next(filter(None, standing.runs["message"].dropna()), "no run gave an energy")
 
 
 def boundary(dataset: Dataset) -> str:

@@ -75,7 +75,7 @@ def headline_of(results: Results, timelines: list[RecordingView]) -> Headline:
     if dataset and dataset.metadata.kind == TABLE:
         headline.about.append("a plain table")
         headline.status = plural(dataset.metadata.rows["samples"], "row")
-        headline.notes += dataset.notes
+        headline.notes += [Note("table_not_judged"), *dataset.notes]
     elif dataset:
         _data(headline, dataset, timelines)
     if tuning:

@@ -28,6 +28,7 @@ from harness.report.figures import (
 from harness.report.parts import Answer, ReportTable, Section, first_of, rounded, with_unit
 from harness.report.variants import OUTCOMES, compared_variants
 from harness.tables.columns import standing_for
+from harness.tuning.replay import parameters_of
 
 MAX_OUTCOMES = 4
 MAX_DOTS = 1000
@@ -52,21 +53,23 @@ def table_parts(dataset: Dataset) -> tuple[Answer, Section]:
     group = workload_column(frame, ()) or next(
         (name for name in ("workload", *standing_for("node", frame.columns)) if name in frame), None
     )
-    settings = [
-        name
-        for name, column in columns.items()
-        if column.role in ("parameter", "feature") and 1 < frame[name].nunique() <= data.MAX_LEVELS
-    ]
+    has_sources = "source" in frame and frame["source"].nunique() > 1
+    settings = (
+        [name for name in parameters_of(frame, []) if name != "split"] if rows.variants else []
+    )
     known = [name for name in OUTCOMES if name in numbers]
-    if rows.variants and settings and "runtime_s" in known and not group:
-        answer, figures = compared_variants(frame.assign(**numbers[known]), settings, known, origin)
+    if settings and "runtime_s" in known and not group:
+        answer, figures = compared_variants(
+            frame.assign(**numbers[known]), ["source"] * has_sources + settings, known, origin
+        )
     else:
         labels = data.text(frame[group]) if group else pd.Series("all rows", frame.index)
+        if has_sources:  # they may be of different machines
+            labels = labels + " in " + data.text(frame["source"])
         answer, figures = _by_group(numbers[outcomes], labels, group or "rows", columns, origin)
     figures += _against_inputs(numbers, outcomes[0], columns, origin)
-    lead = "The rows are taken as the table has them: no reading was judged or aligned."
-    if reasons := [f"{mask.sum():,} {why}" for why, mask in rows.unusable.items() if mask.any()]:
-        lead += f" Rows left out: {', '.join(reasons)}."
+    reasons = [f"{mask.sum():,} {why}" for why, mask in rows.unusable.items() if mask.any()]
+    lead = f"Rows left out: {', '.join(reasons)}." if reasons else ""
     return answer, Section("Table", figures, _column_table(numbers, columns), lead)
 
 

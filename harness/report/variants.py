@@ -53,7 +53,7 @@ def tuning_answer(tuning: TuningFile) -> Answer:
     rows = [row | {"Variant": role.removeprefix("the ")} for role, row in roles.items()]
     return Answer(
         f"The winner's {quantity.lower()} is {rounded(best[objective])} {unit}",
-        _table("The winner, and what it beats", rows, ["Variant", *names], opened=True),
+        _table("The winner, beside other variants", rows, ["Variant", *names], opened=True),
         [f"The winner is {_setting(best, names)}.", *findings],
     )
 

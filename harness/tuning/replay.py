@@ -123,7 +123,7 @@ def open_replay(
     if len(frame) > MAX_ROWS:
         raise DataError(f"{path} has {len(frame)} rows, and the limit for a replay is {MAX_ROWS}")
     _require_outcomes(path, frame, goal)
-    names = declared or _parameters(frame, notes)
+    names = declared or parameters_of(frame, notes)
     for name in names:
         if name not in frame or name in OUTCOMES:
             others = set(map(str, frame)) - set(OUTCOMES)
@@ -173,7 +173,7 @@ def _require_outcomes(path: Path, frame: pd.DataFrame, goal: Goal) -> None:
         )
 
 
-def _parameters(frame: pd.DataFrame, notes: list[Note]) -> list[str]:
+def parameters_of(frame: pd.DataFrame, notes: list[Note]) -> list[str]:
     """Tell settings from outcomes. A column of many fractions, such as GFLOP/s, was measured."""
     names: list[str] = []
     measured: list[str] = []

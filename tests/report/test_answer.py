@@ -12,7 +12,7 @@ from harness.core.journal import Gap, SessionEnd
 from harness.report.page import build_report
 from harness.report.parts import mean_cell
 from tests.dataset.jobs import Campaign, Loop
-from tests.dataset.recordings import T0, channel, ns
+from tests.dataset.recordings import T0, channel, feature, ns
 from tests.report import labs
 from tests.report.labs import dots, figures, lines, table, verdict
 from tests.support import H100, harness, harness_json
@@ -97,6 +97,7 @@ def test_campaigns_are_compared_in_a_file_of_their_own(sweeps, tmp_path):
     rows = table(report := tmp_path / written, "One solution")
     assert [row["Campaign"].text for row in rows] == ["old"] * 4 + ["new"] * 4
     assert [row["Ratio to baseline"].value for row in rows[4:]] == approx([0.8] * 4, rel=0.005)
+    assert "new takes less energy than old in 4 of 4 workloads" in verdict(report)
     assert str(sweeps[0].parent) not in report.read_text()
     view = figures(report)["Energy by workload"]["views"][0]
     assert dots(view, 1)["z_level-9_codec-lz"] == approx(144, rel=0.005)
@@ -120,6 +121,15 @@ def test_what_cannot_be_compared_is_refused(sweeps, replay, tmp_path):
         with pytest.raises(api.HarnessError, match=why):
             api.write_report(given, out=tmp_path / "r.html", baseline=baseline)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_job_on_a_node_with_no_meter_says_why_it_has_no_energy(tmp_path):
+    campaign = Campaign()
+    campaign.run("mpi", Loop(1, 2))
+    campaign.nodes, time_s = ("a",), T0 + np.arange(9.0)
+    campaign.build(tmp_path, streams={"b": (time_s, {feature(node="b"): time_s % 7})})
+    [row] = table(build_report(tmp_path), "One solution")
+    assert row["Note"].text == "no power meter on b" and "Energy (J)" not in row
 
 
 def test_regions_are_those_of_show(h100):
@@ -214,6 +224,7 @@ def test_a_table_with_no_times_is_reported_on_alone_and_in_a_deposit(tmp_path):
     api.publish([tmp_path / "t.csv"], out=tmp_path / "deposit", **about)
     for report in (tmp_path / "t.html", api.write_report(tmp_path / "deposit").path):
         assert "The mean of power_w goes from 110 W (fft) to 300 W (lu)" in verdict(report)
+        assert "! 4 rows" in verdict(report) and "no reading was checked" in verdict(report)
         assert "Rows left out: 1 in failed runs" in report.read_text()
         assert figures(report)["power_w against each input"]["views"][0]["series"][0]["x"] == [
             10,

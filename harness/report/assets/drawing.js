@@ -219,7 +219,7 @@ class Drawing {
     const grid = this.add(this.svg, "g", { class: "y-ticks", "text-anchor": this.stacked ? "start" : "end" });
     names.forEach((name, row) => {
       const y = middle(row);
-      if (!view.heat) this.stroke(grid, `M${left} ${this.series[1] ? y + marks_px / 2 : y}H${this.width - 12}`, "grid");
+      if (!view.heat) this.stroke(grid, `M${left} ${this.series[1] || this.stacked ? y + marks_px / 2 : y}H${this.width - 12}`, "grid");
       if (this.stacked) this.text(shortened(name, this.width - 20), left, y - marks_px / 2 - 3, {}, grid);
       else this.text(name, left - 8, y + 4, {}, grid);
     });
