@@ -30,6 +30,8 @@ def measure(quick: bool) -> Iterator[Figure]:
         yield Figure(
             "report of the h100 example, in process", timed(lambda: build_report(small)), "s"
         )
+        size_mb = (small / "report.html").stat().st_size / 1e6
+        yield Figure("its report.html", size_mb, "MB", "", None, "at most 2 MB", size_mb <= 2)
 
 
 def _figures(what: str, path: Path, *, judged: bool) -> Iterator[Figure]:

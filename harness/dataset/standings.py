@@ -123,11 +123,11 @@ class Versus:
         if math.isnan(value := self.ratio.value):
             return f"{name} cannot be compared with {base}."
         value_text, interval = self.ratio.texts()
+        of = "of" if value < 1 else "times"
         if not interval:
-            return f"{name} took {value_text} of the energy of {base}; one run gives no interval."
+            return f"{name} took {value_text} {of} the energy of {base}; one run gives no interval."
         if not self.ratio.differs:
             return f"The data cannot tell {name} from {base}: {value_text} ({interval})."
-        of = "of" if value < 1 else "times"
         return f"{name} takes {value_text} {of} the energy of {base} ({interval})."
 
 

@@ -19,6 +19,7 @@ from harness.report.parts import Answer, Cell, ReportTable, mean_cell, with_unit
 
 MAX_FINDINGS = 12
 MAX_WORK_COLUMNS = 2
+PER_UNIT = "Energy for a unit of work"
 
 
 class Measure(NamedTuple):
@@ -77,7 +78,10 @@ class Costs:
         metrics = [
             Measure(n, n, c.unit) for n, c in columns if (c.meaning, c.role) == (METRIC, "outcome")
         ]
-        return list(dict.fromkeys(per_work)), list(dict.fromkeys(metrics))
+        per_work = list(dict.fromkeys(per_work))
+        if len(per_work) == 1:
+            per_work = [per_work[0]._replace(name=PER_UNIT)]
+        return per_work, list(dict.fromkeys(metrics))
 
 
 def costs_of(campaigns: list[Campaign], baseline: str | None) -> Costs:
@@ -86,9 +90,13 @@ def costs_of(campaigns: list[Campaign], baseline: str | None) -> Costs:
     best, total = [], 0
     for campaign in campaigns:
         dataset, plan = campaign.dataset, campaign.plan
-        names = dataset.costs.workloads["workload"]
-        names = names[names.isin(campaign.runs["workload"])]
+        means = dataset.costs.workloads
+        means = means[means["workload"].isin(campaign.runs["workload"])].set_index("workload")
+        names = means.index
         shown = {*names[: parts.MAX_TABLE_ROWS], *plan.own_order, baseline or ""}
+        for measure in (ENERGY, TIME):  # the first line names the extremes of them all
+            ranked = means[measure.column].dropna().sort_values().index
+            shown |= {*ranked[:1], *ranked[-1:]}
         own = standings.standings(dataset, campaign.name, plan.own_order, only=shown)
         found += own
         total += len(names)
@@ -192,7 +200,7 @@ def _table(costs: Costs) -> list[ReportTable]:
         for versus in costs.compared
     ]
     headers = ["Workload", "Campaign", *(with_unit(m.name, m.unit) for m in measures)]
-    headers += ["Energy for a unit of work", "Ratio to baseline", "Runs", "Nodes added up", "Note"]
+    headers += [PER_UNIT, "Ratio to baseline", "Runs", "Nodes added up", "Note"]
     caption = (
         "A solution is one start of the program. Means over the sound runs, with 95% intervals"
     )

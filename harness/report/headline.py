@@ -221,7 +221,7 @@ def _tuning(headline: Headline, tuning: TuningFile) -> None:
 
 
 def _model(headline: Headline, card: Card) -> None:
-    headline.notes += [Note("of_the_model", {"note": note}) for note in card.warnings]
+    headline.notes += card.warnings
     if card.origin == "simulated":  # an error on such watts is no accuracy
         return
     for own in [score for score in card.scores if score.model == card.model][:MAX_SCORES]:

@@ -17,6 +17,7 @@ from harness.report.traces import MAX_STACKED, trace_figures
 
 JOULES_A_WH = 3600
 MAX_NAMED = 8
+MUCH_MISSING = 0.01
 
 
 def node_answer(timelines: list[RecordingView]) -> Answer | None:
@@ -28,7 +29,11 @@ def node_answer(timelines: list[RecordingView]) -> Answer | None:
     name, most = known[0]
     sentence = f"{name} draws {rounded(most.mean_w)} W on average"
     if len(known) > 1:
-        sentence = f"{name} draws the most: {rounded(most.mean_w)} W on average"
+        is_cut = any(len(timeline.nodes) == MAX_NODES for timeline in timelines)
+        among = f" of the first {MAX_NODES} nodes" if is_cut else ""
+        sentence = f"{name} draws the most{among}: {rounded(most.mean_w)} W on average"
+    if most.missing_s > MUCH_MISSING * most.metered_s:
+        sentence += ", while its meter worked"
     findings = []
     if (highest := max(known, key=lambda item: item[1].peak_w))[0] != name:
         findings.append(f"{highest[0]} has the highest peak: {rounded(highest[1].peak_w)} W.")

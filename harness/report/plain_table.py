@@ -38,7 +38,9 @@ MAX_ALL_DOTS = 12_000
 def table_parts(dataset: Dataset) -> tuple[Answer, Section]:
     """Return the answer that a plain table holds, and its figures."""
     origin, columns = dataset.metadata.origin, dataset.metadata.columns["samples"]
-    rows = open_source(by_whole_runs(dataset.samples, {}), "power_w").whole()
+    # A deposit's split is for models; a row on neither side of it still counts here.
+    samples = dataset.samples.drop(columns="split", errors="ignore")
+    rows = open_source(by_whole_runs(samples, {}), "power_w").whole()
     left_out = np.any(list(rows.unusable.values()), axis=0)
     frame = rows.frame[~left_out]
     numbers = pd.DataFrame(
@@ -54,9 +56,7 @@ def table_parts(dataset: Dataset) -> tuple[Answer, Section]:
         (name for name in ("workload", *standing_for("node", frame.columns)) if name in frame), None
     )
     has_sources = "source" in frame and frame["source"].nunique() > 1
-    settings = (
-        [name for name in parameters_of(frame, []) if name != "split"] if rows.variants else []
-    )
+    settings = parameters_of(frame, []) if rows.variants else []
     known = [name for name in OUTCOMES if name in numbers]
     if settings and "runtime_s" in known and not group:
         answer, figures = compared_variants(
@@ -122,7 +122,7 @@ def _by_group(
     )
     caption = first_of(MAX_CATEGORIES, len(found), "groups").strip()
     figures = [Figure(f"Means by {group}", views, origin, caption)] if len(found) > 1 else []
-    return Answer(sentence, table), figures
+    return Answer(sentence.strip(), table), figures
 
 
 def _against_inputs(

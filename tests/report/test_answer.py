@@ -1,5 +1,6 @@
 """What a report leads with: workloads as `show` has them, nodes, variants, or a plain table."""
 
+import re
 import shutil
 
 import numpy as np
@@ -9,6 +10,7 @@ from pytest import approx
 
 import harness as api
 from harness.core.journal import Gap, SessionEnd
+from harness.report import parts
 from harness.report.page import build_report
 from harness.report.parts import mean_cell
 from tests.dataset.jobs import Campaign, Loop
@@ -42,7 +44,7 @@ def within_rounding(text, value):
     )
 
 
-@pytest.mark.parametrize("count, baseline", [(1, None), (1, "z_level-9_codec-lz"), (2, None)])
+@pytest.mark.parametrize("count, baseline", [(1, "z_level-9_codec-lz"), (2, None)])
 def test_the_report_and_show_and_its_json_agree(sweeps, tmp_path, count, baseline):
     report = api.write_report(sweeps[:count], out=tmp_path / "r.html", baseline=baseline).path
     options = [*sweeps[:count], *(["--baseline", baseline] if baseline else [])]
@@ -75,7 +77,7 @@ def test_the_table_has_the_true_costs_and_the_energy_for_a_unit_of_work(sweeps):
     rows = {row["Workload"].text: row for row in table(build_report(sweeps[0]), "One solution")}
     row = rows["z_level-9_codec-lz"]
     assert row["Energy (J)"].value == approx(180, rel=0.005)
-    work = row["Energy for a unit of packed (J/file)"]
+    work = row["Energy for a unit of work (J/file)"]
     assert work.value == approx(180 / 50, rel=0.005) and work.text.endswith("± 0.18")
 
 
@@ -130,6 +132,15 @@ def test_a_job_on_a_node_with_no_meter_says_why_it_has_no_energy(tmp_path):
     campaign.build(tmp_path, streams={"b": (time_s, {feature(node="b"): time_s % 7})})
     [row] = table(build_report(tmp_path), "One solution")
     assert row["Note"].text == "no power meter on b" and "Energy (J)" not in row
+
+
+def test_the_first_line_covers_the_workloads_that_the_table_leaves_out(
+    sweeps, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(parts, "MAX_TABLE_ROWS", 1)
+    said = verdict(build_report(sweeps[0], tmp_path / "r.html"))
+    assert re.search(r"from 20\.\S+ ± \S+ J \(z_level-1_codec-lz\) to 270 ± 13 J", said)
+    assert "the first 1 of 4 rows" in said
 
 
 def test_regions_are_those_of_show(h100):

@@ -150,7 +150,7 @@ def test_a_mean_comes_with_its_interval(browser, h100, medium):
 def test_work_and_baselines_and_two_errors_are_explained(browser, campaign, medium):
     with opened(browser, campaign, medium) as page:
         said = words(page, medium)
-        assert "Energy for a unit of" in said and re.search(r"259.95 ± 0.18 1.27 ± 0.31", said)
+        assert "Energy for a unit of work" in said and re.search(r"259.95 ± 0.18 1.27 ± 0.31", said)
         assert "“mean” always guesses the mean" in said and "“xgboost” is boosted trees" in said
         assert re.search(r"the one to quote is the saved model's, \S+ W on unseen workloads", said)
         assert "hold out 1 part in 3, where training holds out 1 in 5" in said
@@ -284,4 +284,5 @@ def test_a_meter_that_dies_for_good_while_recording_is_on_the_page(browser, tmp_
     for medium in MEDIA:
         said = read(browser, tmp_path / "r", medium)
         assert re.search(r"a has no readings of wall_w for [\d.]+ s, from 20\S+ \S+ UTC", said)
+        assert "on average, while its meter worked" in said
         assert not re.search("✓|100%|no gaps|<port>", said)
