@@ -24,6 +24,8 @@ from harness.kernels.affine import (
 )
 from harness.kernels.body import VECTOR_BYTES, Body, Buffer, block, element
 from harness.kernels.dependence import overlap
+from harness.kernels.dispatch import APART, dispatch
+from harness.kernels.entry import with_body
 from harness.kernels.nest import PARALLEL, Access, Copy, Nest, Piece, Variable, declaration
 from harness.kernels.syntax import ELEMENT_BYTES
 
@@ -39,14 +41,13 @@ MACROS = f"""\
 
 
 def generate(nest: Nest, pieces: list[Piece]) -> str:
-    """Return the body of the kernel's function. Other sizes take the source's own loops."""
+    """Return the preprocessed source, with a function of the transformed loops."""
     writer = _Writer(nest)
     loops = writer.sequence(sorted(pieces, key=lambda piece: piece.places), [], polyhedron([], []))
-    lines = [*writer.declarations, *loops]
-    if assumed := nest.surroundings.assumed:
-        test = " && ".join(f"{name} == {value}" for name, value in assumed.items())
-        lines = [*block(f"if ({test})", lines), *f"else {nest.surroundings.body}".splitlines()]
-    return "\n".join(block("", lines))
+    header = f"__attribute__((noinline)) static {nest.surroundings.variant_signature}"
+    variant = [header, *block("", [*writer.declarations, *loops])]
+    body = dispatch(nest, has_static_buffers=bool(writer.declarations))
+    return with_body(nest, "\n".join(body), "\n".join([MACROS, APART, "", *variant]))
 
 
 def _extreme(macro: str, values: Sequence[str]) -> str:

@@ -87,6 +87,7 @@ def program(
             f"}};\nconst int harness_array_count = {len(rows)};",
             "void harness_call(void **harness_data)\n{",
             *setup,
+            *(f"    {name} = {spelt(value)};" for name, value in nest.global_values.items()),
             f"    {result}{nest.function}({', '.join(arguments)});\n}}\n",
         ]
     )

@@ -17,6 +17,7 @@ from harness.kernels.syntax import (
     SyntaxNode,
     assigned,
     c_text,
+    is_static,
     mentioned,
     refuse,
     refuse_form,
@@ -105,7 +106,7 @@ class Flow:
                     dict(integers.known),
                     {*scope.constant},
                 )
-                items = node.block_items or []
+                items, pointers = node.block_items or [], dict(scope.pointers)
                 for item in items:
                     self._block(item, at)
                 own = {item.name for item in items if isinstance(item, c_ast.Decl)}
@@ -113,7 +114,7 @@ class Flow:
                     refuse(node, f"a second variable named {min(hiding)}", "rename it")
                 integers.forget(own)
                 integers.known |= {n: known[n] for n in own & known.keys() - assigned(node)}
-                scope.visible, scope.constant = visible, constant
+                scope.visible, scope.constant, scope.pointers = visible, constant, pointers
             case c_ast.For():
                 self._loop(node, at)
             case c_ast.If():
@@ -150,9 +151,14 @@ class Flow:
             refuse(node, f"a second variable named {node.name}", "rename it")
         if node.init is not None and node.name in mentioned(node.init):
             refuse(node, f"{node.name} in its own initialiser")
+        if not is_static(node) and self.scope.declare_pointer(node):
+            return
         found = self.scope.declare(node, "private")
-        if not found or node.storage or isinstance(node.init, c_ast.InitList):
-            refuse(node, f"`{c_text(node)[:60]}`, inside a loop,", "declare it before the loops")
+        if not found or is_static(node) or isinstance(node.init, c_ast.InitList):
+            remedy = "declare it before the loops"
+            if isinstance(node.type, c_ast.PtrDecl):
+                remedy = "point it into an array of its own type, or subscript the array itself"
+            refuse(node, f"`{c_text(node)[:60]}`, inside a loop,", remedy)
         if node.init is not None:
             target = c_ast.ID(node.name, node.coord)
             self._add(c_ast.Assignment("=", target, node.init, node.coord), at)
@@ -323,7 +329,7 @@ class Flow:
             found = scope.declare(node, "local")
             if found and found.extents and node.init is None:
                 self.declarations[found.name] = len(self.pieces)
-            if found and node.storage:
+            if found and is_static(node):
                 self.shared.add(found.name)
             if found and not found.extents:  # the variant may have no use for it
                 text = f"__attribute__((unused)) {text}"

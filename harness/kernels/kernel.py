@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -60,7 +61,7 @@ class KernelFile(Record, frozen=True, kw_only=True):
     reorder_sums: bool = False
     constraints: list[str] = []
     constants: dict[Identifier, str | Number] = {}
-    """Macros and scalar arguments of the source: a number, or the parameter that gives it."""
+    """Macros, scalar arguments and global scalars: a number, or the parameter that gives it."""
     dominant_diagonal: list[str] = []
     """Square matrices that must be safe to factor without pivoting."""
     flags: list[str] = msgspec.field(default_factory=lambda: ["-O3", "-march=native"])
@@ -183,8 +184,8 @@ class Kernel:
     def variant(self, point: Point, generator: str = BUILT_IN) -> str:
         """Return the C of one variant. `generator` may name a site's CHiLL program."""
         from harness.kernels.chill import run_chill
-        from harness.kernels.codegen import MACROS, generate
-        from harness.kernels.entry import macro_lines, with_body
+        from harness.kernels.codegen import generate
+        from harness.kernels.entry import macro_lines
         from harness.kernels.transform import transform
 
         nest, commands = self.nest(point), self.recipe.commands(point)
@@ -195,7 +196,7 @@ class Kernel:
         else:
             pieces = transform(nest, commands, numbers_updates_twice=self.format > 1)
             if self.recipe.uses(*TRANSFORMATIONS):
-                code = with_body(nest, generate(nest, pieces), MACROS)
+                code = generate(nest, pieces)
             else:
                 code = self.plain(point)
         return f"/* {nest.function}: {describe(point).replace('*/', '* /')} */\n{code}"
@@ -266,6 +267,15 @@ def load_kernel(folder: Path) -> Kernel:
         if name not in manifest.parameters:
             remedy = suggest(name, manifest.parameters)
             raise ConfigError(f"{path}: {name!r} is not a parameter", remedy)
+    flags = [*manifest.flags, *map(str, manifest.parameters.get(FLAGS, []))]
+    words = set(re.findall(r"[A-Za-z_]\w*", " ".join([source, *flags])))
+    for name in manifest.constants:
+        # A misspelt size would leave the source's own in force. The system's headers read the rest.
+        if name not in words and name != "NDEBUG" and not name.startswith("_"):
+            raise ConfigError(
+                f"{path}: {manifest.source} does not use the constant {name}",
+                "check its spelling, or remove it",
+            )
     for name in (FREQUENCY, THREADS):
         convert(manifest.parameters.get(name, []), list[Number], f"{path}: {name}")
     if idle := manifest.parameters.keys() - {

@@ -9,7 +9,9 @@ def same_work(one: Nest, other: Nest) -> bool:
     """Say whether both run the same statements on the same elements, equally often."""
     macros = one.surroundings.macros
     changed = {name for name in macros if macros[name] != other.surroundings.macros[name]}
-    if one.arguments != other.arguments or _globals(one) != _globals(other):
+    if (one.arguments, one.global_values) != (other.arguments, other.global_values):
+        return False
+    if _globals(one) != _globals(other):
         return False
     pieces = [[piece.at(nest.sizes) for piece in nest.pieces] for nest in (one, other)]
     if len(pieces[0]) != len(pieces[1]):

@@ -9,6 +9,8 @@ from harness.core.config import Scalar
 from harness.kernels.affine import Affine, Polyhedron, compare, mapping, number, variable
 
 PARALLEL = "omp parallel for"
+VARIANT = "harness_variant_of_"
+"""The start of the name of the function that holds the transformed loops."""
 
 Storage = Literal["argument", "rows", "global", "preset", "local", "private"]
 """`rows` is an argument of pointers to pointers, and `preset` a global with an initialiser. A
@@ -170,6 +172,9 @@ class Surroundings:
     macros: Mapping[str, Scalar]
     before: str
     signature: str
+    variant_signature: str
+    argument_names: tuple[str, ...]
+    is_void: bool
     body: str
     after: str
     assumed: Mapping[str, str]
@@ -184,6 +189,8 @@ class Nest:
     surroundings: Surroundings
     arguments: tuple[Variable | str, ...]
     """Arrays, and the values of the other arguments."""
+    global_values: Mapping[str, Scalar]
+    """The global scalars that are set before each call."""
     returned: str | None
     """The type of the function's value, if it computes one."""
     variables: dict[str, Variable]

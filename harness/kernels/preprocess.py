@@ -60,8 +60,10 @@ class Unit:
                     wanted = None if likely[1:] else likely[0]
                     break
         if wanted is None or wanted not in functions:
-            remedy = suggest(wanted or "", functions)
-            raise ConfigError(f"{where}: name the kernel's function with procedure()", remedy)
+            problem = f"{where}: name the kernel's function with `function` in kernel.toml"
+            if wanted:
+                problem = f"{where} has no function {wanted}"
+            raise ConfigError(problem, suggest(wanted or "", functions))
         return functions[wanted]
 
     def argument_names(self, function: Declaration) -> set[str]:

@@ -15,6 +15,7 @@ from harness.kernels.syntax import (
     ELEMENT_BYTES,
     SyntaxNode,
     c_text,
+    is_static,
     mentioned,
     refuse,
     type_named,
@@ -46,6 +47,8 @@ class Scope:
         self.variables: dict[str, Variable] = {}
         self.visible: dict[str, Variable | None] = {}
         """By the name in the source. None is of a type that loops cannot use."""
+        self.pointers: dict[str, Access] = {}
+        """For each pointer that a loop declares, the element at which it points."""
         self.constant: set[str] = set()
         self.indices: set[str] = set()
         """Those of the loops around this place."""
@@ -94,6 +97,7 @@ class Scope:
                 self.typedefs[node.name] = node.type
             return None
         self.visible[node.name] = None
+        self.pointers.pop(node.name, None)
         self.constant.discard(node.name)
         kind, levels = self._shape(node.type)
         is_pointer = [isinstance(each, c_ast.PtrDecl) or each.dim is None for each in levels]
@@ -126,6 +130,27 @@ class Scope:
         self.variables[name] = self.visible[node.name] = found
         return found
 
+    def declare_pointer(self, node: SyntaxNode) -> bool:
+        """Make a pointer such as `double *row = a[i]` visible. Say whether the node is one."""
+        kind, levels = self._shape(node.type)
+        if len(levels) != 1 or not isinstance(levels[0], c_ast.PtrDecl) or node.init is None:
+            return False
+        start, offsets = node.init, []
+        while isinstance(start, c_ast.BinaryOp) and start.op in ("+", "-"):
+            offsets.append(self._subscript(start.right) * (1 if start.op == "+" else -1))
+            start = start.left
+        is_address = isinstance(start, c_ast.UnaryOp) and start.op == "&"
+        first = self._element(start.expr if is_address else c_ast.UnaryOp("*", start))
+        if not first or not first.subscripts:
+            return False
+        array = self.variables[first.name]
+        if array.type != kind or array.storage == "private":
+            return False
+        self.declare(node, "private")
+        *outer, last = first.subscripts
+        self.pointers[node.name] = Access(first.name, (*outer, sum(offsets, last)))
+        return True
+
     def fresh(self, name: str) -> str:
         while name in self.words:
             name += "_"
@@ -138,7 +163,7 @@ class Scope:
             return name in MATH
         parts = list(walk(self.functions[name]))
         declared = [part for part in parts if isinstance(part, c_ast.Decl) and part.name != name]
-        if any(part.storage or not self.type_of(part) for part in declared):
+        if any(is_static(part) or not self.type_of(part) for part in declared):
             return False
         own = {part.name for part in declared} - {
             found.name for found in self.variables.values() if found.storage in ("global", "preset")
@@ -148,18 +173,29 @@ class Scope:
 
     def reference(self, node: SyntaxNode) -> Access:
         """Return the scalar or the element that an expression names."""
-        base, parts = split_reference(node)
-        found = self.visible.get(base.name) if isinstance(base, c_ast.ID) else None
-        if found is None or len(found.extents) != len(parts) or found.name in self.indices:
+        if not (access := self._element(node)):
             remedy = "use whole elements of arrays of numbers, and scalars other than loop indices"
             refuse(node, f"the use of `{c_text(node)}`", remedy)
         integers = self.integers
-        subscripts = tuple(integers.affine(part).substitute(integers.sizes) for part in parts)
-        if subscripts:
-            place = [*integers.counters], integers.context
-            self._reached.append((node, Access(found.name, subscripts), *place))
-        outer = map(variable, integers.counters[: self._depths.get(found.name, 0)])
-        return Access(found.name, (*outer, *subscripts))
+        if access.subscripts:
+            self._reached.append((node, access, [*integers.counters], integers.context))
+        outer = map(variable, integers.counters[: self._depths.get(access.name, 0)])
+        return Access(access.name, (*outer, *access.subscripts))
+
+    def _element(self, node: SyntaxNode) -> Access | None:
+        base, parts = split_reference(node)
+        if not isinstance(base, c_ast.ID) or base.name in self.indices:
+            return None
+        if (start := self.pointers.get(base.name)) and len(parts) == 1:
+            *outer, last = start.subscripts
+            return Access(start.name, (*outer, last + self._subscript(parts[0])))
+        found = self.visible.get(base.name)
+        if found is None or len(found.extents) != len(parts):
+            return None
+        return Access(found.name, tuple(map(self._subscript, parts)))
+
+    def _subscript(self, node: SyntaxNode) -> Affine:
+        return self.integers.affine(node).substitute(self.integers.sizes)
 
     def sized_variables(self, where: str) -> dict[str, Variable]:
         """Return the variables, each pointer with the extents that its accesses need.

@@ -1,6 +1,8 @@
 """Reading a kernel's function from C: its loops, what it is given and what it leaves."""
 
+import re
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 from pycparser import c_ast, c_parser
@@ -8,7 +10,7 @@ from pycparser import c_ast, c_parser
 from harness.core.config import Scalar
 from harness.core.errors import ConfigError
 from harness.kernels.flow import Flow
-from harness.kernels.nest import Assignment, Nest, Surroundings, Variable, declaration
+from harness.kernels.nest import VARIANT, Assignment, Nest, Surroundings, Variable, declaration
 from harness.kernels.preprocess import WORD, outline, preprocess, spelt, tidy
 from harness.kernels.privates import privatised
 from harness.kernels.scope import Scope
@@ -55,12 +57,15 @@ def _read(
         named = first.argument_names(first.function(wanted, where))
     except ConfigError:
         named = set()  # the whole reading, which follows, says why
-    macros = {name: value for name, value in constants.items() if name not in named}
+    declared = {name for each in first.declarations if not each.is_function for name in each.names}
+    macros = {name: value for name, value in constants.items() if name not in named | declared}
     unit = preprocess(text, where, macros, flags)
     span = unit.function(wanted, where)
     file = c_parser.CParser().parse(unit.needed_by(span), where)
     scope = Scope(file, macros, {*WORD.findall(unit.text), *unit.macros, *constants})
     function = scope.functions[span.names[0]]
+    global_values = {name: value for name, value in constants.items() if name in declared - named}
+    _set_globals(global_values, scope, where)
     presets = {n: v for n, v in scope.integers.known.items() if scope.visible.get(n)}
     given = _arguments(function, scope, constants)
     flow = Flow(scope)
@@ -103,12 +108,16 @@ def _read(
             macros=macros,
             before="\n".join([tidy(unit.text[: span.start]), *statics]),
             signature=c_text(function.decl),
+            variant_signature=_variant_signature(function.decl, VARIANT + span.names[0]),
+            argument_names=tuple(given),
+            is_void=not any(isinstance(p, c_ast.Return) and p.expr for p in walk(function.body)),
             body=c_text(function.body).strip(),
             after=tidy(unit.text[span.stop :]),
             assumed={n: value for n, value in relied_on.items() if n in scope.integers.used},
             exposes_locals=bool(exposed),
         ),
         arguments=tuple(v if isinstance(v, str) else variables[v.name] for v in given.values()),
+        global_values=global_values,
         returned=returned,
         variables=variables,
         results=frozenset(results | set(exposed)),
@@ -135,20 +144,45 @@ def _arguments(
         value = constants.get(node.name)
         if found.extents:
             given[node.name] = found
-            # The driver allocates each array apart.
-            if isinstance(node.type, c_ast.ArrayDecl):
-                node.type.dim_quals = ["restrict"]
-            elif isinstance(node.type, c_ast.PtrDecl) and "restrict" not in node.type.quals:
-                node.type.quals = [*node.type.quals, "restrict"]
             continue
         scope.variables[node.name] = scope.visible[node.name] = replace(found, storage="local")
         default = FLOATING_ARGUMENT if found.type in FLOATING else INTEGER_ARGUMENT
         given[node.name] = default if value is None else spelt(value)
-        if found.type not in FLOATING and type(value) is int:
-            scope.size(node.name, value, "long")
-            scope.integers.remember(node.name, found.type, c_ast.ID(node.name))
-            scope.integers.used.discard(node.name)
+        _note_value(found, value, scope)
     return given
+
+
+def _set_globals(values: Mapping[str, Scalar], scope: Scope, where: str) -> None:
+    """Give values to the global scalars that the program's own `main` would have set."""
+    for name, value in values.items():
+        found = scope.visible.get(name)
+        if not found or found.extents or name in scope.constant:
+            raise ConfigError(
+                f"{where}: {name} is not a scalar that the function uses and that can be set",
+                "take it out of [constants], or make it a macro in the source",
+            )
+        scope.variables[name] = scope.visible[name] = replace(found, storage="preset")
+        scope.integers.forget([name])
+        _note_value(found, value, scope)
+
+
+def _note_value(found: Variable, value: Scalar | None, scope: Scope) -> None:
+    """Let bounds and subscripts use an integer whose value `kernel.toml` gives."""
+    if found.type not in FLOATING and type(value) is int:
+        scope.size(found.name, value, "long")
+        scope.integers.remember(found.name, found.type, c_ast.ID(found.name))
+        scope.integers.used.discard(found.name)
+
+
+def _variant_signature(declared: SyntaxNode, name: str) -> str:
+    """Spell the function's signature under another name, with `restrict` on each array."""
+    declared = deepcopy(declared)
+    for node in declared.type.args.params if declared.type.args else []:
+        if isinstance(node.type, c_ast.ArrayDecl):
+            node.type.dim_quals = ["restrict"]
+        elif isinstance(node.type, c_ast.PtrDecl) and "restrict" not in node.type.quals:
+            node.type.quals = [*node.type.quals, "restrict"]
+    return re.sub(rf"\b{declared.name}(?=\()", name, c_text(declared), count=1)
 
 
 def _returned(function: SyntaxNode, scope: Scope) -> str | None:

@@ -12,6 +12,7 @@ from harness.kernels.syntax import (
     SyntaxNode,
     c_text,
     integer_literal,
+    is_static,
     refuse,
     refuse_form,
 )
@@ -128,7 +129,7 @@ class _Marker:
                 return c_ast.ExprList([marked(each) for each in node.exprs])
             case c_ast.Compound():
                 return c_ast.Compound([marked(each) for each in node.block_items or []])
-            case c_ast.Decl() if self.scope.type_of(node) and not node.storage:
+            case c_ast.Decl() if self.scope.type_of(node) and not is_static(node):
                 if node.name in self.scope.visible or node.name in self.scope.integers.known:
                     refuse(node, f"a second variable named {node.name}", "rename it")
                 self.inner.add(node.name)

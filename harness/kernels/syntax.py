@@ -56,6 +56,11 @@ def assigned(node: SyntaxNode) -> set[str]:
     return names
 
 
+def is_static(declared: SyntaxNode) -> bool:
+    """Say whether a variable outlives the block that declares it."""
+    return bool(set(declared.storage) - {"register", "auto"})
+
+
 def refuse(node: SyntaxNode, what: str, remedy: str = "") -> NoReturn:
     """Raise an error that names a construct and its line."""
     place = next((part.coord for part in walk(node) if part.coord), None)

@@ -154,7 +154,7 @@ def test_a_command_gives_the_order_that_it_stands_for(tmp_path, recipe, order):
         for (int j = 0; j < N; j++) { a[i][j] = 1; b[i][j] = 1; } }"""
     code = own_kernel(tmp_path, source, recipe).variant({"size": 2})
     traced = re.sub(r"(\w)\[(.*)\]\[(.*)\] = 1;", r'printf("\1%d%d ", (int)(\2), (int)(\3));', code)
-    assert printed(tmp_path, traced, "f(0, 0);") == order.split()
+    assert printed(tmp_path, traced, "int a[N][N], b[N][N]; f(a, b);") == order.split()
 
 
 def test_references_are_numbered_as_in_chill_but_in_a_plan_of_format_1(tmp_path):
@@ -177,3 +177,61 @@ def test_the_sources_parallel_loop_stays_parallel():
     kernel, point, _ = last_variant("omp")
     code = kernel.with_flags(["-fopenmp"]).variant(point)
     assert re.search(r"#pragma omp parallel for\n +for \(long ii1", code)
+
+
+@pytest.mark.system
+def test_register_variables_and_pointers_to_rows(tmp_path):
+    source = """static double half(register double x) { return x / 2; }
+        void f(double **g, double *flat, double out[N][N]) {
+            register double t;
+            for (register int i = 1; i < N; i++) {
+                const double *above = g[i - 1], *row = flat + N * i - 1, *next = row + 1;
+                register double *to = &out[i][1];
+                for (int j = 0; j < N - 1; j++) {
+                    register double left = row[j];
+                    t = half(above[j]);
+                    if (t > 0.5) { register double u = t; t = u * u; }
+                    to[j] = t + left - *(next + j) * *row;
+                }
+            }
+        }"""
+    kernel = own_kernel(
+        tmp_path, source, "tile(0, 2, 8)\nunroll(0, 2, 2)", f"roundings = 0\n{SIZED}"
+    )
+    assert kernel.nest(POINT).variables["flat"].extents == (23 * 23 - 1,)
+    assert Bench(tmp_path, kernel, SANITISED).measure(POINT)["calls"] == 1
+
+
+@pytest.mark.system
+def test_globals_that_main_would_set_are_constants(tmp_path):
+    source = """static int n; static float scale = 9; float a[40];
+        void f(void) { for (int i = 0; i < n; i++) a[i] += scale; }"""
+    manifest = '[constants]\nn = "size"\nscale = 2\n[parameters]\nsize = [23, 30]'
+    kernel = own_kernel(tmp_path, source, "unroll(0, 1, 4)", manifest)
+    assert kernel.size_names() == ["size"]
+    by_hand = source.replace("i < n", "i < 23").replace("+= scale", "+= 2")
+    assert Bench(tmp_path, kernel, SANITISED).measure(POINT, code=by_hand)["calls"] == 1
+    main = 'n = 23; f(); n = 24; f(); printf("%g %g %g", a[22], a[23], a[24]);'
+    assert printed(tmp_path, kernel.variant(POINT), main) == ["18", "9", "0"]
+
+
+@pytest.mark.system
+def test_a_variant_is_right_for_arrays_that_overlap(tmp_path):
+    source = (
+        "int f(int *x, int *y) { for (int i = 0; i < N; i++) y[i] = x[i] + 1; return y[N - 1]; }"
+    )
+    code = own_kernel(tmp_path, source, "reverse([0], 1)").variant(POINT)
+    main = 'int a[2 * N] = {0}; printf("%d", f(a, a + N)); printf(" %d", f(a, a + 1));'
+    assert printed(tmp_path, code, main) == ["1", "23"]
+
+
+@pytest.mark.system
+def test_a_variant_with_buffers_is_right_on_several_threads(tmp_path):
+    source = (
+        "void f(int *x) { for (int t = 0; t < 99999; t++) for (int i = 0; i < N; i++) x[i]++; }"
+    )
+    code = own_kernel(tmp_path, source, "datacopy(0, 1, 'x')").variant(POINT)
+    main = """int a[4][N] = {{0}, {1}, {2}, {3}};
+        _Pragma("omp parallel for num_threads(4)") for (int k = 0; k < 4; k++) f(a[k]);
+        for (int k = 0; k < 4; k++) printf("%d ", a[k][0] - 99999);"""
+    assert printed(tmp_path, code, main, "-fopenmp") == ["0", "1", "2", "3"]
