@@ -14,7 +14,7 @@ from harness.api.paths import PathName, as_path
 from harness.core.errors import ConfigError, LabError
 from harness.core.files import NEW_FILE, bundled, claim_file, file_errors, replacing
 from harness.core.lab import DEFAULT_LAB as DEFAULT_LAB
-from harness.core.lab import Lab, Ssh, load_lab
+from harness.core.lab import Lab, Node, Ssh, load_lab
 from harness.core.progress import OnProgress, counter
 from harness.core.remedies import command, option
 from harness.probe.account import job_user
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 EMULATED_LABS = ("demo", "rack")
 ALLOCATED_LABS = ("slurm", "oar", "pbs")
 THIS_MACHINE = "this-machine"
+THIS_MACHINE_UNMETERED = "this-machine-unmetered"
 
 LabName = PathName | None
 """A lab file, `demo`, `rack`, a scheduler or `SCHEDULER:FILE`; None is ./lab.toml."""
@@ -87,6 +88,8 @@ def choose_lab(name: LabName, *, demo_by_default: bool = False) -> Lab:
         return load_lab(bundled("inventory") / f"{name}.toml")
     if name == THIS_MACHINE:
         return _this_machine()
+    if name == THIS_MACHINE_UNMETERED:
+        return Lab(name=THIS_MACHINE, nodes=[Node(name="local", host="local")])
     if scheduler := _scheduler(name):
         from harness.lab.schedulers import allocated
 
@@ -134,7 +137,7 @@ def reference_to(name: LabName) -> str:
     """Spell a lab's name so that `resume` finds the same lab from any directory."""
     if name is None and not DEFAULT_LAB.exists():
         return "demo"
-    if name in (*EMULATED_LABS, THIS_MACHINE):
+    if name in (*EMULATED_LABS, THIS_MACHINE, THIS_MACHINE_UNMETERED):
         return str(name)
     if scheduler := _scheduler(name):
         file = _file_for_allocation(str(name))

@@ -8,7 +8,14 @@ from pathlib import Path
 
 import msgspec
 
-from harness.api.labs import LabName, choose_lab, reference_to
+from harness.api.labs import (
+    DEFAULT_LAB,
+    THIS_MACHINE,
+    THIS_MACHINE_UNMETERED,
+    LabName,
+    choose_lab,
+    reference_to,
+)
 from harness.api.live_tuning import LiveTuning, MakeTunable, live_tuning, recorded
 from harness.api.tunables import TunableKernel, TunableWorkload, at_one_size, workload_variants
 from harness.api.tuning_report import reported
@@ -44,6 +51,8 @@ def start_tuning(
     progress: OnProgress | None,
 ) -> Tuning:
     """Tune the kernel or workload that `state.title` names. `program` has a command's words."""
+    if lab is None and not DEFAULT_LAB.exists():
+        lab = THIS_MACHINE if state.goal.needs_power else THIS_MACHINE_UNMETERED
     folder, the_lab = find(state.title), choose_lab(lab)
     require_hosts(the_lab)
     notes: list[Note] = []

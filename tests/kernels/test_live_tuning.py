@@ -133,3 +133,11 @@ def test_a_workloads_constraints_leave_runs_out(tmp_path):
     )
     plan = harness.run_campaign(tmp_path, lab="demo", repeat=1, warmup=False, dry_run=True)
     assert plan.measured_runs == 3
+
+
+@pytest.mark.system
+def test_without_a_lab_file_time_is_tuned_on_this_machine(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = {"command": ["sleep", "{s}"], "settings": {"s": [0.3, 0.05]}, "budget": 2}
+    assert harness.tune("command", objective="time", out="out", **options).best["s"] == 0.05
+    assert harness.resume("out").best["s"] == 0.05
