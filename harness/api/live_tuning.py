@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from harness.campaign import jobs
 from harness.campaign.resume import FINAL
 from harness.campaign.runner import Runner
 from harness.campaign.session import Session, open_session
+from harness.campaign.variants import MIN_CORE_SHARE
 from harness.core import sync
 from harness.core.channel import Origin, weakest
 from harness.core.errors import ConfigError, DataError
@@ -42,6 +43,7 @@ class _DatasetRun(msgspec.Struct):
     message: str
     suspect: bool
     runtime_s: float = math.nan
+    cpu_time_s: float = math.nan
     energy_j: float = math.nan
     mean_power_w: float = math.nan
     cpu_power_w: float = math.nan
@@ -78,9 +80,20 @@ class LiveTuning:
         self.tunable.prepare(is_final=is_final, total=max(state.budget, len(state.chosen)))
         self._runner.run(planned)
         runs = _runs(self._dataset()) if planned else {}
+        self._note_busy_nodes(runs.values())
         state.settled = len(state.chosen)
         state.save(self._path)
         return [_outcomes(each, runs.get(i), state) for i, each in enumerate(chosen, first)]
+
+    def _note_busy_nodes(self, runs: Collection[_DatasetRun]) -> None:
+        """Keep one note, beside the winner, that counts a kernel's runs which shared their core."""
+        busy = sum(run.cpu_time_s < MIN_CORE_SHARE * run.runtime_s for run in runs)
+        if busy and self.tunable.baseline is not None:
+            note, notes = (
+                Note("tuned_on_busy_node", {"busy": busy, "total": len(runs)}),
+                self.tunable.notes,
+            )
+            notes[:] = [*(other for other in notes if other.code != note.code), note]
 
     def _dataset(self) -> Dataset:
         """Build the dataset. Nothing is being measured meanwhile."""

@@ -1,5 +1,6 @@
 """One search, run to its end and written to its directory, also if it is cut short."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from harness.core.channel import Origin
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, counter
 from harness.tuning import tuning
+from harness.tuning.gain import over_baseline
 from harness.tuning.result import Tuning
 from harness.tuning.search import Search
 from harness.tuning.state import BASELINE, ChosenVariant
@@ -83,6 +85,13 @@ class TuningJob:
         search, goal, parameters = self.search, self.search.goal, list(self.search.space.axes)
         checked = [tuning.checked(row, goal.needs) for row in measured]
         baselines = [row for row in checked if row["status"] == "ok"]
+        best, notes, intervals = self._winner(), list(self.notes), {}
+        for outcome in dict.fromkeys(["runtime_s", "energy_j", goal.objective] if best else []):
+            ratio = over_baseline(outcome, best or {}, search.history, parameters, baselines)
+            if math.isfinite(ratio.low):
+                intervals[outcome] = ratio.low, ratio.high
+            if outcome == goal.objective and ratio.value < 1 <= ratio.high:
+                notes.append(Note("gain_within_noise"))
         return TuningFile(
             title=self.title,
             origin=self.origin,
@@ -95,9 +104,10 @@ class TuningJob:
             budget=search.budget,
             parameters=parameters,
             measurements=len(search.history),
-            best=self._winner(),
+            best=best,
             baseline=tuning.median_row(baselines) if baselines else None,
+            ratio_intervals=intervals,
             pareto=tuning.pareto_front(tuning.variants_of(search.history, parameters)),
             history=search.history,
-            notes=[note.text for note in self.notes],
+            notes=[note.text for note in notes],
         )

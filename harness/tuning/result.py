@@ -164,8 +164,12 @@ def _winner(stored: TuningFile, best: TuningRow) -> Iterator[Block]:
     yield f"  {figures}" + (f" (median of {count} measurements)" if count > 1 else "")
     if baseline := stored.baseline:
         gains = [f"{baseline['runtime_s'] / best['runtime_s']:.2f} times as fast"]
+        if time := stored.ratio_intervals.get("runtime_s"):
+            gains[-1] += f" (95% interval {1 / time[1]:.2f} to {1 / time[0]:.2f})"
         if baseline.get("energy_j") and best.get("energy_j"):
             gains.append(f"on {best['energy_j'] / baseline['energy_j']:.0%} of the energy")
+            if energy := stored.ratio_intervals.get("energy_j"):
+                gains[-1] += f" ({energy[0]:.0%} to {energy[1]:.0%})"
         yield f"Beside the untransformed source: {', '.join(gains)}."
         if baseline[stored.objective] <= best[stored.objective]:
             budget = option("budget")

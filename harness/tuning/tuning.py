@@ -41,6 +41,8 @@ class TuningFile(msgspec.Struct, kw_only=True):
     measurements: int
     best: TuningRow | None = None
     baseline: TuningRow | None = None
+    ratio_intervals: dict[str, tuple[float, float]] = {}
+    """For an outcome, the 95% interval of the winner's value over the baseline's."""
     pareto: list[TuningRow] = []
     history: list[TuningRow]
     notes: list[str] = []

@@ -72,7 +72,7 @@ def test_a_replay_returns_its_tables_also_when_no_variant_keeps_to_the_cap(tmp_p
 def test_a_tuning_of_format_1_opens_whole():
     file = ROOT / "tests/formats/1/tuning/tuning.json"
     opened = read_document(file, CheckedTuningFile, FORMAT, "")
-    assert json.loads(to_json(opened)) == json.loads(file.read_text())
+    assert json.loads(to_json(opened)) == {**json.loads(file.read_text()), "ratio_intervals": {}}
 
 
 @pytest.mark.parametrize(
