@@ -66,3 +66,8 @@ def test_a_tuning_is_reported(stored):
 @examples("deposit.zip", "table-deposit.zip")
 def test_a_deposit_verifies(stored):
     assert "Verified" in harness("verify", stored).stdout
+
+
+def test_flags_that_a_deposit_predates_are_no_difference():
+    verified = api.verify(FORMATS / "2/deposit.zip")
+    assert "tables" in verified.passed and not verified.differences

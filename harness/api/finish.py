@@ -18,7 +18,7 @@ from harness.core.errors import DataError
 from harness.core.files import file_errors
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress
-from harness.core.remedies import command, in_full, option
+from harness.core.remedies import command, in_full
 from harness.core.summary import Block, Brief, Summarised, next_step
 from harness.dataset.documents import DatasetDocument
 
@@ -119,11 +119,9 @@ def require_aligned(metadata: Metadata, result: Summarised) -> None:
     refused = [found for found in targets if found.method == "refused"]
     if refused and {found.node for found in refused} == {found.node for found in targets}:
         first = refused[0]
-        remedy = first.remedy  # as it is stored, which is for a shell
-        by_hand = Note("give_the_lag", {"channel": first.key})
-        if any(note.fields.get("remedy") == by_hand for note in metadata.notes):
-            lag = option("lag", f"{first.key}=SECONDS")
-            remedy = f"if you know its lag, clock offset included, give it with `{lag}`"
+        remedies = (note.fields.get("remedy") for note in metadata.notes)
+        spelt = {note.stored_text: note.text for note in remedies if isinstance(note, Note)}
+        remedy = spelt.get(first.remedy, first.remedy)
         error = UnalignedError(f"cannot align the meter: {first.key} {first.note}", remedy)
         error.result = result
         raise error

@@ -15,6 +15,7 @@ import msgspec
 
 from harness.core.config import Record
 from harness.core.formatting import listed, number, plural
+from harness.core.remedies import for_storage, option
 
 NoteLevel = Literal["info", "warning", "suspect"]
 Field: TypeAlias = "bool | int | float | str | Note | list[int | float | str | Note] | None"
@@ -33,6 +34,7 @@ class Template(Record, frozen=True, kw_only=True):
 
     A float shows four digits unless it has a format, as in `{share:.0%}`. `{count:plural:gap}`
     gives `1 gap` or `2 gaps`. A list is joined by commas, and a note within a note gives its text.
+    `{--lag}` and `{--lag:VALUE}` name an option, as the caller would write it.
     """
 
     text: str
@@ -78,6 +80,12 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="type", ta
     def text(self) -> str:
         """The problem and its remedy, as one sentence."""
         return f"{self.problem}; {self.remedy}" if self.remedy else self.problem
+
+    @property
+    def stored_text(self) -> str:
+        """The text as a file keeps it, with options spelt for a shell."""
+        with for_storage():
+            return self.text
 
     def __str__(self) -> str:
         return self.text
@@ -164,11 +172,17 @@ def templates() -> dict[str, Template]:
     return table
 
 
+class _Option(str):
+    """The name of an option, in a template."""
+
+
 class _Formatter(string.Formatter):
     def get_value(self, key: int | str, args: Any, kwargs: Any) -> Any:
-        return kwargs.get(key)
+        return _Option(str(key)[2:]) if str(key).startswith("--") else kwargs.get(key)
 
     def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, _Option):
+            return option(value, format_spec or None)
         # A stored note comes from a file, so a field may be missing or of another type.
         if isinstance(value, list):
             return ", ".join(self.format_field(item, format_spec) for item in value)

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 # The commands and options whose Python names are not simply their own.
 FUNCTIONS = {
@@ -19,6 +20,7 @@ KEYWORDS = {"set": "settings", "author": "authors", "from": "from_model"}
 
 # For the whole process and not a context variable, since errors also arise in other threads.
 _on_command_line = False
+_is_stored = ContextVar("is_stored", default=False)
 
 
 @contextmanager
@@ -32,9 +34,19 @@ def on_command_line() -> Iterator[None]:
         _on_command_line = before
 
 
+@contextmanager
+def for_storage() -> Iterator[None]:
+    """Spell options for a shell in this thread, so that a file is the same whoever writes it."""
+    token = _is_stored.set(True)
+    try:
+        yield
+    finally:
+        _is_stored.reset(token)
+
+
 def option(name: str, value: str | float | bool | None = None) -> str:
     """Spell an option: `--lab demo`, or `lab='demo'`. A switch has the value True or False."""
-    if not _on_command_line:
+    if not (_on_command_line or _is_stored.get()):
         keyword = KEYWORDS.get(name, name.replace("-", "_"))
         return f"`{keyword}`" if value is None else f"{keyword}={value!r}"
     if value is None or isinstance(value, bool):

@@ -91,7 +91,9 @@ def build_dataset(
         }
         with ThreadPoolExecutor(1) as background:
             measured = background.submit(run_tables, nodes, powers, recording.of(Note))
-            counts = write_samples(files["samples"], nodes, names, columns, options)
+            counts = write_samples(
+                files["samples"], nodes, names, columns, options, lambda: measured.result()[0].rows
+            )
         runs, phases, run_notes = measured.result()
         for table in (runs, phases):
             table.columns["energy_j"] = msgspec.structs.replace(

@@ -60,6 +60,8 @@ SAMPLE_FLAGS = {
     "transient": _flag("Near a change of phase"),
     "repeat": _flag("A value that the meter had not yet renewed"),
     **_WARMUP,
+    "run_failed": _flag("Part of a run whose status is not ok"),
+    "suspect": _flag("Part of a run during which a meter doubted its readings"),
 }
 PSU_FLAG = {"psu_outside": _flag("Outside the range of the power supply's calibration")}
 RUNS = {

@@ -19,7 +19,7 @@ from harness.core.recording import read_recording
 from harness.core.summary import Block, Brief, Detail, Items, Summarised, Table, details
 from harness.dataset.columns import METRIC
 from harness.dataset.documents import CostsDocument, DatasetDocument
-from harness.dataset.metadata import DIRECTORY, Alignment, Metadata
+from harness.dataset.metadata import DIRECTORY, TABLE, Alignment, Metadata
 from harness.dataset.options import STEPS, parse_steps
 from harness.dataset.summary import (
     Cheapest,
@@ -122,6 +122,9 @@ def contents(path: Path, metadata: Metadata, runs: pd.DataFrame) -> Iterator[Blo
     mark = simulated_mark(metadata.origin)
     if metadata.kind in ("import", "record"):
         yield from _channels(metadata)
+    if metadata.kind == TABLE:
+        size = plural(metadata.rows["samples"], "row")
+        yield Brief(f"{path} holds a table of {size}{mark}, with no runs to take energies from.")
     yield from _alignment(metadata, has_runs=len(runs) > 0)
     if len(runs):
         yield from details(_runs(metadata, runs))

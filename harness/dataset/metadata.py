@@ -16,7 +16,9 @@ METADATA = "dataset.json"
 TABLES = ("samples", "runs", "phases")
 
 LABELS = ("time_s", "node", "workload", "run", "phase", "origin", "source")
-FLAGS = ("sync", "transient", "repeat", "warmup")
+RUN_FLAGS = ("run_failed", "suspect")
+"""The flags that repeat what `runs` says. The samples of earlier releases lack them."""
+FLAGS = ("sync", "transient", "repeat", "warmup", *RUN_FLAGS)
 VARIANT_KINDS = ("variants", "tune")
 TABLE = "table"
 """The kind of dataset whose `samples` are a plain table's rows. It may lack any column."""
@@ -188,4 +190,4 @@ class Metadata(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         notes = self.notes or [free_text(text) for text in self.warnings]
         msgspec.structs.force_setattr(self, "notes", notes)
-        msgspec.structs.force_setattr(self, "warnings", [note.text for note in notes])
+        msgspec.structs.force_setattr(self, "warnings", [note.stored_text for note in notes])

@@ -50,7 +50,7 @@ def migrate_metadata(stored: Metadata) -> Metadata:
         format=FORMAT,
         columns=stored.columns | columns,
         notes=notes,
-        warnings=[note.text for note in notes],
+        warnings=[note.stored_text for note in notes],
     )
 
 

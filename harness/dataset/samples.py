@@ -1,9 +1,10 @@
 """`samples.parquet`: a row for each reading of the target, with all else over its window."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from harness.core.journal import SYNC_PHASES
 from harness.dataset.aligned_node import AlignedNode
 from harness.dataset.metadata import Column
 from harness.dataset.options import Options
+from harness.dataset.runs import RunRow
 from harness.dataset.signals import cleaning
 from harness.dataset.signals.signal import Readings, Signal, chunks
 from harness.tables.arrow_files import arrow_sink
@@ -33,8 +35,12 @@ def write_samples(
     names: dict[str, str],
     columns: dict[str, Column],
     options: Options,
+    run_rows: Callable[[], Sequence[RunRow]],
 ) -> Counter[str]:
-    """Write the table a chunk at a time. Return the count of `rows` and of each flag."""
+    """Write the table a chunk at a time. Return the count of `rows` and of each flag.
+
+    `run_rows` waits for the table of runs, which is made meanwhile.
+    """
     flags = [name for name, column in columns.items() if column.role == "flag"]
     types = dict.fromkeys(columns, pa.float64()) | dict.fromkeys(flags, pa.bool_())
     schema = pa.schema(types | dict.fromkeys(TEXTS, TEXT) | {"run": pa.int64()})
@@ -51,7 +57,7 @@ def write_samples(
     with writer, ThreadPoolExecutor(1) as background:
         written: Future[None] | None = None
         for node in nodes:
-            for chunk in _Rows(node, names, options).chunks():
+            for chunk in _Rows(node, names, options, run_rows).chunks():
                 count = len(chunk["time_s"])
                 counts.update({"rows": count} | {f: np.count_nonzero(chunk[f]) for f in flags})
                 arrays = [
@@ -75,10 +81,16 @@ def _arrow(values: pa.Array | Floats | Mask) -> pa.Array:
 
 
 class _Rows:
-    def __init__(self, node: AlignedNode, names: dict[str, str], options: Options) -> None:
-        self.node, self.names, self.options = node, names, options
+    def __init__(
+        self,
+        node: AlignedNode,
+        names: dict[str, str],
+        options: Options,
+        run_rows: Callable[[], Sequence[RunRow]],
+    ) -> None:
+        self.node, self.names, self.options, self.run_rows = node, names, options, run_rows
         phases = node.schedule.phases
-        runs = [*map(node.schedule.run_of, phases), None]
+        runs = self.runs = [*map(node.schedule.run_of, phases), None]
         self.labels = {
             "node": pa.array([node.name] * len(runs)).dictionary_encode(),
             "origin": pa.array([node.origin] * len(runs)).dictionary_encode(),
@@ -88,6 +100,20 @@ class _Rows:
         }
         self.sync = np.array([*(phase.phase in SYNC_PHASES for phase in phases), False])
         self.warmup = np.array([bool(run and run.warmup) for run in runs])
+
+    @cached_property
+    def _run_flags(self) -> dict[str, Mask]:
+        """For each phase, whether its run failed and whether it is suspect."""
+        rows = self.run_rows() if any(self.runs) else []
+        own = [row for row in rows if row["node"] == self.node.name]
+        flagged = {
+            "run_failed": {row["index"] for row in own if row["status"] != "ok"},
+            "suspect": {row["index"] for row in own if row["suspect"]},
+        }
+        return {
+            name: np.array([run is not None and run.index in indices for run in self.runs])
+            for name, indices in flagged.items()
+        }
 
     def chunks(self) -> Iterator[Chunk]:
         signals = self.node.signals.values()
@@ -162,7 +188,7 @@ class _Rows:
         elif self.node.targets and grid.refresh_s:
             stale = cleaning.repeats(*readings[:2], grid.refresh_s, grid.period_s)
             chunk["repeat"] = stale[rows]
-        return chunk
+        return chunk | {n: np.repeat(flags[owners], counts) for n, flags in self._run_flags.items()}
 
     def _transient(self, grid: Signal, middle_s: Floats) -> Mask:
         edges_s = self.node.schedule.edges_s[: None if self.options.runs("s") else 0]

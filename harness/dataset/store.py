@@ -85,7 +85,7 @@ class Dataset(Summarised):
             if is_out_of_memory(error):
                 raise
             raise DataError(
-                f"cannot read {file} ({error})", f"{command('dataset', self.path)} rebuilds it"
+                f"{file} is missing or damaged", f"{command('dataset', self.path)} rebuilds it"
             ) from None
 
 

@@ -61,10 +61,11 @@ class LogColumn:
     _sum_w: float = 0.0
     _count: int = 0
 
-    @property
-    def mean_w(self) -> float | None:
-        """The mean of its rows so far."""
-        return self._sum_w / self._count if self._count else None
+    @staticmethod
+    def mean_w(columns: "list[LogColumn]") -> float | None:
+        """Return the mean of these columns' rows so far."""
+        count = sum(column._count for column in columns)
+        return sum(column._sum_w for column in columns) / count if count else None
 
     def answers_to(self, name: str) -> bool:
         """Return whether a name that the user typed means this column."""

@@ -126,12 +126,16 @@ def _is_set(flag: object) -> bool:
     return str(flag).strip().lower() in ("true", "1", "1.0", "yes")
 
 
+def _status(failed: object) -> Status:
+    return "failed" if _is_set(failed) else "ok"
+
+
 def labelled_events(table: pa.Table, t_ns: np.ndarray, node: str | None) -> list[RunEvent]:
     """Return the stretches of a table's rows that share a workload, run, phase and flags."""
     if "workload" not in table.column_names or len(table) < 2:
         return []
     # A `status` among readings is a device's, and not the run's.
-    names = ("workload", "run", "phase", "warmup", "suspect")
+    names = ("workload", "run", "phase", "warmup", "run_failed", "suspect")
     labels = [table[name] if name in table.column_names else None for name in names]
     if (np.diff(t_ns) < 0).mean() > 0.05:  # shuffled, and not just a few files end to end
         order = np.argsort(t_ns, kind="stable")
@@ -150,8 +154,8 @@ def labelled_events(table: pa.Table, t_ns: np.ndarray, node: str | None) -> list
     lasts += np.r_[reach[starts[1:] - 1], step_ns // 2]
     values = (label.take(starts).to_pylist() if label else [None] * len(starts) for label in labels)
     events = (
-        _event(start_ns, end_ns, workload, run, phase, node, warmup, "ok", suspect)
-        for start_ns, end_ns, workload, run, phase, warmup, suspect in zip(
+        _event(start, end, name, run, phase, node, warmup, _status(failed), suspect)
+        for start, end, name, run, phase, warmup, failed, suspect in zip(
             firsts.tolist(), lasts.tolist(), *values, strict=True
         )
     )

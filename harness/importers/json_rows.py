@@ -41,12 +41,15 @@ def documents(log: Log) -> Iterator[JsonObject]:
             is_torn = error.pos > len(source) - 30 or error.msg.startswith("Unterminated")
             if not (count and is_torn):
                 raise DataError(
-                    f"{log.path}:{error.lineno}: this is not JSON: {error.msg}", "correct it"
+                    f"{log.path}:{error.lineno}: this is not JSON, at column {error.colno}",
+                    "correct it",
                 ) from None
             log.note(Note("damaged_records"))
             return
-        except (RecursionError, ValueError) as error:
-            raise DataError(f"{log.path} is not a list of records: {error}") from None
+        except (RecursionError, ValueError):
+            raise DataError(
+                f"{log.path} is not a list of records: it nests too deeply or has a huge number"
+            ) from None
         if not isinstance(document, dict):
             raise DataError(f"{log.path} is not a list of records: it holds {document!r:.40}")
         count += 1

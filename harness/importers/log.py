@@ -147,8 +147,8 @@ class Log:
             for row in csv.reader(self.lines(), delimiter=separator, skipinitialspace=True):
                 if any(row):
                     yield [cell.strip() for cell in row]
-        except csv.Error as error:
-            raise DataError(f"{self.path}: {error}", "look for a stray quote") from None
+        except csv.Error:
+            raise text.unclosed_quote(self.path) from None
 
     def readings(self, names: list[str], cells: list[str]) -> dict[str, float | None]:
         """Return a row's numbers by their names. A field with no name is left out."""

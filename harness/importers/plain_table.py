@@ -271,7 +271,7 @@ def _shape(log: Log, table: pa.Table, known: Sequence[str], *, time_first: bool)
         sole = first("device_number", words) or first("device_name", words)
         if sole and len(pc.unique(table[sole])) == 1:
             devices, sole_device = [sole], table[sole][0].as_py()
-    used = {*taken, *devices, *LABELS, *FLAGS, *ORIGIN_COLUMNS, "suspect"}
+    used = {*taken, *devices, *LABELS, *FLAGS, *ORIGIN_COLUMNS}
     keys = [n for n in free if n not in (*devices, *FLAGS) and can_be_key(n, table[n])]
     others = [name for name in names if name not in used]
     values = [value] if metric and value else [n for n in others if _is_reading(n, table[n])]

@@ -68,6 +68,8 @@ def find_keys(
     ]
     keys: list[str] = []
     series = np.zeros(len(rows), np.int64)
+    labels = {n for n in worded if _is_label(t_ns[rows], values[rows], codes[n])}
+    named = [name for name in named if name not in labels]
     while key := next((n for n in named if _takes_turns(series, codes[n], n in worded)), None):
         keys.append(key)
         series = _joined(series, codes[key])
@@ -124,10 +126,31 @@ def _takes_turns(series: np.ndarray, codes: np.ndarray, is_words: bool) -> bool:
     if changes.sum() < max(MIN_ROUNDS, 0.25 * len(own)):
         return False
     # `cpu` may number processors or hold their load. Only the first comes round in order.
-    count = int(own.max()) + 1
-    return bool(
-        np.mean(own[count:] == own[:-count]) > 0.8 or (is_words and len(own) >= MIN_ROUNDS * count)
-    )
+    return _comes_round(own) or bool(is_words and len(own) >= MIN_ROUNDS * (own.max() + 1))
+
+
+def _is_label(t_ns: np.ndarray, values: np.ndarray, codes: np.ndarray) -> bool:
+    """Return whether a column's words fall by chance on the evenly spaced rows of one series.
+
+    Devices that take turns come round on a beat, or else their readings tell them apart.
+    """
+    steps_ns = np.diff(t_ns)
+    if np.mean(np.abs(steps_ns - np.median(steps_ns)) < 0.25 * np.median(steps_ns)) < 0.8:
+        return False
+    order = np.argsort(codes, kind="stable")
+    is_same = np.diff(codes[order]) == 0
+    waits = np.diff(order)[is_same]
+    usual = (len(codes) / np.bincount(codes))[codes[order][1:][is_same]]
+    if np.mean(np.abs(waits / usual - 1) > 0.4) < 0.1 or _comes_round(codes):
+        return False
+    own_moves, moves = np.abs(np.diff(values[order]))[is_same], np.abs(np.diff(values))
+    return bool(np.nansum(own_moves) / len(own_moves) >= 0.7 * np.nansum(moves) / len(moves))
+
+
+def _comes_round(codes: np.ndarray) -> bool:
+    """Return whether the values come again and again in one order."""
+    count = int(codes.max()) + 1
+    return bool(np.mean(codes[count:] == codes[:-count]) > 0.8)
 
 
 def _is_steady(codes: np.ndarray, rounds: np.ndarray) -> bool:

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.core.channel import WHOLE_NODE_SITES
@@ -139,14 +139,23 @@ def _customary(node: str, found: list[_Candidate]) -> list[str]:
     raise ConfigError(f"{subject} {what}: {_listing(found)}", _how_to_choose(found))
 
 
-def _ranked(found: Iterable[_Candidate]) -> list[_Candidate]:
+def _means_w(found: list[_Candidate]) -> dict[str, float | None]:
+    """Return each channel's mean, over all the files that it is in."""
+    columns: dict[str, list[LogColumn]] = {}
+    for one in found:
+        columns.setdefault(one.name, []).append(one.column)
+    return {name: LogColumn.mean_w(own) for name, own in columns.items()}
+
+
+def _ranked(found: list[_Candidate]) -> list[_Candidate]:
     """Put the likely total first. A total is never much below one of its parts."""
     distinct = list({one.name: one for one in found}.values())
-    drawn_w = [one.column.mean_w or 0 for one in distinct if not is_limit(one.column.name)]
+    means_w = _means_w(found)
+    drawn_w = [means_w[one.name] or 0 for one in distinct if not is_limit(one.column.name)]
     least_w = 0.7 * max(drawn_w, default=0)
 
     def rank(one: _Candidate) -> tuple[bool, int, float]:
-        mean_w, name = one.column.mean_w or 0, fold(one.name)
+        mean_w, name = means_w[one.name] or 0, fold(one.name)
         words = (i for i, form in enumerate(_TOTALS) if mean_w >= least_w and re.search(form, name))
         return is_limit(one.column.name), next(words, len(_TOTALS)), -mean_w
 
@@ -154,11 +163,11 @@ def _ranked(found: Iterable[_Candidate]) -> list[_Candidate]:
 
 
 def _listing(found: list[_Candidate]) -> str:
-    ranked = _ranked(found)
+    ranked, means_w = _ranked(found), _means_w(found)
     shown = [
         f"{one.name} ({'unit unclear' if mean_w is None else f'mean {mean_w:.4g} W'})"
         for one in ranked[:MAX_LISTED]
-        for mean_w in [one.column.mean_w]
+        for mean_w in [means_w[one.name]]
     ]
     more = f" and {len(ranked) - MAX_LISTED} more" if len(ranked) > MAX_LISTED else ""
     keys = dict.fromkeys(key for one in found for key in one.part.log.keys)

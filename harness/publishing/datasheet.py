@@ -37,7 +37,7 @@ FITTED_TO = {
     "manual": "given by the authors",
     "shared": "on the clock of another channel of its meter",
 }
-_OPTION_HINT = re.compile(r" \(see --[\w-]+\)")
+_OPTION_HINT = re.compile(r" \(see (--[\w-]+|`\w+`)\)")
 
 SheetRows = list[list[object]]
 

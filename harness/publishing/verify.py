@@ -27,7 +27,15 @@ from harness.dataset.manifest import (
     read_small,
     recordings_of,
 )
-from harness.dataset.metadata import DIRECTORY, FORMAT, METADATA, TABLES, Column, Metadata
+from harness.dataset.metadata import (
+    DIRECTORY,
+    FORMAT,
+    METADATA,
+    RUN_FLAGS,
+    TABLES,
+    Column,
+    Metadata,
+)
 from harness.dataset.store import read_metadata
 from harness.publishing import seal, structure
 from harness.publishing.baseline import check_model, check_refit
@@ -205,12 +213,22 @@ def _stored_tables(folder: Path, scratch: Path) -> Iterator[str]:
 
 def _rebuilt_tables(folder: Path, manifest: Manifest, out: Path, scratch: Path) -> Iterator[str]:
     rebuilt = build_tables(folder, manifest.sources, manifest.title, out, scratch).dataset.metadata
-    yield from _metadata(read_metadata(folder), rebuilt)
+    stated = read_metadata(folder)
+    if manifest.code_sha256 != structure.code_sha256():
+        rebuilt = _without_later_flags(rebuilt, stated)
+    yield from _metadata(stated, rebuilt)
     for table in TABLES:
         published, own = table_file(folder, table), table_file(out, table)
         if seal.digest(published) != seal.digest(own):
             for difference in _differences(published, own, rebuilt.columns[table]):
                 yield f"{DIRECTORY}/{table}.parquet is not what the raw streams give: {difference}"
+
+
+def _without_later_flags(rebuilt: Metadata, published: Metadata) -> Metadata:
+    """Leave out the flags that the deposit's release did not write, which change no number."""
+    later = set(RUN_FLAGS) - set(published.columns.get("samples", {}))
+    samples = {name: c for name, c in rebuilt.columns["samples"].items() if name not in later}
+    return msgspec.structs.replace(rebuilt, columns=rebuilt.columns | {"samples": samples})
 
 
 def _metadata(published: Metadata, rebuilt: Metadata) -> Iterator[str]:
@@ -248,6 +266,7 @@ def _differences(published: Path, rebuilt: Path, columns: dict[str, Column]) -> 
         yield "it holds far more data"
         return
     stated, own = pq.read_schema(arrow_source(published)), pq.read_schema(arrow_source(rebuilt))
+    own = pa.schema(field for field in own if field.name in columns)
     shared = [field.name for field in own if field in stated]
     if not stated.equals(own):
         others = [name for name in dict.fromkeys([*stated.names, *own.names]) if name not in shared]

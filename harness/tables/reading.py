@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -43,7 +44,7 @@ ChooseColumns = Callable[[list[str]], list[str]]
 _USUAL_GAPS = ["", "NA", "N/A", "n/a", "null", "NULL", "[N/A]", " [N/A]", "-"]
 _LABELS = ("node", "workload", "phase", "origin", "source")
 _KNOWN = [*_LABELS, "time_s", "run", "start_s", "end_s", "power_w", "energy_j", "runtime_s"]
-_KNOWN += ["duration_s", "sync", "transient", "repeat", "warmup"]
+_KNOWN += ["duration_s", "sync", "transient", "repeat", "warmup", "run_failed"]
 
 
 def read_table(path: str | Path, expect: Iterable[str] = ()) -> pd.DataFrame:
@@ -98,8 +99,12 @@ def joined(title: object, batches: list[pa.Table]) -> pa.Table:
     """Return these batches as one table, and empty the list."""
     try:
         return pa.concat_tables(batches, promote_options="permissive")
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise DataError(f"{title} has a column of mixed kinds: {error}") from None
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        kinds = {(f.name, is_number(f.type)) for b in batches for f in b.schema if f.type != "null"}
+        mixed = next((f" {n!r}" for n, kind in sorted(kinds) if (n, not kind) in kinds), "")
+        raise DataError(
+            f"{title}: the column{mixed} has values of more than one kind", "keep to one"
+        ) from None
     finally:
         batches.clear()
 
@@ -194,6 +199,11 @@ class TableReader:
             self._note(Note("remarks_left_out", {"count": self._remarks}))
 
     def _layout(self) -> Layout:
+        if re.match(rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:', text.start(self.path, 1000)):
+            raise DataError(
+                f"{self.path} is JSON, and not a table",
+                f"{command('import', self.path)} reads a log; or else export it as CSV",
+            )
         return find_layout(self.path, text.head(self.path), self._columns)
 
     def _note(self, note: Note) -> None:
@@ -221,7 +231,11 @@ class TableReader:
         except (pa.ArrowException, OSError) as error:
             if is_out_of_memory(error):
                 raise
-            raise DataError(f"{self.path} is not a readable Parquet file: {error}") from None
+            if isinstance(error, pa.ArrowNotImplementedError):
+                raise DataError(
+                    f"{self.path} uses a part of Parquet that cannot be read", "export it as CSV"
+                ) from None
+            raise text.damaged(self.path, "Parquet") from None
 
     def _names(self, headers: list[str]) -> list[str]:
         names = list(headers)
@@ -330,10 +344,8 @@ class TableReader:
                         f"and the header has {width}",
                         "correct or delete that line",
                     )
-        except csv.Error as error:
-            raise DataError(
-                f"{self.path}: {error}", "look for a quote that is not closed"
-            ) from None
+        except csv.Error:
+            raise text.unclosed_quote(self.path) from None
         return out.getvalue().encode() or layout.separator.encode() * (width - 1) + b"\n"
 
     def tidy(self, table: pa.Table) -> pa.Table:

@@ -90,6 +90,21 @@ def locate(path: Path, value: str) -> str:
     return str(path)
 
 
+def damaged(path: Path, kind: str) -> DataError:
+    """Return the error for a file that begins as one of its kind, and cannot be read."""
+    return DataError(f"the {kind} file {path} is damaged or cut short", "copy or export it again")
+
+
+def unclosed_quote(path: Path) -> DataError:
+    """Return the error for a file whose cells cannot be told apart, with the likely line."""
+    odd = (number for number, line in enumerate(lines(path), 1) if line.count('"') % 2)
+    if number := next(odd, None):
+        return DataError(f"{path}:{number}: a quote is not closed", "close it or delete it")
+    return DataError(
+        f"{path} has a cell that is too long, or a line break within a cell", "export it again"
+    )
+
+
 def is_parquet(path: Path) -> bool:
     """Return whether a file is Parquet, whatever its name."""
     return _magic(path).startswith(b"PAR1")
@@ -110,8 +125,9 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, IO[bytes]]]:
         with path.open("rb") as packed, _unpacking(path, magic, packed) as file:
             yield packed, file
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
-        raise DataError(f"cannot read {path}: {reason}") from None
+        if reason := getattr(error, "strerror", None):
+            raise DataError(f"cannot read {path}: {reason}") from None
+        raise damaged(path, "compressed") from None
 
 
 def _unpacking(path: Path, magic: bytes, packed: BinaryIO) -> IO[bytes]:
@@ -126,8 +142,10 @@ def _unpacking(path: Path, magic: bytes, packed: BinaryIO) -> IO[bytes]:
                 raise DataError(f"{path} is an archive of several files", "unpack it")
             try:
                 return archive.open(names[0])
-            except RuntimeError as error:  # a password, or a rare method of compression
-                raise DataError(f"cannot read {path}: {error}", "unpack it first") from None
+            except RuntimeError:
+                raise DataError(
+                    f"{path} has a password, or a rare method of compression", "unpack it first"
+                ) from None
     if magic.startswith(b"\x28\xb5\x2f\xfd"):
         stream: IO[bytes] = pa.input_stream(packed, compression="zstd")
         return stream

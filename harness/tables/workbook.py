@@ -45,8 +45,10 @@ def _sheet_as_text(path: Path, _version: tuple[int, int, int]) -> bytes:
             )
             for name in book.sheet_names
         }
-    except CalamineError as error:
-        raise DataError(f"{path} is not a readable workbook: {error}", "save it as CSV") from None
+    except CalamineError:
+        raise DataError(
+            f"{path} is not a readable workbook: it is damaged, or has a password", "save it as CSV"
+        ) from None
     filled = [name for name, rows in sheets.items() if rows]
     tables = [
         name

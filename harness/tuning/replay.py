@@ -36,7 +36,7 @@ MAX_ROWS = 1_000_000
 MAX_PARAMETERS = 64
 OUTCOMES = ("runtime_s", "power_w", "energy_j")
 _NOT_PARAMETERS = {*LABELS, *FLAGS, "status", "message", "stage", "measurements", EDP}
-_NOT_PARAMETERS |= {"suspect", "job_nodes"}
+_NOT_PARAMETERS |= {"job_nodes"}
 # These say nothing about the variant.
 _SPOILT = ("suspect", "low_coverage", "node_lost", "interrupted")
 _NOT_A_CACHE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)

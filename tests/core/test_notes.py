@@ -21,7 +21,7 @@ SOURCES = {file: ast.parse(file.read_text()) for file in (ROOT / "harness").rglo
 
 def fields_of(template):
     parts = string.Formatter().parse(template.text + template.remedy)
-    return {name for _, name, _, _ in parts if name}
+    return {name for _, name, _, _ in parts if name and not name.startswith("--")}
 
 
 def written_notes():
@@ -94,6 +94,16 @@ def test_a_remedy_is_spelt_for_its_caller():
         assert spelt() == typed
     keywords = "lab='demo'", "dry_run=True", "warmup=False", "settings={'n': 2}"
     assert spelt() == (*keywords, "`harness.build_dataset('my run')`")
+
+
+def test_a_note_spells_its_options_for_its_reader_and_is_stored_one_way():
+    remedy = Note("give_the_lag", {"channel": "n/w"})
+    note = Note("meter_unaligned", {"channel": "n/w", "why": "is odd", "remedy": remedy})
+    assert "`lag='n/w=SECONDS'`" in note.text and "`--lag n/w=SECONDS`" in note.stored_text
+    with on_command_line():
+        assert note.text == note.stored_text
+    bare = [code for code, t in templates().items() if " --" in t.text + t.remedy]
+    assert all("Open MPI" in str(templates()[code]) for code in bare)
 
 
 def test_numbers_lose_no_digit_before_the_point():

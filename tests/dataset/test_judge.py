@@ -134,6 +134,24 @@ def test_a_node_that_is_switched_off_truly_reads_zero(tmp_path):
     assert (dataset.samples.power_w == 0).sum() == 10 and set(dataset.runs.status) == {"ok"}
 
 
+@pytest.mark.parametrize("meter", [{}, COUNTER], ids=["watts", "counter"])
+@pytest.mark.parametrize("sensor", ["steady", "cools", "silent", "inlet"])
+def test_no_power_is_a_fault_if_the_node_stays_hot(tmp_path, meter, sensor):
+    random, stamp_s = np.random.default_rng(0), T0 + np.arange(900.0)
+    is_zero = between(stamp_s, 400, 599)
+    watts = np.where(is_zero, 0, random.normal(200, 2, 900))
+    celsius = random.normal(22 if sensor == "inlet" else 40, 0.3, 900)
+    if sensor == "cools":
+        celsius[is_zero] -= 18 * (1 - np.exp(-np.arange(199) / 300))
+    elif sensor == "silent":
+        celsius[is_zero] = np.nan
+    heat = stamp_s, {feature("temp_c", 1, "C"): celsius}
+    values = watts.cumsum() if meter else watts
+    dataset = built(tmp_path, Load(), stamp_s, values, counters=heat, **meter)
+    lost_s = sum(one.end_s - one.start_s for one in dataset.metadata.condemned)
+    assert lost_s == pytest.approx(199 if sensor == "steady" else 0, abs=2)
+
+
 def test_a_meter_that_is_wired_backwards_gives_no_energy(tmp_path):
     load, stamp_s, watts = three_runs()
     assert built(tmp_path, load, stamp_s, -watts, "campaign").runs.energy_j.isna().all()

@@ -231,3 +231,10 @@ def test_the_unit_of_a_bare_time_column_can_be_given(run):
     log = "time,power_w\n0,5\n500,6\n"
     assert "taken as seconds" in run(log).notes
     assert run(log, units={"time": "ms"}, start_ns=T0 * 10**9).seconds() == [0, 0.5]
+
+
+def test_a_candidate_for_the_target_is_listed_with_its_mean_over_all_files(run):
+    first = f"time,a_w,b_w\n{T0},10,30\n{T0 + 1},10,30\n{T0 + 2},10,30\n"
+    second = f"time,a_w,b_w\n{T0 + 3},40,30\n{T0 + 4},40,30\n"
+    with pytest.raises(ConfigError, match=r"b_w \(mean 30 W\), a_w \(mean 22 W\)"):
+        run(first, second)

@@ -92,6 +92,7 @@ def test_a_measured_table_comes_back_as_imported(tmp_path):
     [
         ("r/dataset/samples.parquet", []),
         ("d/csv/samples.csv", []),
+        ("alone.csv", []),
         ("plain.csv", ["r/dataset/runs.parquet"]),
     ],
 )
@@ -109,6 +110,13 @@ def test_every_form_of_the_data_trains_on_the_same_sound_rows(folder, data):
     direct = api.load_model(folder / "m.json").card
     assert (card.workloads, card.rows, card.features) == (["good"], direct.rows, direct.features)
     assert card.mean == pytest.approx(direct.mean)
+
+
+def test_samples_say_which_runs_failed_or_are_suspect(folder):
+    samples = api.load(folder / "r").samples
+    for flag, workload in (("run_failed", "failed"), ("suspect", "suspect")):
+        assert samples[flag].tolist() == (samples["workload"] == workload).tolist()
+    assert api.train(samples.copy(), model="mean", evaluate=False).card.workloads == ["good"]
 
 
 @pytest.mark.parametrize("workload", ["failed", "suspect"])

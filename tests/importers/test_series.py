@@ -110,6 +110,22 @@ def test_a_state_or_a_load_parts_nothing(run):
     assert run(table(["time", "pstate", "cpu", "power_w"], rows)).targets == {"node": ["power_w"]}
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("words", ["ab", "aaab", "abc"])
+def test_words_that_fall_by_chance_part_nothing(run, seed, words):
+    random = np.random.default_rng(seed)
+    rows = ([T0 + t, random.choice([*words]), random.normal(100, 5)] for t in range(90))
+    assert run(table(["time", "tag", "power_w"], rows)).targets == {"node": ["power_w"]}
+
+
+@pytest.mark.parametrize(("order", "b_w"), [("ab", 100), ("aab", 100), ("", 30)])
+def test_devices_on_one_beat_are_parted_by_their_order_or_their_readings(run, order, b_w):
+    random = np.random.default_rng(0)
+    sides = (order * 90)[:90] or random.choice(["a", "b"], 90)
+    rows = ([T0 + t, s, random.normal(100 if s == "a" else b_w)] for t, s in enumerate(sides))
+    assert len(run(table(["time", "side", "power_w"], rows), power=("*",)).targets["node"]) == 2
+
+
 def test_series_at_their_own_rates_are_parted(run):
     rows = [[T0 + t, "left", 100] for t in range(20)]
     rows += [[T0 + 0.11 + 0.37 * t, "right", 10] for t in range(50)]

@@ -41,6 +41,7 @@ def test_a_table_with_no_times_is_published_verified_and_trained_on(tmp_path):
     assert set(samples["host"]) == {"node01", "node02"}
     assert samples.groupby("split")["application"].nunique().to_dict() == {"train": 6, "test": 2}
     assert not sites.leaks(out)
+    assert f"a table of {len(table)} rows" in str(api.summarise(out))
     assert api.verify(published.archive, retrain=True).passed == [
         "sums",
         "schema",

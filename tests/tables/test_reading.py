@@ -241,3 +241,19 @@ def test_a_rate_is_not_a_time():
     for header in ("ops_per_ms", "net_tx_bytes_per_s", "rate (MB/s)", "reads per second"):
         assert (quantity(header).unit, quantity(header).scale) == ("", 1)
     assert (quantity("Time/ms").unit, quantity("Time/ms").scale) == ("s", 0.001)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"PAR1" + bytes(99), "the Parquet file .* is damaged or cut short; copy"),
+        (gzip.compress(CLEAN.encode())[:-20], "the compressed file .* is damaged or cut short; c"),
+        (CLEAN.encode() + b'4,"a,1\n' + b"5,a,1\n" * 30_000, r"t\.csv:5: a quote is not closed"),
+        (b'[{"time": 1, "power": 3},\n{"time": 2, "power": 3}]', "is JSON, and not a table"),
+    ],
+    ids=["parquet", "gzip", "quote", "json"],
+)
+def test_a_file_that_cannot_be_read_is_refused_in_plain_words(tmp_path, content, message):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(DataError, match=message):
+        read_table(tmp_path / "t.csv")

@@ -76,8 +76,9 @@ def judge_counts(
         frozen = long & (np.maximum(rises_j, step_j) < share * beside_w * (end_s - start_s))
         # One that makes up for a long wait has the energy, but not when it was used.
         frozen |= (share == FROZEN_SHARE) & (still_s > MAX_STALL_RENEWALS * renewal_s)
-        running = np.logical_or.reduceat(load.running(stamp_s), firsts)
-        condemn(frozen & running, start_s, "frozen")
+        powered, lasts = np.repeat(~frozen, lengths), firsts + lengths - 1
+        frozen[frozen] = load.was_on(stamp_s, firsts[frozen], lasts[frozen], powered)
+        condemn(frozen, start_s, "frozen")
     return sorted(condemned)
 
 

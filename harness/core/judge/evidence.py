@@ -20,6 +20,8 @@ MAX_NOISY_REPEATS, MIN_NOISY_TURNS = 0.4, 0.08
 MIN_HOLDS = 8
 # A larger turn than this share of the reading is a brief load.
 MAX_NOISE_SHARE = 0.1
+# A sensor that reads this is warmer than a server room, and one that falls by this has cooled.
+HOT_C, COOLED_C = 35.0, 2.0
 PULSE = 0
 """The kind of the changes of load in a sync pattern."""
 
@@ -57,6 +59,27 @@ class Load:
     """The time that a reading averages over."""
     doubt_s: float = 0.0
     """How far the changes may be from where they are placed."""
+    temperatures_c: Callable[[Floats], Iterable[Floats]] = lambda _: ()
+    """Gives each of the node's temperatures at these stamps."""
+
+    def was_on(self, stamp_s: Floats, firsts: Indices, lasts: Indices, powered: Mask) -> Mask:
+        """Tell whether the node ran in each stretch of rows. The `powered` rows show power.
+
+        A node that is switched off cools, or its sensors fall silent. So it ran if, by the end of
+        the stretch, every sensor that is hot while it draws power is still as hot.
+        """
+        running = np.append(0, np.cumsum(self.running(stamp_s)))
+        is_on: Mask = running[lasts + 1] > running[firsts]
+        if is_on.all():
+            return is_on
+        stayed_hot = []
+        for celsius in self.temperatures_c(stamp_s):
+            usual_c = celsius[powered & np.isfinite(celsius)]
+            if len(usual_c) and np.median(usual_c) >= HOT_C:
+                is_hot = celsius >= np.quantile(usual_c, 0.05) - COOLED_C
+                hot, late = np.append(0, np.cumsum(is_hot)), (firsts + lasts + 1) // 2
+                stayed_hot.append(hot[lasts + 1] - hot[late] > (lasts + 1 - late) / 2)
+        return is_on | np.all(stayed_hot, axis=0) if stayed_hot else is_on
 
 
 @dataclass(frozen=True)

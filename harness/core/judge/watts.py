@@ -163,8 +163,7 @@ def _too_low(
     if (avoids_zero or role == "whole") and zero.any():
         # Zeros that last into the node's work are a fault from their start to their end.
         firsts, lasts = groups_of(zero)
-        running = np.append(0, np.cumsum(load.running(stamp_s)))
-        zero[zero] = np.repeat(running[lasts + 1] > running[firsts], lasts + 1 - firsts)
+        zero[zero] = np.repeat(load.was_on(stamp_s, firsts, lasts, ~zero), lasts + 1 - firsts)
         return negative, zero
     return negative, np.zeros(len(watts), dtype=bool)
 

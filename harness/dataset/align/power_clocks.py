@@ -62,7 +62,7 @@ def _unfitted(
             remedy = Note("no_lag_mends_it")
         notes.append(Note("meter_unaligned", {"channel": key, "why": why, "remedy": remedy}))
         return msgspec.structs.replace(
-            declared, method="refused", note=why.text, remedy=remedy.text
+            declared, method="refused", note=why.text, remedy=remedy.stored_text
         )
     if is_labelled:
         return msgspec.structs.replace(declared, note=why.text)

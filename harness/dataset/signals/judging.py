@@ -146,5 +146,8 @@ def load_for(signal: Signal, schedule: Schedule, others: Sequence[Signal]) -> Lo
             is_on |= np.isfinite(seen_by(other, stamp_s))
         return is_on
 
+    def temperatures_c(stamp_s: Floats) -> Iterator[Floats]:
+        return (seen_by(other, stamp_s) for other in others if other.channel.unit == "C")
+
     changes = edges.shifted(signal.to_stamp(edges.time_s + window_s / 2))
-    return Load(running, changes, margin_s, witnesses, window_s, doubt_s)
+    return Load(running, changes, margin_s, witnesses, window_s, doubt_s, temperatures_c)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from harness.core.errors import DataError
 from harness.core.notes import Note
 from harness.importers import plain_table
 from harness.importers.log import RECORDS_A_BLOCK, Format, Log, LogBlock, number
+from harness.tables.text import unclosed_quote
 
 _BOOKKEEPING = ("", "result", "table", "_start", "_stop", "_measurement")
 
@@ -24,8 +24,8 @@ def _influx(log: Log) -> Iterator[LogBlock]:
                 annotations = {row[0]: [cell.lower() for cell in row] for row in section}
             else:
                 yield from plain_table.split(log, _influx_tables(log, section, annotations))
-    except csv.Error as error:
-        raise DataError(f"{log.path} is not as InfluxDB writes it: {error}") from None
+    except csv.Error:
+        raise unclosed_quote(log.path) from None
 
 
 def _influx_tables(

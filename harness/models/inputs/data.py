@@ -15,7 +15,7 @@ from harness.core.channel import ORIGIN_COLUMNS, Origin, table_origin, weakest
 from harness.core.errors import DataError, suggest
 from harness.core.formatting import plural
 from harness.core.notes import Note
-from harness.dataset.metadata import Column
+from harness.dataset.metadata import RUN_FLAGS, Column
 from harness.dataset.store import Dataset
 from harness.tables.headers import find_column
 
@@ -105,7 +105,7 @@ def flag(frame: pd.DataFrame, name: str) -> Mask:
         return unset
     values = np.nan_to_num(numbers(frame[name]))
     # A setting may be 1 in every row, but nobody counts with true.
-    is_count = values.all() and frame[name].dtype.kind in "iuf" and name != "suspect"
+    is_count = values.all() and frame[name].dtype.kind in "iuf" and name not in RUN_FLAGS
     return values == 1 if values.max(initial=0) <= 1 and not is_count else unset
 
 

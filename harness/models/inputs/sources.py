@@ -42,7 +42,7 @@ from harness.tables.reading import ChooseColumns
 
 NODE_TOTALS = ("power_w", "mean_power_w", "energy_j", "loop_energy_j")
 FAILED, SUSPECT = "in failed runs", "in suspect runs"
-_KNOWN = (*LABELS, *FLAGS, *ORIGIN_COLUMNS, "status", "suspect")
+_KNOWN = (*LABELS, *FLAGS, *ORIGIN_COLUMNS, "status")
 
 
 @dataclass(frozen=True)
@@ -245,7 +245,7 @@ def _summed_sites(dataset: Dataset, target: str) -> list[str]:
 def _with_verdicts(
     unusable: dict[str, Mask], rows: pd.DataFrame, runs: pd.DataFrame
 ) -> dict[str, Mask]:
-    """Add the samples, or phases, of runs that do not count. Only `runs` says which those are."""
+    """Add the samples, or phases, of runs that do not count. Not every table has flags for that."""
     if not len(runs):
         return unusable
     return unusable | {
@@ -280,7 +280,9 @@ def _unusable(frame: pd.DataFrame) -> dict[str, Mask]:
         "in warm-ups": flag(frame, "warmup"),
         "repeated by the meter": flag(frame, "repeat"),
     }
-    if "status" in frame:
+    if "run_failed" in frame:
+        found[FAILED] = flag(frame, "run_failed")
+    elif "status" in frame:
         status = text(frame["status"]).str.lower()
         # A table with no `ok` may have another word for success.
         failed = status != "ok" if (status == "ok").any() else status.isin(get_args(Status))

@@ -67,7 +67,7 @@ def described(rows: Rows) -> dict[str, Column]:
     for name in frame.columns:
         is_setting = rows.variants and may_be_parameter(name) and data.is_setting(frame[name])
         role = classify(name, is_setting=is_setting, of_variants=rows.variants).role
-        if name in (*FLAGS, "suspect") and data.flag(frame, name).any():
+        if name in FLAGS and data.flag(frame, name).any():
             columns[name] = Column(role="flag")
         elif name in (*LABELS, "status") or role == "time" or "run" in classify(name).stands_for:
             columns[name] = Column(role="label", unit=unit_of(name))
