@@ -9,6 +9,7 @@ import pandas as pd
 
 from harness.core.errors import DataError
 from harness.core.gaps import gap_limit_s
+from harness.core.journal import IDLE_PHASE, SYNC_PHASES
 
 DAY_S = 86_400
 J_PER_KWH = 3.6e6
@@ -70,12 +71,14 @@ class DailyEnergy:
 class RunEnergy:
     """Integrates a column of watts over each run on each node. A reading stands for one period.
 
-    A model's errors last as long as a workload does, so the bounds are integrated whole.
+    As in a dataset, a run's time leaves out its sync pattern and a closing idle phase, and a run
+    with a gap gets no energy. A model's errors last as long as a workload does, so the bounds
+    are integrated whole.
     """
 
     def __init__(self, column: str) -> None:
         target = _watts_column(column)
-        self._columns = {"energy_j": column, "lower_j": f"lower_{target}"}
+        self._columns = {"loop_energy_j": column, "lower_j": f"lower_{target}"}
         self._columns |= {"upper_j": f"upper_{target}", "measured_j": target}
         self._last: pd.DataFrame | None = None
         self._sums: list[pd.DataFrame] = []
@@ -84,16 +87,24 @@ class RunEnergy:
         """Take rows in any order, but none of a node from before its rows in earlier batches."""
         self._columns = {name: c for name, c in self._columns.items() if c in frame}
         rows = frame[(frame["workload"] != "") | (frame["run"] != "")]
-        rows = rows.dropna(subset=["time_s", self._columns["energy_j"]]).assign(rows=1)
+        rows = rows.dropna(subset=["time_s", self._columns["loop_energy_j"]])
+        is_sync, is_idle = rows["phase"].isin(SYNC_PHASES), rows["phase"] == IDLE_PHASE
+        worked_s = rows["time_s"].mask(is_sync | is_idle)
+        rows = rows.assign(rows=1, is_sync=is_sync, is_idle=is_idle, worked_s=worked_s)
         rows = pd.concat([self._last, rows], ignore_index=True)
         rows = rows.drop_duplicates([*RUN_LABELS, "time_s"]).sort_values("time_s", kind="stable")
+        rows["worked_s"] = rows.groupby(RUN_LABELS)["worked_s"].ffill()
         runs = rows.groupby(RUN_LABELS)
         self._last, step_s = runs.tail(1).assign(rows=0), runs["time_s"].diff()
-        parts = rows[[*RUN_LABELS, "time_s", "rows", "out_of_range"]].assign(**_lengths(step_s))
+        parts = rows[[*RUN_LABELS, "time_s", "rows", "out_of_range", "is_sync", "failed"]]
+        # Whether an idle phase closes its run is known only at the end, from the work before it.
+        idle_since_s = rows["worked_s"].where(rows["is_idle"]).fillna(-np.inf)
+        parts = parts.assign(**_lengths(step_s), idle_since_s=idle_since_s)
         for name, column in self._columns.items():
             parts[name], parts[f"{name} watts"] = rows[column] * step_s, rows[column]
             parts[f"{name} lacks"] = rows[column].isna()
-        lengths = parts[parts["rows"] > 0].groupby([*RUN_LABELS, "length"], sort=False)
+        key = [*RUN_LABELS, "length", "is_sync", "idle_since_s"]
+        lengths = parts[parts["rows"] > 0].groupby(key, sort=False)
         self._sums.append(lengths.sum().assign(time_s=lengths["time_s"].min()).reset_index())
 
     def table(self) -> pd.DataFrame:
@@ -104,11 +115,16 @@ class RunEnergy:
         sums["covered_s"] = sums["step_s"].where(joined, sums["rows"] * period_s)
         for name in self._columns:
             sums[name] = sums[name].where(joined, sums[f"{name} watts"] * period_s)
-        runs = sums[period_s.notna()].groupby(RUN_LABELS, sort=False).sum()
+        sums["gaps"] = sums["steps"].mask(joined, 0) + sums["failed"]
+        sums["gaps"] = sums.groupby(RUN_LABELS)["gaps"].transform("sum")
+        assert self._last is not None
+        worked_s = sums.join(self._last.set_index(RUN_LABELS)["worked_s"], RUN_LABELS)["worked_s"]
+        is_own = ~sums["is_sync"] & (sums["idle_since_s"] != worked_s)
+        runs = sums[period_s.notna() & is_own].groupby(RUN_LABELS, sort=False).sum()
         if runs.empty:
             raise DataError("a table of runs needs time_s, and two rows of one workload or run")
         # A sum that lacks some of its rows would pass for a small energy.
-        joules = {name: runs[name].mask(runs[f"{name} lacks"] > 0) for name in self._columns}
+        joules = {n: runs[n].mask(runs[f"{n} lacks"] + runs["gaps"] > 0) for n in self._columns}
         outside_pct = 100 * runs["out_of_range"] / runs["rows"]
         return runs[["covered_s"]].assign(**joules, out_of_range_pct=outside_pct).reset_index()
 

@@ -4,8 +4,10 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import numpy as np
 import pandas as pd
 
 from harness.core.channel import Origin
@@ -15,7 +17,7 @@ from harness.core.notes import Note
 from harness.core.summary import Block, Summarised, Table
 from harness.models.batches import estimated
 from harness.models.daily import RUN_LABELS, DailyEnergy, RunEnergy
-from harness.models.inputs.data import DataInput, numbers
+from harness.models.inputs.data import DataInput, flag, numbers, text
 from harness.models.inputs.sources import only
 from harness.models.model import Model
 from harness.tables.reading import TableReader
@@ -83,6 +85,8 @@ class Prediction(PredictionDocument, Summarised, kw_only=True, dict=True):
             shown = self.runs.loc[:, (self.runs != "").any()]
             yield Table("", list(shown.columns), shown.to_numpy().tolist())
             yield f"Wrote {len(self.runs)} rows of a run and node to {self.runs_path}"
+            if self.runs["loop_energy_j"].isna().any():
+                yield "A run that failed, or whose rows have a gap, has no energy."
         if self.path:
             yield f"Wrote {self.rows} rows with {self.column} to {self.path}"
         elif not (self.daily or self.runs_path):
@@ -99,6 +103,16 @@ class Prediction(PredictionDocument, Summarised, kw_only=True, dict=True):
 
     def document(self) -> PredictionDocument:
         return msgspec.convert(self, PredictionDocument, from_attributes=True)
+
+
+def _run_marks(frame: pd.DataFrame, target: str) -> dict[str, Any]:
+    """Return each row's phase, and whether its run failed or lost readings."""
+    # A run whose meter could not be placed in time has no target, and is sound otherwise.
+    is_metered = target in frame and ~np.isnan(numbers(frame[target]))
+    return {
+        "phase": text(frame["phase"]).array if "phase" in frame else "",
+        "failed": flag(frame, "run_failed") & is_metered,
+    }
 
 
 def predict_rows(
@@ -126,7 +140,8 @@ def predict_rows(
             )
             measured = {target: numbers(rows.frame[target])} if target in rows.frame else {}
             for energy in sums.values():
-                energy.add(prepared[["time_s", *RUN_LABELS]].join(estimates).assign(**measured))
+                timed = prepared[["time_s", *RUN_LABELS]].join(estimates)
+                energy.add(timed.assign(**measured, **_run_marks(rows.frame, target)))
             table = rows.frame.drop(columns=estimates.columns, errors="ignore")
             table = table.join(estimates).assign(**mark)
             if is_whole and (not out or counts["batches"] == 1):

@@ -55,10 +55,25 @@ def test_each_runs_energy_has_an_interval(tmp_path):
     true_j = frame.groupby(["workload", "run", "node"])["power_w"].sum()[runs.index]
     assert len(runs) == 32 and set(runs["covered_s"]) == {25}
     np.testing.assert_allclose(runs["measured_j"], true_j)
-    np.testing.assert_allclose(runs["energy_j"], true_j, rtol=0.01)
+    np.testing.assert_allclose(runs["loop_energy_j"], true_j, rtol=0.01)
     assert true_j.between(runs["lower_j"], runs["upper_j"]).all()
     with pytest.raises(DataError, match="needs time_s"):
         api.predict(model, frame.drop(columns="time_s"), runs=tmp_path / "none.csv")
+
+
+@pytest.mark.parametrize("batch_rows", [7, 1000])
+def test_a_runs_energy_is_that_of_its_own_whole_time(tmp_path, monkeypatch, batch_rows):
+    model = api.train(campaign(), model="linear", evaluate=False)
+    phases = ["sync_high"] * 5 + ["run"] * 5 + ["idle"] * 3 + ["run"] * 7 + ["idle"] * 5
+    frame = campaign(4, 1).assign(phase=phases * 3 + ["idle"] * 25)
+    frame["run_failed"] = frame["workload"] == "w2"
+    frame.drop(index=range(39, 43)).to_parquet(tmp_path / "rows.parquet")
+    monkeypatch.setattr("harness.tables.reading.BATCH_ROWS", batch_rows)
+    result = api.predict(model, tmp_path / "rows.parquet", runs=tmp_path / "runs.csv")
+    true_j = [frame["power_w"][5:20].sum(), np.nan, np.nan, frame["power_w"][75:].sum()]
+    np.testing.assert_allclose(result.runs["measured_j"], true_j)
+    np.testing.assert_allclose(result.runs["loop_energy_j"], true_j, rtol=0.01)
+    assert "has no energy" in str(result)
 
 
 def test_the_summary_names_the_loads_that_the_data_lacks():
