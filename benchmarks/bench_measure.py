@@ -49,9 +49,9 @@ def regions(folder: Path, count: int, beside_s: float) -> Iterator[Figure]:
         truth_j, found = comparisons.short_regions(folder / f"{beside_s}-{seed}", seed, **design)
         errors[seed] = abs(found["energy_j"]["solve"] / truth_j - 1)
         halves[seed] = found["energy_ci_j"]["solve"] / truth_j
-    what, worst_pct = "worst error of a 0.3 s region at 1 Hz", 100 * np.nanmax(errors)
+    what, worst_pct = "worst error of a 0.3 s region at 1 Hz", 100 * float(np.nanmax(errors))
     if beside_s:
-        yield Figure(f"{what}, beside unnamed work", worst_pct, "%")
+        yield Figure(f"{what}, beside up to {beside_s:g} s of unnamed work", worst_pct, "%")
     else:
         yield at_most(what, worst_pct, "%", 5)
     yield at_least("its intervals that hold", 100 * np.mean(errors <= halves), "%", 92)
@@ -100,7 +100,7 @@ def measure(quick: bool) -> Iterator[Figure]:
     yield from intervals(50 if quick else 1000)
     yield from alignment(20 if quick else 100)
     with tempfile.TemporaryDirectory() as folder:
-        for beside_s in (0, 0.6):
+        for beside_s in (0, 0.1, 0.6):
             yield from regions(Path(folder), 10 if quick else 100, beside_s)
         if not quick:
             yield from live(Path(folder))

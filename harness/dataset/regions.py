@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from harness.core.arrays import Floats
+from harness.core.arrays import Floats, Mask
 from harness.core.journal import SYNC_PHASES
 from harness.core.notes import Note
 from harness.dataset.ratios import SampleMean, student_95
@@ -28,6 +28,8 @@ MAX_INTERVAL_SHARE = 0.25
 # A reading with more of a say in its own fitted value cannot show an error.
 MAX_LEVERAGE = 0.8
 INSTANT_S = 1e-3
+# The finer steps tell brief work beside a region from it. Not all readings can resolve them.
+FIRST_SURROUNDING_SHARES = (0.25, 0.5)
 
 
 def regions(dataset: Dataset, *, at_least: int = 2) -> pd.DataFrame:
@@ -119,15 +121,15 @@ class _Occupancy:
         within_s: Floats = spent_s[1] - spent_s[0]
         return within_s
 
-    def surroundings(self, reach_s: float) -> list["_Occupancy"]:
+    def surroundings(self, first_share: float, reach_s: float) -> list["_Occupancy"]:
         """Return ever longer spans just before the repetitions, and just after them.
 
-        The first is half of a repetition long, and each doubles the last, up to `reach_s`.
+        The first lasts `first_share` of a repetition, and each doubles the last, up to `reach_s`.
         """
         start_s, end_s = self.start_s, np.maximum.accumulate(self.end_s)
         pauses_s = (start_s[1:] - end_s[:-1]).clip(min=0)
         before_s, after_s = np.append(np.inf, pauses_s), np.append(pauses_s, np.inf)
-        width_s = max(float(np.median(self.end_s - start_s)) / 2, INSTANT_S)
+        width_s = max(float(np.median(self.end_s - start_s)) * first_share, INSTANT_S)
         spans: list[_Occupancy] = []
         while not spans or width_s <= reach_s:
             spans.append(_Occupancy(start_s - before_s.clip(max=width_s), start_s))
@@ -176,7 +178,21 @@ class _PooledFit:
         is_near = own.within_s(start_s - reach_s, self._end_s + reach_s) > 0
         is_inside = self._runs.within_s(start_s, self._end_s) > 0.999 * self._window_s
         used = is_near & is_inside
-        terms = [*self._regions.values(), *own.surroundings(self._window_s)]
+        named = list(self._regions.values())
+        for first_share in FIRST_SURROUNDING_SHARES:
+            around = own.surroundings(first_share, self._window_s)
+            energy_j, half_j = self._fit(own, named + around, used)
+            if not math.isnan(half_j):
+                break
+        # The fit without the surroundings scatters less, but is biased by any work in them. So
+        # it counts as far as the two agree, to within a standard error, and widens the interval.
+        apart_j = self._fit(own, named, used)[0] - energy_j
+        if not (half_j > 0 and math.isfinite(apart_j)):
+            return energy_j, half_j
+        shift_j = apart_j / (1 + (2 * apart_j / half_j) ** 2)
+        return energy_j + shift_j, math.hypot(half_j, shift_j)
+
+    def _fit(self, own: _Occupancy, terms: list[_Occupancy], used: Mask) -> tuple[float, float]:
         lengths_s = [other.within_s(own.start_s, own.end_s) for other in terms]
         weights_s = np.mean([own.end_s - own.start_s, *lengths_s], axis=1)
 

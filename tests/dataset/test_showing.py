@@ -92,7 +92,9 @@ def test_short_regions_are_estimated_together(tmp_path, nested):
     assert abs(solve["energy_j"] - truth_j) < solve["energy_ci_j"] < 0.05 * truth_j
 
 
-@pytest.mark.parametrize("before_s, after_s, nested", [(0.2, 0, True), (0.05, 0.45, False)])
+@pytest.mark.parametrize(
+    "before_s, after_s, nested", [(0.2, 0, True), (0.05, 0.45, False), (0.06, 0.06, False)]
+)
 def test_unnamed_work_beside_a_region_is_not_counted_as_its_own(
     tmp_path, before_s, after_s, nested
 ):
