@@ -11,6 +11,8 @@ from harness.core.plan import Invocation, PlannedRun
 from harness.core.workload import Step, Workload, spell
 
 SHELL = ("sh", "-c")
+# With on=mpi these shape the job, whether or not the command line names them.
+MPI_SETTINGS = ("ranks", "threads")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
 
 

@@ -3,14 +3,22 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from harness.core.lab import LauncherFamily, Mpi
+from harness.core.errors import ConfigError
+from harness.core.lab import Lab, LauncherFamily, Mpi
+from harness.core.remedies import option, setting
 from harness.lab.environment import NodeEnvironment
 
 _LAUNCHER = re.compile(r"(mpirun|mpiexec|orterun|prterun|srun)\b.*")
+_HOST_OPTION = re.compile(r"--?(H|hosts?|hostfile|machinefile|f|rankfile|rf|w|nodelist)(=.*)?")
+_BINDING_OPTION = re.compile(
+    r"--?(bind-to|map-by|cpus-per-|cpu[-_]bind|rankfile|rf$)|.*binding_pol"
+)
+_UNBOUND = {"openmpi": ["--bind-to", "none"], "srun": ["--cpu-bind=none"], "hydra": []}
+THREADS_VARIABLE = "OMP_NUM_THREADS"
 _HYDRA = re.compile(r"HYDRA|Intel\(R\) MPI")
 # After the script come pairs of words: the first rank that is past a node, and the node's command.
 _BY_RANK = 'while [ "$SLURM_PROCID" -ge "$1" ]; do shift 2; done; eval "$2"'
@@ -26,6 +34,33 @@ class NodeRanks:
     cwd: str
     env: Mapping[str, str]
     argv: Sequence[str]
+
+
+def threads_in(env: Mapping[str, str]) -> int | None:
+    """Return the threads of a rank with these variables, if they say."""
+    found = re.match(r"\s*([1-9]\d{0,8})\b", env.get(THREADS_VARIABLE, ""))
+    return int(found[1]) if found else None
+
+
+def require_ranks_measured(words: Iterable[str], on: object, lab: Lab) -> None:
+    """Raise if the user's command starts its own ranks, on nodes that would not be measured."""
+    parts = [part for word in words for part in re.findall(r"[^\s;&|()]+", word)]
+    starts = [at for at, part in enumerate(parts) if _LAUNCHER.fullmatch(posixpath.basename(part))]
+    if not starts:
+        return
+    launcher, nodes = parts[starts[0]], lab.workload_nodes
+    if on == "mpi" and starts[0] == 0:
+        raise ConfigError(
+            f"with on=mpi harness starts the ranks, and each would run {launcher} again",
+            f"give only the program, and choose the ranks with {setting('ranks', 4)}",
+        )
+    names_hosts = any(map(_HOST_OPTION.fullmatch, parts[starts[0] :]))
+    if on == "main" and len(nodes) > 1 and (names_hosts or nodes[0].host == "slurm"):
+        raise ConfigError(
+            f"{launcher} can start ranks elsewhere, but only {nodes[0].name} would be measured",
+            f"give only the program, with {setting('on', 'mpi')}; "
+            f"or {option('node', nodes[0].name)} if all ranks run there",
+        )
 
 
 def family_of(mpi: Mpi, main: NodeEnvironment, env: Mapping[str, str]) -> LauncherFamily:
@@ -45,6 +80,10 @@ def command_line(
 ) -> list[str]:
     """Return the command that starts the job from the first of `nodes`."""
     argv = list(launcher)
+    # A launcher may bind each rank to one core, which all its threads would then share.
+    is_threaded = any((threads_in(node.env) or 1) > 1 for node in nodes)
+    if is_threaded and not any(map(_BINDING_OPTION.match, launcher)):
+        argv += _UNBOUND[family]
     # Some launchers hand on their own environment, with a pipe that only their node has.
     programs = [
         ["env", *(["-u", "HARNESS_PHASES"] if index else []), *_settings(node), *node.argv]

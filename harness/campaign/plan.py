@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from harness.campaign import commands
 from harness.campaign.knobs import KNOB_SETTINGS, knob_sweep
+from harness.campaign.mpi import require_ranks_measured
 from harness.campaign.settings import (
     PROCESSOR_SETTINGS,
     frequency_mhz,
@@ -115,10 +116,11 @@ def distinct_runs(
     for folder, from_suite in listed:
         workload = load_workload(folder)
         names = [*workload.parameters, *NODE_SETTINGS]
-        if commands.takes_command(workload):
-            names += sorted(commands.sweepable(command, invocation))
-        known |= {prefix + name for name in names for prefix in ("", f"{workload.name}.")}
         given = {**lab.workloads.get(workload.name, {}), **from_suite}
+        if commands.takes_command(workload):
+            on = chosen.get(f"{workload.name}.on") or chosen.get("on") or given.get("on")
+            names += sorted(commands.sweepable(command, invocation) | _mpi_settings(on))
+        known |= {prefix + name for name in names for prefix in ("", f"{workload.name}.")}
         for name in given:
             if name not in names:
                 raise ConfigError(
@@ -128,6 +130,9 @@ def distinct_runs(
             if values := chosen.get(f"{workload.name}.{name}", chosen.get(name)):
                 given[name] = values
         for run in _sweeps(workload, source_of(folder), given, command, invocation):
+            if commands.takes_command(workload):
+                words = commands.programs_of(command, invocation)[run.program]
+                require_ranks_measured(words, run.parameters.get("on"), lab)
             other = runs.get(run.label)
             if other and (other.program != run.program or _differ_by_paths(run, other)):
                 labels = (f"{run.label} #{count}" for count in itertools.count(2))
@@ -142,6 +147,11 @@ def distinct_runs(
     if not runs:
         raise ConfigError("these workloads and settings leave nothing to run")
     return list(runs.values())
+
+
+def _mpi_settings(on: Scalar | Sequence[Scalar] | None) -> set[str]:
+    """Return the settings that a command has because all its runs are MPI jobs."""
+    return set(commands.MPI_SETTINGS) if on and _listed(on, "on") == ["mpi"] else set()
 
 
 def _differ_by_paths(run: PlannedRun, other: PlannedRun) -> bool:
@@ -165,7 +175,8 @@ def _sweeps(
     public = commands.programs_of(conceal(command)[0], invocation)
     for number, words in enumerate(public):
         true_words = commands.programs_of(command, invocation)[number]
-        in_braces = commands.sweepable(true_words, invocation) - set(workload.parameters)
+        in_braces = commands.sweepable(true_words, invocation) | _mpi_settings(given.get("on"))
+        in_braces -= set(workload.parameters)
         # What stands where a secret would, as in `--password {p}`, is filled with one.
         hidden = commands.names_in(conceal(true_words)[1])
         own = {name: given[name] for name in given if name in in_braces}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from harness.campaign import commands
-from harness.campaign.mpi import NodeRanks, command_line, family_of
+from harness.campaign.mpi import THREADS_VARIABLE, NodeRanks, command_line, family_of, threads_in
 from harness.core.config import Scalar, seconds
 from harness.core.errors import ConfigError, suggest
 from harness.core.lab import Mpi
@@ -137,7 +137,10 @@ def script_of(
     workload: Workload, run: PlannedRun, plan: Plan, context: ScriptContext, attempt: int = 0
 ) -> Script:
     """Work out the jobs of a planned run, with the user's program if it takes one."""
-    own = {n: v for n, v in (run.parameters | run.secrets).items() if n in workload.parameters}
+    names = [*workload.parameters]
+    if run.parameters.get("on") == "mpi":
+        names += commands.MPI_SETTINGS
+    own = {n: v for n, v in (run.parameters | run.secrets).items() if n in names}
     context = replace(
         context,
         command=commands.argv_of(workload, run, plan.command, plan.invocation),
@@ -332,7 +335,10 @@ class _ScriptWriter:
             script.needs_main |= on != "all"
             script.needs_every_node |= on in ("mpi", "others")
             if on == "mpi":
-                chosen, jobs = self._mpi(jobs, int(str(main["ranks"])))
+                ranks = int(str(main["ranks"]))
+                if "{command}" in step.run:
+                    jobs, ranks = self._with_threads(jobs, ranks)
+                chosen, jobs = self._mpi(jobs, ranks)
         first = next(iter(jobs.values()))
         return Stage(
             step,
@@ -376,6 +382,21 @@ class _ScriptWriter:
             stdin=stdin,
             stdin_offset=self.context.stdin_offset if stdin else 0,
         )
+
+    def _with_threads(
+        self, jobs: dict[str, RemoteJob], ranks: int
+    ) -> tuple[dict[str, RemoteJob], int]:
+        """Tell each rank of the user's program its threads, and start as many ranks as then fit."""
+        asked = self.parameters.get("threads")
+        if asked is not None and not (isinstance(asked, int) and asked > 0):
+            raise ConfigError(f"threads of an MPI rank must be 1 or more, not {asked!r}")
+        threaded, fitting = {}, 0
+        for node in self.context.nodes:
+            job, share = jobs[node.name], max(1, node.cores // self._slots(node))
+            threads = asked or threads_in({**node.environment.variables(), **job.env}) or share
+            threaded[node.name] = replace(job, env={THREADS_VARIABLE: str(threads), **job.env})
+            fitting += self.context.mpi.ranks_per_node or max(1, node.cores // threads)
+        return threaded, ranks if self.parameters.get("ranks") else fitting
 
     def _mpi(
         self, jobs: dict[str, RemoteJob], ranks: int
