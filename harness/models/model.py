@@ -16,7 +16,7 @@ from harness.core.channel import Origin
 from harness.core.documents import read_document
 from harness.core.errors import ConfigError, DataError
 from harness.core.files import file_errors, replacing, signed, to_json
-from harness.core.formatting import number
+from harness.core.formatting import number, plural
 from harness.core.notes import Note
 from harness.core.remedies import command, option
 from harness.core.summary import Block, Brief, Detail, Summarised, Table, details, next_step
@@ -269,7 +269,7 @@ class Model(Summarised):
         spans = "".join(f", {count} {what}" for what, count in counts.items() if count > 1)
         yield (
             f"Model {card.model} of {card.target}: {card.rows} rows ({card.origin}), "
-            f"{len(card.features)} features{spans}"
+            f"{plural(len(card.features), 'feature')}{spans}"
         )
         yield from map(Detail, summaries.left_out_lines(card.left_out, card.rows_left_out))
         if top := [item for item in card.importances.items() if item[1] >= 0.01][:8]:

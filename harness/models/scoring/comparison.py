@@ -7,6 +7,7 @@ import msgspec
 
 from harness.core.channel import Origin
 from harness.core.errors import ConfigError, DataError, suggest
+from harness.core.formatting import plural
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, counter
 from harness.core.remedies import option
@@ -57,7 +58,7 @@ class Comparison(ComparisonDocument, Summarised, kw_only=True):
     report: Path | None = None
 
     def summary(self) -> Iterator[Block]:
-        size = f"{self.rows} rows ({self.origin}), {len(self.features)} features"
+        size = f"{self.rows} rows ({self.origin}), {plural(len(self.features), 'feature')}"
         yield f"Models of {self.target}: {size}"
         yield from self.notes
         yield from map(Detail, summaries.left_out_lines(self.left_out, self.rows_left_out))

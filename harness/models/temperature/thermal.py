@@ -13,6 +13,7 @@ import pandas as pd
 
 from harness.core.arrays import Array, Floats, Indices, Mask
 from harness.core.errors import DataError
+from harness.core.formatting import plural
 from harness.core.remedies import option
 from harness.models.estimator import BRIEF_ROWS, COVERAGE, Estimator, Task
 from harness.models.inputs.history import RowHistory, runs_overlap
@@ -255,7 +256,7 @@ class Thermal(Estimator):
         if spans_s := inputs.time_constants_s:
             past = f" and their trailing means over {spans_s[0]:g} to {spans_s[-1]:g} s"
         return [
-            f"A linear fit to {len(self.inputs)} sensors{past}"
+            f"A linear fit to {plural(len(self.inputs), 'sensor')}{past}"
             + (f", corrected by {kinds}." if kinds else "."),
             f"The coolant is read from {coolant}."
             if coolant
