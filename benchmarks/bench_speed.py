@@ -6,7 +6,6 @@ core in a process that has loaded its libraries, so that starting up hides nothi
 
 import contextlib
 import io
-import multiprocessing
 import os
 import resource
 import tempfile
@@ -20,6 +19,7 @@ import pandas as pd
 
 from benchmarks.figures import Figure
 from benchmarks.sizes import LABEL_COLUMNS, Cost, write_readings
+from tests import forked
 
 USUAL = {"rows": 20_000, "columns": 20, "nodes": 10, "runs": 40}
 # A replay's rows are its variants, its columns are parameters, and its runs are its budget.
@@ -39,9 +39,6 @@ COMMANDS = {
     "publish": ["r", "--no-model", "--out", "deposit", *ABOUT],
     "verify": ["deposit"],
 }
-LIBRARIES = ["xgboost", "scipy.linalg", "scipy.optimize", "scipy.stats", "scipy.signal"]
-LIBRARIES += [f"harness.api.{name}" for name in ("comparing", "importing", "publishing", "tuning")]
-LIBRARIES += ["harness.report.page", __name__]
 
 
 def _run(folder: Path, arguments: list[str]) -> Cost:
@@ -64,9 +61,7 @@ def _run(folder: Path, arguments: list[str]) -> Cost:
 
 
 def _in_fresh_process(folder: Path, *arguments: str) -> Cost:
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(LIBRARIES)
-    with ProcessPoolExecutor(1, context) as pool:
+    with ProcessPoolExecutor(1, forked.context()) as pool:
         return pool.submit(_run, folder, list(arguments)).result()
 
 

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import IN_UNIT_TEST
 from tests.testbed import running_bed
 
 # Folders whose unit tests use no node.
@@ -51,6 +52,12 @@ def pytest_collection_modifyitems(items):
         is_analysis = item.path.parent.name in NO_CAMPAIGNS and not _is_system(item)
         group = "aside" if is_analysis or item.get_closest_marker("aside") else "main"
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    # Not a fixture, since those of a wider scope run commands too, and are set up earlier.
+    os.environ[IN_UNIT_TEST] = "" if _is_system(item) else "1"
 
 
 def _is_system(item):

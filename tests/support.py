@@ -9,9 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from tests import forked
+
 ROOT = Path(__file__).resolve().parent.parent
 H100 = ROOT / "harness/examples/h100"
 HARNESS = [sys.executable, "-m", "harness"]
+IN_UNIT_TEST = "HARNESS_IN_UNIT_TEST"
 UNPACKED = ROOT / ".system"
 UNPACKED_ENV = {"LD_LIBRARY_PATH": ":".join(map(str, UNPACKED.glob("usr/lib/*-linux-gnu")))}
 
@@ -49,8 +52,12 @@ def recent_programs():
 
 def harness(*arguments, status=0, prefix=(), **options):
     """Run the command, and require no traceback, and an exit status unless that is None."""
-    command = [*prefix, *HARNESS, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, **options)
+    words = list(map(str, arguments))
+    if os.environ.get(IN_UNIT_TEST) and not prefix and set(options) <= {"cwd"}:
+        result = forked.run(words, **options)
+    else:
+        command = [*prefix, *HARNESS, *words]
+        result = subprocess.run(command, capture_output=True, text=True, **options)
     assert "Traceback" not in result.stderr, result.stderr
     assert status in (result.returncode, None), result.stdout + result.stderr
     return result
