@@ -51,4 +51,11 @@ def _main(arguments, cwd, environment, outputs):
     time.tzset()
     for stream, path in zip((sys.stdout, sys.stderr), outputs, strict=True):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), stream.fileno())
-    main(arguments, prog_name="harness")
+    try:
+        main(arguments, prog_name="harness")
+    finally:
+        # A fork would wait for joblib's idle workers, which a whole interpreter ends as it exits.
+        if multiprocessing.active_children():
+            from joblib.externals.loky import get_reusable_executor
+
+            get_reusable_executor(reuse=True).shutdown()

@@ -12,6 +12,8 @@ from tests import sysfs
 from tests.support import harness, harness_json, program
 from tests.testbed import journal, workload
 
+pytestmark = pytest.mark.system
+
 CAMPAIGN = "[campaign]\nrepeat = 1\nwarmup = false\nmin_run_s = {}\n"
 NODE = '[[node]]\nname = "{}"\nhost = "local"\ncores = 1\n'
 LOOPED = "repeat = true\n"
@@ -41,7 +43,6 @@ def true_costs_j(tmp_path, runs, starts):
     return whole_j / [len((tmp_path / name).read_text()) for name in starts]
 
 
-@pytest.mark.system
 @pytest.mark.aside
 def test_twice_the_work_costs_twice_the_joules_and_a_replay_finds_the_least(tmp_path):
     metered_lab(tmp_path)
@@ -59,7 +60,6 @@ def test_twice_the_work_costs_twice_the_joules_and_a_replay_finds_the_least(tmp_
     assert harness_json("tune", "--replay", "out")["best"]["work_s"] == 0.8
 
 
-@pytest.mark.system
 @pytest.mark.aside
 def test_a_sweep_names_the_frequency_that_is_truly_cheapest(tmp_path):
     root = sysfs.cpufreq(tmp_path / "root")

@@ -13,6 +13,8 @@ from harness.dataset.build import stored_options
 from tests.support import HARNESS, harness
 from tests.testbed import journal, wait_until, workload
 
+pytestmark = pytest.mark.system
+
 LOCAL = '[campaign]\nwarmup = false\n[[node]]\nname = "a"\nhost = "local"\ncores = 1\n'
 TWO_METERS = """
 [[meter]]
@@ -45,7 +47,6 @@ def script(path, text):
     path.chmod(0o755)
 
 
-@pytest.mark.system
 @pytest.mark.aside
 def test_a_killed_and_resumed_campaign_gives_what_an_unbroken_one_does(tmp_path):
     lab = f'emulate = true\n{LOCAL}target = "wall_w"\n{TWO_METERS}'
@@ -144,7 +145,6 @@ def test_piped_input_is_refused_and_an_idle_pipe_is_not(tmp_path):
         harness(*command, stdin=idle)
 
 
-@pytest.mark.system
 @pytest.mark.aside
 def test_a_remote_program_gets_the_input_and_is_checked_too(bed, tmp_path):
     script(tmp_path / "prog", "wc -c; sleep 1")

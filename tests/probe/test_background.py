@@ -64,6 +64,7 @@ def test_a_monitor_that_the_script_ends_and_a_set_ups_server_are_no_work(tmp_pat
 
 
 @pytest.mark.aside
+@pytest.mark.system
 def test_what_stays_idle_is_a_helper_if_it_is_a_daemon_and_else_fails_the_run(tmp_path):
     daemon = "setsid sleep 600 &"
     cases = {
@@ -82,6 +83,7 @@ def test_what_stays_idle_is_a_helper_if_it_is_a_daemon_and_else_fails_the_run(tm
     assert "at each start" in ended["always"].problem.text
 
 
+@pytest.mark.system
 def test_a_campaign_times_the_background_work_of_its_command(tmp_path):
     (tmp_path / "lab.toml").write_text(LOCAL)
     harness("campaign", "command", "--out", "c", "--", "sh", "-c", "sleep 1 &", cwd=tmp_path)
@@ -102,6 +104,7 @@ def test_work_that_a_rank_leaves_on_another_node_fails_the_run(bed, tmp_path):
     assert "a rank on n2 left" in runs.loc["n2", "message"]
 
 
+@pytest.mark.system
 def test_more_phases_than_the_limit_fail_the_run(tmp_path):
     (tmp_path / "lab.toml").write_text(LOCAL)
     own = workload(tmp_path / "w", f"seq {MAX_MARKS + 1} > $HARNESS_PHASES")
