@@ -1,11 +1,13 @@
 """One MPI job over several nodes, in the words of each family of launchers."""
 
+import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, dropwhile
 
 from harness.core.errors import ConfigError
 from harness.core.lab import Lab, LauncherFamily, Mpi
@@ -18,6 +20,7 @@ _BINDING_OPTION = re.compile(
     r"--?(bind-to|map-by|cpus-per-|cpu[-_]bind|rankfile|rf$)|.*binding_pol"
 )
 _UNBOUND = {"openmpi": ["--bind-to", "none"], "srun": ["--cpu-bind=none"], "hydra": []}
+_SCRIPT_CHARACTERS = 2**16
 THREADS_VARIABLE = "OMP_NUM_THREADS"
 _HYDRA = re.compile(r"HYDRA|Intel\(R\) MPI")
 # After the script come pairs of words: the first rank that is past a node, and the node's command.
@@ -42,25 +45,44 @@ def threads_in(env: Mapping[str, str]) -> int | None:
     return int(found[1]) if found else None
 
 
-def require_ranks_measured(words: Iterable[str], on: object, lab: Lab) -> None:
+def require_ranks_measured(words: Sequence[str], on: object, lab: Lab) -> None:
     """Raise if the user's command starts its own ranks, on nodes that would not be measured."""
-    parts = [part for word in words for part in re.findall(r"[^\s;&|()]+", word)]
-    starts = [at for at, part in enumerate(parts) if _LAUNCHER.fullmatch(posixpath.basename(part))]
-    if not starts:
-        return
-    launcher, nodes = parts[starts[0]], lab.workload_nodes
-    if on == "mpi" and starts[0] == 0:
+    parts, nodes = _parts(" ".join(words)), lab.workload_nodes
+    if on == "mpi" and parts and _from_launcher(parts) == parts:
         raise ConfigError(
-            f"with on=mpi harness starts the ranks, and each would run {launcher} again",
+            f"with on=mpi harness starts the ranks, and each would run {parts[0]} again",
             f"give only the program, and choose the ranks with {setting('ranks', 4)}",
         )
-    names_hosts = any(map(_HOST_OPTION.fullmatch, parts[starts[0] :]))
-    if on == "main" and len(nodes) > 1 and (names_hosts or nodes[0].host == "slurm"):
-        raise ConfigError(
-            f"{launcher} can start ranks elsewhere, but only {nodes[0].name} would be measured",
-            f"give only the program, with {setting('on', 'mpi')}; "
-            f"or {option('node', nodes[0].name)} if all ranks run there",
-        )
+    if on != "main" or len(nodes) < 2:
+        return
+    lines = [parts, *(_parts(line) for part in parts for line in _script_lines(part))]
+    for launch in filter(None, map(_from_launcher, lines)):
+        if nodes[0].host == "slurm" or any(map(_HOST_OPTION.fullmatch, launch)):
+            raise ConfigError(
+                f"{launch[0]} may use other nodes, but only {nodes[0].name} would be measured",
+                f"give only the program, with {setting('on', 'mpi')}; "
+                f"or {option('node', nodes[0].name)} if all ranks run there",
+            )
+
+
+def _parts(line: str) -> list[str]:
+    return re.findall(r"""[^\s;&|()'"]+""", line)
+
+
+def _from_launcher(parts: list[str]) -> list[str]:
+    """Return the words of a line from its first launcher on, if it has one."""
+    return list(dropwhile(lambda part: not _LAUNCHER.fullmatch(posixpath.basename(part)), parts))
+
+
+def _script_lines(path: str) -> list[str]:
+    """Return the commands of a script on this machine; none if the path is anything else."""
+    text = ""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, errors="replace") as file:
+            text = file.read(_SCRIPT_CHARACTERS)
+    if not (text.startswith("#!") or path.endswith(".sh")):
+        return []
+    return re.sub(r"(?m)(^|\s)#.*", r"\1", text.replace("\\\n", " ")).splitlines()
 
 
 def family_of(mpi: Mpi, main: NodeEnvironment, env: Mapping[str, str]) -> LauncherFamily:

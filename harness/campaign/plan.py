@@ -112,6 +112,7 @@ def distinct_runs(
     """Return one repetition. `--set` wins over a suite, and a suite over the lab's defaults."""
     runs: dict[str, PlannedRun] = {}
     known = set(NODE_SETTINGS)
+    placed: set[tuple[int, Scalar | None]] = set()
     listed = itertools.chain.from_iterable(members(folder, {}) for folder in folders)
     for folder, from_suite in listed:
         workload = load_workload(folder)
@@ -131,8 +132,7 @@ def distinct_runs(
                 given[name] = values
         for run in _sweeps(workload, source_of(folder), given, command, invocation):
             if commands.takes_command(workload):
-                words = commands.programs_of(command, invocation)[run.program]
-                require_ranks_measured(words, run.parameters.get("on"), lab)
+                placed.add((run.program, run.parameters.get("on")))
             other = runs.get(run.label)
             if other and (other.program != run.program or _differ_by_paths(run, other)):
                 labels = (f"{run.label} #{count}" for count in itertools.count(2))
@@ -144,6 +144,8 @@ def distinct_runs(
         if name not in known:
             short = (key for key in known if ("." in key) == ("." in name))
             raise ConfigError(f"{option('set')}: unknown parameter {name!r}", suggest(name, short))
+    for number, place in placed:
+        require_ranks_measured(commands.programs_of(command, invocation)[number], place, lab)
     if not runs:
         raise ConfigError("these workloads and settings leave nothing to run")
     return list(runs.values())

@@ -73,3 +73,12 @@ def test_a_launcher_may_stay_on_the_main_node_but_is_not_launched_twice():
     assert planned("mpirun -np 4 ./solve").runs
     with pytest.raises(ConfigError, match="would run mpirun again"):
         planned("mpirun -np 4 ./solve", on="mpi")
+
+
+def test_a_launcher_is_found_in_a_script_but_not_in_its_comments(tmp_path):
+    script = tmp_path / "job"
+    script.write_text("#!/bin/sh\n# mpirun -H a,b ./solve\nmpirun -np 2 ./solve\nrm -f out\n")
+    assert planned(str(script)).runs
+    script.write_text("#!/bin/sh\nmpirun -np 2 \\\n  --hostfile hosts ./solve\n")
+    with pytest.raises(ConfigError, match="only a would be measured"):
+        planned(f"time {script}")
