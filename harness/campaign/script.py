@@ -1,20 +1,26 @@
 """One run of a workload, worked out into the exact jobs for each node."""
 
-import hashlib
 import math
 import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from harness.campaign import commands
-from harness.campaign.mpi import THREADS_VARIABLE, NodeRanks, command_line, family_of, threads_in
+from harness.campaign.mpi import THREADS_VARIABLE, command_line, family_of, threads_in
+from harness.campaign.script_nodes import (
+    ScriptNode,
+    node_ranks,
+    short_hash,
+    source_folder,
+    stdin_copy,
+    work_folder,
+)
 from harness.core.config import Scalar, seconds
 from harness.core.errors import ConfigError, suggest
 from harness.core.lab import Mpi
 from harness.core.plan import Plan, PlannedRun
 from harness.core.workload import PLACES, Step, Workload, fill, fill_arguments, holds
-from harness.lab.environment import NodeEnvironment
-from harness.lab.remote import Probe, RemoteJob
+from harness.lab.remote import RemoteJob
 from harness.probe.variables import expand
 
 ScriptValues = dict[str, Scalar | list[str]]
@@ -28,40 +34,6 @@ RANK_RULES: dict[str, Callable[[int], bool]] = {
     # n1 x n2 with n1 / 2 <= n2 <= n1
     "grid": lambda n: any(n % b == 0 and n // b <= 2 * b for b in range(1, math.isqrt(n) + 1)),
 }
-
-
-@dataclass(frozen=True)
-class ScriptNode:
-    """What a script needs to know of a node. The defaults serve a dry run."""
-
-    name: str
-    cores: int = 1
-    memory_bytes: int = 2**30
-    address: str = "localhost"
-    workdir: str = "/"
-    python: str = "python3"
-    owner: str = ""
-    local: bool = False
-    environment: NodeEnvironment = field(default_factory=NodeEnvironment, compare=False)
-
-    def launcher_path(self, name: str, env: Mapping[str, str]) -> str:
-        """Return a launcher's path if we set PATH: by it, Open MPI finds itself on other nodes."""
-        return self.environment.locate(name, {**self.environment.variables(), **env})
-
-
-def script_node(probe: Probe) -> ScriptNode:
-    """Return what a script needs to know of a node that we are logged in to."""
-    return ScriptNode(
-        name=probe.name,
-        cores=probe.cores,
-        memory_bytes=probe.facts.memory_bytes,
-        address=probe.address,
-        workdir=probe.workdir,
-        python=probe.python,
-        owner=probe.owner,
-        local=probe.node.host == "local",
-        environment=probe.environment,
-    )
 
 
 @dataclass(frozen=True)
@@ -114,25 +86,6 @@ class ScriptContext:
     stdin_offset: int = 0
 
 
-def source_folder(node: ScriptNode, source: str) -> str:
-    """Return where a node holds its copy of a workload's folder."""
-    return f"{node.workdir}/runs/source-{_short(source)}"
-
-
-def work_folder(node: ScriptNode, attempt: int) -> str:
-    """Return an attempt's own folder on a node."""
-    return f"{node.workdir}/runs/{attempt}"
-
-
-def stdin_copy(node: ScriptNode, attempt: int) -> str:
-    """Return where a remote node holds the input of an attempt's command."""
-    return f"{work_folder(node, attempt)}/.log/stdin"
-
-
-def _short(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
 def script_of(
     workload: Workload, run: PlannedRun, plan: Plan, context: ScriptContext, attempt: int = 0
 ) -> Script:
@@ -171,7 +124,7 @@ def write_script(
     # Runs share a build folder exactly when their build commands are the same.
     draft = _ScriptWriter(workload, source, parameters, context, 0, "").write()
     builds = [(job.argv, job.env) for s in draft.stages["build"] for job in s.jobs.values()]
-    key = _short(source + repr(builds[:: len(draft.nodes)]))
+    key = short_hash(source + repr(builds[:: len(draft.nodes)]))
     script = _ScriptWriter(workload, source, parameters, context, attempt, key).write()
     is_mpi = "mpi_ranks" in script.facts
     if is_mpi and _count(workload, parameters, "threads") > 1:
@@ -423,13 +376,6 @@ class _ScriptWriter:
         self.script.needs[nodes[0].name].add(launcher[0])
         self.script.facts["mpi_ranks"] = ranks
         return used, {nodes[0].name: replace(main, argv=command_line(launcher, family, sections))}
-
-
-def node_ranks(node: ScriptNode, count: int, job: RemoteJob) -> NodeRanks:
-    """Return a node's part of an MPI job. The launcher starts it, so it needs all its variables."""
-    # The mark lets each node's probe find ranks that it did not start itself.
-    variables = {**node.environment.variables(), **job.env, "HARNESS_OWNER": node.owner}
-    return NodeRanks(node.name, node.address, count, job.cwd, variables, job.argv)
 
 
 def _at_home(value: Scalar, node: ScriptNode) -> Scalar:

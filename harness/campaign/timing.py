@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from harness.campaign.pacing import Pacing
-from harness.campaign.script import ScriptContext, ScriptNode, script_of
+from harness.campaign.script import ScriptContext, script_of
+from harness.campaign.script_nodes import ScriptNode
 from harness.core import sync
 from harness.core.channel import Channel
 from harness.core.lab import Lab

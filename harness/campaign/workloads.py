@@ -14,15 +14,8 @@ from harness.campaign.cooling import Cooling
 from harness.campaign.plan import folder_files
 from harness.campaign.programs import Programs, copied_files
 from harness.campaign.runner import MIN_REPETITIONS
-from harness.campaign.script import (
-    Script,
-    ScriptContext,
-    script_node,
-    script_of,
-    source_folder,
-    stdin_copy,
-    work_folder,
-)
+from harness.campaign.script import Script, ScriptContext, script_of
+from harness.campaign.script_nodes import script_node, source_folder, stdin_copy, work_folder
 from harness.campaign.session import Session
 from harness.campaign.stages import StageSequence
 from harness.campaign.timing import READINGS_A_COMPARED_RUN, min_run_s

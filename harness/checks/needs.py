@@ -9,7 +9,8 @@ from harness.campaign import preflight
 from harness.campaign.mpi import command_line, family_of
 from harness.campaign.plan import distinct_runs
 from harness.campaign.preflight import Finding, Level
-from harness.campaign.script import ScriptContext, node_ranks, script_node, write_script
+from harness.campaign.script import ScriptContext, write_script
+from harness.campaign.script_nodes import node_ranks, script_node
 from harness.core.errors import ConfigError, LabError
 from harness.core.lab import Lab
 from harness.core.notes import Note

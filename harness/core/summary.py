@@ -174,7 +174,13 @@ def on_one_screen(blocks: Iterable[Block], width: int | None = None) -> list[Sho
             break
         *_, place, block = max(candidates)
         shown[place] = replace(block, max_rows=_count(block) - 1)
-    return shown
+    # A line that tells of one more row would take that row's place.
+    return [
+        replace(block, max_rows=None)
+        if isinstance(block, Table) and len(block.rows) == _count(block) + 1
+        else block
+        for block in shown
+    ]
 
 
 def as_text(block: Shown) -> str:

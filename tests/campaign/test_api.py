@@ -75,6 +75,7 @@ def test_the_variants_that_format_1_planned_are_resumed(tmp_path):
     assert set(runs["workload"]) == {"k_size40_tile4", "k_size40_tile8"}
 
 
+@pytest.mark.system
 def test_a_recording_reports_its_watts_and_a_check_returns_its_faults(tmp_path):
     (tmp_path / "lab.toml").write_text(WATCHED)
     seen = []

@@ -12,7 +12,8 @@ import harness as api
 from harness.campaign import cooling
 from harness.campaign.pacing import Pacing
 from harness.campaign.plan import distinct_runs
-from harness.campaign.script import ScriptContext, ScriptNode, write_script
+from harness.campaign.script import ScriptContext, write_script
+from harness.campaign.script_nodes import ScriptNode
 from harness.core.channel import Channel
 from harness.core.journal import Phase, RunStart
 from harness.core.lab import Lab, Mpi

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from harness.campaign.plan import distinct_runs
-from harness.campaign.script import ScriptContext, ScriptNode, script_of
+from harness.campaign.script import ScriptContext, script_of
+from harness.campaign.script_nodes import ScriptNode
 from harness.core.errors import ConfigError
 from harness.core.lab import Lab, Mpi, Node
 from harness.core.plan import Invocation, Plan

@@ -148,6 +148,7 @@ def test_a_campaign_keeps_its_quick_check_and_shuts_out_a_check_and_a_rival(bed,
     assert {"disk", "load", "governor", "clock", "meter"} <= {finding["check"] for finding in kept}
 
 
+@pytest.mark.system
 def test_a_lab_that_is_only_watched_is_checked_without_a_login(tmp_path):
     pdu = {"name": "pdu", "driver": "snmp", "profile": "apc", "outlets": {"a": 1}}
     plug = {"driver": "wattsup", "node": "b", "emulator": {"gain": FACTOR}}

@@ -215,6 +215,7 @@ def test_repeat_auto_stops_for_the_steady_run_and_goes_on_for_the_unsteady(tmp_p
     assert api.load("out").runs.groupby("kind").size().to_dict() == {"steady": 3, "growing": 4}
 
 
+@pytest.mark.system
 def test_a_terminal_gets_a_live_view(tmp_path):
     screen, terminal = pty.openpty()
     argv = [*HARNESS, "campaign", workload(tmp_path / "w", "sleep 1.5")]

@@ -14,7 +14,7 @@ from harness.core.errors import LabError
 from harness.core.formatting import shortened
 from harness.core.notes import Note
 from harness.core.progress import Progress
-from harness.core.summary import Brief, Detail, Items, Summarised, Table
+from harness.core.summary import Brief, Detail, Items, Summarised, Table, on_one_screen
 from harness.core.workload import Step
 from harness.lab.remote import Outcome
 
@@ -36,6 +36,12 @@ class Fleet(Summarised):
         yield stuck("odd", "read_negative")
         yield Detail("for a specialist")
         yield Brief("in short")
+
+
+def test_a_table_does_not_give_up_one_row_for_a_line_that_tells_of_it():
+    table = Table("Energy", ["threads"], [[1], [2], [4], [8]])
+    first, *_ = on_one_screen([table, *["a line"] * 30])
+    assert first.text() == table.text()
 
 
 def test_a_large_result_fits_and_keeps_every_kind_of_warning(monkeypatch):

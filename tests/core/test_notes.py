@@ -124,7 +124,7 @@ def test_numbers_lose_no_digit_before_the_point():
 def test_a_users_text_stays_text_in_a_notebook():
     class Result(Summarised):
         def summary(self):
-            return ["<script>x</script>", Table("<b>", ["<i>"], [["<img src=x>"], [1.5]], 1)]
+            return ["<script>x</script>", Table("<b>", ["<i>"], [["<img src=x>"], [1.5], [2]], 1)]
 
     class Page(html.parser.HTMLParser):
         tags, text = set(), ""
@@ -138,7 +138,7 @@ def test_a_users_text_stays_text_in_a_notebook():
     page = Page()
     page.feed(Result()._repr_html_())
     assert page.tags == {"p", "table", "caption", "thead", "tbody", "tr", "th", "td"}
-    assert page.text.startswith("<script>x</script>\n<b><i><img src=x>... and 1 more row")
+    assert page.text.startswith("<script>x</script>\n<b><i><img src=x>... and 2 more rows")
 
 
 def test_a_node_is_named_although_its_name_is_a_word_of_the_template(gaps):

@@ -8,7 +8,8 @@ import pytest
 
 from harness.campaign import metrics, proof
 from harness.campaign.plan import distinct_runs
-from harness.campaign.script import ScriptContext, ScriptNode, write_script
+from harness.campaign.script import ScriptContext, write_script
+from harness.campaign.script_nodes import ScriptNode
 from harness.core.errors import ConfigError
 from harness.core.lab import Lab, Mpi
 from harness.core.suite import catalogue, find, kind_of

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from harness.campaign import proof
 from harness.campaign.plan import distinct_runs, schedule
-from harness.campaign.script import ScriptContext, ScriptNode, write_script
+from harness.campaign.script import ScriptContext, write_script
+from harness.campaign.script_nodes import ScriptNode
 from harness.core.errors import ConfigError
 from harness.core.lab import Lab, Mpi
 from harness.core.suite import find
