@@ -58,3 +58,9 @@ def test_a_clock_set_back_just_before_the_log_ends_does_not_mix_two_times(tmp_pa
 def test_stamps_that_fit_far_fewer_edges_than_another_offset_are_not_believed(tmp_path, number):
     trial = truth.nth(number)
     assert not truth.score(trial, truth.imported_runs(trial, tmp_path)).wrong.any()
+
+
+def test_the_last_of_three_runs_is_withheld_if_the_clock_stepped_before_it(tmp_path):
+    trial = truth.nth(9_001_475)
+    runs = truth.score(trial, truth.imported_runs(trial, tmp_path))
+    assert list(runs.answered) == [True, True, False]

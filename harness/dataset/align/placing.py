@@ -164,7 +164,9 @@ def _by_levels(found: LagSearch, evidence: Evidence) -> Placed | None:
 
 def _without_stray_ends(raw: RawChannel, found: LagSearch, placed: Placed) -> Placed:
     """Leave out a first or last run that may lie beyond a step of a clock, too small to place."""
-    if not found.lags.is_own_clock or not placed.is_clean:
+    # Among few runs, a stray one is itself enough to make a sharp fit unclean.
+    is_sharp = placed.is_clean or (placed.fit is not None and placed.fit.r2 > CLEAN_R2)
+    if not found.lags.is_own_clock or not is_sharp:
         return placed
     first_s, last_s = stray_ends_s(found, placed.response)
     steps = [ClockStep(from_s=raw.first_s - 1, to_s=first_s, shift_s=0)] if first_s else []
