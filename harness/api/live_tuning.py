@@ -43,7 +43,7 @@ class _DatasetRun(msgspec.Struct):
     message: str
     suspect: bool
     runtime_s: float = math.nan
-    cpu_time_s: float = math.nan
+    core_pct: float = math.nan
     energy_j: float = math.nan
     mean_power_w: float = math.nan
     cpu_power_w: float = math.nan
@@ -87,12 +87,10 @@ class LiveTuning:
 
     def _note_busy_nodes(self, runs: Collection[_DatasetRun]) -> None:
         """Keep one note, beside the winner, that counts a kernel's runs which shared their core."""
-        busy = sum(run.cpu_time_s < MIN_CORE_SHARE * run.runtime_s for run in runs)
+        busy = sum(run.core_pct < 100 * MIN_CORE_SHARE for run in runs)
         if busy and self.tunable.baseline is not None:
-            note, notes = (
-                Note("tuned_on_busy_node", {"busy": busy, "total": len(runs)}),
-                self.tunable.notes,
-            )
+            note = Note("tuned_on_busy_node", {"busy": busy, "total": len(runs)})
+            notes = self.tunable.notes
             notes[:] = [*(other for other in notes if other.code != note.code), note]
 
     def _dataset(self) -> Dataset:

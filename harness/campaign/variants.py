@@ -45,7 +45,7 @@ TIMEOUT_PLAIN_CALLS = 200
 MIN_ROUNDINGS = 1000
 
 MEASURED_PHASE = "kernel"
-UNITS = {"cpu_time_s": "s", "kernel_pct": "%"}
+UNITS = {"cpu_time_s": "s", "kernel_pct": "%", "core_pct": "%"}
 _NO_KERNEL = """#include "driver.h"
 const struct harness_array harness_arrays[] = {{"none", 1, 8}};
 const int harness_array_count = 1;
@@ -287,6 +287,11 @@ class VariantExecutor(Executor):
             return
         timing = msgspec.json.decode(output, type=dict[str, int | float])
         call_s, calls = timing.pop("runtime_s"), timing["calls"]
+        share = timing["cpu_time_s"] / call_s
+        timing["core_pct"] = round(100 * share, 1)
+        # A kernel that sleeps, or waits for its threads, takes longer than its CPU time by itself.
+        if timing.pop("waits") == 0 and share < MIN_CORE_SHARE:
+            call_s = timing["cpu_time_s"]
         attempt.steps[node] = [
             MeasuredStep(start_ns=start_ns, end_ns=end_ns, rounds=calls, solution_s=call_s)
         ]
@@ -296,7 +301,7 @@ class VariantExecutor(Executor):
         attempt.figure = Note("call_duration", {"duration_s": call_s})
         if measured:
             attempt.extents_ns[node] = start_ns, end_ns
-        if (share := timing["cpu_time_s"] / call_s) < MIN_CORE_SHARE and node not in self._crowded:
+        if share < MIN_CORE_SHARE and node not in self._crowded:
             self._crowded.add(node)
             session.note(Note("variant_shared_its_core", {"share": share}, node=node))
 

@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #include "driver.h"
@@ -28,6 +29,14 @@ static double seconds(clockid_t clock)
     struct timespec now;
     clock_gettime(clock, &now);
     return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+
+/* How often the process has given up its core by itself, to sleep or to wait. */
+static long waits_so_far(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_nvcsw;
 }
 
 static void announce(const char *phase)
@@ -221,6 +230,7 @@ int main(int argc, char **argv)
     double least_s = atof(argv[3]), kernel_s = 0, now_s;
     long calls = 0;
     announce("kernel");
+    long waits = waits_so_far();
     double start_s = seconds(CLOCK_MONOTONIC), cpu_s = seconds(CLOCK_PROCESS_CPUTIME_ID);
     do {
         for (int n = 0; calls && n < harness_array_count; n++)
@@ -233,6 +243,7 @@ int main(int argc, char **argv)
         calls++;
     } while (now_s - start_s < least_s);
     cpu_s = seconds(CLOCK_PROCESS_CPUTIME_ID) - cpu_s;
+    waits = waits_so_far() - waits;
     announce("check");
 
     for (int n = 0; n < harness_array_count; n++)
@@ -241,7 +252,8 @@ int main(int argc, char **argv)
     if (fclose(file))
         fail(argv[2]);
     double share = kernel_s / (now_s - start_s);
-    printf("{\"runtime_s\": %.9g, \"cpu_time_s\": %.9g, \"calls\": %ld, \"kernel_pct\": %.4g}\n",
-           kernel_s / calls, cpu_s * share / calls, calls, 100 * share);
+    printf("{\"runtime_s\": %.9g, \"cpu_time_s\": %.9g, \"calls\": %ld, \"kernel_pct\": %.4g, "
+           "\"waits\": %ld}\n",
+           kernel_s / calls, cpu_s * share / calls, calls, 100 * share, waits);
     return 0;
 }

@@ -1,8 +1,11 @@
 """Tuning a user's own program, and resuming a tuning."""
 
 import json
+import math
+import os
 import signal
 import subprocess
+import sys
 from collections import Counter
 
 import pandas as pd
@@ -12,6 +15,7 @@ import harness
 from harness.api import live_tuning
 from harness.core.errors import ConfigError, DataError
 from harness.core.journal import RunEnd, RunStart
+from tests.kernels.building import own_kernel
 from tests.support import HARNESS, shared
 from tests.testbed import journal, wait_until
 
@@ -141,3 +145,29 @@ def test_without_a_lab_file_time_is_tuned_on_this_machine(tmp_path, monkeypatch)
     options = {"command": ["sleep", "{s}"], "settings": {"s": [0.3, 0.05]}, "budget": 2}
     assert harness.tune("command", objective="time", out="out", **options).best["s"] == 0.05
     assert harness.resume("out").best["s"] == 0.05
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("statement", "longest_s"), [("burn();", 0.023), ("usleep(20000);", math.inf)]
+)
+def test_other_work_on_its_core_does_not_lengthen_a_kernel(tmp_path, statement, longest_s):
+    source = f"""#include <time.h>
+        #include <unistd.h>
+        void burn(void) {{ clock_t end = clock() + CLOCKS_PER_SEC / 50; while (clock() < end); }}
+        void f(double a[N]) {{ {statement} for (int i = 0; i < N; i++) a[i] = i; }}"""
+    own_kernel(tmp_path / "k", source, "unroll(0, 1, 2)")
+    lab, out = tmp_path / "lab.toml", tmp_path / "out"
+    lab.write_text('[campaign]\nmin_run_s = 0.2\n[[node]]\nname = "n"\nhost = "local"')
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        with subprocess.Popen([sys.executable, "-c", "sum(range(10**10))"]) as rival:
+            try:
+                harness.run_campaign(tmp_path / "k", lab=lab, sample=1, out=out)
+            finally:
+                rival.kill()
+    finally:
+        os.sched_setaffinity(0, cores)
+    [run] = harness.load(out).runs.itertuples()
+    assert run.core_pct < 70 and 0.0195 < run.runtime_s < longest_s
