@@ -73,7 +73,11 @@ class TuningJob:
 
     def save(self) -> Tuning:
         """Write what has been measured, if anything has."""
-        result = Tuning(self._file(self.baselines), self.directory, self.notes)
+        stored, notes = self._file(self.baselines), list(self.notes)
+        if _gain_is_within_noise(stored):
+            notes.append(Note("gain_within_noise"))
+        stored.notes = [note.text for note in notes]
+        result = Tuning(stored, self.directory, notes)
         if self.search.history:
             result.save()
         return result
@@ -85,13 +89,11 @@ class TuningJob:
         search, goal, parameters = self.search, self.search.goal, list(self.search.space.axes)
         checked = [tuning.checked(row, goal.needs) for row in measured]
         baselines = [row for row in checked if row["status"] == "ok"]
-        best, notes, intervals = self._winner(), list(self.notes), {}
+        best, intervals = self._winner(), {}
         for outcome in dict.fromkeys(["runtime_s", "energy_j", goal.objective] if best else []):
             ratio = over_baseline(outcome, best or {}, search.history, parameters, baselines)
             if math.isfinite(ratio.low):
                 intervals[outcome] = ratio.low, ratio.high
-            if outcome == goal.objective and ratio.value < 1 <= ratio.high:
-                notes.append(Note("gain_within_noise"))
         return TuningFile(
             title=self.title,
             origin=self.origin,
@@ -109,5 +111,14 @@ class TuningJob:
             ratio_intervals=intervals,
             pareto=tuning.pareto_front(tuning.variants_of(search.history, parameters)),
             history=search.history,
-            notes=[note.text for note in notes],
         )
+
+
+def _gain_is_within_noise(stored: TuningFile) -> bool:
+    """Say whether the winner measured better than the source, but its interval includes 1."""
+    interval = stored.ratio_intervals.get(stored.objective)
+    if not (interval and stored.best and stored.baseline):
+        return False
+    return bool(
+        stored.best[stored.objective] < stored.baseline[stored.objective] and interval[1] >= 1
+    )
