@@ -49,6 +49,11 @@ def tuning_answer(tuning: TuningFile) -> Answer:
     if len(timed) > 1 and objective != "runtime_s":
         rivals["the fastest variant measured"] = min(timed, key=lambda row: row["runtime_s"])
     findings = [_gain(best, rival, row, names, objective) for rival, row in rivals.items()]
+    if interval := tuning.ratio_intervals.get(objective):
+        findings.append(
+            f"With 95% confidence, its {quantity.lower()} is {interval[0]:.0%} to {interval[1]:.0%}"
+            " of the untransformed source's."
+        )
     roles = {"the winner": best, **rivals}
     rows = [row | {"Variant": role.removeprefix("the ")} for role, row in roles.items()]
     return Answer(

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from harness.report.variants import tuning_answer
 from harness.tuning.gain import over_baseline
 from harness.tuning.job import TuningJob
 from harness.tuning.search import Search
@@ -47,3 +48,4 @@ def test_a_gain_that_may_be_noise_is_called_so(tmp_path, plain_s, is_doubted):
     low, high = result.stored.ratio_intervals["runtime_s"]
     assert low < 1 / statistics.mean(plain_s) < high
     assert f"(95% interval {1 / high:.2f} to {1 / low:.2f})" in " ".join(str(result).split())
+    assert f"its time is {low:.0%} to {high:.0%} of" in str(tuning_answer(result.stored))

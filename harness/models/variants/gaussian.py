@@ -8,6 +8,7 @@ the single most likely kernel overfits, and an average over draws does not.
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -21,6 +22,9 @@ from harness.models.variants.encoding import (
     knots_of,
     ramps,
 )
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # For each family of directions: the typical sum of its weights, and the deviation of their logs.
 PRIORS = {
@@ -96,8 +100,10 @@ class Chain:
         families = {
             f: rows for f, rows in encoding.directions().items() if products or f not in POWERS
         }
-        self._directions = np.vstack(list(families.values()))
-        self._count = len(self._directions)
+        directions = np.vstack(list(families.values()))
+        self._count, self._coordinates = directions.shape
+        self._outer_products = _outer_products(directions)
+        self._outer_products_by_cell = self._outer_products.T
         priors = [
             (np.log(PRIORS[family][0] / len(rows)), PRIORS[family][1])
             for family, rows in families.items()
@@ -169,7 +175,8 @@ class Chain:
 
     def _unpack(self, logs: Array) -> tuple[Array, Array, Array]:
         values = np.exp(logs.clip(-25, 6))
-        metric = 3 * (self._directions.T * values[: self._count]) @ self._directions
+        cells = self._outer_products_by_cell @ values[: self._count]
+        metric = 3 * cells.reshape(self._coordinates, self._coordinates)
         return metric, values[self._count + 2 :][self._group], values
 
     def _negative_log_likelihood(self, logs: Array, x: Array, y: Array) -> tuple[float, Array]:
@@ -197,12 +204,24 @@ class Chain:
         decay *= pull
         scatter = x.T @ (decay @ x) - (x.T * decay.sum(1)) @ x
         gradient = np.r_[
-            3 * amplitude * ((self._directions @ scatter) * self._directions).sum(1),
+            3 * amplitude * (self._outer_products @ scatter.ravel()),
             np.vdot(pull, shape),
             pull.trace(),
             np.bincount(self._group, (x * (pull @ x)).sum(0)),
         ]
         return float(y @ weights / 2 + log_determinant), gradient * values / 2
+
+
+def _outer_products(directions: Array) -> "csr_array":
+    """Return each direction's outer product with itself as a row. It is sparse, as they are."""
+    from scipy.sparse import csr_array
+
+    count, width = directions.shape
+    used = [np.flatnonzero(direction) for direction in directions]
+    cells = [np.add.outer(at * width, at).ravel() for at in used]
+    values = [np.outer(row[at], row[at]).ravel() for row, at in zip(directions, used, strict=True)]
+    starts = np.cumsum([0, *map(len, cells)])
+    return csr_array((np.concatenate(values), np.concatenate(cells), starts), (count, width**2))
 
 
 def start_chain(
