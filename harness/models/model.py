@@ -85,6 +85,8 @@ class _Description(msgspec.Struct, kw_only=True):
     headline: str = "mae"
     scores: list[Score] = []
     """Held-out scores, of this model and its baselines, by split."""
+    interval_margin: float = 0.0
+    """What is added to each side of the estimator's interval, because those scores need it."""
     details: dict[str, object] = {}
 
 
@@ -191,8 +193,12 @@ class Model(Summarised):
         flags = (doubt > 0) | (bounded[:, 2] - bounded[:, 0] > self.estimator.doubtful_margin())
         for name, levels in self.card.categories.items():
             flags |= ~matrix(frame, [f"{name}={level}" for level in levels])[wanted].any(axis=1)
+        least, most = self.card.ranges[self.card.target]
+        if margin := self.card.interval_margin:
+            floor = np.minimum(bounded[:, 1], 0) if least >= 0 else -np.inf
+            bounded[:, 1] = np.maximum(bounded[:, 1] - margin, floor)
+            bounded[:, 2] += margin
         if self.card.domain and not self.card.variants:
-            least, most = self.card.ranges[self.card.target]
             bounded[:, 1] -= doubt * np.maximum(bounded[:, 1] - least, 0)
             bounded[:, 2] += doubt * np.maximum(most - bounded[:, 2], 0)
         return bounded, flags

@@ -12,6 +12,7 @@ from harness.core.arrays import Mask
 from harness.core.channel import weakest
 from harness.core.errors import DataError
 from harness.core.files import require_replaceable
+from harness.core.formatting import number
 from harness.core.notes import Note
 from harness.core.progress import OnProgress, Progress, counter
 from harness.core.remedies import option
@@ -108,7 +109,7 @@ def train_model(
                     Note("model_scored_on_clusters", {"how": option("workload")}).text
                 )
             card.notes += [f"WARNING: {note}" for note in card.warnings]
-            card.notes += map(str, _narrow_intervals(card))
+            _widen_interval(card)
         if curve:
             count = counter(progress, "Learning curve")
             points = learning_curve(problem, name, options, count)
@@ -151,18 +152,23 @@ def _starting_point(earlier: Model, problem: Problem) -> EarlierModel:
     return EarlierModel(card.model, card.options, card.adapted, estimator.inputs, state)
 
 
-def _narrow_intervals(card: Card) -> list[Note]:
-    shares = [
-        Note(
-            "model_interval_share",
-            {"coverage_pct": score.coverage_pct, "split": holding.split_title(score.split)},
-        )
+def _widen_interval(card: Card) -> None:
+    """Widen an interval that held too few held-out rows, until it would hold 90% in each split."""
+    failed = [
+        score
         for score in card.scores
         if score.model == card.model
         and score.coverage_pct is not None
         and score.coverage_pct < LEAST_COVERAGE_PCT
     ]
-    return [Note("model_interval_too_narrow", {"shares": [*shares]})] if shares else []
+    if worst := max(failed, key=lambda score: score.interval_shortfall, default=None):
+        card.interval_margin = worst.interval_shortfall
+        fields = {
+            "margin": f"{number(card.interval_margin, 3)} {card.unit}".strip(),
+            "coverage_pct": worst.coverage_pct,
+            "split": holding.split_title(worst.split),
+        }
+        card.notes.append(Note("model_interval_widened", fields).text)
 
 
 def _with_left_out_columns(error: DataError, problem: Problem) -> DataError:

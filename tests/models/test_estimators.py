@@ -177,11 +177,24 @@ def test_a_blend_that_bets_on_one_member_still_doubts_where_the_others_disagree(
     assert disputed > 0.3
 
 
-def test_the_summary_says_when_the_interval_held_too_few_rows():
-    frame = campaign()
+def test_an_interval_that_held_too_few_rows_is_widened_by_what_it_lacked(tmp_path):
+    frame, fresh = campaign(), campaign(seed=1)
     frame.loc[frame["time_s"] > frame["time_s"].quantile(0.7), "power_w"] += 20
-    notes = train(frame, split=["time"]).card.notes
-    assert any("interval held only 0% of rows on later time" in note for note in notes)
+    card = train(frame, out=tmp_path / "model.json", split=["time"]).card
+    assert any("held only 0% of the rows on later time" in note for note in card.notes)
+    assert card.interval_margin == pytest.approx(20, abs=2)
+
+    widened = load_model(tmp_path / "model.json").estimates(fresh)
+    plain = train(frame, evaluate=False).estimates(fresh)
+    added = widened - plain.drop(columns="out_of_range")
+    assert added["upper_power_w"].median() == pytest.approx(card.interval_margin)
+    assert (added["lower_power_w"] < 0).all() and (widened["lower_power_w"] >= 0).all()
+    assert (added["predicted_power_w"] == 0).all()
+    assert widened["out_of_range"].equals(plain["out_of_range"])
+
+
+def test_an_interval_that_held_is_left_as_it_is():
+    assert train(campaign(), split=["time"]).card.interval_margin == 0
 
 
 def test_auto_leaves_out_state_that_only_tells_runs_apart():

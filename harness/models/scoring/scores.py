@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core.arrays import Floats, Indices, Mask
+from harness.models.estimator import COVERAGE
 from harness.models.inputs.data import RUN_KEY, codes
 from harness.models.scoring.splits import independent_groups
 
@@ -48,6 +49,8 @@ class Score(msgspec.Struct, kw_only=True):
     """Without the rows that are flagged as transient, if any are."""
     coverage_pct: float | None
     """The share of measurements inside the 90% prediction interval."""
+    interval_shortfall: float = 0.0
+    """How much further that interval would have to reach on each side, to hold 90% of them."""
     difference_interval: tuple[float, float] | None = None
     """A 95% interval of this MAE less that of the first model scored, on the same resamples."""
     by_workload: list[GroupScore] = []
@@ -122,6 +125,7 @@ def score(
         r2=None if unexplained is None else 1 - unexplained,
         steady_mae=float(absolute_error[~transient].mean()) if steady else None,
         coverage_pct=None if np.isnan(low).all() else 100 * float(inside.mean()),
+        interval_shortfall=_shortfall(measured, low, high),
         difference_interval=(
             None
             if reference is None
@@ -134,6 +138,11 @@ def score(
 
 def _ratio(top: float, bottom: float) -> float | None:
     return float(top / bottom) if bottom else None
+
+
+def _shortfall(measured: Floats, low: Floats, high: Floats) -> float:
+    outside = np.nan_to_num(np.maximum(low - measured, measured - high)).clip(0)
+    return float(np.quantile(outside, COVERAGE, method="higher"))
 
 
 def _bootstrap_interval(values: Floats, units: Indices) -> tuple[float, float] | None:
