@@ -105,11 +105,18 @@ def test_a_dead_host_is_reported_and_a_campaign_runs_on_the_rest(bed):
 
 
 @pytest.mark.system
-@pytest.mark.aside
 @pytest.mark.parametrize(
     ("meter", "source"),
-    [("", "rapl_package0_j"), ('[[meter]]\ndriver = "wattsup"\nnode = "local"\n', "wall_w")],
-    ids=["alone", "with a wall meter"],
+    [
+        # With no emulated meter the watts are the machine's own, so the campaign locks it.
+        pytest.param("", "rapl_package0_j", id="alone"),
+        pytest.param(
+            '[[meter]]\ndriver = "wattsup"\nnode = "local"\n',
+            "wall_w",
+            id="with a wall meter",
+            marks=pytest.mark.aside,
+        ),
+    ],
 )
 def test_a_wall_meter_takes_the_place_of_the_sensors_that_init_found(tmp_path, meter, source):
     root = sysfs.write(tmp_path / "root", sysfs.zone("0", "package-0", 1000))
