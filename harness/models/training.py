@@ -13,7 +13,7 @@ from harness.core.channel import weakest
 from harness.core.errors import DataError
 from harness.core.files import require_replaceable
 from harness.core.formatting import number
-from harness.core.notes import Note
+from harness.core.notes import Field, Note
 from harness.core.progress import OnProgress, Progress, counter
 from harness.core.remedies import option
 from harness.dataset.metadata import TABLE
@@ -163,7 +163,7 @@ def _widen_interval(card: Card) -> None:
     ]
     if worst := max(failed, key=lambda score: score.interval_shortfall, default=None):
         card.interval_margin = worst.interval_shortfall
-        fields = {
+        fields: dict[str, Field] = {
             "margin": f"{number(card.interval_margin, 3)} {card.unit}".strip(),
             "coverage_pct": worst.coverage_pct,
             "split": holding.split_title(worst.split),
