@@ -14,7 +14,7 @@ from tests.campaign.meter_faults import campaign
 from tests.dataset import truth
 
 # The rules were worked out on lower seeds, so these are new to them.
-FIRST_SEED = 10_000_000
+FIRST_SEED = 11_000_000
 LIVE_FAULTS = ("", "stale", "unplug", "stale", "freeze")
 
 

@@ -69,6 +69,18 @@ def test_a_quiet_meter_that_is_stuck_while_the_counters_move(tmp_path):
     assert (stretch.reason, stretch.end_s) == ("stuck", pytest.approx(stamp_s[259], abs=1))
 
 
+@pytest.mark.parametrize("noise_w", [0, 0.6])
+def test_a_meter_that_is_stuck_at_idle_through_the_only_run(tmp_path, noise_w):
+    rng, load = np.random.default_rng(0), Load().add(60).add(100, 100, "run", "w", 1).add(60)
+    stamp_s, watts = load.meter(rng, noise_w=noise_w)
+    watts = watts.round()
+    watts[between(stamp_s, 50, 170)] = 100
+    watts[[5, 200]] = 101
+    dataset = built(tmp_path, load, stamp_s, watts, "import", load.counters(rng))
+    assert dataset.runs.energy_j.isna().all()
+    assert {stretch.reason for stretch in dataset.metadata.condemned} == {"stuck"}
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("watts_w", "reason"), [(0, "zero"), (65535, "sentinel"), (-200, "negative")]

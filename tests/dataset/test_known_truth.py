@@ -27,7 +27,8 @@ def test_the_command_gives_what_the_functions_do(tmp_path, fault):
 
 
 @pytest.mark.parametrize(
-    "number", [3_001_645, 4_000_285, 4_001_221, 4_001_581, 4_001_941, 6_001_273, 6_001_561]
+    "number",
+    [3_001_645, 4_000_285, 4_001_221, 4_001_581, 4_001_941, 6_001_273, 6_001_561, 10_001_953],
 )
 def test_a_meter_that_sticks_at_an_edge_loses_only_that_run(tmp_path, number):
     trial = truth.nth(number)

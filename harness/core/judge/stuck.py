@@ -42,7 +42,7 @@ START_UP_S = 0.5
 MIN_WITNESS_R = 0.9
 MIN_WITNESSED_READINGS = 5
 MAX_WITNESSED_ROWS = 100_000
-# Over a whole log without one change, a witness must move by this many points, or this share.
+# If a log shows only one level, a witness must move by this many points, or this share.
 CLEAR_LOAD_PCT, CLEAR_POWER_SHARE = 50.0, 0.25
 
 
@@ -160,7 +160,7 @@ def _across_changes(
     before, after, direction, kind = (a[usable] for a in (before, after, direction, kind))
     hold, later = (np.searchsorted(firsts, row, side="right") - 1 for row in (before, after))
     silent = hold == later
-    least_w = max(MIN_SHOWN_STEPS * habits.step_w, MIN_SHOWN_SHARE * habits.low_w)
+    least_w = _least_shown_w(habits)
     shown = direction * (watts[after] - watts[before]) >= least_w
 
     # Others of its kind show it; or, if it has none, nearly all other runs do.
@@ -235,7 +235,7 @@ def _past_a_fall(
     before = np.searchsorted(stamp_s, time_s - load.margin_s, side="right") - 1
     soonest_s = time_s + load.doubt_s + (0.5 - MIN_REST_SHARE) * load.window_s
     after = np.searchsorted(stamp_s, soonest_s) + habits.rows_per_reading - 1
-    least_w = max(MIN_SHOWN_STEPS * habits.step_w, MIN_SHOWN_SHARE * habits.low_w)
+    least_w = _least_shown_w(habits)
     usable = (before >= 0) & (after < len(watts)) & (watts[before] >= habits.low_w + 2 * least_w)
     before, after = before[usable], after[usable]
     hold, later = (np.searchsorted(firsts, row, side="right") - 1 for row in (before, after))
@@ -261,14 +261,13 @@ def _against_witnesses(
     is_second = np.append(False, is_fresh[:-1]) & ~is_fresh
     if is_second.sum() > max(is_fresh.sum() / 3, MIN_FRESH_READINGS):
         is_fresh = is_second
+    # A meter that was stuck during all of the work has no other stretch that follows a witness.
+    is_flat = habits.high_w - habits.low_w < _least_shown_w(habits)
+    longest = np.diff(firsts, append=len(watts)).argmax()
     for values, unit in load.witnesses(stamp_s[rows]):
         known = np.isfinite(values)
-        if len(firsts) == 1 and known.sum() >= 4 * MIN_WITNESSED_READINGS:
-            top, bottom = (
-                sustained(sign * values[known], MIN_WITNESSED_READINGS).max() for sign in (1, -1)
-            )
-            clear = CLEAR_POWER_SHARE * watts[0] if unit == "W" else CLEAR_LOAD_PCT
-            stuck[0] |= top + bottom >= clear and (unit == "W" or _is_smooth(values[known]))
+        if is_flat:
+            stuck[longest] |= _moves_clearly(values[known & (hold == longest)], unit, habits)
         fresh = known & is_fresh
         if fresh.sum() < MIN_FRESH_READINGS or not np.ptp(values[fresh]):
             continue
@@ -294,6 +293,21 @@ def _against_witnesses(
         weights = np.minimum(far, MIN_WITNESSED_READINGS / 2.9)[far > 1]
         stuck |= np.bincount(hold[far > 1], weights, len(firsts)) >= MIN_WITNESSED_READINGS
     return stuck
+
+
+def _least_shown_w(habits: Habits) -> float:
+    """Return the least change of power that stands out from the meter's steps and its scatter."""
+    return max(MIN_SHOWN_STEPS * habits.step_w, MIN_SHOWN_SHARE * habits.low_w)
+
+
+def _moves_clearly(values: Floats, unit: str, habits: Habits) -> bool:
+    """Return whether a witness moves so far that any sound meter would show it."""
+    if len(values) < 4 * MIN_WITNESSED_READINGS:
+        return False
+    top, bottom = (sustained(sign * values, MIN_WITNESSED_READINGS).max() for sign in (1, -1))
+    if unit == "W":
+        return bool(top + bottom >= CLEAR_POWER_SHARE * habits.usual_w)
+    return bool(top + bottom >= CLEAR_LOAD_PCT) and _is_smooth(values)
 
 
 def _is_smooth(values: Floats) -> bool:
