@@ -1,5 +1,6 @@
 """Other people's raw streams, merged by harness: xu3-cbench (Kris Nikov) and g5k-gemini."""
 
+import subprocess
 import tarfile
 
 import numpy as np
@@ -10,8 +11,8 @@ from tests.support import harness, shared
 
 
 def unpack(folder):
-    with tarfile.open(shared("xu3-cbench/raw.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
+    # Debian 12's Python 3.11.2 has no extraction filters in `tarfile`.
+    subprocess.run(["tar", "-xf", shared("xu3-cbench/raw.tar.xz"), "-C", folder], check=True)
     return sorted(file.parent for file in folder.rglob("results.data"))
 
 

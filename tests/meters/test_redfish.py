@@ -1,6 +1,7 @@
 import base64
 import json
 import socket
+import ssl
 import time
 from contextlib import suppress
 
@@ -395,7 +396,11 @@ def test_a_key_names_any_field():
 def test_a_bmc_with_only_rsa_key_exchange_needs_the_key_that_the_error_names(tmp_path):
     keys = {"fingerprint": self_signed(tmp_path / "bmc.pem", old=True), "period_s": 0.01, **LOGIN}
     with http_device(Bmc(), tmp_path / "bmc.pem", ciphers="AES128-SHA") as address:
-        error = contract.check_failure(meter("redfish", **address, **keys))
-        assert "old_ciphers = true" in str(error)
+        driver = meter("redfish", **address, **keys)
+        # Debian builds Python with OpenSSL's default ciphers, which include this one.
+        if "AES128-SHA" in [c["name"] for c in ssl.create_default_context().get_ciphers()]:
+            assert contract.check(driver, readings=1) == {"n1/bmc_w": 200}
+        else:
+            assert "old_ciphers = true" in str(contract.check_failure(driver))
         driver = meter("redfish", old_ciphers=True, **address, **keys)
         assert contract.check(driver, readings=1) == {"n1/bmc_w": 200}

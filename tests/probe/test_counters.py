@@ -239,7 +239,7 @@ def test_software_events_are_counted_by_the_real_kernel():
     search = Discovery("/", ["page_faults_per_s"])
     sampler = Sampler(search, 1)
     if search.problems:
-        pytest.skip(search.problems[0])
+        pytest.skip(Note(**search.problems[0]).text)
     sampler.tick(0.0)
     for _ in range(20):
         subprocess.run(["true"], check=True)
