@@ -47,7 +47,7 @@ def bed_apart(tmp_path_factory):
 def pytest_collection_modifyitems(items):
     # Only one campaign at a time may use this machine as a node, so most tests share one worker.
     # The unit tests go first, on both, since they would take processor time from the campaigns.
-    items.sort(key=_is_system)
+    items.sort(key=lambda item: (_is_system(item), bool(item.get_closest_marker("last"))))
     for item in items:
         is_analysis = item.path.parent.name in NO_CAMPAIGNS and not _is_system(item)
         group = "aside" if is_analysis or item.get_closest_marker("aside") else "main"

@@ -27,6 +27,7 @@ def true_energy_j(truth, out, row):
     return np.interp(row.end_s, time_s, joules) - np.interp(row.start_s, time_s, joules)
 
 
+@pytest.mark.last
 def test_npb_on_four_ssh_nodes(bed, tmp_path, monkeypatch):
     monkeypatch.setenv(PASSWORD_ENV, PASSWORD)
     rails = [{"name": "cpu", "sensor": 3}, {"name": "dimm", "sensor": 4}]

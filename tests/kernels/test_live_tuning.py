@@ -78,7 +78,10 @@ def test_a_workload_that_is_killed_halfway_is_resumed_and_repeats_nothing(bed, t
     runs = harness.load(out).runs.query("status == 'ok'")
     firsts = runs.sort_values("index").groupby("workload")["energy_j"].first()
     assert firsts[counts.most_common(1)[0][0]] == pytest.approx(firsts.min(), rel=0.02)
-    assert best["energy_j"] == pytest.approx(best["power_w"] * best["runtime_s"], rel=0.1)
+    assert list(history["energy_j"]) == pytest.approx(list(history.eval("power_w * runtime_s")))
+    assert best["energy_j"] == pytest.approx(
+        history.query("stage == 'finalist'")["energy_j"].median()
+    )
     assert list(history["energy_j"]) == pytest.approx(
         list(runs.sort_values("index").eval("loop_energy_j / rounds")), rel=0.1
     )
