@@ -153,7 +153,7 @@ def _starting_point(earlier: Model, problem: Problem) -> EarlierModel:
 
 
 def _widen_interval(card: Card) -> None:
-    """Widen an interval that held too few held-out rows, until it would hold 90% in each split."""
+    """Widen the interval until it would hold 90% in each split where it held far too few rows."""
     failed = [
         score
         for score in card.scores

@@ -296,7 +296,7 @@ def _against_witnesses(
 
 
 def _least_shown_w(habits: Habits) -> float:
-    """Return the least change of power that stands out from the meter's steps and its scatter."""
+    """Return the least change of power that a meter shows, given its steps and its low level."""
     return max(MIN_SHOWN_STEPS * habits.step_w, MIN_SHOWN_SHARE * habits.low_w)
 
 
